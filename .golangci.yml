@@ -35,7 +35,8 @@ linters:
           allow: [mctl/pkg/ui$, mctl/pkg/lab$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$,
             mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$,
             mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$,
-            mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         ui:
           files: ["!$test", "**/pkg/ui/*.go"]
           list-mode: lax
@@ -43,7 +44,8 @@ linters:
           allow: [mctl/pkg/lab$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$,
             mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$,
             mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$,
-            mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         lab:
           files: ["!$test", "**/pkg/lab/*.go"]
           list-mode: lax
@@ -51,69 +53,80 @@ linters:
           allow: [mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
             mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$,
-            mctl/pkg/image/ref$]
+            mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         boot:
           files: ["!$test", "**/pkg/boot/*.go", "**/pkg/provision/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$,
             mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$,
-            mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         ansible:
           files: ["!$test", "**/pkg/ansible/*.go", "**/pkg/hook/*.go", "**/pkg/transfer/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$,
             mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$,
-            mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         barrier:
           files: ["!$test", "**/pkg/barrier/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$,
-            mctl/pkg/image/ref$]
+            mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         fabric:
           files: ["!$test", "**/pkg/fabric/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
-            mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         guest:
           files: ["!$test", "**/pkg/guest/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$,
-            mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         hypervisor:
           files: ["!$test", "**/pkg/hypervisor/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$,
-            mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         relay:
           files: ["!$test", "**/pkg/relay/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$,
-            mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         image:
           files: ["!$test", "**/pkg/image/*.go", "**/pkg/state/*.go", "**/pkg/vagrantfile/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+          allow: [mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         ssh:
           files: ["!$test", "**/pkg/ssh/*.go", "**/pkg/yaml11/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+          allow: [mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         machinefile:
           files: ["!$test", "**/pkg/machinefile/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+          allow: [mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
+            mctl/pkg/debuglog$]
         event:
-          files: ["!$test", "**/pkg/event/*.go", "**/pkg/remedy/*.go", "**/pkg/image/ref/*.go"]
+          files: ["!$test", "**/pkg/event/*.go", "**/pkg/remedy/*.go", "**/pkg/image/ref/*.go", "**/pkg/debuglog/*.go"]
           list-mode: lax
           deny: *upward
   exclusions:

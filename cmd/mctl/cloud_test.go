@@ -24,14 +24,17 @@ machines:
     cloud_init:
       bootcmd: ["touch /run/users-bootcmd"]
       write_files: [{path: /etc/answer, content: "no", permissions: "0640"}]
-      runcmd: ["sleep 3; touch /var/tmp/late"]
+      # Installing a package on Enterprise Linux closes this folder.
+      runcmd: ["chmod 700 /run/cloud-init; sleep 5; touch /var/tmp/late"]
 `, one, two, three))
 		l.says(0, words("up"), "waiting for")
 		contains(t, l.ssh("no", "hostname; id -un; getent hosts no; ls -d /var/tmp/late /run/users-bootcmd /sys/firmware/efi; sudo cat /etc/answer; stat -c ' %a' /etc/answer; df -BG --output=size /"),
 			"no\nmctl\n"+three+".3", "\n/var/tmp/late\n", "\n/run/users-bootcmd\n", "\n/sys/firmware/efi\n", "no 640", "9G")
 		uuid := strings.ReplaceAll(l.virsh(t, "domuuid", l.domain("no")), "-", "")
 		pinned := strings.TrimSpace(strings.TrimPrefix(l.read(".mctl/machines/no/known_hosts"), "* "))
-		equal(t, "the machine id and all host keys", l.ssh("no", "sudo cat /etc/machine-id /etc/ssh/*.pub"), uuid+"\n"+pinned)
+		equal(t, "the machine id and the pinned key", l.ssh("no", "sudo cat /etc/machine-id /etc/ssh/*ed25519_key.pub"), uuid+"\n"+pinned)
+		// A key that the image came with has its name as a comment.
+		equal(t, "the other host keys", l.ssh("no", "cut -d' ' -f1,3 /etc/ssh/*sa_key.pub"), "ecdsa-sha2-nistp256\nssh-rsa")
 		var last string
 		if b == unprivileged { // where the management network has a NIC of its own
 			last = " " + l.status()["no"].IP + "/24"

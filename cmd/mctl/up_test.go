@@ -140,11 +140,11 @@ func testSeven(t *testing.T, l *lab) {
 		if name == "machine7" {
 			want = append(want, "/var/tmp/special")
 		}
-		equal(t, "what "+name+" knows", strings.Join(facts[:len(facts)-2], "|"), strings.Join(want, "|"))
-		own = append(own, facts[len(facts)-2], facts[len(facts)-1], m.IP, readFile(t, m.SSH.Key))
+		equal(t, "what "+name+" knows", strings.Join(facts[:len(facts)-4], "|"), strings.Join(want, "|"))
+		own = append(append(own, facts[len(facts)-4:]...), m.IP, readFile(t, m.SSH.Key))
 	}
 	slices.Sort(own)
-	equal(t, "distinct machine ids, host keys, addresses and client keys", len(slices.Compact(own)), 8)
+	equal(t, "distinct machine ids, host keys, addresses and client keys", len(slices.Compact(own)), 12)
 
 	before, domains := l.stateFiles(), l.virsh(t, "list")
 	l.run("up", "--parallel", "4")

@@ -20,6 +20,8 @@ depends:
   - rsync
   - ${QEMU}
   - ${FIRMWARE}
+recommends:
+  - virtiofsd
 contents:
   - {src: bin/mctl, dst: /usr/bin/mctl}
   - {src: share/man, dst: /usr/share/man, type: tree}

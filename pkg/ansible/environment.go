@@ -27,6 +27,8 @@ func (r Run) environment(ctx context.Context, work workspace) variables {
 	prefer("true", "ANSIBLE_PIPELINING", "ANSIBLE_SSH_PIPELINING",
 		"defaults.pipelining", "connection.pipelining", "ssh_connection.pipelining")
 	prefer("ignore", "ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS", "defaults.force_valid_group_names")
+	// ansible-core 2.17 and later warn at length, for each host, of the Python that they find.
+	prefer("auto_silent", "ANSIBLE_PYTHON_INTERPRETER", "defaults.interpreter_python")
 	// In a shared folder, a re-created machine could meet its predecessor's
 	// connection.
 	prefer(work.sockets(), "ANSIBLE_SSH_CONTROL_PATH_DIR", "ssh_connection.control_path_dir")

@@ -95,6 +95,10 @@ func hostVars(machine machinefile.Machine, host barrier.Host) yaml11.Mapping {
 	if host.IP.IsValid() {
 		vars = append(vars, yaml11.Entry{Key: "mctl_ip", Value: host.IP.String()})
 	}
+	if host.Doas {
+		// Ansible's doas plugin is not part of ansible-core, and doas takes the sudo plugin's -n and -u.
+		vars = append(vars, yaml11.Entry{Key: "ansible_sudo_exe", Value: "doas"}, yaml11.Entry{Key: "ansible_sudo_flags", Value: "-n"})
+	}
 	vars = slices.DeleteFunc(vars, func(e yaml11.Entry) bool { return overrides(machine.Vars, e.Key) })
 
 	for _, e := range yaml11.Sorted(machine.Vars) {

@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
+	"time"
 
+	"mctl/pkg/debuglog"
 	"mctl/pkg/machinefile"
 )
 
@@ -79,7 +82,10 @@ func (r Run) Play(ctx context.Context) error {
 	cmd := exec.Command(r.Command, r.arguments(work)...)
 	cmd.Dir = r.Dir
 	cmd.Env = env.list()
+	started := time.Now()
 	err = supervise(ctx, cmd, work.marker(), r.Stdin, r.Output)
+	// Not the arguments, among which the user's own may hold a secret.
+	debuglog.Result(ctx, "ansible-playbook", started, err, slog.String("command", r.Command), slog.String("inventory", r.Inventory))
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

@@ -15,6 +15,7 @@ type Host struct {
 	SSH      ssh.Endpoint
 	IP       netip.Addr            // its management address
 	Networks map[string]netip.Addr // its address on each of the lab's networks
+	Doas     bool                  // it has doas in place of sudo
 	Elapsed  time.Duration         // from its turn until it was ready
 }
 

@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -115,7 +116,8 @@ func (m Machine) watch(ctx context.Context) error {
 		case current == hypervisor.NotCreated:
 			return errors.New("its domain was removed")
 		case current == hypervisor.Paused:
-			return errors.New("its domain was paused, as happens when the pool's disk is full")
+			why, err := m.Hypervisor.WhyPaused(ctx, m.Record.UUID)
+			return cmp.Or(err, errors.New("its domain was paused "+why))
 		case current != hypervisor.Running:
 			return fmt.Errorf("its domain has %s", current)
 		case m.Platform.MayFreeze(m.Record.CPUs):

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"mctl/pkg/barrier"
+	"mctl/pkg/debuglog"
 	"mctl/pkg/event"
 	"mctl/pkg/hypervisor"
 )
@@ -116,7 +117,7 @@ func (p Phase) run(ctx context.Context, outcomes *barrier.Barrier, t Task, admit
 			return barrier.Host{}, refused
 		}
 		var current string
-		host, err := t.Run(ctx, func(stage string) {
+		host, err := t.Run(debuglog.About(ctx, t.Name), func(stage string) {
 			if stage != current {
 				current = stage
 				p.emit(t, event.Event{Kind: event.Stage, Name: stage, Elapsed: time.Since(started)})

@@ -36,6 +36,10 @@ func (m *Machine) startWarm(ctx context.Context, stage func(string)) (done bool,
 			return true, why
 		}
 		why = fmt.Errorf("its clone did not take up its identity: %w%s", why, indented(m.consoleNotes(ctx)))
+		if ctx.Err() == nil {
+			// Each later machine would wait for its clone in vain too.
+			why = errors.Join(why, m.Warm.Discard(ctx))
+		}
 	}
 	if ctx.Err() != nil {
 		return true, why

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"syscall"
 	"time"
 	"unicode"
 
 	"mctl/pkg/guest"
 	"mctl/pkg/hypervisor"
+	"mctl/pkg/ssh"
 )
 
 const consoleLines = 6
@@ -30,8 +32,8 @@ func (m Machine) explain(ctx context.Context, err error, timedOut bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	notes := m.consoleNotes(ctx)
-	if waiting, ok := errors.AsType[*guest.NotReadyError](err); ok && waiting.Hint != "" {
-		notes = append(notes, waiting.Hint)
+	if hint := m.hint(ctx, err, notes); hint != "" {
+		notes = append(notes, hint)
 	}
 	if errors.Is(err, errFrozen) || timedOut && m.Platform.MayFreeze(m.Record.CPUs) {
 		notes = append(notes, "QEMU before 8.1 now and then freezes or crashes an emulated guest with several CPUs. `cpus: 1`, KVM or a newer QEMU avoids that.")
@@ -44,6 +46,23 @@ func (m Machine) explain(ctx context.Context, err error, timedOut bool) error {
 		notes = append(notes, fmt.Sprintf("Its disk is kept. Try again with `mctl up %s`, or remove it with `mctl destroy %[1]s`.", name))
 	}
 	return fmt.Errorf("%s %s: %w%s", name, verdict, err, indented(notes))
+}
+
+// hint prefers what is known of the host and the firmware to the guest's guess.
+func (m Machine) hint(ctx context.Context, err error, console []string) string {
+	waiting, ok := errors.AsType[*guest.NotReadyError](err)
+	if !ok {
+		return ""
+	}
+	if errors.Is(err, ssh.ErrNoAnswer) || errors.Is(err, syscall.EHOSTUNREACH) {
+		if len(console) > 0 && strings.Contains(console[len(console)-1], "Booting from Hard Disk") {
+			return "If the image boots only with UEFI, set `firmware: uefi` and run `mctl up --recreate`. " + waiting.Hint
+		}
+		if conflict := m.Hypervisor.CheckFirewall(ctx, m.Platform); conflict != nil {
+			return waiting.Hint + "\n  The host's firewall may be at fault: " + conflict.Error()
+		}
+	}
+	return waiting.Hint
 }
 
 // indented returns lines that continue an error.

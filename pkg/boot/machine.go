@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"mctl/pkg/barrier"
+	"mctl/pkg/event"
 	"mctl/pkg/fabric"
 	"mctl/pkg/guest"
 	"mctl/pkg/hypervisor"
@@ -25,6 +26,7 @@ type Site struct {
 	Fabric     fabric.Fabric
 	Layout     fabric.Layout
 	State      state.Dir
+	Emit       event.Sink
 }
 
 // A Machine is one goroutine's share of a run.
@@ -143,11 +145,13 @@ func (m Machine) guest() (guest.Guest, error) {
 	keys, err := m.State.Keys(m.Record.Name)
 	g := guest.Guest{
 		Record: m.Record, Keys: keys, SharedKeys: m.SharedKeys, Cloned: m.Warm != nil, Ready: m.Config.Ready, CloudInit: m.Config.CloudInit,
+		Emit: m.Emit,
 		Dial: func(ctx context.Context) (net.Conn, error) { return m.Fabric.Dial(ctx, m.Record) },
 	}
 	for _, peer := range m.Layout.Machines {
-		// Its own name always resolves, or every sudo would wait for DNS.
-		if m.Config.ManageHosts || peer.Name == m.Record.Name {
+		// Its own name always resolves, or every sudo would wait for DNS. Rootless guests on QEMU
+		// before 7.2 all have one address, at which a peer's name would lead to the guest itself.
+		if peer.Name == m.Record.Name || (m.Config.ManageHosts && peer.IP != m.Record.IP) {
 			ip := fabric.AddressFor(m.Record, peer)
 			g.Hosts = append(g.Hosts, guest.HostEntry{IP: ip, Names: fabric.Names(peer, fabric.DomainAt(m.Layout.Networks, peer, ip))})
 		}
@@ -160,5 +164,5 @@ func Host(dir state.Dir, f fabric.Fabric, config machinefile.Machine, record sta
 	endpoint := f.Route(record)
 	endpoint.User, endpoint.ForwardAgent = record.User, config.SSH.ForwardAgent
 	endpoint.KeyFile, endpoint.KnownHostsFile = dir.KeyFile(record.Name), dir.KnownHostsFile(record.Name)
-	return barrier.Host{Name: record.Name, SSH: endpoint, IP: record.IP, Networks: record.Addresses()}
+	return barrier.Host{Name: record.Name, SSH: endpoint, IP: record.IP, Networks: record.Addresses(), Doas: record.Doas}
 }

@@ -45,8 +45,9 @@ func WhyCold(m state.Machine, platform hypervisor.Platform) string {
 func shape(m state.Machine) state.Machine {
 	s := state.Machine{
 		Name: hypervisor.TemplateMachine, Hostname: hypervisor.TemplateMachine, User: m.User, Firmware: m.Firmware,
-		Image: state.Image{Digest: m.Image.Digest, Box: m.Image.Box, Base: m.Image.Base, Format: m.Image.Format, Size: m.Image.Size},
-		CPUs:  m.CPUs, Memory: m.Memory, CPUModel: m.CPUModel, Disk: m.Disk, Disks: m.Disks,
+		Image: state.Image{Digest: m.Image.Digest, Box: m.Image.Box, Base: m.Image.Base, Format: m.Image.Format, Size: m.Image.Size,
+			SizeOverstated: m.Image.SizeOverstated, NeedsAVX2: m.Image.NeedsAVX2},
+		CPUs: m.CPUs, Memory: m.Memory, CPUModel: m.CPUModel, Disk: m.Disk, Disks: m.Disks,
 		NICs: make([]state.NIC, len(m.NICs)),
 	}
 	for i, nic := range m.NICs {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/debuglog"
 	"mctl/pkg/lab"
+	"mctl/pkg/remedy"
 	"mctl/pkg/ui"
 )
 
@@ -31,8 +34,8 @@ type Process struct {
 // An app is one invocation and its global flags.
 type app struct {
 	Process
-	dir, file, uri               string
-	json, verbose, noColor, wait bool
+	dir, file, uri                      string
+	json, verbose, debug, noColor, wait bool
 	// begun says that the command line was understood and a command has started.
 	begun bool
 	// answered says that stdout has its one JSON document.
@@ -85,7 +88,8 @@ func (a *app) root() *cobra.Command {
 	flags.StringVarP(&a.dir, "directory", "C", "", "run as if started in `DIR`")
 	flags.StringVar(&a.uri, "uri", "", "the libvirt to use, as a `URI`")
 	flags.BoolVar(&a.json, "json", false, "print results as JSON, and progress as one JSON event a line")
-	flags.BoolVarP(&a.verbose, "verbose", "v", false, "show more of what happens")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also show what was chosen, and why a machine is still waited for")
+	flags.BoolVar(&a.debug, "debug", false, "log each libvirt call, SSH attempt and guest script to stderr, without secrets")
 	flags.BoolVar(&a.noColor, "no-color", false, "print no colors")
 	flags.BoolVar(&a.wait, "wait", false, "queue behind another mctl that is changing the lab")
 	_ = root.MarkPersistentFlagDirname("directory")
@@ -105,21 +109,24 @@ type action func(ctx context.Context, l *lab.Lab, args []string) error
 func (a *app) long(load func(lab.Options) (*lab.Lab, error), act action) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		a.IgnoreClosedPipes()
-		return a.run(command, args, a.json, load, act)
+		watching, _ := command.Flags().GetBool("watch") // a watch that is idle waits for nothing
+		return a.run(command, args, ui.Options{JSON: a.json, Heartbeat: !watching}, load, act)
 	}
 }
 
 // brief runs an action that prints a result of its own.
 func (a *app) brief(load func(lab.Options) (*lab.Lab, error), act action) runFunc {
-	return func(command *cobra.Command, args []string) error { return a.run(command, args, false, load, act) }
+	return func(command *cobra.Command, args []string) error {
+		return a.run(command, args, ui.Options{}, load, act)
+	}
 }
 
-func (a *app) run(command *cobra.Command, args []string, jsonEvents bool, load func(lab.Options) (*lab.Lab, error), act action) error {
+func (a *app) run(command *cobra.Command, args []string, look ui.Options, load func(lab.Options) (*lab.Lab, error), act action) error {
 	o, err := a.options(command)
 	if err != nil {
 		return err
 	}
-	view := ui.New(ui.Options{Stdout: a.Stdout, Stderr: a.Stderr, JSON: jsonEvents, Color: a.colors() && ui.IsTerminal(a.Stderr), Verbose: a.verbose})
+	view := a.view(look)
 	defer view.Close()
 	o.Emit = view.Emit
 	l, err := load(o)
@@ -128,6 +135,22 @@ func (a *app) run(command *cobra.Command, args []string, jsonEvents bool, load f
 	}
 	defer l.Close()
 	return act(command.Context(), l, args)
+}
+
+// view starts a view that the global flags complete.
+func (a *app) view(o ui.Options) *ui.View {
+	o.Stdout, o.Stderr = a.Stdout, a.Stderr
+	o.Color = a.colors() && ui.IsTerminal(a.Stderr)
+	o.Verbose, o.Plain = a.verbose || a.debug, a.debug
+	return ui.New(o)
+}
+
+// startDebugLog begins with what a report from an unknown host has to say first.
+func (a *app) startDebugLog(command *cobra.Command) {
+	ctx := debuglog.To(command.Context(), a.Stderr)
+	command.SetContext(ctx)
+	debuglog.Print(ctx, command.CommandPath(), slog.String("version", thisBuild().String()),
+		slog.String("system", remedy.Local().System()), slog.Int("uid", os.Geteuid()))
 }
 
 func (a *app) options(command *cobra.Command) (lab.Options, error) {
@@ -143,6 +166,12 @@ func (a *app) options(command *cobra.Command) (lab.Options, error) {
 	o := lab.Options{Dir: dir, File: a.file, URI: a.uri, Command: command.CommandPath(), Wait: a.wait, Environ: a.Environ}
 	if o.File == "" && a.dir == "" {
 		o.File = o.Getenv("MCTL_FILE")
+	}
+	if fromEnv := o.Getenv("MCTL_DEBUG"); !command.Flags().Changed("debug") {
+		a.debug = !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(fromEnv))
+	}
+	if a.debug {
+		a.startDebugLog(command)
 	}
 	if stdin, isFile := a.Stdin.(*os.File); isFile && ui.IsTerminal(stdin) {
 		o.Terminal = stdin

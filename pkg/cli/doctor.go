@@ -15,10 +15,10 @@ func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this host, and say how to mend what it lacks",
-		Long: `Checks the backend and its socket, QEMU, KVM, firmware, dnsmasq, the pool's
-space, memory, ssh, rsync and Ansible, and prints the command that mends each
-shortcoming on this distribution. In a lab's folder it checks that lab's
-backend, and what that lab needs. Exits 1 on a problem, and 0 on warnings.`,
+		Long: `Checks the backend and its socket, QEMU, KVM, firmware, networks and firewalls,
+virtiofsd, the pool's space, memory, ssh, rsync and Ansible, and prints the command
+that mends each shortcoming on this distribution. In a lab's folder it checks that
+lab's backend, and what that lab needs. Exits 1 on a problem, and 0 on warnings.`,
 		Example: `  mctl doctor
   mctl doctor --uri qemu+ssh://big/system
   mctl doctor --json | jq -r '.checks[].fix // empty'`,

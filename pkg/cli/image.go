@@ -41,7 +41,7 @@ func withoutLab[R any](a *app, work func(context.Context, lab.Options, []string)
 		if err != nil {
 			return err
 		}
-		view := ui.New(ui.Options{Stdout: a.Stdout, Stderr: a.Stderr, Color: a.colors() && ui.IsTerminal(a.Stderr), Verbose: a.verbose})
+		view := a.view(ui.Options{Heartbeat: true})
 		o.Emit = view.Emit
 		result, err := work(command.Context(), o, args)
 		view.Close()
@@ -59,7 +59,7 @@ an optional @CONSTRAINT, a path or a URL. With NAME, a machinefile can call it t
 A file is named after itself by default.`,
 		Example: `  mctl image add debian/13
   mctl image add -f debian/13
-  mctl image add 'generic/debian12@~> 4.3'
+  mctl image add 'https://boxes.example/base.json@~> 4.3'
   mctl image add golden web.box`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, args []string) (lab.AddedImage, error) {
@@ -144,8 +144,11 @@ func (a *app) showCatalog() error {
 	var entries []entry
 	var rows [][]string
 	for _, r := range image.Catalog() {
-		entries = append(entries, entry{r.Name, map[string]string{image.AMD64: r.Folder(image.AMD64), image.ARM64: r.Folder(image.ARM64)}})
-		rows = append(rows, []string{r.Name, r.Folder(runtime.GOARCH)})
+		folders := r.Folders()
+		entries = append(entries, entry{r.Name, folders})
+		if folder, offered := folders[runtime.GOARCH]; offered {
+			rows = append(rows, []string{r.Name, folder})
+		}
 	}
 	if a.json {
 		return a.encoder().Encode(map[string][]entry{"catalog": entries})
@@ -160,7 +163,7 @@ func (a *app) imageRemoveCommand() *cobra.Command {
 		Long: `IMAGE is a name, path or URL as the list shows it, or at least 8 digits of a digest.
 Your own files, and Vagrant's, are never removed.`,
 		Example: `  mctl image remove debian/12
-  mctl image remove 'generic/debian12@< 4.3' 5842ad115ff5`,
+  mctl image remove debian/12 5842ad115ff5`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: withoutLab(a, lab.RemoveImages, func(removals []lab.Removal, err error) error { return a.showRemovals("removed", removals, err) }),
 	}

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/image"
 	"mctl/pkg/lab"
 )
 
@@ -12,7 +14,9 @@ func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "init [IMAGE]",
 		Short: "Write a first machinefile",
-		Example: `  mctl init debian/13
+		Long:  "IMAGE is " + image.Default + " unless you name another.",
+		Example: `  mctl init
+  mctl init ubuntu/24.04
   mctl init ~/images/golden.box`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -20,7 +24,7 @@ func (a *app) initCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			path, err := lab.Init(o, append(args, "")[0])
+			path, err := lab.Init(o, cmp.Or(append(args, "")[0], image.Default))
 			if err != nil {
 				return err
 			}

@@ -33,7 +33,7 @@ kept unless you name that folder.`,
 			if err != nil {
 				return err
 			}
-			view := ui.New(ui.Options{Stdout: a.Stdout, Stderr: a.Stderr, Color: a.colors() && ui.IsTerminal(a.Stderr), Verbose: a.verbose})
+			view := a.view(ui.Options{Heartbeat: true})
 			defer view.Close()
 			o.Emit = view.Emit
 			orphans, err := lab.Prune(command.Context(), o, folders, func(orphans []lab.Orphan) (bool, error) {

@@ -14,6 +14,9 @@ const (
 	Notice Kind = "notice"
 	// Warning is something that may need action, in Message.
 	Warning Kind = "warning"
+	// Detail is something in Message that only --verbose shows: what was chosen, or
+	// why Machine is still waited for.
+	Detail Kind = "detail"
 	// Progress says that Done of Total bytes of the transfer Name are through.
 	Progress Kind = "progress"
 	// Phase begins the work called Name on Machines. Each of them then gets any

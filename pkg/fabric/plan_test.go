@@ -269,3 +269,21 @@ func TestARemovedNetworkStaysWhileAMachineRunsOnIt(t *testing.T) {
 	b.running = nil
 	b.gives(t, "=192.168.160.0/24 a: 192.168.160.11")
 }
+
+func TestRootlessMachinesThatCouldNotReachEachOtherAreRefused(t *testing.T) {
+	one, two := machinefile.Machine{Name: "db", ManageHosts: true}, machinefile.Machine{Name: "web", ManageHosts: true}
+	for _, c := range []struct {
+		qemu     uint64
+		machines []machinefile.Machine
+		refusals int
+	}{
+		{6_002_000, []machinefile.Machine{one, two}, 1},
+		{6_002_000, []machinefile.Machine{one}, 0},
+		{6_002_000, []machinefile.Machine{{Name: "db"}, {Name: "web"}}, 0},
+		{7_002_000, []machinefile.Machine{one, two}, 0},
+	} {
+		if got := (userMode{}).Refusals(&machinefile.Lab{Machines: c.machines}, hypervisor.Platform{QEMU: c.qemu}); len(got) != c.refusals {
+			t.Errorf("%+v gave %q", c, got)
+		}
+	}
+}

@@ -32,7 +32,7 @@ func StandIn(m *state.Machine) {
 }
 
 func (solitary) Interfaces(_ []state.Network, m state.Machine) []hypervisor.Interface {
-	interfaces := []hypervisor.Interface{{MAC: m.MAC}}
+	interfaces := []hypervisor.Interface{{MAC: m.MAC, ViaHub: true}}
 	for _, nic := range m.NICs {
 		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Unplugged: true})
 	}

@@ -51,6 +51,9 @@ func (userMode) Refusals(file *machinefile.Lab, platform hypervisor.Platform) []
 			refusals = append(refusals, fmt.Sprintf("network %s: private networks need QEMU 7.2 or later", n.Name))
 		}
 	}
+	if platform.QEMU < socketsSince && len(file.Machines) > 1 && slices.ContainsFunc(file.Machines, func(m machinefile.Machine) bool { return m.ManageHosts }) {
+		refusals = append(refusals, "machines can reach each other only with QEMU 7.2 or later: use the system daemon, or set `manage_hosts: false` if they need not")
+	}
 	for _, m := range file.Machines {
 		for _, port := range m.Ports {
 			if !port.Host.Addr().Is4() {

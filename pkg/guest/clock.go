@@ -24,7 +24,10 @@ func (g Guest) withClock(ctx context.Context, client *ssh.Client, script string)
 		return strings.NewReader(fmt.Sprintf("date -u -s @%d >/dev/null || exit\n%s", now, script))
 	})
 	stdin := io.MultiReader(strings.NewReader("echo\n"), readerFunc(func(p []byte) (int, error) { return rest().Read(p) }))
-	if err := client.Run(ctx, ssh.Command{Line: AsRoot(g.Record.User, "sh -s"), Stdin: stdin, Stdout: out}); err != nil {
+	started := time.Now()
+	err := client.Run(ctx, ssh.Command{Line: AsRoot(g.Record.User, "sh -s"), Stdin: stdin, Stdout: out})
+	logScript(ctx, script, started, err)
+	if err != nil {
 		return "", fmt.Errorf("setting its clock: %w", err)
 	}
 	return out.text.String(), nil

@@ -10,8 +10,12 @@ import (
 
 // cloudConfig returns our user data with the user's merged over it.
 func (g Guest) cloudConfig() ([]byte, error) {
+	userData, err := g.userData()
+	if err != nil {
+		return nil, err
+	}
 	var ours yaml.Node
-	if err := ours.Encode(g.userData()); err != nil {
+	if err := ours.Encode(userData); err != nil {
 		return nil, err
 	}
 	if len(g.CloudInit) > 0 {

@@ -14,12 +14,15 @@ import (
 
 // facts are what the probe script found in a guest.
 type facts struct {
-	busy      string // what the boot still waits for
-	result    string // cloud-init's result.json
-	stamps    map[string]string
-	macs      map[string]string // by interface
-	enslaved  []string          // MACs of a bridge's or bond's members
-	addresses map[string][]netip.Addr
+	busy   string // what the boot still waits for
+	result string // cloud-init's result.json
+	// unreadable says that the login user may not see how far cloud-init is.
+	unreadable bool
+	doas       bool // in place of sudo
+	stamps     map[string]string
+	macs       map[string]string // by interface
+	enslaved   []string          // MACs of a bridge's or bond's members
+	addresses  map[string][]netip.Addr
 }
 
 func (g Guest) probe(ctx context.Context, client *ssh.Client, wait bool) (facts, error) {
@@ -31,7 +34,12 @@ func (g Guest) probe(ctx context.Context, client *ssh.Client, wait bool) (facts,
 		out, err := g.withClock(ctx, client, text)
 		return parseFacts(out), err
 	}
-	out, err := client.Output(ctx, "sh -s", text)
+	out, err := g.run(ctx, client, "sh -s", text)
+	if err == nil && parseFacts(out).unreadable {
+		if out, err = g.run(ctx, client, AsRoot(g.Record.User, "sh -s"), text); err != nil {
+			err = fmt.Errorf("only root may read how far cloud-init is: %w", err)
+		}
+	}
 	return parseFacts(out), err
 }
 
@@ -44,6 +52,10 @@ func parseFacts(output string) facts {
 			f.result += strings.TrimPrefix(line, "result")
 		case words[0] == "busy":
 			f.busy = words[1]
+		case words[0] == "unreadable":
+			f.unreadable = true
+		case words[0] == "elevate":
+			f.doas = words[1] == "doas"
 		case words[0] == "enslaved":
 			f.enslaved = append(f.enslaved, words[1])
 		case len(words) == 3 && words[0] == "stamp":

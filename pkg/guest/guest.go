@@ -5,9 +5,13 @@ package guest
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/netip"
+	"time"
 
+	"mctl/pkg/debuglog"
+	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
@@ -27,6 +31,8 @@ type Guest struct {
 	Ready []string
 	// Dial makes one attempt to connect to the guest's sshd.
 	Dial func(context.Context) (net.Conn, error)
+	// Emit gets warnings, and the details of a wait. It may be nil.
+	Emit event.Sink
 }
 
 // A HostEntry is a line of /etc/hosts.
@@ -50,7 +56,10 @@ func (g Guest) pinnedLogin(ctx context.Context) (*ssh.Client, error) {
 	return g.login(ctx, ssh.Login{User: g.Record.User, Keys: []ssh.Signer{g.Keys.Client.Signer()}, Host: &g.Keys.Host})
 }
 
-func (g Guest) login(ctx context.Context, login ssh.Login) (*ssh.Client, error) {
+func (g Guest) login(ctx context.Context, login ssh.Login) (client *ssh.Client, err error) {
+	defer func(started time.Time) {
+		debuglog.Result(ctx, "SSH attempt", started, err, slog.String("user", login.User), slog.Bool("pinned", login.Host != nil))
+	}(time.Now())
 	conn, err := g.Dial(ctx)
 	if err != nil {
 		return nil, err
@@ -58,10 +67,20 @@ func (g Guest) login(ctx context.Context, login ssh.Login) (*ssh.Client, error) 
 	return ssh.Connect(ctx, conn, login)
 }
 
+func (g Guest) emit(kind event.Kind, message string) {
+	if g.Emit != nil {
+		g.Emit(event.Event{Kind: kind, Machine: g.Record.Name, Message: message})
+	}
+}
+
+// elevate runs its arguments through sudo, or through doas in a guest that has only
+// that. It is a line for sh, so that the user's login shell need not be POSIX.
+const elevate = `sh -c 'command -v sudo >/dev/null || ! command -v doas >/dev/null || exec doas -n "$@"; exec sudo -n "$@"' sh `
+
 // AsRoot returns a command line that runs line with root's rights.
 func AsRoot(user, line string) string {
 	if user == "root" {
 		return line
 	}
-	return "sudo -n " + line
+	return elevate + line
 }

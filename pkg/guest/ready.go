@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"mctl/pkg/event"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -21,6 +22,8 @@ const (
 	// A set-up script may meet a service that is still starting, but one that
 	// keeps failing will not mend by the deadline.
 	setUpTries = 5
+
+	readyCommands = "running its ready commands"
 )
 
 // A NotReadyError says which check a guest did not pass.
@@ -52,7 +55,8 @@ type wait struct {
 	fresh        bool // facts are from this attempt
 	bootstrapped bool
 	denials      int
-	failures     int // of set-up scripts
+	failures     int    // of set-up scripts
+	detail       string // the last that was emitted
 }
 
 type check struct {
@@ -72,7 +76,7 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 		{"waiting for the boot to finish", w.booted},
 		{"setting up", w.settle},
 		{"checking addresses", w.addressed},
-		{"running its ready commands", w.ownChecks},
+		{readyCommands, w.ownChecks},
 	}
 	var last *NotReadyError
 	for next := 0; next < len(checks); {
@@ -88,6 +92,9 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 		if _, final := errors.AsType[hopeless](err); final || errors.Is(err, ssh.ErrLinkLost) {
 			return w.Record, last
 		}
+		if ctx.Err() == nil {
+			w.explainWait(checks[next].name, err)
+		}
 		pause := retryEvery
 		_, ran := errors.AsType[*ssh.ExitError](err)
 		if _, connected := errors.AsType[pending](err); !ran && !connected {
@@ -102,6 +109,20 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 		}
 	}
 	return w.Record, nil
+}
+
+// explainWait says why a check is tried again, unless it has just said so.
+func (w *wait) explainWait(check string, err error) {
+	// The user's command, and what it printed, may hold a secret.
+	if exit, ran := errors.AsType[*ssh.ExitError](err); ran && check == readyCommands {
+		err = &ssh.ExitError{Status: exit.Status}
+	} else if check == readyCommands {
+		err = errors.Unwrap(err)
+	}
+	if detail := check + ": " + err.Error(); detail != w.detail {
+		w.detail = detail
+		w.emit(event.Detail, detail)
+	}
 }
 
 // pauseAfter returns how long to wait before connecting again.
@@ -168,7 +189,7 @@ func (w *wait) setUpResult(err error) error {
 func (w *wait) look(ctx context.Context, waitForCloudInit bool) (err error) {
 	w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
 	if w.fresh = err == nil; w.fresh {
-		w.Record.ClockBehind = false
+		w.Record.ClockBehind, w.Record.Doas = false, w.facts.doas
 	} else if w.Record.ClockBehind {
 		return w.setUpResult(err)
 	}
@@ -203,7 +224,7 @@ func (w *wait) settle(ctx context.Context) error {
 	}
 	w.stage("setting up")
 	w.fresh = false
-	_, err := w.client.Output(ctx, AsRoot(w.Record.User, "sh -s"), script(text, "sync\n"))
+	_, err := w.run(ctx, w.client, AsRoot(w.Record.User, "sh -s"), script(text, "sync\n"))
 	return w.setUpResult(err)
 }
 
@@ -228,7 +249,7 @@ func (w *wait) addressed(ctx context.Context) error {
 
 func (w *wait) ownChecks(ctx context.Context) error {
 	for _, command := range w.Ready {
-		w.stage("running its ready commands")
+		w.stage(readyCommands)
 		if _, err := w.client.Output(ctx, command, ""); err != nil {
 			return fmt.Errorf("%q: %w", command, err)
 		}
@@ -244,8 +265,10 @@ func (w *wait) hint(err error) string {
 		return "Something has replaced the guest's host key, or answers in its place."
 	case w.Record.Secured || errors.Is(err, ssh.ErrLinkLost):
 		return ""
+	case w.failures > 0 && (strings.Contains(err.Error(), "sudo") || strings.Contains(err.Error(), "doas")):
+		return "A box's user needs sudo or doas without a password."
 	case w.failures > 0:
-		return "A box's user needs sudo without a password."
+		return ""
 	case errors.Is(err, ssh.ErrDenied) && w.Record.Image.Box:
 		return "If the box has another user or key, set ssh.user and ssh.private_key."
 	case errors.Is(err, ssh.ErrDenied) || errors.Is(err, ssh.ErrHostKey):

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 	sshd "golang.org/x/crypto/ssh"
 
+	"mctl/pkg/event"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -127,7 +128,9 @@ func (f *fakeGuest) serve(conn net.Conn, interrupt func()) {
 
 func (f *fakeGuest) next(command, input string) (answer turn, expected bool) {
 	switch {
-	case command == "sudo -n sh -s":
+	case command == AsRoot(f.Record.User, "sh -s") && strings.Contains(input, "\nWAIT="):
+		command = "probe as root"
+	case command == AsRoot(f.Record.User, "sh -s"):
 		command = "set-up"
 	case strings.Contains(input, "\nWAIT=yes\n"):
 		command = "wait"
@@ -195,7 +198,7 @@ func TestAddressesAreAwaitedAndLeasesLearnt(t *testing.T) {
 	f := newFakeGuest(t)
 	f.Record.NICs = []state.NIC{{MAC: "m1", Address: netip.MustParsePrefix("10.1.0.5/24"), Configure: true}, {MAC: "m2", Configure: true}, {MAC: "m3"}}
 	early := f.stamps + "link eth1 m1\nlink eth2 m2\n3: eth2 inet 10.2.0.77/24\n"
-	record, err := f.await(turn{command: "probe", output: early}, turn{command: "probe", output: early + "2: eth1 inet 10.1.0.5/24\n"})
+	record, err := f.await(turn{command: "probe", output: early}, turn{command: "set-up"}, turn{command: "probe", output: early + "2: eth1 inet 10.1.0.5/24\n"})
 	equal(t, []any{err, record.NICs[1].Leased.String(), f.Record.NICs[1].Leased.IsValid()}, []any{nil, "10.2.0.77", false})
 }
 
@@ -219,4 +222,28 @@ func TestADroppedConnectionStartsTheChecksAgain(t *testing.T) {
 	probe := turn{command: "probe", output: f.stamps}
 	_, err := f.await(probe, turn{command: "true", drop: true}, probe, turn{command: "true"})
 	equal(t, []any{err, f.logins}, []any{nil, 2})
+}
+
+func TestACloudInitThatCannotBeReadIsAskedAsRootAndNeverTakenForFinished(t *testing.T) {
+	f := newFakeGuest(t)
+	unreadable := turn{command: "probe", output: "unreadable cloud-init\n"}
+	_, err := f.await(unreadable, turn{command: "probe as root", status: 1})
+	equal(t, fmt.Sprint(err), "waiting for the boot to finish: only root may read how far cloud-init is: exit status 1")
+	_, err = f.await(unreadable, turn{command: "probe as root", output: `result {"v1": {"errors": ["no package"]}}`})
+	equal(t, fmt.Sprint(err), "waiting for the boot to finish: cloud-init failed: no package")
+}
+
+func TestOnlyAFailureOfSudoIsBlamedOnSudo(t *testing.T) {
+	w := &wait{failures: 1}
+	equal(t, w.hint(errors.New("exit status 1: sudo: a password is required")), "A box's user needs sudo or doas without a password.")
+	equal(t, w.hint(errors.New("exit status 2: growpart: failed")), "")
+}
+
+func TestTheDetailsOfAWaitKeepAReadyCommandToThemselves(t *testing.T) {
+	f := newFakeGuest(t)
+	var details []string
+	f.Ready, f.Emit = []string{"login s3cret"}, func(e event.Event) { details = append(details, e.Message) }
+	failing := turn{command: "login s3cret", status: 2}
+	_, err := f.await(turn{command: "probe", output: f.stamps}, failing, failing, turn{command: "login s3cret"})
+	equal(t, []any{err, details}, []any{nil, []string{"running its ready commands: exit status 2"}})
 }

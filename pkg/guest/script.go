@@ -1,16 +1,26 @@
 package guest
 
 import (
+	"context"
 	"crypto/sha256"
 	"embed"
 	"fmt"
+	"log/slog"
 	"strings"
+	"time"
 
 	"al.essio.dev/pkg/shellescape"
+
+	"mctl/pkg/debuglog"
+	"mctl/pkg/event"
+	"mctl/pkg/ssh"
 )
 
 //go:embed scripts/*.sh
 var scripts embed.FS
+
+// partHeading begins each part of a script, and is how the debug log learns their names.
+const partHeading = "# mctl script: "
 
 // A part is one of the embedded scripts with its inputs.
 type part struct {
@@ -34,13 +44,37 @@ func (p part) text() string {
 	if err != nil {
 		panic(err) // the names are constants
 	}
-	return p.inputs + string(body)
+	return partHeading + p.name + "\n" + p.inputs + string(body)
 }
 
 // script joins texts into what `sh -s` is fed. The shell reads a group to its
 // end before it runs any of it, so a script that is cut off does nothing.
 func script(texts ...string) string {
 	return "set -e\n{\nexec </dev/null\n" + newPart("common").text() + strings.Join(texts, "") + "}\n"
+}
+
+// run feeds a script to the shell that line starts, and returns what it printed.
+func (g Guest) run(ctx context.Context, client *ssh.Client, line, script string) (string, error) {
+	started := time.Now()
+	output, err := client.Output(ctx, line, script)
+	logScript(ctx, script, started, err)
+	for line := range strings.Lines(output) {
+		if warning, found := strings.CutPrefix(line, "mctl: warning: "); found {
+			g.emit(event.Warning, strings.TrimSpace(warning))
+		}
+	}
+	return output, err
+}
+
+// logScript leaves the text out, because it may hold a host key.
+func logScript(ctx context.Context, script string, started time.Time, err error) {
+	var names []string
+	for line := range strings.Lines(script) {
+		if name, found := strings.CutPrefix(line, partHeading); found && name != "common\n" {
+			names = append(names, strings.TrimSpace(name))
+		}
+	}
+	debuglog.Result(ctx, "guest script", started, err, slog.String("parts", strings.Join(names, ",")))
 }
 
 // offlineSettings is how many of the settings, from the first, need no NIC.
@@ -50,7 +84,7 @@ const offlineSettings = 2
 // life. The guest keeps a stamp for each, and only those whose stamp differs
 // are run, so what a playbook has changed since is left alone.
 func (g Guest) settings() []part {
-	var hosts, nics []string
+	var hosts, nics, leased []string
 	for _, entry := range g.Hosts {
 		hosts = append(hosts, entry.IP.String()+" "+strings.Join(entry.Names, " "))
 	}
@@ -61,6 +95,7 @@ func (g Guest) settings() []part {
 			nics = append(nics, nic.MAC+"="+nic.Address.String())
 		default:
 			nics = append(nics, nic.MAC+"=dhcp")
+			leased = append(leased, nic.MAC)
 		}
 	}
 	parts := []part{
@@ -70,9 +105,11 @@ func (g Guest) settings() []part {
 	}
 	if g.Record.Image.Box { // cloud-init does these for the others
 		parts = append(parts, newPart("nics", "NICS", strings.Join(nics, " ")))
-		if g.Record.Disk > g.Record.Image.Size {
-			parts = append(parts, newPart("grow", "SIZE", fmt.Sprint(int64(g.Record.Disk))))
+		if g.diskIsLarger() {
+			parts = append(parts, g.grow())
 		}
+	} else {
+		parts = append(parts, newPart("metrics", "LEASED", strings.Join(leased, " ")))
 	}
 	var fstab []string
 	for _, share := range g.Record.Shares {
@@ -81,6 +118,12 @@ func (g Guest) settings() []part {
 	}
 	return append(parts, newPart("mounts", "FSTAB", strings.Join(fstab, "\n")))
 }
+
+func (g Guest) diskIsLarger() bool {
+	return g.Record.Disk > g.Record.Image.Size || g.Record.Image.SizeOverstated
+}
+
+func (g Guest) grow() part { return newPart("grow", "SIZE", fmt.Sprint(int64(g.Record.Disk))) }
 
 func (g Guest) stamp(p part) string {
 	sum := sha256.Sum256([]byte(g.Record.UUID + p.inputs))

@@ -103,7 +103,7 @@ func TestABoxWithoutSudoIsWarnedOf(t *testing.T) {
 		t.Fatal("the script's checks cannot be run alone")
 	}
 	dir := t.TempDir()
-	warns := func() bool { return strings.Contains(must(dash("PATH='"+dir+"'\n"+check)), "no sudo") }
+	warns := func() bool { return strings.Contains(must(dash(script("PATH='"+dir+"'\n", check))), "no sudo") }
 	equal(t, warns(), true)
 	must(0, os.WriteFile(filepath.Join(dir, "sudo"), nil, 0o700))
 	equal(t, warns(), false)

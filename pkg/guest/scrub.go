@@ -40,7 +40,7 @@ func (g Guest) Scrub(ctx context.Context, boxKey string, stage func(string)) (wa
 	if boxKey != "" {
 		texts = append(texts, newPart("box", "BOX_KEY", boxKey, "FIRST_MAC", g.Record.MAC).text())
 	}
-	warning, err = w.client.Output(ctx, AsRoot(g.Record.User, "sh -s"), script(append(texts, newPart("trim").text())...))
+	warning, err = g.run(ctx, w.client, AsRoot(g.Record.User, "sh -s"), script(append(texts, newPart("trim").text())...))
 	if err != nil {
 		return "", fmt.Errorf("removing the identity from its copy: %w", err)
 	}

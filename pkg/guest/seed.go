@@ -24,8 +24,9 @@ type metaData struct {
 type userData struct {
 	// User renames the image's usual user, who keeps its shell and groups.
 	User struct {
-		Name text `yaml:"name"`
-		Sudo text `yaml:"sudo"`
+		Name text   `yaml:"name"`
+		Sudo text   `yaml:"sudo"`
+		Doas []text `yaml:"doas"`
 		// No password matches the hash "*". A locked account would instead be
 		// refused its key by an sshd without PAM.
 		Password text `yaml:"passwd"`
@@ -36,6 +37,11 @@ type userData struct {
 	HostKeys       struct {
 		Private text `yaml:"ed25519_private"`
 		Public  text `yaml:"ed25519_public"`
+		// Only a first boot reads the keys, and only its seed has these.
+		RSAPrivate   text `yaml:"rsa_private,omitempty"`
+		RSAPublic    text `yaml:"rsa_public,omitempty"`
+		ECDSAPrivate text `yaml:"ecdsa_private,omitempty"`
+		ECDSAPublic  text `yaml:"ecdsa_public,omitempty"`
 	} `yaml:"ssh_keys"`
 	DeleteKeys       bool     `yaml:"ssh_deletekeys"`
 	PreserveHostname bool     `yaml:"preserve_hostname"`
@@ -69,19 +75,33 @@ type overrides struct {
 	Metric int `yaml:"route-metric"`
 }
 
-func (g Guest) userData() userData {
+func (g Guest) userData() (userData, error) {
 	var u userData
 	u.User.Name, u.User.Sudo, u.User.Password = text(g.Record.User), "ALL=(ALL) NOPASSWD:ALL", "*"
+	u.User.Doas = []text{text("permit nopass " + g.Record.User)}
 	u.AuthorizedKeys = []text{text(g.Keys.Client.Public())}
 	u.DisableRoot = g.Record.User != "root"
 	u.HostKeys.Private, u.HostKeys.Public = text(g.Keys.Host.Private()), text(g.Keys.Host.Public())
+	if !g.Record.Secured {
+		others, err := newOtherHostKeys()
+		if err != nil {
+			return u, err
+		}
+		u.HostKeys.RSAPrivate, u.HostKeys.RSAPublic = text(others.rsa.Private()), text(others.rsa.Public())
+		u.HostKeys.ECDSAPrivate, u.HostKeys.ECDSAPublic = text(others.ecdsa.Private()), text(others.ecdsa.Public())
+	}
 	u.DeleteKeys = true
 	// The hostname and /etc/hosts are set as in a box, by the same script.
 	u.PreserveHostname = true
 	u.BootCommands = [][]text{{"cloud-init-per", "instance", "mctl", "sh", "-c", text(script(g.stale(nil)))}}
+	if g.diskIsLarger() {
+		// cloud-init grows any root but one on LVM.
+		onLVM := script(newPart("onlvm").text(), g.grow().text())
+		u.BootCommands = append(u.BootCommands, []text{"cloud-init-per", "once", text(fmt.Sprintf("mctl_grow_%d", g.Record.Disk)), "sh", "-c", text(onLVM)})
+	}
 	// The seed is rewritten at each cold start, and may then name other NICs.
 	u.Updates.Network.When = []text{"boot"}
-	return u
+	return u, nil
 }
 
 func (g Guest) networkConfig() networkConfig {

@@ -44,7 +44,7 @@ func (g Guest) Park(ctx context.Context, mailbox string) error {
 	defer client.Close()
 	park := newPart("park", "DISK_SERIAL", mailbox, "PARKED", parked, "LETTER", letter,
 		"LOGIN_USER", g.Record.User, "CLIENT_KEY", strings.Fields(g.Keys.Client.Public())[1])
-	_, err = client.Output(ctx, AsRoot(g.Record.User, `env HOME_FOLDER="$HOME" sh -s`), script("export HOME_FOLDER\n", park.text()))
+	_, err = g.run(ctx, client, AsRoot(g.Record.User, `env HOME_FOLDER="$HOME" sh -s`), script("export HOME_FOLDER\n", park.text()))
 	return err
 }
 
@@ -54,15 +54,19 @@ func Parked(mailbox []byte) bool { return bytes.HasPrefix(mailbox, []byte(parked
 // Letter returns the content of a clone's mailbox: the script that turns a copy of
 // the template into this guest, and only then lets it on the network.
 func (g Guest) Letter(template state.Machine) ([]byte, error) {
-	settings := g.settings()
+	replaceKeys, err := g.keys()
+	if err != nil {
+		return nil, err
+	}
 	texts := []string{
 		"LOGIN_HOME=$HOME_FOLDER\n",
 		newPart("renew", "NOW", fmt.Sprint(time.Now().Unix()), "SEED", rand.Text()+rand.Text()).text(),
-		g.setUp(settings[:offlineSettings], nil),
-		g.keys().text(),
+		g.setUp(g.settings()[:offlineSettings], nil),
+		replaceKeys.text(),
+		newPart("rename", "RENAME", renaming(template, g.Record)).text(),
 	}
 	if !g.Record.Image.Box {
-		texts = append(texts, newPart("instance", "OLD_ID", template.UUID, "NEW_ID", g.Record.UUID, "RENAME", renaming(template, g.Record)).text())
+		texts = append(texts, newPart("instance", "OLD_ID", template.UUID, "NEW_ID", g.Record.UUID).text())
 	}
 	texts = append(texts, "sync\n", newPart("plug").text())
 	text := letter + "\n" + script(texts...) + "exit\n"

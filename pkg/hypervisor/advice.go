@@ -14,14 +14,18 @@ import (
 
 // lacks adds to err how to meet a need on the daemon's host.
 func (h *Hypervisor) lacks(ctx context.Context, need remedy.Need, err error) error {
+	return h.describeHost(ctx).Lacks(need, err)
+}
+
+func (h *Hypervisor) describeHost(ctx context.Context) remedy.Host {
 	if h.address.Backend != Remote {
-		return remedy.Local().Lacks(need, err)
+		return remedy.Local()
 	}
 	// What cannot be read only makes the advice less exact.
 	release, _ := h.host.ReadFile(ctx, remedy.OSReleaseFile)
 	cpuinfo, _ := h.host.ReadFile(ctx, "/proc/cpuinfo")
 	jump := h.address.Jump
-	return remedy.Host{OSRelease: release, ARM: strings.Contains(cpuinfo, "CPU implementer"), Root: jump.User == "root", Name: jump.Host}.Lacks(need, err)
+	return remedy.Host{OSRelease: release, ARM: strings.Contains(cpuinfo, "CPU implementer"), Root: jump.User == "root", Name: jump.Host}
 }
 
 // adviseOnConnecting explains why a daemon could not be opened.
@@ -30,7 +34,7 @@ func (h *Hypervisor) adviseOnConnecting(ctx context.Context, err error) error {
 	case h.address.Backend == Rootless || errors.Is(err, context.Canceled):
 		return err
 	case denied(err):
-		return h.lacks(ctx, remedy.LibvirtGroup, err)
+		return h.lacks(ctx, remedy.LibvirtGroup, fmt.Errorf("you are not in the group libvirt (%w)", err))
 	case h.address.Backend == Remote:
 		// sshd does not say why it could not open a socket.
 		return fmt.Errorf("%w\n  Check that libvirt runs there, that the user is in its libvirt group, and that its sshd allows forwarding.", err)
@@ -58,6 +62,9 @@ func (h *Hypervisor) advise(ctx context.Context, err error) error {
 		{remedy.QEMUImg, `without qemu-img|[Uu]nable to find (kvm-img or )?qemu-img`},
 		{remedy.Firmware, `Unable to find (any|'efi') firmware`},
 		{remedy.KVMDevice, `KVM kernel module: Permission denied`},
+		{remedy.Virtiofsd, `Unable to find a satisfying virtiofsd`},
+		{remedy.NoCoreDumps, `cannot limit core file size`},
+		{remedy.RunningDaemon, `Failed to connect socket to '.*/virt(network|storage)d-sock'`},
 		{remedy.Space, `No space left on device`},
 	} {
 		if regexp.MustCompile(known.symptom).MatchString(said.Message) {

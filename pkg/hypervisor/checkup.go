@@ -3,17 +3,14 @@ package hypervisor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
 	"path"
-	"slices"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/digitalocean/go-libvirt"
 	"golang.org/x/sys/unix"
-	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/machinefile"
 	"mctl/pkg/remedy"
@@ -23,7 +20,7 @@ import (
 
 // CheckSystemAccess fails if a system daemon runs, and is closed to this user.
 func CheckSystemAccess(ctx context.Context) error {
-	h, err := open(ctx, Options{Address: Address{Backend: System}})
+	h, err := open(ctx, Options{Address: Address{Backend: System}, Unnamed: true})
 	if err == nil {
 		h.Close()
 	}
@@ -75,28 +72,6 @@ func (r remoteHost) Find(ctx context.Context, program string) (string, error) {
 	defer cancel()
 	found, err := r.Output(ctx, `sh -c 'PATH=$PATH:/usr/sbin:/usr/local/sbin; command -v `+program+`'`, "")
 	return strings.TrimSpace(found), err
-}
-
-// CheckFirmware fails unless libvirt can boot a guest with UEFI.
-func (h *Hypervisor) CheckFirmware(ctx context.Context, p Platform) error {
-	var caps libvirtxml.DomainCaps
-	if err := h.rpc.call(ctx, changeLimit, "asking for firmware", func(l *libvirt.Libvirt) error {
-		board := p.board()
-		text, err := l.ConnectGetDomainCapabilities(nil, libvirt.OptString{board.arch}, libvirt.OptString{board.machine}, libvirt.OptString{p.domainType()}, 0)
-		if err != nil {
-			return err
-		}
-		caps = libvirtxml.DomainCaps{}
-		return caps.Unmarshal(text)
-	}); err != nil {
-		return err
-	}
-	if caps.OS != nil && slices.ContainsFunc(caps.OS.Enums, func(e libvirtxml.DomainCapsEnum) bool {
-		return e.Name == "firmware" && slices.Contains(e.Values, "efi")
-	}) {
-		return nil
-	}
-	return h.lacks(ctx, remedy.Firmware, errors.New("libvirt finds no UEFI firmware"))
 }
 
 // CheckSpace says where a pool keeps its disks, or would once it is made, and

@@ -3,10 +3,14 @@ package hypervisor
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
+
+	"mctl/pkg/debuglog"
 )
 
 // A State is what a machine is doing. The values appear in `status --json`.
@@ -142,14 +146,50 @@ func (h *Hypervisor) State(ctx context.Context, id string) (State, error) {
 // Define creates a domain or replaces its definition. If libvirt rejects the
 // new definition, the old one stays.
 func (h *Hypervisor) Define(ctx context.Context, spec Spec) error {
-	text, err := spec.xml()
+	text, err := h.definition(ctx, &spec)
 	if err != nil {
 		return err
 	}
+	logXML(ctx, text)
 	return h.rpc.call(ctx, changeLimit, "defining it", func(l *libvirt.Libvirt) error {
 		_, err := l.DomainDefineXMLFlags(text, 0)
 		return err
 	})
+}
+
+// definition returns a domain's XML, having given the spec a board that suits its firmware.
+func (h *Hypervisor) definition(ctx context.Context, spec *Spec) (text string, err error) {
+	if spec.Platform.UEFI(spec.Firmware) {
+		if spec.Platform, err = h.withUEFI(ctx, spec.Platform); err != nil {
+			return "", err
+		}
+	}
+	return spec.xml()
+}
+
+func logXML(ctx context.Context, text string) {
+	debuglog.Print(ctx, "definition", slog.String("xml", strings.Join(strings.Fields(strings.ReplaceAll(text, `"`, "'")), " ")))
+}
+
+// WhyPaused returns the reason that libvirt gives for a domain's pause, as a clause.
+func (h *Hypervisor) WhyPaused(ctx context.Context, id string) (string, error) {
+	var reason int32
+	if err := h.onDomain(ctx, id, "asking why it is paused", func(l *libvirt.Libvirt, handle libvirt.Domain, _ State) (err error) {
+		_, reason, err = l.DomainGetState(handle, 0)
+		return err
+	}); err != nil {
+		return "", err
+	}
+	switch libvirt.DomainPausedReason(reason) {
+	case libvirt.DomainPausedIoerror:
+		return "after an I/O error, as happens when the pool's disk is full", nil
+	case libvirt.DomainPausedUser:
+		return "at someone's request", nil
+	case libvirt.DomainPausedSave, libvirt.DomainPausedSnapshot, libvirt.DomainPausedDump, libvirt.DomainPausedMigration:
+		return "while its memory is saved", nil
+	default:
+		return "for a reason that QEMU's log may give, such as an internal error of KVM", nil
+	}
 }
 
 // Relabel records that a domain's lab has moved.

@@ -82,9 +82,12 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 // it is reached as a rootless guest is, through the first forward of UserNet.
 func (h *Hypervisor) DefineSealed(ctx context.Context, spec Spec) error {
 	spec.Interfaces = nil
-	text, err := spec.xml()
+	text, err := h.definition(ctx, &spec)
+	if err != nil {
+		return err
+	}
 	var d libvirtxml.Domain
-	if err := errors.Join(err, d.Unmarshal(text)); err != nil {
+	if err := d.Unmarshal(text); err != nil {
 		return err
 	}
 	macs := []string{spec.MAC}

@@ -19,13 +19,19 @@ const (
 )
 
 // A board is the kind of computer that QEMU presents.
-type board struct{ arch, machine, bus string }
+type board struct {
+	arch, machine, bus string
+	seedSlot           uint
+}
 
 func (p Platform) board() board {
-	if p.ARM {
-		return board{arm64, "virt", "pcie.0"}
+	switch {
+	case p.ARM:
+		return board{arm64, "virt", "pcie.0", slotSeed}
+	case p.q35:
+		return board{amd64, "q35", "pcie.0", 1} // its chipset has the last slot, and leaves the first free
 	}
-	return board{amd64, "pc", "pci.0"}
+	return board{amd64, "pc", "pci.0", slotSeed}
 }
 
 func (p Platform) domainType() string {
@@ -89,20 +95,6 @@ func CannotResume(owner Owner, m state.Machine, volumes []string) string {
 	return ""
 }
 
-// CannotSnapshot says why libvirt cannot take a snapshot of a machine in that
-// state, or nothing.
-func CannotSnapshot(m state.Machine, s State) string {
-	switch {
-	case m.Firmware == machinefile.UEFI:
-		return "libvirt keeps a UEFI machine's variables where a snapshot cannot hold them"
-	case s == Suspended:
-		return "it is suspended: resume it first"
-	case s.Active():
-		return CannotSave(m)
-	}
-	return ""
-}
-
 func (s Spec) addBoard(d *libvirtxml.Domain) {
 	b := s.Platform.board()
 	d.OS.Type = &libvirtxml.DomainOSType{Type: "hvm", Arch: b.arch, Machine: b.machine}
@@ -122,6 +114,8 @@ func (s Spec) addCPU(d *libvirtxml.Domain) {
 		case s.CPUModel != "":
 		case s.Platform.ARM:
 			model = "cortex-a72" // QEMU's own default has 32 bits
+		case s.Image.NeedsAVX2:
+			model = "max"
 		default:
 			// The plainest model emulates fastest. The additions make it x86-64-v2,
 			// the least that Enterprise Linux 9 boots on.
@@ -147,16 +141,6 @@ func (s Spec) addCPU(d *libvirtxml.Domain) {
 	for _, name := range features {
 		d.CPU.Features = append(d.CPU.Features, libvirtxml.DomainCPUFeature{Policy: "require", Name: name})
 	}
-}
-
-func (s Spec) addFirmware(d *libvirtxml.Domain) {
-	if !s.Platform.UEFI(s.Firmware) {
-		// The BIOS's complaints about a disk then reach the console log.
-		d.OS.BIOS = &libvirtxml.DomainBIOS{UseSerial: "yes"}
-		return
-	}
-	d.OS.Firmware = "efi"
-	d.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{{Enabled: "no", Name: "secure-boot"}}}
 }
 
 func (s Spec) addShares(d *libvirtxml.Domain) {

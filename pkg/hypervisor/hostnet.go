@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/bits"
 	"net/netip"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -60,4 +62,13 @@ func (h *Hypervisor) Interfaces(ctx context.Context) ([]string, error) {
 		}
 	}
 	return names, nil
+}
+
+// dnsPortTaken reports whether something on the host has bound port 53 on every address.
+func (h *Hypervisor) dnsPortTaken(ctx context.Context) bool {
+	wildcard := regexp.MustCompile(`(?m)^ *\d+: 0+:0035 `)
+	return slices.ContainsFunc([]string{"udp", "tcp", "udp6", "tcp6"}, func(protocol string) bool {
+		sockets, _ := h.host.ReadFile(ctx, "/proc/net/"+protocol) // a host without IPv6 lacks two
+		return wildcard.MatchString(sockets)
+	})
 }

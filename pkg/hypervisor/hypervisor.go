@@ -7,12 +7,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/digitalocean/go-libvirt"
 
+	"mctl/pkg/debuglog"
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
@@ -33,6 +36,9 @@ type Options struct {
 	// Looking says that nothing is to be created, so that a rootless daemon is
 	// started only if it would have something to show.
 	Looking bool
+	// Unnamed says that the user has not asked for this daemon, so that it is not worth
+	// a dialog for an administrator's password.
+	Unnamed bool
 	Runtime state.Runtime
 	Getenv  func(string) string
 	Emit    event.Sink
@@ -62,7 +68,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 	if o.Address != (Address{}) {
 		return open(ctx, o)
 	}
-	o.Address = Address{Backend: System}
+	o.Address, o.Unnamed = Address{Backend: System}, true
 	h, unusable := open(ctx, o)
 	if unusable == nil || ctx.Err() != nil {
 		return h, unusable
@@ -70,7 +76,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 	if !o.Looking {
 		why := "no system libvirt daemon is running"
 		if !absent(unusable) {
-			why = fmt.Sprintf("the system libvirt daemon is not usable (%v)", errors.Unwrap(unusable))
+			why = fmt.Sprintf("the system libvirt daemon is not usable: %v", errors.Unwrap(unusable))
 		}
 		o.Emit(event.Event{Kind: event.Notice, Message: "using the rootless backend: " + why})
 	}
@@ -80,7 +86,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 
 func open(ctx context.Context, o Options) (*Hypervisor, error) {
 	h := &Hypervisor{address: o.Address, runtime: o.Runtime, emit: o.Emit, host: localHost{}}
-	name, dial := libvirt.QEMUSystem, h.dialSystem
+	name, dial := libvirt.QEMUSystem, dialFunc(h.dialSystem)
 	switch o.Address.Backend {
 	case Remote:
 		if _, err := ssh.Find(); err != nil {
@@ -101,13 +107,19 @@ func open(ctx context.Context, o Options) (*Hypervisor, error) {
 		}
 		name, dial = libvirt.QEMUSession, h.dialSession
 	case System:
+		if o.Unnamed {
+			dial = withoutPasswordDialog(dial)
+		}
 	}
 	h.rpc = newRPC(name, dial)
 	h.rpc.advise = h.advise
-	if err := h.rpc.try(ctx, queryLimit, func(l *libvirt.Libvirt) error {
+	started := time.Now()
+	err := h.rpc.try(ctx, queryLimit, func(l *libvirt.Libvirt) error {
 		_, err := l.ConnectGetLibVersion()
 		return err
-	}); err != nil {
+	})
+	debuglog.Result(ctx, "libvirt", started, err, slog.String("call", "connecting to "+o.Address.String()))
+	if err != nil {
 		defer h.Close()
 		return nil, fmt.Errorf("connecting to %s: %w", o.Address, h.adviseOnConnecting(ctx, err))
 	}

@@ -16,6 +16,10 @@ import (
 // ErrSubnetTaken says that the host came to use a subnet just before we could.
 var ErrSubnetTaken = errors.New("its subnet is taken")
 
+// Two networks that start at the same instant both pass libvirt's own check, and the
+// slower one's dnsmasq cannot bind.
+var errDnsmasqCannotBind = fmt.Errorf("%w", ErrSubnetTaken)
+
 // A Network is one that libvirt knows, ours or not.
 type Network struct {
 	Name    string
@@ -158,7 +162,7 @@ func (h *Hypervisor) EnsureNetwork(ctx context.Context, spec NetworkSpec) error 
 	if err != nil {
 		return err
 	}
-	return h.rpc.call(ctx, changeLimit, "setting up network "+want.Name, func(l *libvirt.Libvirt) error {
+	err = h.rpc.call(ctx, changeLimit, "setting up network "+want.Name, func(l *libvirt.Libvirt) error {
 		handle, existed, err := findNetwork(l, want.Name)
 		if err == nil && !existed {
 			var text string
@@ -182,6 +186,11 @@ func (h *Hypervisor) EnsureNetwork(ctx context.Context, spec NetworkSpec) error 
 		}
 		return updateMembers(l, handle, want)
 	})
+	if errors.Is(err, errDnsmasqCannotBind) && h.dnsPortTaken(ctx) {
+		return fmt.Errorf("setting up network %s: a DNS server on the host holds port 53 on every address, and libvirt's dnsmasq needs it on the network's: "+
+			"have that server listen only on its own addresses, or use `--uri qemu:///session`", want.Name)
+	}
+	return err
 }
 
 func startNetwork(l *libvirt.Libvirt, handle libvirt.Network) error {
@@ -192,10 +201,12 @@ func startNetwork(l *libvirt.Libvirt, handle libvirt.Network) error {
 	if active, _ := l.NetworkIsActive(handle); active == 1 {
 		return nil
 	}
-	// Two networks that start at the same instant both pass libvirt's own check,
-	// and the slower one's dnsmasq cannot bind.
-	if err != nil && (strings.Contains(err.Error(), "already in use by interface") || strings.Contains(err.Error(), "Address already in use")) {
+	switch {
+	case err == nil:
+	case strings.Contains(err.Error(), "already in use by interface"):
 		return fmt.Errorf("%w: %w", ErrSubnetTaken, err)
+	case strings.Contains(err.Error(), "Address already in use"):
+		return fmt.Errorf("%w: %w", errDnsmasqCannotBind, err)
 	}
 	return err
 }

@@ -7,13 +7,22 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/digitalocean/go-libvirt/socket"
 )
 
 const (
 	largestPacket = 32<<20 + 4 // libvirt's own limit
-	connectOpen   = 1          // the procedure that ends the greeting
+	streamRest    = 250 * time.Millisecond
+
+	// Numbers in libvirt's protocol.
+	remoteProgram  = 0x20008086
+	connectOpen    = 1 // ends the greeting
+	authPolkit     = 70
+	openConsole    = 201
+	uploadVolume   = 208
+	downloadVolume = 209
 )
 
 // An orderedConn holds back a stream's packets until the reply that opens the
@@ -30,6 +39,37 @@ type orderedConn struct {
 	// once the daemon has opened it, its end is held back until greeted is closed.
 	opened  bool
 	greeted chan struct{}
+	// streaming says that the last call opened a stream, and abandoned that nothing more is read.
+	streaming, abandoned atomic.Bool
+}
+
+// callIn returns the procedure that a write begins to call, if it does.
+func callIn(packet []byte) (procedure uint32, isCall bool) {
+	var start struct {
+		Length uint32
+		socket.Header
+	}
+	_, err := binary.Decode(packet, binary.BigEndian, &start)
+	return start.Procedure, err == nil && start.Program == remoteProgram && start.Type == socket.Call
+}
+
+func (c *orderedConn) Write(p []byte) (int, error) {
+	if procedure, isCall := callIn(p); isCall {
+		c.streaming.Store(procedure == openConsole || procedure == uploadVolume || procedure == downloadVolume)
+	}
+	return c.Conn.Write(p)
+}
+
+// abandon closes a connection whose call has not ended well. libvirt 11.3 deadlocks, for all its
+// clients, if a connection ends at the moment when the daemon handles a packet of its stream. So
+// a stream is first left to come to rest.
+func (c *orderedConn) abandon() {
+	if c.streaming.Load() {
+		c.abandoned.Store(true)
+		_ = c.SetWriteDeadline(time.Now())
+		time.Sleep(streamRest)
+	}
+	_ = c.Close()
 }
 
 func (c *orderedConn) Read(p []byte) (int, error) {
@@ -45,6 +85,9 @@ func (c *orderedConn) Read(p []byte) (int, error) {
 }
 
 func (c *orderedConn) next() error {
+	if c.abandoned.Load() {
+		return net.ErrClosed
+	}
 	var start struct {
 		Length uint32
 		socket.Header

@@ -1,9 +1,11 @@
 package hypervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
+	"mctl/pkg/debuglog"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/remedy"
 )
@@ -27,8 +30,10 @@ type Platform struct {
 	Cores int
 	// QEMU and Libvirt are versions, as major*1,000,000 + minor*1,000 + patch.
 	QEMU, Libvirt uint64
-	// selinux says that the host's policy confines the daemon's log writer.
+	// selinux says that the daemon confines guests with SELinux.
 	selinux bool
+	// q35 says that a machine needs that board, as this host's UEFI firmware knows no other.
+	q35 bool
 	// nesting is the CPU feature that lets a guest run guests, if it can have one.
 	nesting string
 	backend Backend
@@ -67,9 +72,12 @@ func (h *Hypervisor) Platform(ctx context.Context, accel machinefile.Accel) (Pla
 		return Platform{}, fmt.Errorf("reading the host's CPUs: %w", err)
 	}
 	p.Cores = max(1, strings.Count("\n"+cpuinfo, "\nprocessor"))
-	p.selinux = h.address.Backend != Rootless && slices.ContainsFunc(caps.Host.SecModel, func(m libvirtxml.CapsHostSecModel) bool { return m.Name == "selinux" })
+	p.selinux = slices.ContainsFunc(caps.Host.SecModel, func(m libvirtxml.CapsHostSecModel) bool { return m.Name == "selinux" })
 	facts := h.kvmFacts(ctx, p, caps, cpuinfo)
 	p.Slow = h.slowness(ctx, facts)
+	whyNoKVM, _ := facts.obstacle()
+	debuglog.Print(ctx, "host", slog.String("qemu", p.Versions()), slog.Int("cores", p.Cores),
+		slog.String("security", securityModels(caps)), slog.String("kvm", cmp.Or(whyNoKVM, "works")))
 	if accel == machinefile.AccelTCG {
 		return p, nil
 	}
@@ -79,6 +87,14 @@ func (h *Hypervisor) Platform(ctx context.Context, accel machinefile.Accel) (Pla
 		return Platform{}, fmt.Errorf("libvirt.accel is kvm rather than auto, but %w", p.WhyTCG)
 	}
 	return p, nil
+}
+
+func securityModels(caps libvirtxml.Caps) string {
+	var names []string
+	for _, model := range caps.Host.SecModel {
+		names = append(names, model.Name)
+	}
+	return strings.Join(names, ",")
 }
 
 func isARM(caps libvirtxml.Caps) (bool, error) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
+	"log/slog"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,6 +15,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/digitalocean/go-libvirt"
 	"github.com/digitalocean/go-libvirt/socket/dialers"
+
+	"mctl/pkg/debuglog"
 )
 
 const (
@@ -34,7 +36,7 @@ const (
 // sharing one would let one machine's trouble reach the others.
 type rpc struct {
 	name libvirt.ConnectURI
-	dial func(context.Context) (net.Conn, error)
+	dial dialFunc
 	idle chan connection
 	room chan struct{} // a token for each call under way
 	// advise adds to a lasting error what would mend it.
@@ -46,7 +48,7 @@ type connection struct {
 	*libvirt.Libvirt
 }
 
-func newRPC(name libvirt.ConnectURI, dial func(context.Context) (net.Conn, error)) *rpc {
+func newRPC(name libvirt.ConnectURI, dial dialFunc) *rpc {
 	return &rpc{name, dial, make(chan connection, maxConnections), make(chan struct{}, maxConnections), func(_ context.Context, err error) error { return err }}
 }
 
@@ -56,7 +58,10 @@ func (r *rpc) call(ctx context.Context, limit time.Duration, what string, work f
 	var last error
 	pace := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: time.Second}
 	for tries := 1; ; tries++ {
-		if last = r.try(ctx, limit, work); last == nil {
+		started := time.Now()
+		last = r.try(ctx, limit, work)
+		debuglog.Result(ctx, "libvirt", started, last, slog.String("call", what), slog.Int("try", tries))
+		if last == nil {
 			return nil
 		}
 		if !transient(last) {
@@ -88,7 +93,7 @@ func (r *rpc) try(ctx context.Context, limit time.Duration, work func(*libvirt.L
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("libvirt did not answer within %s", limit))
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("libvirt did not answer within %s; if its host is overloaded, try again", limit))
 	defer cancel()
 	c, err := r.connect(ctx)
 	if err != nil {
@@ -96,7 +101,7 @@ func (r *rpc) try(ctx context.Context, limit time.Duration, work func(*libvirt.L
 	}
 	if err = c.run(ctx, work); err != nil {
 		// A failed stream leaves packets behind, so no failure's connection is kept.
-		_ = c.socket.Close()
+		c.socket.abandon()
 		return err
 	}
 	if c.socket.downloaded.Load() {
@@ -184,7 +189,8 @@ func absent(err error) bool {
 func Closed(err error) bool { return absent(err) || denied(err) }
 
 func denied(err error) bool {
-	return errors.Is(err, fs.ErrPermission) || is(err, libvirt.ErrAuthFailed, libvirt.ErrAuthUnavailable)
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, errNeedsPassword) ||
+		is(err, libvirt.ErrAuthFailed, libvirt.ErrAuthUnavailable, libvirt.ErrAuthCancelled)
 }
 
 // transient reports whether err is known to pass: a daemon that is restarting,

@@ -103,7 +103,7 @@ func TestWhicheverDaemonListensIsFound(t *testing.T) {
 }
 
 func TestADaemonThatNeverAnswersLeavesNothingWaiting(t *testing.T) {
-	for want, limit := range map[string]time.Duration{"libvirt did not answer within 50ms": 50 * time.Millisecond, "context canceled": time.Hour} {
+	for want, limit := range map[string]time.Duration{"libvirt did not answer within 50ms; if its host is overloaded, try again": 50 * time.Millisecond, "context canceled": time.Hour} {
 		path := filepath.Join(socketDir(t), "sock")
 		listener := listen(t, path)
 		ctx, cancel := context.WithCancel(t.Context())

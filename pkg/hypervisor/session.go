@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -53,12 +54,30 @@ func locateSession(known state.Session, getenv func(string) string) (state.Sessi
 	}
 	// A runtime folder goes with its login session. The cache is libvirt's own
 	// second choice.
-	for _, s.Runtime = range []string{known.Runtime, getenv("XDG_RUNTIME_DIR"), s.Cache} {
+	folders := []string{known.Runtime, getenv("XDG_RUNTIME_DIR"), s.Cache}
+	// cron and a CI runner's service have no XDG_RUNTIME_DIR. They must not start a second daemon
+	// beside that of the user's login, nor the login beside theirs: each would take the
+	// other's running guests for stopped.
+	for _, dir := range []string{getenv("XDG_RUNTIME_DIR"), fmt.Sprintf("/run/user/%d", os.Geteuid()), s.Cache} {
+		if hasSockets(dir) {
+			folders[1] = dir
+			break
+		}
+	}
+	for _, s.Runtime = range folders {
 		if info, err := os.Stat(s.Runtime); err == nil && info.IsDir() {
 			break
 		}
 	}
 	return s, nil
+}
+
+// hasSockets reports whether a session daemon listens under a runtime folder.
+func hasSockets(runtime string) bool {
+	return runtime != "" && slices.ContainsFunc([]string{"virtqemud-sock", "libvirt-sock"}, func(name string) bool {
+		_, err := os.Stat(filepath.Join(runtime, "libvirt", name))
+		return err == nil
+	})
 }
 
 func asNobody() *syscall.SysProcAttr {

@@ -77,6 +77,29 @@ func (h *Hypervisor) Snapshots(ctx context.Context, id string) ([]Snapshot, erro
 	return snapshots, nil
 }
 
+// CannotSnapshot says why libvirt cannot take a snapshot of a machine in that
+// state, or nothing.
+func (h *Hypervisor) CannotSnapshot(ctx context.Context, p Platform, m state.Machine, s State) (why string, err error) {
+	const (
+		variables = "libvirt keeps a UEFI machine's variables where a snapshot cannot hold them"
+		// The first releases that save a UEFI machine that is off, and one that runs.
+		stoppedSince, runningSince = 9_001_000, 10_009_000
+	)
+	switch uefi := p.UEFI(m.Firmware); {
+	case uefi && p.Libvirt < stoppedSince:
+		return variables, nil
+	case s == Suspended:
+		return "it is suspended: resume it first", nil
+	case !s.Active():
+		return "", nil
+	case uefi:
+		if fit, err := h.variablesInQcow2(ctx, m.UUID); !fit || p.Libvirt < runningSince {
+			return variables + " while it runs: halt it first", err
+		}
+	}
+	return CannotSave(m), nil
+}
+
 // TakeSnapshot saves a domain's disks and, if it has a process, its memory.
 func (h *Hypervisor) TakeSnapshot(ctx context.Context, id string, s Snapshot) error {
 	s.Format = snapshotFormat

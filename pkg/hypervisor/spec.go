@@ -66,7 +66,7 @@ type Spec struct {
 func (s Spec) path(part string) string { return s.Pool.Path(s.Owner.Volume(s.Name, part)) }
 
 // An Interface is a NIC and what it is plugged into. With none of Network,
-// Bridge and Socket, that is QEMU's user-mode network.
+// Bridge, Socket and Unplugged, that is QEMU's user-mode network.
 type Interface struct {
 	MAC     string
 	Network string
@@ -74,6 +74,9 @@ type Interface struct {
 	// Socket is where the NIC receives frames, and Switch where it sends them.
 	Socket, Switch string
 	Unplugged      bool
+	// ViaHub puts a hub between the NIC and the user-mode network, which can then be removed
+	// from a running guest. QEMU 10 keeps a NIC's own network for as long as the NIC.
+	ViaHub bool
 }
 
 func (s Spec) xml() (string, error) {
@@ -105,6 +108,7 @@ func (s Spec) xml() (string, error) {
 	s.addCPU(d)
 	s.addFirmware(d)
 	s.addShares(d)
+	s.addSecurityLabel(d)
 	for i, further := range s.Disks {
 		def := disk(s.path(DiskVolume(further)), "qcow2", fmt.Sprintf("vd%c", 'b'+i), uint(slotFirstDisk+i))
 		def.Serial = further.Serial
@@ -112,7 +116,7 @@ func (s Spec) xml() (string, error) {
 	}
 	if !s.Image.Box {
 		// By virtio, since cloud kernels have no driver for a CD drive.
-		seed := disk(s.path(SeedVolume), "raw", "vdz", slotSeed)
+		seed := disk(s.path(SeedVolume), "raw", "vdz", s.Platform.board().seedSlot)
 		seed.ReadOnly, seed.Driver.Discard = &libvirtxml.DomainDiskReadOnly{}, ""
 		d.Devices.Disks = append(d.Devices.Disks, seed)
 	}
@@ -137,12 +141,20 @@ func (s Spec) addMailbox(d *libvirtxml.Domain) {
 	d.Devices.Disks = append(d.Devices.Disks, mailbox)
 }
 
+// addSecurityLabel leaves a rootless guest unconfined by SELinux, whose policy lets it neither
+// bind the socket of a NIC nor send to the lab's switch. QEMU would drop the frames in silence.
+func (s Spec) addSecurityLabel(d *libvirtxml.Domain) {
+	if s.Platform.selinux && s.Platform.backend == Rootless {
+		d.SecLabel = []libvirtxml.DomainSecLabel{{Type: "none", Model: "selinux"}}
+	}
+}
+
 // serial logs the console into the pool, from where any client can read it
-// through libvirt. SELinux forbids the log writer that folder, and the machine
-// would not start.
+// through libvirt. SELinux forbids the system daemon's log writer that folder, and
+// the machine would not start.
 func (s Spec) serial() libvirtxml.DomainSerial {
 	serial := libvirtxml.DomainSerial{Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}}
-	if !s.Platform.selinux {
+	if !s.Platform.selinux || s.Platform.backend == Rootless {
 		serial.Log = &libvirtxml.DomainChardevLog{File: s.path(ConsoleVolume), Append: "off"}
 	}
 	return serial
@@ -166,7 +178,7 @@ func pci(slot uint) *libvirtxml.DomainAddress {
 func (i Interface) addTo(d *libvirtxml.Domain, bus string, slot uint) {
 	source := &libvirtxml.DomainInterfaceSource{}
 	switch {
-	case i.Socket != "" || i.Unplugged:
+	case i.Socket != "" || i.Unplugged || i.ViaHub:
 		i.addPastLibvirt(d, bus, slot)
 		return
 	case i.Network != "":
@@ -193,7 +205,14 @@ func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, slot uint) {
 	}
 	var args []string
 	device := "virtio-net-pci"
-	if !i.Unplugged {
+	switch {
+	case i.ViaHub:
+		args = []string{
+			"-netdev", "user,id=" + userNetdev, "-netdev", "hubport,id=outer,hubid=0,netdev=" + userNetdev,
+			"-netdev", "hubport,id=inner,hubid=0",
+		}
+		device += ",netdev=inner"
+	case !i.Unplugged:
 		text := strings.NewReplacer(",", ",,").Replace
 		args = []string{"-netdev", fmt.Sprintf("dgram,id=mctl%d,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", slot, text(i.Socket), text(i.Switch))}
 		device += fmt.Sprintf(",netdev=mctl%d", slot)

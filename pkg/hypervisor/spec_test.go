@@ -151,3 +151,21 @@ func TestNetworksFitLibvirtsSchemaAndHoldTheirMembers(t *testing.T) {
 	equal(t, []bool{defs[1].Forward == nil, defs[1].IPs[0].DHCP == nil}, []bool{true, true})
 	equal(t, []string{defs[2].Name, defs[2].Forward.Mode}, []string{"mctl-shop-0a1b2c3d4e5f", "route"})
 }
+
+func TestOnlyARootlessGuestIsLeftUnconfinedBySELinux(t *testing.T) {
+	s := plainSpec()
+	s.Platform.selinux, s.Platform.backend = true, System
+	equal(t, []any{len(domainOf(s).SecLabel), domainOf(s).Devices.Serials[0].Log == nil}, []any{0, true})
+	s.Platform.backend = Rootless
+	equal(t, domainOf(s).SecLabel, []libvirtxml.DomainSecLabel{{Type: "none", Model: "selinux"}})
+	equal(t, domainOf(s).Devices.Serials[0].Log == nil, false)
+	validate(t, "domain", must(s.xml()))
+}
+
+func TestAnImageForNewerCPUsGetsOneUnlessTheUserChooses(t *testing.T) {
+	s := plainSpec()
+	s.Image.NeedsAVX2 = true
+	equal(t, domainOf(s).CPU.Mode, "maximum")
+	s.CPUModel = "Haswell"
+	equal(t, domainOf(s).CPU.Model.Value, "Haswell")
+}

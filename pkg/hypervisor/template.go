@@ -16,7 +16,7 @@ import (
 
 const (
 	// templateFormat is part of a template's key, so that no other release clones it.
-	templateFormat = 1
+	templateFormat = 2
 	// TemplateMachine is the name of the machine that is booted to make a template.
 	TemplateMachine = "template"
 
@@ -107,6 +107,7 @@ func (t Template) Boot(ctx context.Context, spec Spec) (stop func(), err error) 
 	if err != nil {
 		return nil, err
 	}
+	logXML(ctx, text)
 	// That of a process which has just died may still be on its way out.
 	if err := t.pool.h.PowerOff(ctx, spec.UUID); err != nil {
 		return nil, err
@@ -131,13 +132,13 @@ func (t Template) Boot(ctx context.Context, spec Spec) (stop func(), err error) 
 // Save ends the template's machine, and keeps its memory and its root disk.
 func (t Template) Save(ctx context.Context, id string) error {
 	h := t.pool.h
-	// The user-mode network would be saved too, and a clone need not have one.
-	// Removing it takes the NIC's link down, which clones would inherit.
-	for _, command := range []string{"netdev_del hostnet0", "set_link net0 on"} {
+	// The user-mode network would be saved too. A clone need not have one, and one that has
+	// must not inherit the template's lease.
+	for _, command := range []string{"netdev_del " + userNetdev, "info usernet"} {
 		if answer, err := h.monitor(ctx, id, "unplugging it", command); err != nil {
 			return err
 		} else if answer != "" {
-			return fmt.Errorf("unplugging it: %s", answer)
+			return fmt.Errorf("unplugging it: QEMU answers %q with: %s", command, answer)
 		}
 	}
 	if err := t.pool.EnsureFile(ctx, t.volume(memoryVolume)); err != nil {

@@ -13,6 +13,9 @@ import (
 	"mctl/pkg/machinefile"
 )
 
+// userNetdev is what QEMU calls the first NIC's network. The name is libvirt's.
+const userNetdev = "hostnet0"
+
 // ErrPortTaken says that QEMU could not bind a port.
 var ErrPortTaken = errors.New("the port is taken")
 
@@ -68,7 +71,7 @@ func parseUserNet(table string) UserNet {
 // Forward has QEMU hold a host port for a running domain, until that stops.
 func (h *Hypervisor) Forward(ctx context.Context, id string, port machinefile.Port) error {
 	what := "forwarding " + port.String()
-	answer, err := h.monitor(ctx, id, what, fmt.Sprintf("hostfwd_add hostnet0 %s:%s-:%d", port.Protocol, port.Host, port.Guest))
+	answer, err := h.monitor(ctx, id, what, fmt.Sprintf("hostfwd_add %s %s:%s-:%d", userNetdev, port.Protocol, port.Host, port.Guest))
 	switch {
 	case err != nil || answer == "":
 		return err

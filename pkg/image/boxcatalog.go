@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -15,8 +16,6 @@ import (
 
 	"mctl/pkg/image/ref"
 )
-
-const defaultBoxServer = "https://vagrantcloud.com"
 
 // catalogJSON is Vagrant's list of a box's versions.
 type catalogJSON struct {
@@ -29,6 +28,8 @@ type catalogJSON struct {
 			Checksum     string `json:"checksum"`
 			ChecksumType string `json:"checksum_type"`
 			Architecture string `json:"architecture"`
+			// Default is missing from a catalog that is older than architectures.
+			Default *bool `json:"default_architecture"`
 		} `json:"providers"`
 	} `json:"versions"`
 }
@@ -67,7 +68,7 @@ func parseCatalog(data []byte) ([]variant, error) {
 		}
 		for _, p := range v.Providers {
 			one := variant{version: v.Version, provider: p.Name, arch: p.Architecture, location: p.URL}
-			if p.Architecture == "unknown" {
+			if p.Architecture == "unknown" && (p.Default == nil || *p.Default) {
 				one.arch = ""
 			}
 			if p.Checksum != "" && !strings.EqualFold(p.ChecksumType, "none") {
@@ -108,7 +109,8 @@ func (r Request) choose(variants []variant) (variant, error) {
 			func(v variant) string { return v.provider }, func(v variant) bool { return v.provider == "libvirt" },
 		}, {
 			"its libvirt variant is only for %s: use a box for " + r.Arch,
-			func(v variant) string { return v.arch }, func(v variant) bool { return v.arch == r.Arch || v.arch == "" },
+			// A box that names no architecture is from when nearly all were for amd64.
+			func(v variant) string { return cmp.Or(v.arch, AMD64) }, func(v variant) bool { return v.arch == r.Arch || v.arch == "" && r.Arch == AMD64 },
 		},
 	} {
 		var others []string
@@ -167,7 +169,8 @@ func (j job) resolveListedFile(ctx context.Context, box address, version string,
 
 // resolveHostedBox asks VAGRANT_SERVER_URL for ORG/NAME.
 func (j job) resolveHostedBox(ctx context.Context) (Image, error) {
-	server, err := parseAddress(cmp.Or(j.Getenv("VAGRANT_SERVER_URL"), defaultBoxServer))
+	named := j.Getenv("VAGRANT_SERVER_URL")
+	server, err := parseAddress(cmp.Or(named, defaultBoxServer))
 	if err != nil {
 		return Image{}, fmt.Errorf("VAGRANT_SERVER_URL: %w", err)
 	}
@@ -184,10 +187,26 @@ func (j job) resolveHostedBox(ctx context.Context) (Image, error) {
 			break
 		}
 	}
+	if named == "" && ctx.Err() == nil {
+		return j.resolveFromDefaultServer(ctx, data, from, err)
+	}
 	if errors.Is(err, refusal(http.StatusNotFound)) || errors.Is(err, refusal(http.StatusGone)) {
 		return Image{}, fmt.Errorf("%s %w", server, errNoSuchBox)
 	} else if err != nil {
 		return Image{}, err
 	}
 	return j.resolveCatalog(ctx, data, from)
+}
+
+// resolveFromDefaultServer goes on from the answer to the request for a box's catalog.
+func (j job) resolveFromDefaultServer(ctx context.Context, catalog []byte, from address, err error) (Image, error) {
+	if variants, _ := parseCatalog(catalog); err != nil || len(variants) == 0 {
+		return Image{}, retired(j.Ref.Target, err)
+	}
+	image, err := j.resolveCatalog(ctx, catalog, from)
+	// The catalog may outlast the files.
+	if errors.As(err, new(refusal)) || errors.As(err, new(passing)) || errors.As(err, new(*net.DNSError)) || errors.Is(err, errWebPage) {
+		return Image{}, retired(j.Ref.Target, err)
+	}
+	return image, err
 }

@@ -14,14 +14,22 @@ import (
 // A Release is an official cloud image, in the built-in catalog.
 type Release struct {
 	Name string
+	// Python says that it comes with Python 3.N or, from 3.12 on, perhaps a later one.
+	Python int
+	// NeedsAVX2 says that its amd64 image is built for x86-64-v3.
+	NeedsAVX2 bool
 	// In these, {arch} stands for the architecture as the publisher spells it.
 	// The checksum file lies in the same folder, and {file} is the image's name.
 	folder, file, checksums string
 	// listed says that file is a pattern, because the name changes with each
 	// build. The newest match in the folder's listing is taken.
 	listed bool
-	spell  func(arch string) string
+	// spell returns nothing for an architecture that the publisher has no image for.
+	spell func(arch string) string
 }
+
+// Default is the image for a user who names none.
+const Default = "debian/13"
 
 // Catalog returns the built-in catalog.
 func Catalog() []Release {
@@ -65,17 +73,55 @@ func Catalog() []Release {
 			file: `(?:generic_)?alpine-([\d.]+)-{arch}-(?:{firmware}-)?cloudinit-r(\d+)\.qcow2`, listed: true, checksums: "{file}.sha512",
 		}
 	}
+	stream := func(version string) Release {
+		return Release{
+			Name: "centos-stream/" + version, spell: asKernel, folder: "cloud.centos.org/centos/" + version + "-stream/{arch}/images/",
+			file: "CentOS-Stream-GenericCloud-" + version + "-latest.{arch}.qcow2", checksums: "{file}.SHA256SUM",
+		}
+	}
+	openSUSE := func(version, folder, prefix string) Release {
+		return Release{
+			Name: "opensuse/" + version, spell: asKernel, folder: "download.opensuse.org/" + folder + "/appliances/",
+			file: prefix + "-Minimal-VM.{arch}-Cloud.qcow2", checksums: "{file}.sha256",
+		}
+	}
+	arch := Release{
+		Name: "arch/latest", spell: asKernel, folder: "geo.mirror.pkgbuild.com/images/latest/",
+		file: "Arch-Linux-{arch}-cloudimg.qcow2", checksums: "{file}.SHA256",
+	}
+	// The newest release of each system comes first.
 	return []Release{
-		debian("13", "trixie"), debian("12", "bookworm"),
-		ubuntu("26.04", "resolute"), ubuntu("24.04", "noble"), ubuntu("22.04", "jammy"),
-		fedora("45", "1.4"), fedora("44", "1.7"),
-		rocky("10"), rocky("9"), rocky("8"),
-		alma("10"), alma("9"), alma("8"),
-		alpine("3.24"), alpine("3.23"),
+		debian("13", "trixie").python(13), debian("12", "bookworm").python(11),
+		ubuntu("26.04", "resolute").python(14), ubuntu("24.04", "noble").python(12), ubuntu("22.04", "jammy").python(10),
+		fedora("45", "1.4").python(14), fedora("44", "1.7").python(14),
+		rocky("10").python(12).avx2(), rocky("9").python(9), rocky("8").python(6),
+		alma("10").python(12).avx2(), alma("9").python(9), alma("8").python(6),
+		stream("10").python(12).avx2(), stream("9").python(9),
+		alpine("3.24").python(12), alpine("3.23").python(12),
+		arch.python(13).amd64Only(),
+		openSUSE("16.0", "distribution/leap/16.0", "Leap-16.0").python(13),
+		openSUSE("tumbleweed", "tumbleweed", "openSUSE-Tumbleweed").python(13).amd64Only(),
 	}
 }
 
-func findRelease(name string) (Release, bool) {
+func (r Release) python(minor int) Release {
+	r.Python = minor
+	return r
+}
+
+func (r Release) avx2() Release {
+	r.NeedsAVX2 = true
+	return r
+}
+
+func (r Release) amd64Only() Release {
+	spelling := r.spell(AMD64)
+	r.spell = func(arch string) string { return map[string]string{AMD64: spelling}[arch] }
+	return r
+}
+
+// FindRelease returns the catalog's entry of that name.
+func FindRelease(name string) (Release, bool) {
 	for _, r := range Catalog() {
 		if r.Name == name {
 			return r, true
@@ -97,8 +143,16 @@ func (r Release) expand(text, arch string) string {
 	return strings.NewReplacer("{arch}", r.spell(arch), "{firmware}", firmware).Replace(text)
 }
 
-// Folder returns the URL of the folder that holds the image.
-func (r Release) Folder(arch string) string { return "https://" + r.expand(r.folder, arch) }
+// Folders returns the URL of the folder that holds the image, for each architecture that has one.
+func (r Release) Folders() map[string]string {
+	folders := map[string]string{}
+	for _, arch := range []string{AMD64, ARM64} {
+		if r.spell(arch) != "" {
+			folders[arch] = "https://" + r.expand(r.folder, arch)
+		}
+	}
+	return folders
+}
 
 // newest returns the file that a folder's listing has for a listed release.
 func (r Release) newest(listing, arch string) (file string) {
@@ -112,6 +166,9 @@ func (r Release) newest(listing, arch string) (file string) {
 }
 
 func (j job) resolveRelease(ctx context.Context, r Release) (Image, error) {
+	if r.spell(j.Arch) == "" {
+		return Image{}, fmt.Errorf("the catalog has it only for %s: see `mctl image list --catalog`", AMD64)
+	}
 	mirror := cmp.Or(strings.TrimRight(j.Getenv("MCTL_IMAGE_MIRROR"), "/"), "https:/")
 	folder, err := parseAddress(mirror + "/" + r.expand(r.folder, j.Arch))
 	if err != nil {
@@ -134,6 +191,10 @@ func (j job) resolveRelease(ctx context.Context, r Release) (Image, error) {
 		return Image{}, err
 	}
 	published, ok := findChecksum(string(list), file)
+	if words := strings.Fields(string(list)); !ok && len(words) == 2 && strings.Contains(r.checksums, "{file}") {
+		// openSUSE's image is a link, and the file beside it may name the build that it leads to.
+		published, ok = ref.ParseChecksum(words[0])
+	}
 	if !ok && isWebPage(list) {
 		return Image{}, fmt.Errorf("%s: %w", checksums, errWebPage)
 	} else if !ok {

@@ -30,6 +30,10 @@ func TestEachPublishersChecksumFileVerifiesItsImage(t *testing.T) {
 		{"fedora/44", ARM64, "/dl.fedoraproject.org/pub/fedora/linux/releases/44/Cloud/aarch64/images/Fedora-Cloud-Base-Generic-44-1.7.aarch64.qcow2", "Fedora-Cloud-44-1.7-aarch64-CHECKSUM", signed},
 		{"rocky/9", AMD64, "/dl.rockylinux.org/pub/rocky/9/images/x86_64/Rocky-9-GenericCloud-Base.latest.x86_64.qcow2", "Rocky-9-GenericCloud-Base.latest.x86_64.qcow2.CHECKSUM", "# %[1]s: 1 bytes\nSHA256 (%[1]s) = %[2]s\n"},
 		{"alma/10", AMD64, "/repo.almalinux.org/almalinux/10/cloud/x86_64/images/AlmaLinux-10-GenericCloud-latest.x86_64.qcow2", "CHECKSUM", "%[2]s  %[1]s\r\n"},
+		{"centos-stream/10", ARM64, "/cloud.centos.org/centos/10-stream/aarch64/images/CentOS-Stream-GenericCloud-10-latest.aarch64.qcow2", "CentOS-Stream-GenericCloud-10-latest.aarch64.qcow2.SHA256SUM", "# %[1]s: 1 bytes\nSHA256 (%[1]s) = %[2]s\n"},
+		{"arch/latest", AMD64, "/geo.mirror.pkgbuild.com/images/latest/Arch-Linux-x86_64-cloudimg.qcow2", "Arch-Linux-x86_64-cloudimg.qcow2.SHA256", "%[2]s  %[1]s\n"},
+		{"opensuse/16.0", AMD64, "/download.opensuse.org/distribution/leap/16.0/appliances/Leap-16.0-Minimal-VM.x86_64-Cloud.qcow2", "Leap-16.0-Minimal-VM.x86_64-Cloud.qcow2.sha256", "%[2]s  Leap-16.0-Minimal-VM.x86_64-Cloud-Build18.75.qcow2\n"},
+		{"opensuse/tumbleweed", AMD64, "/download.opensuse.org/tumbleweed/appliances/openSUSE-Tumbleweed-Minimal-VM.x86_64-Cloud.qcow2", "openSUSE-Tumbleweed-Minimal-VM.x86_64-Cloud.qcow2.sha256", "%[2]s  %[1]s\n"},
 		{"alpine/3.24", AMD64, alpine + "alpine-3.24.10-x86_64-cloudinit-r1.qcow2", "alpine-3.24.10-x86_64-cloudinit-r1.qcow2.sha512", "%[3]s\n"},
 		{"alpine/3.24", ARM64, alpine + "generic_alpine-3.24.1-aarch64-uefi-cloudinit-r0.qcow2", "generic_alpine-3.24.1-aarch64-uefi-cloudinit-r0.qcow2.sha512", "%[3]s  %[1]s\n"},
 	} {
@@ -93,6 +97,22 @@ func TestACatalogOfBoxesIsSievedByVersionProviderAndArchitecture(t *testing.T) {
 		s := newTestStore(t)
 		wantError(t, ask(t, s, catalog+constraint, nil), want)
 		wantNothingStored(t, s)
+	}
+}
+
+func TestABoxOfUnknownArchitectureIsTakenOnlyAsTheDefaultAndOnAMD64(t *testing.T) {
+	const catalog = `{"versions": [{"version": "1", "providers": [{"name": "libvirt", "url": "a", "architecture": "unknown", "default_architecture": %t}]}]}`
+	for _, c := range []struct {
+		isDefault  bool
+		arch, want string
+	}{{true, AMD64, ""}, {true, ARM64, `only for "amd64"`}, {false, AMD64, `only for "unknown"`}} {
+		variants, err := parseCatalog(fmt.Appendf(nil, catalog, c.isDefault))
+		check(t, err)
+		if _, err = (Request{Arch: c.arch}).choose(variants); c.want == "" {
+			check(t, err)
+		} else {
+			wantError(t, err, c.want)
+		}
 	}
 }
 

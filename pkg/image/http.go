@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"mctl/pkg/debuglog"
 	"mctl/pkg/event"
 	"mctl/pkg/image/ref"
 )
@@ -131,7 +133,13 @@ func (w web) get(ctx context.Context, from address, header http.Header, verified
 		}
 		return forbidden
 	}}
+	started := time.Now()
 	response, err := client.Do(request)
+	if err == nil {
+		debuglog.Result(ctx, "HTTP", started, nil, slog.String("url", from.String()), slog.Int("status", response.StatusCode))
+	} else {
+		debuglog.Result(ctx, "HTTP", started, networkError(err), slog.String("url", from.String()))
+	}
 	if forbidden != nil {
 		return forbidden
 	} else if err != nil {

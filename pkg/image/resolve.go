@@ -79,7 +79,7 @@ func (j job) resolve(ctx context.Context) (Image, error) {
 }
 
 func (j job) resolveName(ctx context.Context) (Image, error) {
-	if release, ok := findRelease(j.Ref.Target); ok && len(j.Ref.Constraint) == 0 {
+	if release, ok := FindRelease(j.Ref.Target); ok && len(j.Ref.Constraint) == 0 {
 		return j.resolveRelease(ctx, release)
 	}
 	image, local := j.resolveVagrantHome(ctx)

@@ -9,7 +9,9 @@ import (
 
 	"mctl/pkg/ansible"
 	"mctl/pkg/event"
+	"mctl/pkg/fabric"
 	"mctl/pkg/hypervisor"
+	"mctl/pkg/image"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/remedy"
@@ -128,14 +130,31 @@ func (c *checkup) host(ctx context.Context) {
 	}
 	uefi := platform.ARM || slices.ContainsFunc(c.file.Machines, func(m machinefile.Machine) bool { return platform.UEFI(m.Firmware) })
 	c.note("firmware", problemIf(uefi), "UEFI is there", c.hv.CheckFirmware(ctx, platform))
-	if c.hv.Address().Backend != hypervisor.Rootless {
-		path, err = c.hv.FindDnsmasq(ctx)
-		c.note("dnsmasq", Problem, path, err)
+	backend := c.hv.Address().Backend
+	if backend != hypervisor.Rootless {
+		c.networks(ctx, platform)
+	} else if err := c.hv.CheckCoreLimit(ctx, platform); err != nil {
+		c.note("core limit", Problem, "", err)
+	}
+	if backend == hypervisor.System {
+		c.note("virtiofsd", problemIf(c.hasVirtiofs()), "installed", c.hv.CheckVirtiofsd(ctx))
+	}
+	if err := c.refusals(fabric.New(c.hv, c.owner(), c.runtime), platform); err != nil {
+		c.note("lab", Problem, "", err)
 	}
 	room, err := c.hv.CheckSpace(ctx, cmp.Or(c.record.Backend.Pool, c.file.Libvirt.Pool), leastSpace)
 	_, tight := errors.AsType[*remedy.Error](err)
 	c.note("pool", problemIf(!tight), room, err)
 	c.memory(ctx, platform)
+}
+
+func (c *checkup) networks(ctx context.Context, platform hypervisor.Platform) {
+	// With modular daemons, networks have one of their own, which may not run.
+	_, err := c.hv.Networks(ctx)
+	c.note("networks", Problem, "libvirt can list them", err)
+	path, err := c.hv.FindDnsmasq(ctx)
+	c.note("dnsmasq", Problem, path, err)
+	c.note("firewall", Warning, "no conflict with Docker or ufw", c.hv.CheckFirewall(ctx, platform))
 }
 
 func (c *checkup) memory(ctx context.Context, platform hypervisor.Platform) {
@@ -161,5 +180,21 @@ func (c *checkup) programs(ctx context.Context) {
 		return
 	}
 	path, err = ansible.Find()
-	c.note("Ansible", Warning, path, err)
+	if c.note("Ansible", Warning, path, err) {
+		c.guestPython(ctx)
+	}
+}
+
+// guestPython looks at the lab's images, or without a lab at that of `mctl init`.
+func (c *checkup) guestPython(ctx context.Context) {
+	misfits := c.ansibleMisfits(ctx, machinefile.Names(c.file.Machines))
+	if c.file.File == "" {
+		release, _ := image.FindRelease(image.Default)
+		misfits = append(misfits, misfitOf(c.ansibleVersion(ctx, ""), release))
+	}
+	for _, misfit := range misfits {
+		if misfit != "" {
+			c.note("guests' Python", Warning, "", errors.New(misfit))
+		}
+	}
 }

@@ -36,17 +36,26 @@ func (c Change) String() string {
 	return fmt.Sprintf("%s: %s -> %s (%s)", c.Key, cmp.Or(c.From, "none"), cmp.Or(c.To, "none"), command)
 }
 
+// defaultCloudDisk is the least root disk of a cloud image's machine. Publishers make theirs as
+// small as they can, and an overlay takes only the room that is written.
+const defaultCloudDisk = 20 * machinefile.GiB
+
 // born returns the record of a new machine, with what is fixed for its life.
 func (l *Lab) born(config machinefile.Machine, image state.Image) state.Machine {
 	image.Relative, _ = filepath.Rel(l.file.Dir, image.Source)
-	user := "mctl"
-	if image.Box {
-		user = "vagrant"
-	}
-	return state.Machine{
-		Name: config.Name, UUID: uuid.NewString(), Image: image, User: cmp.Or(config.SSH.User, user),
+	record := state.Machine{
+		Name: config.Name, UUID: uuid.NewString(), Image: image, User: cmp.Or(config.SSH.User, "mctl"),
 		Firmware: config.Firmware, CloudInit: digest(config.CloudInit),
 	}
+	if image.Box {
+		record.User = cmp.Or(config.SSH.User, "vagrant")
+	} else if config.Disk == 0 {
+		record.Disk = defaultCloudDisk
+	}
+	if image.NeedsUEFI {
+		record.Firmware = machinefile.UEFI
+	}
+	return record
 }
 
 func digest(data machinefile.Vars) string {

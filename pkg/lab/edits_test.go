@@ -88,3 +88,25 @@ func TestALeftoverHasNoChanges(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestOnlyANewCloudMachineWithoutADiskSizeGetsALargerDisk(t *testing.T) {
+	const gib = machinefile.GiB
+	l := &Lab{file: &machinefile.Lab{}}
+	for _, c := range []struct {
+		image       state.Image
+		asked, want machinefile.Size
+	}{
+		{state.Image{Size: 3 * gib}, 0, 20 * gib},
+		{state.Image{Size: 30 * gib}, 0, 30 * gib},
+		{state.Image{Size: 3 * gib}, 5 * gib, 5 * gib},
+		{state.Image{Size: 3 * gib, Box: true}, 0, 3 * gib},
+	} {
+		config := machinefile.Machine{Disk: c.asked}
+		if got := edited(l.born(config, c.image), config).Disk; got != c.want {
+			t.Errorf("%+v gave %s", c, got)
+		}
+	}
+	if got := edited(state.Machine{Disk: 3 * gib, Image: state.Image{Size: 3 * gib}}, machinefile.Machine{}).Disk; got != 3*gib {
+		t.Errorf("a machine that exists grew to %s", got)
+	}
+}

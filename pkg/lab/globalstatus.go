@@ -53,7 +53,7 @@ func (o Options) eachDaemon(ctx context.Context, visit func(*hypervisor.Hypervis
 		addresses = []hypervisor.Address{named}
 	}
 	for _, address := range addresses {
-		hv, err := hypervisor.Open(ctx, hypervisor.Options{Address: address, Looking: true, Runtime: runtime, Getenv: o.Getenv, Emit: o.Emit})
+		hv, err := hypervisor.Open(ctx, hypervisor.Options{Address: address, Looking: true, Unnamed: uri == "", Runtime: runtime, Getenv: o.Getenv, Emit: o.Emit})
 		if errors.Is(err, hypervisor.ErrNothingThere) || (uri == "" && hypervisor.Closed(err)) {
 			continue
 		} else if err != nil {

@@ -122,7 +122,8 @@ func (o Options) openDepot(ctx context.Context) (*depot, error) {
 			continue
 		}
 		hv, err := hypervisor.Open(ctx, hypervisor.Options{
-			Address: address, Looking: !hypervisor.RootlessHasBases(o.Getenv), Runtime: runtime, Getenv: o.Getenv, Emit: o.Emit,
+			Address: address, Looking: !hypervisor.RootlessHasBases(o.Getenv), Unnamed: address != named,
+			Runtime: runtime, Getenv: o.Getenv, Emit: o.Emit,
 		})
 		if err == nil {
 			d.daemons = append(d.daemons, hv)

@@ -22,6 +22,7 @@ type images map[string]foundImage
 
 type foundImage struct {
 	image.Image
+	layout image.Layout
 	source string // without secrets
 }
 
@@ -54,7 +55,11 @@ func (l *Lab) resolveImage(ctx context.Context, platform hypervisor.Platform, so
 		return foundImage{}, err
 	}
 	found, err := store.Resolve(ctx, image.Request{Ref: r, Pin: pin, Arch: archOf(platform), Getenv: l.Getenv, Emit: l.Emit})
-	return foundImage{found, r.String()}, err
+	if err != nil {
+		return foundImage{}, err
+	}
+	l.detail("image %s has the kind %s and the SHA-256 %s", r, found.Kind, found.Digest)
+	return foundImage{found, found.Layout(), r.String()}, nil
 }
 
 // resolveImages returns the images of machines that are to be made, and refuses
@@ -91,7 +96,11 @@ func (l *Lab) resolveImages(ctx context.Context, platform hypervisor.Platform, m
 
 func (all images) record(machine string) state.Image {
 	i := all[machine]
-	return state.Image{Source: i.source, Digest: i.Digest, Box: i.Kind == image.Box, Key: i.PrivateKey, Format: i.Format, Size: machinefile.Size(i.VirtualSize)}
+	release, _ := image.FindRelease(i.source)
+	return state.Image{
+		Source: i.source, Digest: i.Digest, Box: i.Kind == image.Box, Key: i.PrivateKey, Format: i.Format, Size: machinefile.Size(i.VirtualSize),
+		SizeOverstated: i.layout.Size != 0 && i.layout.Size < i.VirtualSize, NeedsUEFI: i.layout.UEFIOnly, NeedsAVX2: release.NeedsAVX2,
+	}
 }
 
 func (r foundImage) label() string {

@@ -156,6 +156,10 @@ func (o Options) notice(format string, args ...any) {
 	o.Emit(event.Event{Kind: event.Notice, Message: fmt.Sprintf(format, args...)})
 }
 
+func (o Options) detail(format string, args ...any) {
+	o.Emit(event.Event{Kind: event.Detail, Message: fmt.Sprintf(format, args...)})
+}
+
 func (o Options) warn(format string, args ...any) {
 	o.Emit(event.Event{Kind: event.Warning, Message: fmt.Sprintf(format, args...)})
 }

@@ -125,7 +125,7 @@ func (l *Lab) planPackage(ctx context.Context, o PackageOptions) (p packaging, e
 	if len(m.record.Disks) > 0 {
 		l.warn("only the root disk of %s is packaged, so its fstab has to mount the others with nofail", m.name)
 	}
-	if m.record.Firmware == machinefile.UEFI {
+	if m.record.Firmware == machinefile.UEFI && !m.record.Image.NeedsUEFI {
 		l.notice("%s boots with UEFI, so machines made from its package may need `firmware: uefi`", m.name)
 	}
 	p.site, err = l.site(ctx)

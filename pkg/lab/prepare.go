@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -19,10 +20,11 @@ import (
 // and the bases, and each new machine's keys and addresses. All that can be
 // refused is refused before anything is made.
 func (l *Lab) prepare(ctx context.Context, targets []string, overcommit bool) (site boot.Site, err error) {
-	site = boot.Site{Hypervisor: l.hv, Fabric: l.fabric, State: l.dir}
+	site = boot.Site{Hypervisor: l.hv, Fabric: l.fabric, State: l.dir, Emit: l.Emit}
 	if site.Platform, err = l.checkBackend(ctx); err != nil {
 		return site, err
 	}
+	l.detail("using the %s backend (%s): QEMU %s", l.hv.Address().Backend, l.hv.Address(), site.Platform.Versions())
 	if err := l.inspect(ctx, targets); err != nil {
 		return site, err
 	}
@@ -40,6 +42,11 @@ func (l *Lab) prepare(ctx context.Context, targets []string, overcommit bool) (s
 		return site, err
 	}
 	site.Owner = l.owner()
+	for _, network := range site.Layout.Networks {
+		if network.CIDR.IsValid() {
+			l.detail("the %s network is %s", cmp.Or(network.Name, "management"), network.CIDR)
+		}
+	}
 	return site, l.uploadBases(ctx, site.Pool, site.Layout.Machines, images)
 }
 
@@ -117,14 +124,30 @@ func (l *Lab) checkBackend(ctx context.Context) (hypervisor.Platform, error) {
 	if err != nil {
 		return platform, err
 	}
-	refusals := l.fabric.Refusals(l.file, platform)
+	if err := l.refusals(l.fabric, platform); err != nil {
+		return platform, usage(err)
+	}
+	if l.hasVirtiofs() {
+		err = l.hv.CheckVirtiofsd(ctx)
+	}
+	return platform, err
+}
+
+func (l *Lab) refusals(f fabric.Fabric, platform hypervisor.Platform) error {
+	refusals := f.Refusals(l.file, platform)
 	for _, config := range l.file.Machines {
 		refusals = append(refusals, platform.Refusals(config)...)
 	}
 	if len(refusals) > 0 {
-		return platform, usage(fmt.Errorf("the %s backend cannot run this lab:\n  %s", l.hv.Address().Backend, strings.Join(refusals, "\n  ")))
+		return fmt.Errorf("the %s backend cannot run this lab:\n  %s", l.hv.Address().Backend, strings.Join(refusals, "\n  "))
 	}
-	return platform, nil
+	return nil
+}
+
+func (l *Lab) hasVirtiofs() bool {
+	return slices.ContainsFunc(l.file.Machines, func(m machinefile.Machine) bool {
+		return slices.ContainsFunc(m.Syncs, func(s machinefile.Sync) bool { return s.Type == machinefile.VirtioFS })
+	})
 }
 
 // checkHost refuses machines that do not fit in the host's memory.

@@ -61,7 +61,7 @@ func (r *run) ensureFolder() (_ state.Run, err error) {
 
 // site returns what the machines share, as it stands.
 func (l *Lab) site(ctx context.Context) (boot.Site, error) {
-	site := boot.Site{Hypervisor: l.hv, Owner: l.owner(), Fabric: l.fabric, Layout: l.layout(), State: l.dir}
+	site := boot.Site{Hypervisor: l.hv, Owner: l.owner(), Fabric: l.fabric, Layout: l.layout(), State: l.dir, Emit: l.Emit}
 	var err error
 	if site.Platform, err = l.hv.Platform(ctx, l.file.Libvirt.Accel); err != nil {
 		return site, err

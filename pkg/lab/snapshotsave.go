@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"mctl/pkg/hypervisor"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/state"
 )
 
@@ -41,7 +42,7 @@ func (l *Lab) PushSnapshot(ctx context.Context, targets []string) error {
 }
 
 func (l *Lab) save(ctx context.Context, chosen []machine, s shelf, snapshot hypervisor.Snapshot) error {
-	if err := checkSave(chosen); err != nil {
+	if err := l.checkSave(ctx, chosen); err != nil {
 		return err
 	}
 	started := time.Now()
@@ -73,18 +74,29 @@ func (l *Lab) save(ctx context.Context, chosen []machine, s shelf, snapshot hype
 	return nil
 }
 
-func checkSave(chosen []machine) (err error) {
+func (l *Lab) checkSave(ctx context.Context, chosen []machine) error {
 	if len(chosen) == 0 {
 		return errors.New("there is no machine to save: run `mctl up`")
 	}
+	platform, err := l.hv.Platform(ctx, machinefile.AccelTCG) // the accelerator does not matter here
+	if err != nil {
+		return err
+	}
+	var refusals error
 	for _, m := range chosen {
 		if !m.made() || m.state == hypervisor.NotCreated {
-			err = errors.Join(err, m.unreachable())
-		} else if why := hypervisor.CannotSnapshot(m.record, m.state); why != "" {
-			err = errors.Join(err, fmt.Errorf("%s cannot be saved: %s", m.name, why))
+			refusals = errors.Join(refusals, m.unreachable())
+			continue
+		}
+		why, err := l.hv.CannotSnapshot(ctx, platform, m.record, m.state)
+		if err != nil {
+			return err
+		}
+		if why != "" {
+			refusals = errors.Join(refusals, fmt.Errorf("%s cannot be saved: %s", m.name, why))
 		}
 	}
-	return usage(err)
+	return usage(refusals)
 }
 
 // takeSnapshots stops every guest before it saves the first, so that none has

@@ -46,6 +46,13 @@ func (l *Lab) Up(ctx context.Context, o UpOptions) error {
 }
 
 func (r *run) up(ctx context.Context, targets []string, o UpOptions) error {
+	if !o.NoProvision {
+		created := slices.DeleteFunc(slices.Clone(targets), func(name string) bool { return r.machine(name).made() })
+		for _, misfit := range r.ansibleMisfits(ctx, created) {
+			r.warn("%s", misfit)
+		}
+	}
+
 	// Prepare, once, all that the machines share.
 	site, err := r.prepare(ctx, targets, o.Overcommit)
 	if err != nil {

@@ -10,7 +10,7 @@ const template = `# Check this file with "mctl validate", and boot it with "mctl
 version: 1
 
 defaults:
-%s
+  image: %s
   cpus: 1
   memory: 1GiB
 
@@ -25,14 +25,7 @@ machines:
 `
 
 // Template returns the short, commented machinefile that `mctl init` writes.
-// With no image it has a placeholder.
-func Template(image string) []byte {
-	if image == "" {
-		return fmt.Appendf(nil, template,
-			"  # Put the path of a cloud image (.qcow2) or a Vagrant libvirt box (.box) here.\n  image: path/to/image.qcow2")
-	}
-	return fmt.Appendf(nil, template, "  image: "+literal(image))
-}
+func Template(image string) []byte { return fmt.Appendf(nil, template, literal(image)) }
 
 // literal returns a YAML scalar that Load reads back as text.
 func literal(text string) string {

@@ -14,6 +14,8 @@ type distribution struct {
 const (
 	startMonolithic = "sudo systemctl enable --now libvirtd"
 	startModular    = "sudo systemctl enable --now virtqemud.socket virtnetworkd.socket virtstoraged.socket"
+	// Debian has only the second daemon, and Fedora runs only the first.
+	restartNetworks = "{ sudo systemctl try-restart virtnetworkd; sudo systemctl try-restart libvirtd; }"
 	usermod         = `sudo usermod -aG GROUP "$USER"`
 )
 
@@ -22,7 +24,7 @@ func unknown() distribution {
 		install: "install your distribution's package of", startDaemon: startMonolithic, joinGroup: usermod,
 		packages: map[Need]string{
 			Libvirt: "libvirt", QEMU: "qemu", QEMUImg: "qemu-img", Firmware: "edk2-ovmf",
-			Dnsmasq: "dnsmasq", SSH: "openssh", Rsync: "rsync", Ansible: "ansible-core",
+			Dnsmasq: "dnsmasq", SSH: "openssh", Rsync: "rsync", Ansible: "ansible-core", Virtiofsd: "virtiofsd",
 		},
 		onARM: map[Need]string{Firmware: "edk2-aarch64"},
 	}

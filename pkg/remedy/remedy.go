@@ -25,12 +25,15 @@ const (
 	SSH
 	Rsync
 	Ansible
+	Virtiofsd
 	RunningDaemon
 	LibvirtGroup
 	KVMModule
 	KVMGroup
 	KVMDevice
 	Space
+	IptablesBackend
+	NoCoreDumps
 )
 
 // A Host is where a need is to be met.
@@ -38,6 +41,7 @@ type Host struct {
 	OSRelease string // the text of OSReleaseFile
 	ARM       bool
 	Root      bool   // whether the user can do without sudo
+	CI        bool   // whether this is a CI job, which cannot log in again
 	Name      string // empty for the host that mctl runs on
 }
 
@@ -47,7 +51,7 @@ const OSReleaseFile = "/etc/os-release"
 // Local returns the host that mctl runs on.
 func Local() Host {
 	text, _ := os.ReadFile(OSReleaseFile) // without it, the advice names no package manager
-	return Host{OSRelease: string(text), ARM: runtime.GOARCH == "arm64", Root: os.Geteuid() == 0}
+	return Host{OSRelease: string(text), ARM: runtime.GOARCH == "arm64", Root: os.Geteuid() == 0, CI: os.Getenv("CI") != ""}
 }
 
 const lead = "\n  To mend it: "
@@ -85,7 +89,16 @@ func (h Host) fix(need Need) string {
 	switch need {
 	case RunningDaemon:
 		command = d.startDaemon
+	case IptablesBackend:
+		command = `echo 'firewall_backend = "iptables"' | sudo tee -a /etc/libvirt/network.conf && ` + restartNetworks
+	case NoCoreDumps:
+		command = `mkdir -p ~/.config/libvirt && echo 'max_core = 0' >>~/.config/libvirt/qemu.conf`
+		note = "the daemon reads it when it next starts, after a minute without use"
 	case LibvirtGroup, KVMGroup:
+		if need == KVMGroup && h.CI {
+			command, note = `sudo setfacl -m "u:$(id -un):rw" /dev/kvm`, "as a step of the job, before mctl"
+			break
+		}
 		command = strings.ReplaceAll(d.joinGroup, "GROUP", map[Need]string{LibvirtGroup: "libvirt", KVMGroup: "kvm"}[need])
 		note = "then log in again"
 	case KVMModule:
@@ -106,17 +119,27 @@ func (h Host) fix(need Need) string {
 	return strings.TrimSuffix(command+"  # "+note, "  # ")
 }
 
+// System returns the name that the host's distribution gives itself.
+func (h Host) System() string { return h.field("PRETTY_NAME") }
+
+// IsDebian reports whether the host runs Debian or a relative of it.
+func (h Host) IsDebian() bool { return slices.Contains(h.distribution().ids, "debian") }
+
+func (h Host) field(name string) string {
+	for line := range strings.Lines(h.OSRelease) {
+		if value, found := strings.CutPrefix(strings.TrimSpace(line), name+"="); found {
+			return strings.Trim(value, `"'`)
+		}
+	}
+	return ""
+}
+
 // distribution goes by ID and then by ID_LIKE, which lists the nearest kin first.
 func (h Host) distribution() distribution {
-	for _, key := range []string{"ID=", "ID_LIKE="} {
-		for line := range strings.Lines(h.OSRelease) {
-			value, found := strings.CutPrefix(strings.TrimSpace(line), key)
-			for id := range strings.FieldsSeq(strings.Trim(value, `"'`)) {
-				for _, d := range distributions() {
-					if found && slices.Contains(d.ids, id) {
-						return d
-					}
-				}
+	for id := range strings.FieldsSeq(h.field("ID") + " " + h.field("ID_LIKE")) {
+		for _, d := range distributions() {
+			if slices.Contains(d.ids, id) {
+				return d
 			}
 		}
 	}

@@ -24,6 +24,8 @@ func TestTheFixSuitsTheHost(t *testing.T) {
 		{Host{OSRelease: "ID_LIKE=debian\nID='arch'"}, SSH, "sudo pacman -S openssh"},
 		{Host{OSRelease: "ID=opensuse-leap\nID_LIKE=\"suse opensuse\""}, QEMUImg, "sudo zypper install qemu-tools"},
 		{Host{OSRelease: "ID=alpine"}, KVMGroup, `sudo addgroup "$USER" kvm  # then log in again`},
+		{Host{OSRelease: debian, CI: true}, KVMGroup, `sudo setfacl -m "u:$(id -un):rw" /dev/kvm  # as a step of the job, before mctl`},
+		{Host{OSRelease: debian}, Virtiofsd, "sudo apt install virtiofsd"},
 		{Host{OSRelease: "ID=nixos"}, Ansible, "install your distribution's package of ansible-core"},
 		{Host{}, RunningDaemon, "sudo systemctl enable --now libvirtd"},
 		{Host{OSRelease: debian, Name: "big"}, Firmware, "sudo apt install ovmf  # on big"},
@@ -38,7 +40,7 @@ func TestTheFixSuitsTheHost(t *testing.T) {
 func TestEveryFixOnAKnownDistributionIsALineForTheShell(t *testing.T) {
 	var script strings.Builder
 	for _, d := range distributions() {
-		for need := Libvirt; need <= Space; need++ {
+		for need := Libvirt; need <= NoCoreDumps; need++ {
 			fix := Host{OSRelease: "ID=" + d.ids[0]}.fix(need)
 			if strings.TrimSpace(fix) == d.install || fix == "" {
 				t.Errorf("%s has no fix for need %d", d.ids[0], need)

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"mctl/pkg/debuglog"
 )
 
 const (
@@ -121,7 +123,8 @@ func (e *ExitError) Error() string {
 
 // Run runs a command. Cancelling ctx closes the whole connection, which is the
 // only way to be free of a guest that has stopped answering.
-func (c *Client) Run(ctx context.Context, command Command) error {
+func (c *Client) Run(ctx context.Context, command Command) (err error) {
+	defer func(started time.Time) { debuglog.Result(ctx, "SSH session", started, err) }(time.Now())
 	defer context.AfterFunc(ctx, c.Close)()
 	session, err := c.conn.NewSession()
 	if err == nil {

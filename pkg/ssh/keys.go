@@ -1,7 +1,12 @@
 package ssh
 
 import (
+	"crypto"
+	"crypto/ecdsa"
 	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
 	"encoding/pem"
 	"fmt"
 	"os"
@@ -25,6 +30,29 @@ func NewKeyPair() (KeyPair, error) {
 	if err != nil {
 		return KeyPair{}, err
 	}
+	return keyPairOf(private)
+}
+
+// NewRSAKeyPair makes an RSA key of 2048 bits, which every current sshd accepts. A
+// longer one would take five times as long to make, for each machine.
+func NewRSAKeyPair() (KeyPair, error) {
+	private, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		return KeyPair{}, err
+	}
+	return keyPairOf(private)
+}
+
+// NewECDSAKeyPair makes an ECDSA key.
+func NewECDSAKeyPair() (KeyPair, error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return KeyPair{}, err
+	}
+	return keyPairOf(private)
+}
+
+func keyPairOf(private crypto.Signer) (KeyPair, error) {
 	block, err := ssh.MarshalPrivateKey(private, "")
 	if err != nil {
 		return KeyPair{}, err
@@ -53,6 +81,9 @@ func (k KeyPair) Signer() Signer { return k.signer }
 func (k KeyPair) Private() string { return string(k.pem) }
 
 // Public returns the public key as a line of authorized_keys, without newline.
-func (k KeyPair) Public() string {
-	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(k.signer.PublicKey())))
+func (k KeyPair) Public() string { return Public(k.signer) }
+
+// Public returns a key's public half as a line of authorized_keys, without newline.
+func Public(key Signer) string {
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey())))
 }

@@ -48,6 +48,8 @@ type Machine struct {
 	Secured bool `json:"secured,omitempty"`
 	// Ready says that the machine passed its last readiness check.
 	Ready bool `json:"ready,omitempty"`
+	// Doas says that the guest has doas in place of sudo, as of that check.
+	Doas bool `json:"doas,omitempty"`
 	// Doomed says that destroying it has begun.
 	Doomed bool `json:"doomed,omitempty"`
 	// Provisioned has the keys of the steps that have passed on it.
@@ -92,6 +94,12 @@ type Image struct {
 	Base   string           `json:"base"`
 	Format string           `json:"format"`
 	Size   machinefile.Size `json:"size"`
+	// SizeOverstated says that a box's metadata gives a larger Size than its disk has.
+	SizeOverstated bool `json:"size_overstated,omitempty"`
+	// NeedsUEFI says that the disk has nothing for a BIOS to boot.
+	NeedsUEFI bool `json:"needs_uefi,omitempty"`
+	// NeedsAVX2 says that the system is built for x86-64-v3.
+	NeedsAVX2 bool `json:"needs_avx2,omitempty"`
 }
 
 // A NIC attaches a machine to a network.

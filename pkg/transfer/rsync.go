@@ -1,10 +1,13 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,21 +18,18 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"mctl/pkg/debuglog"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/remedy"
 	"mctl/pkg/ssh"
 )
 
-//go:embed scripts/rsync.sh
-var rsyncScript string
+//go:embed scripts/sync.sh
+var syncScript string
 
-const (
-	// By default rsync overlooks an edit that keeps a file's size and second.
-	exactTimes = "--modify-window=-1"
-	// rsyncVanished is rsync's status when a file went away while it ran.
-	rsyncVanished = 24
-)
+// By default rsync overlooks an edit that keeps a file's size and second.
+const exactTimes = "--modify-window=-1"
 
 // FindRsync returns the path of this host's rsync.
 func FindRsync() (string, error) { return remedy.Find("rsync", remedy.Rsync) }
@@ -76,31 +76,53 @@ func (r Rsync) Sync(ctx context.Context, folder machinefile.Sync) error {
 		return err
 	}
 	args := r.args(folder)
-	said, err := r.run(ctx, append([]string{exactTimes}, args...))
+	said, err := r.run(ctx, nil, nil, "rsync", append([]string{exactTimes}, args...)...)
 	if err != nil && strings.Contains(said, "unknown option") { // before rsync 3.1.3
-		said, err = r.run(ctx, args)
+		said, err = r.run(ctx, nil, nil, "rsync", args...)
 	}
-	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case err == nil, exited && exit.ExitCode() == rsyncVanished:
+	case err == nil, vanished(err):
 		return nil
 	case strings.Contains(said, "mctl: no rsync"):
-		return fmt.Errorf("cannot sync %s, because the guest has no rsync: install it with `mctl ssh %s`, or use an image that has it", folder.To, r.Alias)
+		if err := r.syncByTar(ctx, folder); err != nil {
+			return cmp.Or(context.Cause(ctx), fmt.Errorf("syncing %s: %w", folder.To, err))
+		}
+		return nil
 	case said != "":
 		return fmt.Errorf("syncing %s: %s", folder.To, said)
 	}
 	return fmt.Errorf("syncing %s: rsync: %w", folder.To, err)
 }
 
+// vanished reports whether rsync's only complaint is that a file went away while it ran.
+func vanished(err error) bool {
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	return exited && exit.ExitCode() == 24
+}
+
+// sshOptions are for the ssh that reaches the guest, before -F.
+const sshOptions = "-a -o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=15"
+
+// inFolder returns the guest's command line that makes the folder and runs a command in it.
+func (r Rsync) inFolder(folder machinefile.Sync, command ...string) string {
+	return shellescape.QuoteCommand(append([]string{"sh", "-c", syncScript, "sh", folder.To, r.User, guest.AsRoot(r.User, "sh")}, command...))
+}
+
 func (r Rsync) args(folder machinefile.Sync) []string {
+	return append(r.selection(folder),
+		// rsync splits this itself, and reads a doubled quote as a quote.
+		"--rsh=ssh "+sshOptions+" -F '"+strings.ReplaceAll(r.Config, "'", "''")+"'",
+		// The script enters the destination, because rsync would expand wildcards in it.
+		"--rsync-path="+r.inFolder(folder, "rsync"),
+		"--", folder.From+"/", r.Alias+":.")
+}
+
+// selection returns the options that say what is sent and what is deleted.
+func (r Rsync) selection(folder machinefile.Sync) []string {
 	args := []string{
 		"--recursive", "--links", "--perms", "--times",
-		// rsync splits this itself, and reads a doubled quote as a quote.
-		"--rsh=ssh -a -o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=15 -F '" + strings.ReplaceAll(r.Config, "'", "''") + "'",
-		// The script enters the destination, because rsync would expand wildcards in it.
-		"--rsync-path=" + shellescape.QuoteCommand([]string{"sh", "-c", rsyncScript, "sh", folder.To, r.User, guest.AsRoot(r.User, "sh")}),
 		// The first rule that matches wins.
 		"--filter=- " + stateFolder,
 	}
@@ -120,18 +142,21 @@ func (r Rsync) args(folder machinefile.Sync) []string {
 		}
 		args = append(args, "--filter="+pattern)
 	}
-	return append(args, "--", folder.From+"/", r.Alias+":.")
+	return args
 }
 
-func (r Rsync) run(ctx context.Context, args []string) (said string, err error) {
+// run runs rsync or ssh on this host, and returns the start of what it said on stderr.
+func (r Rsync) run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string, args ...string) (said string, err error) {
 	var stderr complaints
-	process := exec.CommandContext(ctx, "rsync", args...)
-	process.Env, process.Stderr = r.Environ, &stderr
-	// SIGTERM lets it end ssh, and so the guest's side.
+	process := exec.CommandContext(ctx, program, args...)
+	process.Env, process.Stdin, process.Stdout, process.Stderr = r.Environ, stdin, stdout, &stderr
+	// SIGTERM lets rsync end ssh, and so the guest's side.
 	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
 	process.WaitDelay = time.Second
+	started := time.Now()
 	if err = process.Run(); errors.Is(err, exec.ErrWaitDelay) {
 		err = nil // a jump's lasting master connection holds stderr open
 	}
+	debuglog.Result(debuglog.About(ctx, r.Alias), "sync", started, err, slog.String("program", program), slog.String("said", stderr.String()))
 	return stderr.String(), err
 }

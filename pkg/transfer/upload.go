@@ -114,8 +114,8 @@ func pack(w io.Writer, sources []string, name func(source string) string) error 
 	return buffer.Flush()
 }
 
-// packEntry leaves out sockets, pipes and devices.
-func packEntry(archive *tar.Writer, file, name string) error {
+// packEntry leaves out sockets, pipes and devices. The options may add to the header.
+func packEntry(archive *tar.Writer, file, name string, options ...func(*tar.Header, fs.FileInfo)) error {
 	info, err := os.Lstat(file)
 	if err != nil || name == "." || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 		return err
@@ -132,6 +132,9 @@ func packEntry(archive *tar.Writer, file, name string) error {
 	}
 	// GNU's format passes names on as bytes, whatever the guest's locale.
 	header := &tar.Header{Format: tar.FormatGNU, Typeflag: full.Typeflag, Name: name, Linkname: link, Size: full.Size, Mode: full.Mode}
+	for _, option := range options {
+		option(header, info)
+	}
 	if !info.Mode().IsRegular() {
 		return archive.WriteHeader(header)
 	}

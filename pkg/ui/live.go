@@ -30,7 +30,8 @@ type live struct {
 	terminal io.Writer
 	size     func() size
 	// shared is true if what steps print lands on the terminal too.
-	shared bool
+	shared  bool
+	verbose bool
 
 	board   board
 	drawn   bool // the block is on the screen
@@ -39,7 +40,7 @@ type live struct {
 }
 
 func newLive(opts Options, size func() size) *live {
-	return &live{plain: newPlain(opts), terminal: opts.Stderr, size: size, shared: IsTerminal(opts.Stdout)}
+	return &live{plain: newPlain(opts), terminal: opts.Stderr, size: size, shared: IsTerminal(opts.Stdout), verbose: opts.Verbose}
 }
 
 func (l *live) show(e event.Event, now time.Time) {
@@ -79,7 +80,7 @@ func (l *live) absorb(e event.Event, now time.Time) bool {
 		}
 		return !transferEnded(e)
 	case event.Stage:
-		return l.board.advance(e, l.plain.stageText(e), now) && !l.plain.verbose
+		return l.board.advance(e, oneLine(e.Name), now) && !l.verbose
 	case event.Done, event.Failed:
 		return l.board.end(e)
 	default:

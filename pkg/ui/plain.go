@@ -24,7 +24,6 @@ type plain struct {
 	palette
 	stderr   io.Writer
 	output   output
-	verbose  bool
 	stages   map[string]stage // by machine
 	progress throttle
 }
@@ -39,7 +38,6 @@ func newPlain(opts Options) *plain {
 		palette:  palette(opts.Color),
 		stderr:   opts.Stderr,
 		output:   output{w: opts.Stdout},
-		verbose:  opts.Verbose,
 		stages:   make(map[string]stage),
 		progress: newThrottle(plainProgressInterval),
 	}
@@ -102,19 +100,12 @@ func (p *plain) stageLine(e event.Event, now time.Time) string {
 	if !begun || e.Elapsed > 0 {
 		current.since = now.Add(-e.Elapsed)
 	}
-	text := p.stageText(e)
+	text := oneLine(e.Name)
 	if text == current.text {
 		return ""
 	}
 	p.stages[e.Machine] = stage{text, current.since}
 	return about(e.Machine, text+" "+p.paint(faint, "("+duration(now.Sub(current.since))+")"))
-}
-
-func (p *plain) stageText(e event.Event) string {
-	if p.verbose {
-		return oneLine(e.Name) + suffix(e.Message)
-	}
-	return oneLine(e.Name)
 }
 
 func (p *plain) summary(e event.Event) string {

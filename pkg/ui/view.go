@@ -22,9 +22,13 @@ type Options struct {
 	Stdout, Stderr io.Writer
 	JSON           bool
 	Color          bool
-	// Verbose adds each stage's detail, and keeps a line for every stage above
-	// the live view.
+	// Verbose shows Detail events, and keeps a line for every stage above the
+	// live view.
 	Verbose bool
+	// Plain does without the live view, for when something else writes to Stderr too.
+	Plain bool
+	// Heartbeat breaks a long silence with a notice, wherever there is no live view.
+	Heartbeat bool
 }
 
 // A renderer is one way to show events. Only the View's goroutine calls it.
@@ -44,6 +48,7 @@ func (still) frame(time.Time) {}
 
 // A View shows events. Its one goroutine does all the writing.
 type View struct {
+	verbose bool
 	events  chan event.Event
 	shown   chan struct{} // answers each event
 	closing chan struct{}
@@ -53,17 +58,24 @@ type View struct {
 
 // New starts a View. The caller must Close it.
 func New(opts Options) *View {
+	var r renderer
 	switch {
 	case opts.JSON:
-		return start(newJSONLines(opts.Stdout))
-	case IsTerminal(opts.Stderr) && os.Getenv("TERM") != "dumb":
-		return start(newLive(opts, func() size { return terminalSize(opts.Stderr) }))
+		r = newJSONLines(opts.Stdout)
+	case IsTerminal(opts.Stderr) && os.Getenv("TERM") != "dumb" && !opts.Plain:
+		return start(newLive(opts, func() size { return terminalSize(opts.Stderr) }), opts.Verbose)
+	default:
+		r = newPlain(opts)
 	}
-	return start(newPlain(opts))
+	if opts.Heartbeat {
+		r = newHeartbeat(r, time.Now())
+	}
+	return start(r, opts.Verbose)
 }
 
-func start(r renderer) *View {
+func start(r renderer, verbose bool) *View {
 	v := &View{
+		verbose: verbose,
 		events:  make(chan event.Event),
 		shown:   make(chan struct{}),
 		closing: make(chan struct{}),
@@ -77,6 +89,9 @@ func start(r renderer) *View {
 // Emit returns, so a prompt that follows cannot overtake it. After Close, Emit
 // does nothing.
 func (v *View) Emit(e event.Event) {
+	if e.Kind == event.Detail && !v.verbose {
+		return
+	}
 	select {
 	case v.events <- e:
 		<-v.shown

@@ -106,15 +106,43 @@ func TestLongTransferIsReportedNowAndThen(t *testing.T) {
 	equal(t, stderr, "reading: 0 B\nreading: 25 B\nreading: 50 B\n")
 }
 
-func TestRepeatedStageIsNewsOnlyWithItsDetail(t *testing.T) {
+func TestDetailsAreShownOnlyWhenVerboseAndARepeatedStageNever(t *testing.T) {
 	events := []event.Event{
 		{Kind: event.Stage, Machine: "web", Name: "ssh"},
-		{Kind: event.Stage, Machine: "web", Name: "ssh", Message: "refused"},
+		{Kind: event.Detail, Machine: "web", Message: "refused"},
+		{Kind: event.Stage, Machine: "web", Name: "ssh"},
 	}
 	_, stderr := show(t, Options{}, events...)
 	equal(t, stderr, "web: ssh (0.0s)\n")
 	_, stderr = show(t, Options{Verbose: true}, events...)
-	equal(t, stderr, "web: ssh (0.0s)\nweb: ssh: refused (0.2s)\n")
+	equal(t, stderr, "web: ssh (0.0s)\nweb: refused\n")
+}
+
+func TestALongSilenceIsBrokenWithWhatIsWaitedFor(t *testing.T) {
+	var out strings.Builder
+	synctest.Test(t, func(*testing.T) {
+		v := New(Options{Stdout: &out, Stderr: &out, Heartbeat: true})
+		defer v.Close()
+		time.Sleep(31 * time.Second)
+		v.Emit(event.Event{Kind: event.Phase, Name: "boot", Machines: []string{"db", "web", "queued"}})
+		v.Emit(event.Event{Kind: event.Stage, Machine: "web", Name: "waiting for SSH"})
+		time.Sleep(29 * time.Second)
+		v.Emit(event.Event{Kind: event.Done, Machine: "db"})
+		time.Sleep(20 * time.Second)
+		v.Emit(event.Event{Kind: event.Detail, Message: "not shown, so the silence goes on"})
+		time.Sleep(41 * time.Second)
+		v.Emit(event.Event{Kind: event.Step, Name: "site"})
+		time.Sleep(31 * time.Second)
+	})
+	equal(t, out.String(), `still working after 30.0s
+==> boot: db, web, queued
+web: waiting for SSH (0.0s)
+db: done in 0.0s
+still working after 1m30s: queued, web (waiting for SSH)
+still working after 2m00s: queued, web (waiting for SSH)
+==> step site
+still working after 2m31s: step site
+`)
 }
 
 func TestStageIsTimedByItsEventWhenThatSays(t *testing.T) {

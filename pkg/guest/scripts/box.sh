@@ -1,9 +1,7 @@
 # shellcheck shell=sh
 # Makes a scrubbed guest a Vagrant box: BOX_KEY opens the user vagrant, sshd gets
 # a new host key at boot, and the NIC that has FIRST_MAC now asks for an address.
-has() { command -v "$1" >/dev/null; }
-
-has sudo || echo 'it has no sudo, so the user vagrant of the box cannot become root, which mctl and Vagrant need: install sudo and package it again'
+has sudo || has doas || echo 'it has no sudo or doas, so the user vagrant of the box cannot become root, which mctl and Vagrant need: install sudo and package it again'
 
 if ! id vagrant >/dev/null 2>&1; then
 	login_shell=/bin/sh
@@ -12,6 +10,7 @@ if ! id vagrant >/dev/null 2>&1; then
 	useradd --create-home --shell $login_shell --password '*' vagrant
 	mkdir -p /etc/sudoers.d
 	put /etc/sudoers.d/vagrant 337 'vagrant ALL=(ALL) NOPASSWD: ALL'
+	has sudo || ! has doas || echo 'permit nopass vagrant' >>/etc/doas.conf
 fi
 home=$(awk -F: '$1 == "vagrant" { print $6 }' /etc/passwd)
 install -d -m 700 -o vagrant "$home/.ssh"
@@ -55,11 +54,7 @@ fi
 if [ -n "$SEEDED" ]; then
 	: >/etc/cloud/cloud-init.disabled
 	device=''
-	for dir in /sys/class/net/*; do
-		if [ -e "$dir/device" ] && read -r found <"$dir/address" && [ "$found" = "$FIRST_MAC" ]; then
-			device=${dir##*/}
-		fi
-	done
+	device_with "$FIRST_MAC"
 	if has netplan; then
 		put /etc/netplan/50-first-nic.yaml 077 "network: {version: 2, ethernets: {$device: {dhcp4: true, dhcp-identifier: mac}}}"
 	elif has nmcli; then

@@ -6,6 +6,19 @@ PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 trap '' HUP PIPE
 umask 022
 
+has() { command -v "$1" >/dev/null; }
+
+# device_with MAC sets $device to the NIC that has it, or fails.
+device_with() {
+	device=''
+	for dir in /sys/class/net/*; do
+		if [ -e "$dir/device" ] && read -r found <"$dir/address" && [ "$found" = "$1" ]; then
+			device=${dir##*/}
+		fi
+	done
+	[ -n "$device" ]
+}
+
 # put FILE UMASK TEXT replaces a file in one step.
 put() {
 	(

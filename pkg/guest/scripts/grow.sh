@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Grows a box's root filesystem into its disk, which is now SIZE bytes.
+# Grows the root filesystem into its disk, which is now SIZE bytes.
 while read -r _ _ number _ point rest; do
 	if [ "$point" = / ]; then
 		root_number=$number
@@ -22,15 +22,34 @@ if [ -d "$block/dm" ]; then
 	block=$(readlink -f "$1")
 fi
 
-if [ -r "$block/partition" ]; then
-	read -r partition <"$block/partition"
-	disk=${block%/*}
-	disk=/dev/${disk##*/}
-	if command -v growpart >/dev/null; then
+# grow_partition FOLDER grows the partition that has that folder in /sys.
+grow_partition() {
+	read -r partition <"$1/partition"
+	if has growpart; then
 		growpart "$disk" "$partition" >/dev/null || [ $? = 1 ] # 1: it cannot grow further
 	else
 		echo ', +' | sfdisk --quiet --force --no-reread --no-tell-kernel -N "$partition" "$disk"
 		partx --update "$disk"
+	fi
+}
+
+if [ -r "$block/partition" ]; then
+	disk=${block%/*}
+	disk=/dev/${disk##*/}
+	# A logical partition grows only within the extended one, which Linux shows as two sectors.
+	read -r partition <"$block/partition"
+	if [ "$partition" -ge 5 ]; then
+		for other in "${block%/*}"/*[!0-9][1-4]; do
+			[ -r "$other/partition" ] && read -r sectors <"$other/size" && [ "$sectors" -le 2 ] || continue
+			grow_partition "$other"
+		done
+	fi
+	grow_partition "$block"
+
+	read -r start <"$block/start"
+	read -r sectors <"$block/size"
+	if [ $((SIZE - (start + sectors) * 512)) -gt $((64 * 1024 * 1024)) ]; then
+		echo "mctl: warning: its root does not fill the disk, because /dev/${block##*/} is not the last partition"
 	fi
 fi
 

@@ -9,12 +9,7 @@ each_nic() {
 	for nic in $NICS; do
 		index=$((index + 1))
 		id=mctl$index mac=${nic%=*} address=${nic#*=} device=''
-		for dir in /sys/class/net/*; do
-			if [ -e "$dir/device" ] && read -r found <"$dir/address" && [ "$found" = "$mac" ]; then
-				device=${dir##*/}
-			fi
-		done
-		if [ -z "$device" ]; then
+		if ! device_with "$mac"; then
 			echo "the guest has no NIC with MAC $mac" >&2
 			exit 1
 		fi
@@ -116,20 +111,54 @@ with_ifupdown() {
 	[ -z "$devices" ] || ifup $devices
 }
 
-bare_nic() {
-	ip link set "$device" up
-	[ "$address" = dhcp ] || ip address replace "$address" dev "$device"
+# wicked, too, knows NICs by name.
+wicked_nic() {
+	method="BOOTPROTO=static
+IPADDR=$address"
+	[ "$address" != dhcp ] || method='BOOTPROTO=dhcp4
+DHCLIENT_ROUTE_PRIORITY=2000'
+	put "/etc/sysconfig/network/ifcfg-$device" 022 "# written by mctl
+STARTMODE=auto
+$method"
+	wicked ifup "$device"
 }
 
-has() { command -v "$1" >/dev/null; }
+with_wicked() {
+	for file in /etc/sysconfig/network/ifcfg-*; do
+		if grep -qsx '# written by mctl' "$file"; then
+			wicked ifdown "${file##*/ifcfg-}" || :
+			rm "$file"
+		fi
+	done
+	each_nic wicked_nic
+}
+
+bare_nic() {
+	ip link set "$device" up
+	if [ "$address" != dhcp ]; then
+		ip address replace "$address" dev "$device"
+	elif has dhcpcd; then
+		dhcpcd --background --metric 2000 "$device" 2>/dev/null
+	elif has dhclient; then
+		dhclient -nw -e IF_METRIC=2000 "$device" 2>/dev/null
+	elif has udhcpc; then
+		IF_METRIC=2000 udhcpc -b -i "$device" 2>/dev/null
+	else
+		no_client=$device
+	fi
+}
+
 exists() { [ -e "$1" ]; }
 
+no_client=''
 if has netplan && exists /etc/netplan/*.yaml; then
 	with_netplan
 elif has nmcli && systemctl -q is-enabled NetworkManager 2>/dev/null; then
 	with_networkmanager
 elif has networkctl && systemctl -q is-active systemd-networkd 2>/dev/null; then
 	with_networkd
+elif has wicked && [ -d /etc/sysconfig/network ]; then
+	with_wicked
 elif has ifup && [ -f /etc/network/interfaces ]; then
 	with_ifupdown
 else
@@ -138,3 +167,4 @@ else
 	# shellcheck disable=SC2034 # read by stamp
 	stamps=/run
 fi >/dev/null
+[ -z "$no_client" ] || echo "mctl: warning: it has no DHCP client that mctl knows, so $no_client may get no address: give that NIC an ip"

@@ -24,6 +24,10 @@ echo localhost >/etc/hostname
 # What mctl, cloud-init and udev have tied to this machine's MACs and addresses.
 rm -f /etc/netplan/90-mctl.yaml /etc/systemd/network/05-mctl*.network \
 	/etc/NetworkManager/system-connections/mctl*.nmconnection /etc/udev/rules.d/70-persistent-net.rules
+rm -f /etc/NetworkManager/conf.d/90-mctl.conf /etc/systemd/network/*.network.d/mctl.conf
+for file in /etc/sysconfig/network/ifcfg-*; do
+	! grep -qsx '# written by mctl' "$file" || rm "$file"
+done
 if [ -n "$SEEDED" ]; then
 	rm -f /etc/netplan/50-cloud-init.yaml /etc/network/interfaces.d/50-cloud-init* \
 		/etc/systemd/network/10-cloud-init-* /etc/NetworkManager/system-connections/cloud-init-*

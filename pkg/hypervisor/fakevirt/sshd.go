@@ -91,7 +91,7 @@ func (l login) session(channel ssh.Channel, requests <-chan *ssh.Request) {
 
 func (l login) exec(line string, stdio io.ReadWriter) (output string, status uint32, err error) {
 	var script string
-	if strings.HasPrefix(strings.TrimPrefix(line, "sudo -n "), "sh -s") {
+	if strings.Contains(line, "sh -s") {
 		if script, err = readScript(stdio); err != nil {
 			return "", 0, err
 		}
