@@ -8,9 +8,13 @@ EXAMPLE := bin/mctl --file machinefile.example.yaml
 WITH_GO = go=$$(hack/setup go) && PATH=$${go%/*}:$$PATH &&
 # The guests are emulated unless there is KVM, so a test needs a core to itself.
 VM_TESTS = hack/rig go test -race -tags realvm -count=1 -parallel $$(nproc) -v ./cmd/mctl
+# What `make test` runs again on Debian 13: booting, Ansible, rootless, warm starts, snapshots,
+# and the tests that need that host.
+TRIXIE_SLICE = TestSevenMachinesBootSide|TestALabInAnAwkwardFolder|TestClonesOfATemplate|TestALabIsSaved|TestAHardLimit|TestLeavingAConsole
+SOAK = PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h $(TESTFLAGS)
 FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -count=1 -timeout 4h -v ./cmd/mctl/onfake
 
-.PHONY: build install dist demo images test test-unit test-vm soak soak-fake fuzz bench lint clean
+.PHONY: build install dist demo images test test-unit test-vm test-trixie test-host soak soak-vm soak-trixie soak-fake fuzz bench lint clean
 .NOTPARALLEL:
 
 build:
@@ -39,7 +43,7 @@ images:
 	hack/setup images
 	hack/images/build lean cloud
 
-test: test-unit test-vm
+test: test-unit test-vm test-trixie
 
 test-unit: test-setup
 	$(WITH_GO) hack/rig --no-daemon go test -race -count=1 ./...
@@ -47,11 +51,20 @@ test-unit: test-setup
 test-vm: test-images
 	$(WITH_GO) $(VM_TESTS) -timeout 60m $(TESTFLAGS)
 
-soak: test-images
-	hack/setup soak
-	hack/images/build managers
-	$(WITH_GO) PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h $(TESTFLAGS)
-	$(if $(TESTFLAGS),,$(MAKE) soak-fake fuzz)
+test-trixie: test-images
+	$(WITH_GO) MCTL_RIG_HOST=trixie $(VM_TESTS) -timeout 60m -run '$(TRIXIE_SLICE)' $(TESTFLAGS)
+
+test-host: dist test-images
+	hack/hosts/test dist/mctl_*_amd64.deb
+
+soak: soak-trixie soak-vm $(if $(TESTFLAGS),,soak-fake fuzz)
+
+soak-vm: soak-images
+	$(WITH_GO) $(SOAK)
+
+soak-trixie: soak-images
+	hack/images/build genericcloud families
+	$(WITH_GO) MCTL_RIG_HOST=trixie $(SOAK)
 
 # The race detector would distort the figures for scale.
 soak-fake: test-setup
@@ -77,10 +90,14 @@ clean:
 	rm -rf bin build dist
 
 # Nothing can be downloaded in the rig.
-.PHONY: test-setup test-images
+.PHONY: test-setup test-images soak-images
 test-setup:
 	hack/setup test
 	$(WITH_GO) go mod download
 
 test-images: test-setup
 	hack/images/build lean cloud
+
+soak-images: test-images
+	hack/setup soak
+	hack/images/build managers

@@ -31,6 +31,9 @@ func TestDoctorPassesAHostThatRunsLabs(t *testing.T) {
 		for _, check := range []string{"machinefile", "backend", "QEMU", "qemu-img", "firmware", "memory", "ssh", "rsync", "Ansible"} {
 			equal(t, check, found[check].Status, "ok")
 		}
+		for check, applies := range map[string]bool{"networks": b == system || b == remote, "firewall": b == system || b == remote, "virtiofsd": b == system} {
+			equal(t, "whether "+check+" passed", found[check].Status == "ok", applies)
+		}
 		contains(t, found["pool"].Message, " free in /")
 		equal(t, "whether dnsmasq was looked for", found["dnsmasq"].Status == "ok", b == system || b == remote)
 		if b == unprivileged {

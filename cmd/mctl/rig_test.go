@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 )
@@ -94,7 +97,9 @@ var (
 	rootless = backend{"rootless-as-root", "root", "qemu:///session"}
 	// The user may not open the system daemon, so mctl starts one of its own.
 	unprivileged = backend{"rootless-as-user", userName, ""}
-	remote       = backend{"remote", userName, "qemu+ssh://far/system"}
+	// The same user, with the group libvirt.
+	member = backend{"system-as-user", userName, ""}
+	remote = backend{"remote", userName, "qemu+ssh://far/system"}
 )
 
 // soaking reports whether there is time for more than `make test` has.
@@ -130,7 +135,30 @@ func (b backend) command(name string, args ...string) *exec.Cmd {
 	if b.user != "root" {
 		command.SysProcAttr.Credential = &syscall.Credential{Uid: userID, Gid: userID}
 	}
+	if b == member {
+		command.SysProcAttr.Credential.Groups = []uint32{libvirtGroup()}
+	}
 	return command
+}
+
+var libvirtGroup = sync.OnceValue(func() uint32 {
+	group, err := user.LookupGroup("libvirt")
+	if err != nil {
+		panic(err)
+	}
+	id, _ := strconv.ParseUint(group.Gid, 10, 32)
+	return uint32(id)
+})
+
+// onDebian13 reports whether the rig is its second host, with libvirt 11.3 and QEMU 10.
+func onDebian13() bool { return os.Getenv("MCTL_RIG_HOST") == "trixie" }
+
+// needDebian13 is for what only that host's programs show, or what is too slow to run on both.
+func needDebian13(t *testing.T) {
+	t.Helper()
+	if !onDebian13() {
+		t.Skip("runs with MCTL_RIG_HOST=trixie")
+	}
 }
 
 // virsh runs virsh against the backend's daemon, and fails the test if it does.

@@ -69,6 +69,22 @@ func TestTemplatesAreListedReplacedAndRemovedWithTheirImage(t *testing.T) {
 	})
 }
 
+func TestATemplateWhoseCloneNeverAnswersIsDropped(t *testing.T) {
+	needSoak(t)
+	t.Parallel()
+	onOwnHost(t, func() {
+		l := newLab(t, system, strings.Replace(lean, "3m", "2m", 1)+"machines: {web: {start: warm}}\n")
+		// A template is reached through a port on loopback, so only the clone is cut off.
+		rule := words("OUTPUT -p tcp --dport 22 -j DROP")
+		sh(t, append([]string{"iptables", "-A"}, rule...)...)
+		up := l.start("up")
+		up.awaitOutput("booting web cold: its clone did not take up its identity")
+		sh(t, append([]string{"iptables", "-D"}, rule...)...)
+		up.exits(0)
+		lacks(t, l.volumes(), "mctl-warm-")
+	})
+}
+
 func testClones(t *testing.T, b backend, image string) *lab {
 	file := fmt.Sprintf(`
 defaults: {image: "${env:%s}", memory: 320MiB, boot_timeout: 8m, start: warm, networks: back, disks: [{size: 1, serial: data}]}
