@@ -194,7 +194,7 @@ func (u userMode) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 		return nil, err
 	}
 	greeted := peekedConn{conn, bufio.NewReader(conn)}
-	for deadline := time.Now().Add(time.Minute); ; {
+	for started := time.Now(); ; {
 		_ = conn.SetReadDeadline(time.Now().Add(700 * time.Millisecond))
 		if _, err = greeted.reader.Peek(1); err == nil {
 			return greeted, conn.SetReadDeadline(time.Time{})
@@ -202,13 +202,28 @@ func (u userMode) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 		why := errors.New("connection refused")
 		if os.IsTimeout(err) {
 			why = ssh.ErrNoAnswer
-			if present, _ := u.hv.UserNet(ctx, m.UUID); slices.Contains(present.Answered, sshPort) && time.Now().Before(deadline) {
+			if present, _ := u.hv.UserNet(ctx, m.UUID); time.Since(started) < patienceWith(present) {
 				continue
 			}
 		}
 		_ = conn.Close()
 		return nil, fmt.Errorf("%s: %w", address, why)
 	}
+}
+
+// patienceWith returns how long a connection that has not been greeted is worth waiting for.
+//
+// QEMU goes on offering a connection for over a minute after mctl has given it up. If those
+// reach a guest's new sshd at more than one a second, OpenSSH 9.8 and later lock mctl out for
+// a while. So once a few are pending, they are made more slowly.
+func patienceWith(present hypervisor.UserNet) time.Duration {
+	switch {
+	case slices.Contains(present.Answered, sshPort):
+		return time.Minute
+	case present.Pending > 8:
+		return 3 * time.Second
+	}
+	return 0
 }
 
 type peekedConn struct {

@@ -33,5 +33,6 @@ func TestForwardsAreReadFromQEMUsTable(t *testing.T) {
 			{Host: netip.MustParseAddrPort("0.0.0.0:5353"), Guest: 53, Protocol: machinefile.UDP},
 		},
 		Answered: []uint16{22},
+		Pending:  1,
 	})
 }

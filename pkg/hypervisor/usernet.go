@@ -24,6 +24,8 @@ type UserNet struct {
 	Forwards []machinefile.Port
 	// Answered holds the guest's TCP ports that have accepted a connection.
 	Answered []uint16
+	// Pending counts the connections that QEMU is still offering to the guest.
+	Pending int
 }
 
 // monitor runs a command in QEMU's human monitor. libvirt cannot forward ports
@@ -61,6 +63,8 @@ func parseUserNet(table string) UserNet {
 			u.Forwards = append(u.Forwards, machinefile.Port{Host: host, Guest: uint16(guest), Protocol: machinefile.TCP})
 		case "UDP[HOST_FORWARD]":
 			u.Forwards = append(u.Forwards, machinefile.Port{Host: host, Guest: uint16(guest), Protocol: machinefile.UDP})
+		case "TCP[SYN_SENT]":
+			u.Pending++
 		case "TCP[ESTABLISHED]":
 			u.Answered = append(u.Answered, uint16(guest))
 		}

@@ -43,22 +43,28 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 	if err != nil {
 		return err
 	}
-	var changed, inTheWay []string
+	var changed, foldersInTheWay []string
 	for _, name := range wanted {
 		// A file may have gone since rsync saw it.
 		info, err := os.Lstat(folder.From + "/" + name)
-		if err != nil || present[name].matches(info) {
+		theirs, exists := present[name]
+		if err != nil || theirs.matches(info) {
 			continue
 		}
 		changed = append(changed, name)
-		if present[name].isFolder() && !info.IsDir() { // which BusyBox's tar would not replace
-			inTheWay = append(inTheWay, name)
+		// BusyBox's tar replaces neither a folder by a file nor a file by a folder.
+		switch {
+		case !exists || theirs.isFolder() == info.IsDir():
+		case theirs.isFolder():
+			foldersInTheWay = append(foldersInTheWay, name)
+		default:
+			unwanted = append(unwanted, name)
 		}
 	}
 	if err := r.forEach(ctx, folder, unwanted, "rm", "-rf"); err != nil {
 		return err
 	}
-	if err := r.forEach(ctx, folder, inTheWay, "rmdir"); err != nil {
+	if err := r.forEach(ctx, folder, foldersInTheWay, "rmdir"); err != nil {
 		return err
 	}
 	if len(changed) == 0 {

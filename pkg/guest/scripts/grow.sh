@@ -40,8 +40,9 @@ if [ -r "$block/partition" ]; then
 	read -r partition <"$block/partition"
 	if [ "$partition" -ge 5 ]; then
 		for other in "${block%/*}"/*[!0-9][1-4]; do
-			[ -r "$other/partition" ] && read -r sectors <"$other/size" && [ "$sectors" -le 2 ] || continue
-			grow_partition "$other"
+			if [ -r "$other/partition" ] && read -r sectors <"$other/size" && [ "$sectors" -le 2 ]; then
+				grow_partition "$other"
+			fi
 		done
 	fi
 	grow_partition "$block"

@@ -9,8 +9,8 @@ for mac in $LEASED; do
 	if [ -d /etc/NetworkManager/conf.d ]; then
 		printf '[connection-mctl-%s]\nmatch-device=mac:%s\nipv4.route-metric=2000\n' "$device" "$mac" >>/etc/NetworkManager/conf.d/90-mctl.conf
 		# It may not run yet, and then reads the file when it starts.
-		if [ -d /run/NetworkManager/devices ]; then
-			nmcli general reload conf && nmcli --wait 0 device connect "$device" || :
+		if [ -d /run/NetworkManager/devices ] && nmcli general reload conf; then
+			nmcli --wait 0 device connect "$device" || :
 		fi
 	fi
 	for file in /etc/systemd/network/10-cloud-init-*.network; do

@@ -8,9 +8,10 @@ shift 3
 [ -d "$to" ] || mkdir -p "$to" 2>/dev/null
 # shellcheck disable=SC3067 # dash, bash and busybox all have -O
 if [ ! -O "$to" ]; then
+	# root_shell has quotes of its own.
+	eval "as_root() { $root_shell \"\$@\"; }"
 	# shellcheck disable=SC2016 # root's shell expands them
-	give='mkdir -p "$1" && chown "$2:" "$1"'
-	eval "$root_shell -c '$give' sh \"\$to\" \"\$user\"" </dev/null || exit
+	as_root -c 'mkdir -p "$1" && chown "$2:" "$1"' sh "$to" "$user" </dev/null || exit
 fi
 if ! command -v "$1" >/dev/null; then
 	echo "mctl: no $1" >&2
