@@ -11,7 +11,9 @@ VM_TESTS = hack/rig go test -race -tags realvm -count=1 -parallel $$(nproc) -v .
 # What `make test` runs again on Debian 13: booting, Ansible, rootless, warm starts, snapshots,
 # and the tests that need that host.
 TRIXIE_SLICE = TestSevenMachinesBootSide|TestALabInAnAwkwardFolder|TestClonesOfATemplate|TestALabIsSaved|TestAHardLimit|TestLeavingAConsole
-SOAK = PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h $(TESTFLAGS)
+SOAK = PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h
+# What `make soak` runs on Debian 12, after it has run everything on Debian 13.
+SOAK_AGAIN ?= .
 FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -count=1 -timeout 4h -v ./cmd/mctl/onfake
 
 .PHONY: build install dist demo images test test-unit test-vm test-trixie test-host soak soak-vm soak-trixie soak-fake fuzz bench lint clean
@@ -60,11 +62,11 @@ test-host: dist test-images
 soak: soak-trixie soak-vm $(if $(TESTFLAGS),,soak-fake fuzz)
 
 soak-vm: soak-images
-	$(WITH_GO) $(SOAK)
+	$(WITH_GO) $(SOAK) -run "$(SOAK_AGAIN)" $(TESTFLAGS)
 
 soak-trixie: soak-images
 	hack/images/build genericcloud families
-	$(WITH_GO) MCTL_RIG_HOST=trixie $(SOAK)
+	$(WITH_GO) MCTL_RIG_HOST=trixie $(SOAK) $(TESTFLAGS)
 
 # The race detector would distort the figures for scale.
 soak-fake: test-setup

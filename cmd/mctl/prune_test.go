@@ -137,7 +137,8 @@ func TestPruneSparesEveryLabThatMayStillBeWanted(t *testing.T) {
 		sh(t, "mv", renamed.dir, renamed.dir+"2")
 		renamed.dir += "2"
 		read.moveAway()
-		read.run("status")
+		read.says(0, words("status"), "`mctl prune` may take it for abandoned")
+		read.run("halt")
 		// Only its network is left to say where this one went.
 		changed.moveAway()
 		changed.run("halt")

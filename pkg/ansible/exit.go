@@ -11,6 +11,8 @@ import (
 type ExitError struct {
 	Status int    // for a signal, 128 plus its number
 	Reason string // the status in words
+	// Unreachable names the hosts that Ansible could not reach.
+	Unreachable []string
 }
 
 func (e *ExitError) Error() string {
@@ -24,7 +26,7 @@ func newExitError(exit *exec.ExitError, hosts recap) *ExitError {
 			Reason: fmt.Sprintf("Ansible was ended by a signal: %s", status.Signal()),
 		}
 	}
-	return &ExitError{Status: exit.ExitCode(), Reason: explain(exit.ExitCode(), hosts)}
+	return &ExitError{Status: exit.ExitCode(), Reason: explain(exit.ExitCode(), hosts), Unreachable: hosts.Unreachable}
 }
 
 // explain goes by the recap where it can, because statuses 2 and 4 each have
@@ -32,7 +34,7 @@ func newExitError(exit *exec.ExitError, hosts recap) *ExitError {
 func explain(status int, hosts recap) string {
 	var reasons []string
 	if len(hosts.Failed) > 0 {
-		reasons = append(reasons, "a task failed on "+strings.Join(hosts.Failed, ", "))
+		reasons = append(reasons, strings.TrimSuffix("a task failed on "+strings.Join(hosts.Failed, ", ")+": "+strings.Join(hosts.Tasks, ", "), ": "))
 	}
 	if len(hosts.Unreachable) > 0 {
 		reasons = append(reasons, "Ansible could not reach "+strings.Join(hosts.Unreachable, ", "))

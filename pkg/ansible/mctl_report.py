@@ -11,6 +11,7 @@ from ansible.plugins.callback import CallbackBase
 
 if TYPE_CHECKING:
     from ansible.executor.stats import AggregateStats
+    from ansible.executor.task_result import TaskResult
     from ansible.playbook.play import Play
 
 DOCUMENTATION = """
@@ -33,6 +34,7 @@ class CallbackModule(CallbackBase):
         self.matches = 0
         self.names_localhost = False
         self.skipped_localhost = False
+        self.failed_tasks: dict[str, str] = {}
 
     def v2_playbook_on_play_start(self, play: Play) -> None:
         self.matches += 1
@@ -42,12 +44,20 @@ class CallbackModule(CallbackBase):
         self.matches -= 1
         self.skipped_localhost |= self.names_localhost
 
+    def v2_runner_on_failed(self, result: TaskResult, ignore_errors: bool = False) -> None:
+        if ignore_errors:
+            return
+        # ansible-core 2.19 gave these two their public names.
+        host, task = (result.host, result.task) if hasattr(result, "task") else (result._host, result._task)
+        self.failed_tasks[host.get_name()] = task.get_name()
+
     def v2_playbook_on_stats(self, stats: AggregateStats) -> None:
         if not self.path:
             return
         report = {
             "matched": self.matches > 0,
             "skipped_localhost": self.skipped_localhost,
+            "failed_tasks": self.failed_tasks,
             "hosts": {host: stats.summarize(host) for host in stats.processed},
         }
         with open(self.path, "w", encoding="utf-8") as file:

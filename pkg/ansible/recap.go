@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 )
 
 // reportCallback is a callback plugin that runs beside the user's.
@@ -18,14 +19,20 @@ const reportVariable = "MCTL_ANSIBLE_REPORT"
 
 // A recap names the hosts on which a run went wrong. Each list is sorted, and
 // can name hosts that are not machines, such as localhost.
-type recap struct{ Failed, Unreachable []string }
+type recap struct {
+	Failed, Unreachable []string
+	// Tasks names what failed on those hosts.
+	Tasks []string
+}
 
 // A report is what reportCallback wrote after the latest playbook.
 type report struct {
 	Matched bool `json:"matched"` // some play had a host
 	// SkippedLocalhost says that a play which names localhost had no host.
 	SkippedLocalhost bool `json:"skipped_localhost"`
-	Hosts            map[string]struct {
+	// FailedTasks has the last task that failed on each host.
+	FailedTasks map[string]string `json:"failed_tasks"`
+	Hosts       map[string]struct {
 		Failures    int `json:"failures"`
 		Unreachable int `json:"unreachable"`
 	} `json:"hosts"`
@@ -48,6 +55,9 @@ func (r report) recap() recap {
 			hosts.Unreachable = append(hosts.Unreachable, name)
 		case host.Failures > 0:
 			hosts.Failed = append(hosts.Failed, name)
+			if task := strconv.Quote(r.FailedTasks[name]); r.FailedTasks[name] != "" && !slices.Contains(hosts.Tasks, task) {
+				hosts.Tasks = append(hosts.Tasks, task)
+			}
 		}
 	}
 	return hosts

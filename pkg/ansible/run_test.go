@@ -98,7 +98,7 @@ func TestFailureNamesItsHosts(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, "lab", "a", "b")
 	err := l.run(`[{hosts: all, tasks: [{fail: {}, when: "inventory_hostname == 'b'"}]}]`).Play(t.Context())
-	if want := "a task failed on b (ansible-playbook exited with status 2)"; err == nil || err.Error() != want {
+	if want := `a task failed on b: "fail" (ansible-playbook exited with status 2)`; err == nil || err.Error() != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }

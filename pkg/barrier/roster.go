@@ -48,3 +48,12 @@ func (r Roster) Hosts() []Host {
 
 // Failures returns the other machines, in the order given to New.
 func (r Roster) Failures() []Failure { return slices.Clone(r.failures) }
+
+// WithEndpoints returns a roster whose ready machines are reached where locate says.
+func (r Roster) WithEndpoints(locate func(Host) ssh.Endpoint) Roster {
+	hosts := r.Hosts()
+	for i, host := range hosts {
+		hosts[i].SSH = locate(host)
+	}
+	return Roster{hosts, r.failures}
+}

@@ -1,7 +1,6 @@
 package boot
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,6 +94,9 @@ func (m *Machine) awaitOnce(ctx context.Context, stage func(string)) error {
 		record.Ready = err == nil
 	}
 	record.HasDisk = record.HasDisk || record.Secured
+	if err == nil {
+		record = m.Fabric.LocateSSH(ctx, record)
+	}
 	m.Record = record
 	return errors.Join(err, m.State.SaveMachine(record))
 }
@@ -113,13 +115,8 @@ func (m Machine) watch(ctx context.Context) error {
 			return nil //nolint:nilerr // the wait is over, and err only says so
 		case err != nil:
 			return err
-		case current == hypervisor.NotCreated:
-			return errors.New("its domain was removed")
-		case current == hypervisor.Paused:
-			why, err := m.Hypervisor.WhyPaused(ctx, m.Record.UUID)
-			return cmp.Or(err, errors.New("its domain was paused "+why))
 		case current != hypervisor.Running:
-			return fmt.Errorf("its domain has %s", current)
+			return errors.New(m.Hypervisor.WhyNotRunning(ctx, m.Record.UUID, current))
 		case m.Platform.MayFreeze(m.Record.CPUs):
 			// A daemon that keeps QEMU's monitor to itself is no reason to give up.
 			if trapped, _ := m.Hypervisor.AtBreakpoint(ctx, m.Record.UUID); trapped {

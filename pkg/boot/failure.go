@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -38,8 +39,9 @@ func (m Machine) explain(ctx context.Context, err error, timedOut bool) error {
 	if errors.Is(err, errFrozen) || timedOut && m.Platform.MayFreeze(m.Record.CPUs) {
 		notes = append(notes, "QEMU before 8.1 now and then freezes or crashes an emulated guest with several CPUs. `cpus: 1`, KVM or a newer QEMU avoids that.")
 	}
-	switch current, err := m.Hypervisor.State(ctx, m.Record.UUID); {
-	case err != nil || current == hypervisor.NotCreated:
+	switch current, unknown := m.Hypervisor.State(ctx, m.Record.UUID); {
+	case unknown != nil || current == hypervisor.NotCreated:
+	case errors.Is(err, ssh.ErrHostKey) && m.Record.Secured: // the error has the way out
 	case current == hypervisor.Running:
 		notes = append(notes, fmt.Sprintf("It is still running. Look with `mctl logs %s`, or remove it with `mctl destroy %[1]s`.", name))
 	default:
@@ -67,6 +69,16 @@ func (m Machine) hint(ctx context.Context, err error, console []string) string {
 
 // indented returns lines that continue an error.
 func indented(lines []string) string { return strings.Join(append([]string{""}, lines...), "\n  ") }
+
+// KernelPanic returns the line of a console's log that tells of one, if any does.
+func KernelPanic(log []byte) string {
+	for _, line := range slices.Backward(lastLines(string(log), 100)) {
+		if strings.Contains(line, "Kernel panic") {
+			return line
+		}
+	}
+	return ""
+}
 
 func (m Machine) consoleNotes(ctx context.Context) []string {
 	var notes []string

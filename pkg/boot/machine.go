@@ -39,6 +39,8 @@ type Machine struct {
 	Found      hypervisor.State
 	SharedKeys []ssh.Signer
 	Warm       *Warm // nil: it boots
+	// CheckClock has the clock of a guest that was running set, if it is far behind.
+	CheckClock bool
 }
 
 // Up takes the machine to ready.
@@ -85,8 +87,13 @@ func (m *Machine) start(ctx context.Context, stage func(string)) error {
 	return m.Hypervisor.Start(ctx, m.Record.UUID)
 }
 
-func (m *Machine) connect(ctx context.Context) (err error) {
-	if m.Record.SSHPort, err = m.Fabric.Connect(ctx, m.Record); err != nil {
+func (m *Machine) connect(ctx context.Context) error {
+	fabric.ExpectSSHOn(&m.Record, m.Config.SSH.Port)
+	if err := m.Fabric.Connect(ctx, &m.Record); err != nil {
+		return err
+	}
+	// A restored snapshot, or a `mctl trust` that was cut off, may have changed the pin.
+	if err := m.State.SavePin(m.Record); err != nil {
 		return err
 	}
 	return m.State.SaveMachine(m.Record)
@@ -145,7 +152,7 @@ func (m Machine) guest() (guest.Guest, error) {
 	keys, err := m.State.Keys(m.Record.Name)
 	g := guest.Guest{
 		Record: m.Record, Keys: keys, SharedKeys: m.SharedKeys, Cloned: m.Warm != nil, Ready: m.Config.Ready, CloudInit: m.Config.CloudInit,
-		Emit: m.Emit,
+		Emit: m.Emit, CheckClock: m.CheckClock && m.Found == hypervisor.Running,
 		Dial: func(ctx context.Context) (net.Conn, error) { return m.Fabric.Dial(ctx, m.Record) },
 	}
 	for _, peer := range m.Layout.Machines {

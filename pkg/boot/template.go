@@ -90,7 +90,7 @@ func (m Machine) MakeTemplate(ctx context.Context, t Template, runtime state.Run
 	defer os.RemoveAll(scratch)
 	m.Owner, m.Fabric, m.State = t.Owner(), fabric.Solitary(m.Hypervisor), state.At(scratch)
 	m.Record, m.Layout = t.Record, fabric.Layout{Machines: []state.Machine{t.Record}}
-	m.Config = machinefile.Machine{BootTimeout: m.Config.BootTimeout}
+	m.Config = machinefile.Machine{BootTimeout: m.Config.BootTimeout, SSH: machinefile.SSH{Port: m.Config.SSH.Port}}
 	if err = m.bootAndSave(ctx, t, stage); err == nil {
 		return nil
 	}

@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -76,9 +77,12 @@ func (a *app) root() *cobra.Command {
   mctl up
   mctl ssh machine1
   mctl help up`,
-		Version:       thisBuild().String(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Version:                    thisBuild().String(),
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		Args:                       unknownCommand,
+		RunE:                       func(root *cobra.Command, _ []string) error { return root.Help() },
+		SuggestionsMinimumDistance: 2,
 	}
 	root.SetIn(a.Stdin)
 	root.SetOut(a.Stdout)
@@ -93,6 +97,13 @@ func (a *app) root() *cobra.Command {
 	flags.BoolVar(&a.noColor, "no-color", false, "print no colors")
 	flags.BoolVar(&a.wait, "wait", false, "queue behind another mctl that is changing the lab")
 	_ = root.MarkPersistentFlagDirname("directory")
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		// In `mctl rm -f`, the flag is not what is wrong.
+		if command == root {
+			return cmp.Or(unknownCommand(root, command.Flags().Args()), err)
+		}
+		return err
+	})
 	root.SetHelpFunc(a.printHelp)
 	a.addCommands(root)
 	a.addCompletions(root)

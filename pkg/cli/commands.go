@@ -33,6 +33,7 @@ func (a *app) addCommands(root *cobra.Command) {
 		a.cpCommand(),
 		a.syncCommand(),
 		a.consoleCommand(),
+		a.trustCommand(),
 	)
 	group("Look at the lab",
 		a.statusCommand(),

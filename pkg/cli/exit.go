@@ -89,6 +89,9 @@ func reportJSON(stdout io.Writer, err error, code int) {
 	}
 	f := failure{Time: time.Now().UTC().Format(ui.TimeLayout), Event: "error", ExitCode: code}
 	f.Message, f.Fix = remedy.Split(err)
+	if code == ExitInterrupted {
+		f.Message = "interrupted"
+	}
 	problems, _ := errors.AsType[machinefile.Problems](err)
 	for _, p := range problems {
 		f.Problems = append(f.Problems, problem(p))

@@ -19,10 +19,11 @@ func (a *app) pruneCommand() *cobra.Command {
 		Use:   "prune [FOLDER...]",
 		Short: "Remove labs whose folder is gone",
 		Long: `Lists the labs that you made from this host and whose folder is gone, and after a
-question removes their machines, disks, networks and forwarded ports. It asks this
-host's system and rootless daemons, or the one that --uri names.
+question removes their machines, disks, networks and forwarded ports. It asks the
+libvirt that "mctl up" would use here and this host's system and rootless daemons,
+or only the one that --uri names.
 
-If you have moved a lab far, run any command on it first, such as "mctl status".
+If you have moved a lab far, run "mctl up" or "mctl halt" in it first.
 A lab whose folder may only be out of sight, as on a disk that is not mounted, is
 kept unless you name that folder.`,
 		Example: `  mctl prune

@@ -168,11 +168,19 @@ func token(name string) string {
 	return fmt.Sprintf("%x", sum[:5])
 }
 
-func (b bridged) Connect(ctx context.Context, m state.Machine) (int, error) {
+func (b bridged) Connect(ctx context.Context, m *state.Machine) error {
 	if len(m.Ports) == 0 {
-		return 0, b.Disconnect(ctx, m.Name)
+		return b.Disconnect(ctx, m.Name)
 	}
-	return 0, relay.EnsureForwarder(ctx, b.runtime, b.forwarder(m.Name), Ports(m), m.IP, b.hv.Address().Jump.Command())
+	label := fmt.Sprintf("machine %s of the lab in %s", m.Name, b.owner.Path)
+	return relay.EnsureForwarder(ctx, b.runtime, b.forwarder(m.Name), label, Ports(*m), m.IP, b.hv.Address().Jump.Command())
+}
+
+func (b bridged) DeadHelper(m state.Machine) string {
+	if len(m.Ports) == 0 || b.Holds(m.Name) {
+		return ""
+	}
+	return "its ports are closed, because their forwarder has ended"
 }
 
 func (b bridged) Disconnect(ctx context.Context, machine string) error {
@@ -182,10 +190,10 @@ func (b bridged) Disconnect(ctx context.Context, machine string) error {
 func (b bridged) Holds(machine string) bool { return relay.Running(b.runtime, b.forwarder(machine)) }
 
 func (b bridged) Route(m state.Machine) ssh.Endpoint {
-	return ssh.Endpoint{Host: m.IP.String(), Port: 22, Jump: b.hv.Address().Jump}
+	return ssh.Endpoint{Host: m.IP.String(), Port: int(guestSSHPort(m)), Jump: b.hv.Address().Jump}
 }
 
-func (b bridged) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
+func (b bridged) dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 	// A fresh SYN is quicker than the kernel's ever later repeats of the first.
 	patience := 500 * time.Millisecond
 	if b.hv.Address().Backend == hypervisor.Remote {

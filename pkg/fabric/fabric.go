@@ -28,18 +28,18 @@ type Wiring interface {
 	Refusals(file *machinefile.Lab, platform hypervisor.Platform) []string
 	// Interfaces returns a machine's NICs for its domain, the first one included.
 	Interfaces(networks []state.Network, m state.Machine) []hypervisor.Interface
-	// Connect opens the way to a running machine's sshd and its forwarded ports.
-	// It returns the port to record as the machine's SSHPort.
-	Connect(ctx context.Context, m state.Machine) (sshPort int, err error)
+	// Connect opens the way to a running machine's sshd and its forwarded ports,
+	// and enters the loopback ports that it took in the record.
+	Connect(ctx context.Context, m *state.Machine) error
+	// DeadHelper says what a running machine has lost with a helper process, or nothing.
+	DeadHelper(m state.Machine) string
 	// Disconnect frees what Connect took, once the machine is off.
 	Disconnect(ctx context.Context, machine string) error
 	// Holds reports whether the machine's own forwarding is what holds its ports
 	// although it is off.
 	Holds(machine string) bool
-	// Route returns where a machine's sshd is, without the keys.
+	// Route returns where a machine's sshd last was, without the keys.
 	Route(m state.Machine) ssh.Endpoint
-	// Dial makes one brief attempt to reach a machine's sshd.
-	Dial(ctx context.Context, m state.Machine) (net.Conn, error)
 	// Build makes the networks exist and run, with these machines on them.
 	Build(ctx context.Context, layout Layout) error
 	// Rest stops what only running machines need.
@@ -47,6 +47,8 @@ type Wiring interface {
 	// Keep removes the lab's networks that are not named.
 	Keep(ctx context.Context, networks []state.Network) error
 
+	// dial makes one brief attempt to reach what Route returns.
+	dial(ctx context.Context, m state.Machine) (net.Conn, error)
 	// survey finds what is in the way of the lab's networks.
 	survey(ctx context.Context) (survey, error)
 	// manage gives a machine its first NIC and its place on the management network.

@@ -114,7 +114,7 @@ func (f Fabric) CheckPorts(starting, going []state.Machine) error {
 				return slices.ContainsFunc(other.Ports, func(held state.Port) bool { return held.Host.Port() == port.Host.Port() })
 			})
 			// A forwarder outlives a machine that stopped by itself.
-			if freed || (f.Holds(m.Name) && !slices.ContainsFunc(going, func(other state.Machine) bool { return other.Name == m.Name })) {
+			if freed || (f.Wiring != nil && f.Holds(m.Name) && !slices.ContainsFunc(going, func(other state.Machine) bool { return other.Name == m.Name })) {
 				continue
 			}
 			if err := relay.CheckFree(machinefile.Port(port)); err != nil {

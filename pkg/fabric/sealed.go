@@ -19,5 +19,6 @@ func DialSealed(ctx context.Context, hv *hypervisor.Hypervisor, uuid string) (ne
 	if len(present.Forwards) == 0 {
 		return nil, errors.New("QEMU forwards no port to it")
 	}
-	return userMode{hv: hv}.Dial(ctx, state.Machine{UUID: uuid, SSHPort: int(present.Forwards[0].Host.Port())})
+	only := state.SSHPort{Guest: present.Forwards[0].Guest, Loopback: int(present.Forwards[0].Host.Port())}
+	return userMode{hv: hv}.dial(ctx, state.Machine{UUID: uuid, OtherSSHPorts: []state.SSHPort{only}, MovedSSH: only.Guest})
 }

@@ -26,7 +26,6 @@ const (
 	// socketsSince is the first QEMU whose NICs can use Unix datagram sockets.
 	socketsSince = 7_002_000
 	loopback     = "127.0.0.1"
-	sshPort      = 22
 )
 
 // userMode wires a lab without root. The first NIC is on QEMU's user-mode
@@ -128,33 +127,49 @@ func (u userMode) Interfaces(_ []state.Network, m state.Machine) []hypervisor.In
 	return interfaces
 }
 
-func (u userMode) Connect(ctx context.Context, m state.Machine) (int, error) {
+func (u userMode) Connect(ctx context.Context, m *state.Machine) error {
 	present, err := u.hv.UserNet(ctx, m.UUID)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	declared := Ports(m)
+	declared := Ports(*m)
 	for _, port := range declared {
 		if slices.Contains(present.Forwards, port) {
 			continue
 		}
 		if err := u.hv.Forward(ctx, m.UUID, port); errors.Is(err, hypervisor.ErrPortTaken) {
-			return 0, errors.Join(err, relay.CheckFree(port))
+			return errors.Join(err, relay.CheckFree(port))
 		} else if err != nil {
-			return 0, err
+			return err
 		}
 	}
-	for _, port := range present.Forwards {
-		if port.Guest == sshPort && port.Protocol == machinefile.TCP && !slices.Contains(declared, port) {
-			return int(port.Host.Port()), nil
+	own := slices.DeleteFunc(present.Forwards, func(port machinefile.Port) bool { return slices.Contains(declared, port) })
+	m.OtherSSHPorts = slices.Clone(m.OtherSSHPorts)
+	for i, port := range m.OtherSSHPorts {
+		if m.OtherSSHPorts[i].Loopback, err = u.forwardSSH(ctx, m.UUID, own, port); err != nil {
+			return err
 		}
 	}
-	return u.forwardSSH(ctx, m)
+	m.SSHPort, err = u.forwardSSH(ctx, m.UUID, own, state.SSHPort{Guest: sshPort, Loopback: m.SSHPort})
+	return err
 }
 
-// forwardSSH keeps the port that the machine had, and moves on if it is taken.
-func (u userMode) forwardSSH(ctx context.Context, m state.Machine) (port int, err error) {
-	port = m.SSHPort
+func (u userMode) DeadHelper(m state.Machine) string {
+	if len(m.NICs) == 0 || relay.Running(u.runtime, u.switchName()) {
+		return ""
+	}
+	return "it cannot reach other machines, because the lab's switch has ended"
+}
+
+// forwardSSH returns the loopback port that leads to a port of the guest. Unless there is such a
+// forward, it takes the port that the machine had, and moves on if that is taken.
+func (u userMode) forwardSSH(ctx context.Context, id string, present []machinefile.Port, wanted state.SSHPort) (port int, err error) {
+	for _, forward := range present {
+		if forward.Guest == wanted.Guest && forward.Protocol == machinefile.TCP {
+			return int(forward.Host.Port()), nil
+		}
+	}
+	port = wanted.Loopback
 	for range 10 {
 		if port == 0 {
 			listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(loopback)})
@@ -165,7 +180,7 @@ func (u userMode) forwardSSH(ctx context.Context, m state.Machine) (port int, er
 			_ = listener.Close()
 		}
 		host := netip.AddrPortFrom(netip.MustParseAddr(loopback), uint16(port))
-		err = u.hv.Forward(ctx, m.UUID, machinefile.Port{Host: host, Guest: sshPort, Protocol: machinefile.TCP})
+		err = u.hv.Forward(ctx, id, machinefile.Port{Host: host, Guest: wanted.Guest, Protocol: machinefile.TCP})
 		if !errors.Is(err, hypervisor.ErrPortTaken) {
 			break
 		}
@@ -180,14 +195,19 @@ func (userMode) Disconnect(context.Context, string) error { return nil }
 func (userMode) Holds(string) bool { return false }
 
 func (userMode) Route(m state.Machine) ssh.Endpoint {
+	for _, port := range m.OtherSSHPorts {
+		if port.Guest == m.MovedSSH {
+			return ssh.Endpoint{Host: loopback, Port: port.Loopback}
+		}
+	}
 	return ssh.Endpoint{Host: loopback, Port: m.SSHPort}
 }
 
-// Dial returns once the guest has spoken. QEMU accepts a connection whether or
+// dial returns once the guest has spoken. QEMU accepts a connection whether or
 // not the guest does, and repeats a lost SYN only after seconds; but giving up
 // on an sshd that is merely slow would make it begin again. So QEMU is asked
 // which of the two it is.
-func (u userMode) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
+func (u userMode) dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 	address := u.Route(m).Address()
 	conn, err := u.hv.DialTCP(ctx, address)
 	if err != nil {
@@ -202,7 +222,7 @@ func (u userMode) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 		why := errors.New("connection refused")
 		if os.IsTimeout(err) {
 			why = ssh.ErrNoAnswer
-			if present, _ := u.hv.UserNet(ctx, m.UUID); time.Since(started) < patienceWith(present) {
+			if present, _ := u.hv.UserNet(ctx, m.UUID); time.Since(started) < patienceWith(present, guestSSHPort(m)) {
 				continue
 			}
 		}
@@ -216,9 +236,9 @@ func (u userMode) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 // QEMU goes on offering a connection for over a minute after mctl has given it up. If those
 // reach a guest's new sshd at more than one a second, OpenSSH 9.8 and later lock mctl out for
 // a while. So once a few are pending, they are made more slowly.
-func patienceWith(present hypervisor.UserNet) time.Duration {
+func patienceWith(present hypervisor.UserNet, guestPort uint16) time.Duration {
 	switch {
-	case slices.Contains(present.Answered, sshPort):
+	case slices.Contains(present.Answered, guestPort):
 		return time.Minute
 	case present.Pending > 8:
 		return 3 * time.Second

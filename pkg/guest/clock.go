@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -21,16 +22,20 @@ func (g Guest) withClock(ctx context.Context, client *ssh.Client, script string)
 	rest := sync.OnceValue(func() io.Reader {
 		<-out.written
 		now := time.Now().Round(time.Second).Unix() // BusyBox takes no fraction
-		return strings.NewReader(fmt.Sprintf("date -u -s @%d >/dev/null || exit\n%s", now, script))
+		return strings.NewReader(fmt.Sprintf("date -u -s @%d >/dev/null || exit\n%s%s", now, ssh.EndGreeting, script))
 	})
 	stdin := io.MultiReader(strings.NewReader("echo\n"), readerFunc(func(p []byte) (int, error) { return rest().Read(p) }))
 	started := time.Now()
-	err := client.Run(ctx, ssh.Command{Line: AsRoot(g.Record.User, "sh -s"), Stdin: stdin, Stdout: out})
+	var stderr strings.Builder
+	err := client.Run(ctx, ssh.Command{Line: AsRoot(g.Record.User, "sh -s"), Stdin: stdin, Stdout: out, Stderr: &stderr})
+	if exit, failed := errors.AsType[*ssh.ExitError](err); failed {
+		exit.Detail = strings.Join(strings.Fields(stderr.String()), " ")
+	}
 	logScript(ctx, script, started, err)
 	if err != nil {
 		return "", fmt.Errorf("setting its clock: %w", err)
 	}
-	return out.text.String(), nil
+	return ssh.CutGreeting(out.text.String()), nil
 }
 
 type readerFunc func([]byte) (int, error)

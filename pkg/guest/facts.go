@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
+	"mctl/pkg/event"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -18,7 +21,8 @@ type facts struct {
 	result string // cloud-init's result.json
 	// unreadable says that the login user may not see how far cloud-init is.
 	unreadable bool
-	doas       bool // in place of sudo
+	clock      time.Time // zero unless it was asked for
+	doas       bool      // in place of sudo
 	stamps     map[string]string
 	macs       map[string]string // by interface
 	enslaved   []string          // MACs of a bridge's or bond's members
@@ -27,12 +31,15 @@ type facts struct {
 
 func (g Guest) probe(ctx context.Context, client *ssh.Client, wait bool) (facts, error) {
 	flag := map[bool]string{true: "yes"}
-	p := newPart("probe", "WAIT", flag[wait], "ADDRESSES", flag[len(g.Record.NICs) > 0])
+	p := newPart("probe", "WAIT", flag[wait], "ADDRESSES", flag[len(g.Record.NICs) > 0], "CLOCK", flag[g.CheckClock])
 	// Unlike the scripts that change things, this one should end with its connection.
 	text := script("trap - HUP PIPE\n", p.text())
 	if g.Record.ClockBehind {
 		out, err := g.withClock(ctx, client, text)
-		return parseFacts(out), err
+		if !rootRefused(err) {
+			return parseFacts(out), err
+		}
+		g.emit(event.Warning, fmt.Sprintf("its clock is behind, and stays so without sudo: %v", err))
 	}
 	out, err := g.run(ctx, client, "sh -s", text)
 	if err == nil && parseFacts(out).unreadable {
@@ -54,6 +61,10 @@ func parseFacts(output string) facts {
 			f.busy = words[1]
 		case words[0] == "unreadable":
 			f.unreadable = true
+		case words[0] == "clock":
+			if seconds, err := strconv.ParseInt(words[1], 10, 64); err == nil {
+				f.clock = time.Unix(seconds, 0)
+			}
 		case words[0] == "elevate":
 			f.doas = words[1] == "doas"
 		case words[0] == "enslaved":

@@ -5,9 +5,11 @@ package guest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
+	"strings"
 	"time"
 
 	"mctl/pkg/debuglog"
@@ -31,6 +33,8 @@ type Guest struct {
 	Ready []string
 	// Dial makes one attempt to connect to the guest's sshd.
 	Dial func(context.Context) (net.Conn, error)
+	// CheckClock has a clock that is far behind set, as after the host has slept.
+	CheckClock bool
 	// Emit gets warnings, and the details of a wait. It may be nil.
 	Emit event.Sink
 }
@@ -53,12 +57,32 @@ func (g Guest) Login(ctx context.Context) (client *ssh.Client, err error) {
 }
 
 func (g Guest) pinnedLogin(ctx context.Context) (*ssh.Client, error) {
-	return g.login(ctx, ssh.Login{User: g.Record.User, Keys: []ssh.Signer{g.Keys.Client.Signer()}, Host: &g.Keys.Host})
+	client, err := g.login(ctx, ssh.Login{User: g.Record.User, Keys: []ssh.Signer{g.Keys.Client.Signer()}, Host: g.Keys.Pin(g.Record)})
+	if errors.Is(err, ssh.ErrHostKey) && g.Record.Secured {
+		err = fmt.Errorf("%w; if its keys were meant to change, pin the new one with `mctl trust %s`", err, g.Record.Name)
+	}
+	return client, err
+}
+
+// ShownHostKey returns the host key that the guest has now, and its fingerprint. The guest has
+// to accept the machine's client key.
+func (g Guest) ShownHostKey(ctx context.Context) (key, fingerprint string, err error) {
+	// The pinned one may be there beside a new one of a preferred kind.
+	client, err := g.Login(ctx)
+	if errors.Is(err, ssh.ErrHostKey) {
+		client, err = g.login(ctx, ssh.Login{User: g.Record.User, Keys: []ssh.Signer{g.Keys.Client.Signer()}})
+	}
+	if err != nil {
+		return "", "", err
+	}
+	defer client.Close()
+	key, fingerprint = client.HostKey()
+	return key, fingerprint, nil
 }
 
 func (g Guest) login(ctx context.Context, login ssh.Login) (client *ssh.Client, err error) {
 	defer func(started time.Time) {
-		debuglog.Result(ctx, "SSH attempt", started, err, slog.String("user", login.User), slog.Bool("pinned", login.Host != nil))
+		debuglog.Result(ctx, "SSH attempt", started, err, slog.String("user", login.User), slog.Bool("pinned", login.Host != ""))
 	}(time.Now())
 	conn, err := g.Dial(ctx)
 	if err != nil {
@@ -84,3 +108,15 @@ func AsRoot(user, line string) string {
 	}
 	return elevate + line
 }
+
+// rootRefused reports whether a command of AsRoot failed because the user may not become root
+// without a password, or at all.
+func rootRefused(err error) bool {
+	exit, failed := errors.AsType[*ssh.ExitError](err)
+	return failed && (strings.Contains(exit.Detail, "sudo") || strings.Contains(exit.Detail, "doas"))
+}
+
+// A LostError says that a guest was given up in the middle of some work.
+type LostError struct{ Machine, Why string }
+
+func (e *LostError) Error() string { return e.Machine + " was lost: " + e.Why }

@@ -22,6 +22,8 @@ const (
 	// A set-up script may meet a service that is still starting, but one that
 	// keeps failing will not mend by the deadline.
 	setUpTries = 5
+	// A clock that is behind by less is left to the guest.
+	mostLag = time.Minute
 
 	readyCommands = "running its ready commands"
 )
@@ -187,9 +189,16 @@ func (w *wait) setUpResult(err error) error {
 }
 
 func (w *wait) look(ctx context.Context, waitForCloudInit bool) (err error) {
+	asked := time.Now()
 	w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
+	if lag := asked.Sub(w.facts.clock); err == nil && !w.facts.clock.IsZero() && !w.Record.ClockBehind && lag > mostLag {
+		w.emit(event.Notice, fmt.Sprintf("setting its clock, which is %s behind", lag.Round(time.Second)))
+		w.Record.ClockBehind = true
+		w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
+	}
 	if w.fresh = err == nil; w.fresh {
 		w.Record.ClockBehind, w.Record.Doas = false, w.facts.doas
+		w.CheckClock = w.CheckClock && w.facts.clock.IsZero()
 	} else if w.Record.ClockBehind {
 		return w.setUpResult(err)
 	}
@@ -225,6 +234,11 @@ func (w *wait) settle(ctx context.Context) error {
 	w.stage("setting up")
 	w.fresh = false
 	_, err := w.run(ctx, w.client, AsRoot(w.Record.User, "sh -s"), script(text, "sync\n"))
+	// A machine is of use without its new neighbours' names.
+	if rootRefused(err) && !slices.ContainsFunc(partNames(text), func(name string) bool { return name != "hosts" && name != "metrics" }) {
+		w.emit(event.Warning, fmt.Sprintf("its /etc/hosts or routes are out of date, and stay so without sudo: %v", err))
+		return nil
+	}
 	return w.setUpResult(err)
 }
 
@@ -263,10 +277,12 @@ func (w *wait) hint(err error) string {
 		return "The guest's /var/log/cloud-init.log has the details."
 	case errors.Is(err, ssh.ErrHostKey) && w.Record.Secured:
 		return "Something has replaced the guest's host key, or answers in its place."
+	case rootRefused(err):
+		return "The login user needs sudo or doas without a password for this."
+	case w.Record.Secured && (errors.Is(err, ssh.ErrNoAnswer) || strings.Contains(err.Error(), "refused")):
+		return "If its sshd has moved to another port, set ssh.port."
 	case w.Record.Secured || errors.Is(err, ssh.ErrLinkLost):
 		return ""
-	case w.failures > 0 && (strings.Contains(err.Error(), "sudo") || strings.Contains(err.Error(), "doas")):
-		return "A box's user needs sudo or doas without a password."
 	case w.failures > 0:
 		return ""
 	case errors.Is(err, ssh.ErrDenied) && w.Record.Image.Box:

@@ -235,8 +235,8 @@ func TestACloudInitThatCannotBeReadIsAskedAsRootAndNeverTakenForFinished(t *test
 
 func TestOnlyAFailureOfSudoIsBlamedOnSudo(t *testing.T) {
 	w := &wait{failures: 1}
-	equal(t, w.hint(errors.New("exit status 1: sudo: a password is required")), "A box's user needs sudo or doas without a password.")
-	equal(t, w.hint(errors.New("exit status 2: growpart: failed")), "")
+	equal(t, w.hint(&ssh.ExitError{Status: 1, Detail: "sudo: a password is required"}), "The login user needs sudo or doas without a password for this.")
+	equal(t, w.hint(&ssh.ExitError{Status: 2, Detail: "growpart: failed"}), "")
 }
 
 func TestTheDetailsOfAWaitKeepAReadyCommandToThemselves(t *testing.T) {

@@ -136,7 +136,7 @@ func TestNetworkdGetsTheMetricThatCloudInitDrops(t *testing.T) {
 func TestTheProbeSeesPastAClosedFolderOfCloudInitOrSaysThatItCannot(t *testing.T) {
 	r := newScratchRoot(t)
 	probe := func() facts {
-		shell := r.command(newPart("probe", "WAIT", "", "ADDRESSES", "").text())
+		shell := r.command(newPart("probe", "WAIT", "", "ADDRESSES", "", "CLOCK", "").text())
 		if os.Geteuid() == 0 { // to whom no folder is closed
 			shell.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 		}

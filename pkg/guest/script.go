@@ -56,7 +56,8 @@ func script(texts ...string) string {
 // run feeds a script to the shell that line starts, and returns what it printed.
 func (g Guest) run(ctx context.Context, client *ssh.Client, line, script string) (string, error) {
 	started := time.Now()
-	output, err := client.Output(ctx, line, script)
+	output, err := client.Output(ctx, line, ssh.EndGreeting+script)
+	output = ssh.CutGreeting(output)
 	logScript(ctx, script, started, err)
 	for line := range strings.Lines(output) {
 		if warning, found := strings.CutPrefix(line, "mctl: warning: "); found {
@@ -68,13 +69,17 @@ func (g Guest) run(ctx context.Context, client *ssh.Client, line, script string)
 
 // logScript leaves the text out, because it may hold a host key.
 func logScript(ctx context.Context, script string, started time.Time, err error) {
+	debuglog.Result(ctx, "guest script", started, err, slog.String("parts", strings.Join(partNames(script), ",")))
+}
+
+func partNames(script string) []string {
 	var names []string
 	for line := range strings.Lines(script) {
 		if name, found := strings.CutPrefix(line, partHeading); found && name != "common\n" {
 			names = append(names, strings.TrimSpace(name))
 		}
 	}
-	debuglog.Result(ctx, "guest script", started, err, slog.String("parts", strings.Join(names, ",")))
+	return names
 }
 
 // offlineSettings is how many of the settings, from the first, need no NIC.

@@ -39,6 +39,8 @@ type Domain struct {
 	Owner   Owner
 	Machine string
 	State   State
+	// Starting says that it counts as running, while libvirt has not yet let its CPUs go.
+	Starting bool
 }
 
 // Domains returns mctl's domains whose owner is wanted.
@@ -59,12 +61,12 @@ func (h *Hypervisor) Domains(ctx context.Context, wanted func(Owner) bool) ([]Do
 			if !ours || !wanted(m.Owner) {
 				continue
 			}
-			state, err := stateOf(l, handle)
+			state, starting, err := detailedState(l, handle)
 			if err := errors.Join(err, m.usable()); err != nil {
 				return err
 			}
 			if state != NotCreated {
-				domains = append(domains, Domain{uuid.UUID(handle.UUID).String(), m.Owner, m.Name, state})
+				domains = append(domains, Domain{uuid.UUID(handle.UUID).String(), m.Owner, m.Name, state, starting})
 			}
 		}
 		return nil
@@ -76,15 +78,25 @@ func (h *Hypervisor) Domains(ctx context.Context, wanted func(Owner) bool) ([]Do
 }
 
 func stateOf(l *libvirt.Libvirt, handle libvirt.Domain) (State, error) {
+	state, _, err := detailedState(l, handle)
+	return state, err
+}
+
+func detailedState(l *libvirt.Libvirt, handle libvirt.Domain) (_ State, starting bool, _ error) {
 	state, reason, err := l.DomainGetState(handle, 0)
 	if err != nil {
-		return NotCreated, unless(err, libvirt.ErrNoDomain)
+		return NotCreated, false, unless(err, libvirt.ErrNoDomain)
 	}
+	if state == int32(libvirt.DomainPaused) && libvirt.DomainPausedReason(reason) == libvirt.DomainPausedStartingUp {
+		return Running, true, nil
+	}
+	translated, err := translateState(l, handle, state, reason)
+	return translated, false, err
+}
+
+func translateState(l *libvirt.Libvirt, handle libvirt.Domain, state, reason int32) (State, error) {
 	switch libvirt.DomainState(state) {
 	case libvirt.DomainPaused, libvirt.DomainPmsuspended:
-		if state == int32(libvirt.DomainPaused) && libvirt.DomainPausedReason(reason) == libvirt.DomainPausedStartingUp {
-			return Running, nil
-		}
 		return Paused, nil
 	case libvirt.DomainCrashed:
 		return Crashed, nil
@@ -169,27 +181,6 @@ func (h *Hypervisor) definition(ctx context.Context, spec *Spec) (text string, e
 
 func logXML(ctx context.Context, text string) {
 	debuglog.Print(ctx, "definition", slog.String("xml", strings.Join(strings.Fields(strings.ReplaceAll(text, `"`, "'")), " ")))
-}
-
-// WhyPaused returns the reason that libvirt gives for a domain's pause, as a clause.
-func (h *Hypervisor) WhyPaused(ctx context.Context, id string) (string, error) {
-	var reason int32
-	if err := h.onDomain(ctx, id, "asking why it is paused", func(l *libvirt.Libvirt, handle libvirt.Domain, _ State) (err error) {
-		_, reason, err = l.DomainGetState(handle, 0)
-		return err
-	}); err != nil {
-		return "", err
-	}
-	switch libvirt.DomainPausedReason(reason) {
-	case libvirt.DomainPausedIoerror:
-		return "after an I/O error, as happens when the pool's disk is full", nil
-	case libvirt.DomainPausedUser:
-		return "at someone's request", nil
-	case libvirt.DomainPausedSave, libvirt.DomainPausedSnapshot, libvirt.DomainPausedDump, libvirt.DomainPausedMigration:
-		return "while its memory is saved", nil
-	default:
-		return "for a reason that QEMU's log may give, such as an internal error of KVM", nil
-	}
 }
 
 // Relabel records that a domain's lab has moved.

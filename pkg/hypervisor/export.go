@@ -1,6 +1,7 @@
 package hypervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,7 +100,7 @@ func (h *Hypervisor) DefineSealed(ctx context.Context, spec Spec) error {
 	for i, mac := range macs {
 		network := fmt.Sprintf("user,id=sealed%d,restrict=on,ipv6=off,net=10.0.%d.0/24", i, 2+i)
 		if i == 0 {
-			network += ",hostfwd=tcp:127.0.0.1:0-:22"
+			network += fmt.Sprintf(",hostfwd=tcp:127.0.0.1:0-:%d", cmp.Or(spec.MovedSSH, 22))
 		}
 		device := fmt.Sprintf("virtio-net-pci,netdev=sealed%d,mac=%s,bus=%s,addr=%#x,romfile=", i, mac, spec.Platform.board().bus, slotFirstNIC+i)
 		for _, arg := range []string{"-netdev", network, "-device", device} {

@@ -26,7 +26,7 @@ type Owner struct {
 	User  string `xml:"user,attr,omitempty"`
 	Mount string `xml:"mount,attr,omitempty"`
 	Disk  string `xml:"disk,attr,omitempty"`
-	// Seen is another folder from which the lab was read, but not yet changed.
+	// Seen is another folder from which the first release has read the lab.
 	// There may have been more of them.
 	Seen string `xml:"seen,attr,omitempty"`
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
@@ -67,6 +68,12 @@ func (e *checksumError) Error() string {
 		whose, advice = "its publisher lists", "Try again later: a mirror may be in the middle of an update."
 	}
 	return fmt.Sprintf("its checksum is wrong:\n  %s %s\n  and the file has %s:%s\n  %s", whose, e.want, e.want.Algorithm, e.got, advice)
+}
+
+// IsOtherContent reports whether err says that an image is no longer the one that was pinned.
+func IsOtherContent(err error) bool {
+	wrong, is := errors.AsType[*checksumError](err)
+	return is && !wrong.published
 }
 
 func (s sums) verify(pin, published ref.Checksum) error {

@@ -13,6 +13,7 @@ import (
 // running returns the targets, which must all be running, or with no targets
 // every machine that is.
 func (l *Lab) running(ctx context.Context, targets []string) ([]machine, error) {
+	l.dir.RepairModes()
 	if err := l.open(ctx, read); err != nil {
 		return nil, err
 	}
@@ -25,8 +26,11 @@ func (l *Lab) running(ctx context.Context, targets []string) ([]machine, error) 
 			return nil, errors.New("no machine is running: run `mctl up`")
 		}
 	}
-	for _, m := range chosen {
+	for i, m := range chosen {
 		err = errors.Join(err, m.unreachable())
+		if m.reachable() {
+			chosen[i].record = l.fabric.LocateSSH(ctx, m.record)
+		}
 	}
 	return chosen, err
 }
@@ -59,7 +63,13 @@ func (l *Lab) SSH(ctx context.Context, target, args []string, command ssh.Comman
 	if err != nil {
 		return 0, err
 	}
-	return ssh.Interactive(ctx, config, m.name, args, command)
+	status, err := ssh.Interactive(ctx, config, m.name, args, command)
+	if status == statusNotRun {
+		if why := (watcher{l}).Explain(ctx, m.name); why != nil {
+			l.warn("%v", why)
+		}
+	}
+	return status, err
 }
 
 // SSHConfig returns an OpenSSH configuration for the running machines.

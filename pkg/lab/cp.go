@@ -39,7 +39,9 @@ func (l *Lab) upload(ctx context.Context, sources []place, to place, sudo bool) 
 	if len(chosen) == 0 {
 		return err
 	}
-	return l.copyEach(ctx, chosen, sudo, func(_ string, g transfer.Guest) error { return g.Upload(ctx, paths, to.path) })
+	return l.copyEach(ctx, chosen, sudo, func(ctx context.Context, _ string, g transfer.Guest) error {
+		return g.Upload(ctx, paths, to.path)
+	})
 }
 
 func (l *Lab) download(ctx context.Context, sources []place, to string, sudo bool) error {
@@ -61,7 +63,7 @@ func (l *Lab) download(ctx context.Context, sources []place, to string, sudo boo
 	// A group gets folders even while it has one machine, so that the layout does
 	// not change with a count.
 	apart := slices.ContainsFunc(targets, func(target string) bool { return target != chosen[0].name }) || len(chosen) > 1
-	return l.copyEach(ctx, chosen, sudo, func(name string, g transfer.Guest) error {
+	return l.copyEach(ctx, chosen, sudo, func(ctx context.Context, name string, g transfer.Guest) error {
 		to := to
 		if apart {
 			// An earlier download may have left a link here.
@@ -82,13 +84,14 @@ func (l *Lab) download(ctx context.Context, sources []place, to string, sudo boo
 	})
 }
 
-func (l *Lab) copyEach(ctx context.Context, machines []machine, sudo bool, work func(name string, g transfer.Guest) error) error {
-	err := visitEach(ctx, l.Emit, names(machines), "copied", func(i int) error {
+func (l *Lab) copyEach(ctx context.Context, machines []machine, sudo bool, work func(ctx context.Context, name string, g transfer.Guest) error) error {
+	failed := l.visitEach(ctx, l.Emit, names(machines), "copied", func(ctx context.Context, i int) error {
 		m := machines[i]
 		return l.visit(ctx, m, func(client *ssh.Client) error {
-			return work(m.name, transfer.Guest{Client: client, User: m.record.User, Privileged: sudo})
+			return work(ctx, m.name, transfer.Guest{Client: client, User: m.record.User, Privileged: sudo})
 		})
 	})
+	err := joinByMachine(ctx, names(machines), failed)
 	if err == nil || ctx.Err() != nil {
 		return err
 	}

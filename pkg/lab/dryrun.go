@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"mctl/pkg/hypervisor"
+	"mctl/pkg/state"
 )
 
 // An Intent is what an up would do to one machine. Its JSON form is a contract.
@@ -28,10 +29,11 @@ func (l *Lab) DryRun(ctx context.Context, o UpOptions) ([]Intent, error) {
 	}
 	l.warnOfLeftovers()
 	steps, _ := o.Provision.Steps(l.file)
-	intents := []Intent{}
+	intents, passed := []Intent{}, map[string][]string{}
+	var starting, going []state.Machine
 	for _, name := range targets {
 		m := l.machine(name)
-		intent := Intent{Name: name, Action: "keep", Steps: []string{}, Changes: append([]Change{}, l.changes(m)...)}
+		intent := Intent{Name: name, Action: "keep", Changes: append([]Change{}, l.changes(m)...)}
 		had := m.record.Provisioned
 		switch {
 		case o.Recreate != nil && slices.Contains(named, name) && (m.made() || m.lost != nil):
@@ -45,12 +47,33 @@ func (l *Lab) DryRun(ctx context.Context, o UpOptions) ([]Intent, error) {
 		case m.state != hypervisor.Running:
 			intent.Action = "resume"
 		}
-		for _, step := range steps {
-			if !o.NoProvision && slices.Contains(step.Hosts, name) && o.Provision.Due(step, had) {
-				intent.Steps = append(intent.Steps, step.Name)
-			}
+		intents, passed[name] = append(intents, intent), had
+		if intent.Action == "recreate" && m.state.Active() {
+			going = append(going, m.record)
 		}
-		intents = append(intents, intent)
+		if intent.Action == "recreate" || m.state.Cold() {
+			m.record = l.withDeclaredPorts(name)
+		}
+		if intent.Action == "recreate" || !m.state.Active() {
+			starting = append(starting, m.record)
+		}
 	}
-	return intents, nil
+	if o.NoProvision {
+		steps = nil
+	}
+	pending := l.pendingSteps(steps, passed, o.Provision.Due)
+	for i, intent := range intents {
+		intents[i].Steps = orEmpty(pending[intent.Name])
+	}
+	return intents, l.fabric.CheckPorts(starting, going)
+}
+
+// withDeclaredPorts returns a record that has only a machine's name and the file's ports.
+func (l *Lab) withDeclaredPorts(name string) state.Machine {
+	config, _ := l.file.Machine(name)
+	record := state.Machine{Name: name}
+	for _, port := range config.Ports {
+		record.Ports = append(record.Ports, state.Port(port))
+	}
+	return record
 }

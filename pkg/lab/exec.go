@@ -50,12 +50,19 @@ func (l *Lab) Exec(ctx context.Context, o ExecOptions) ([]ExecResult, error) {
 		emit = func(event.Event) {}
 	}
 	results := make([]ExecResult, len(chosen))
-	err = visitEach(ctx, emit, names(chosen), "done", func(i int) (err error) {
+	failures := l.visitEach(ctx, emit, names(chosen), "done", func(ctx context.Context, i int) (err error) {
 		results[i], err = l.execOn(ctx, chosen[i], o)
 		return err
 	})
-	if err == nil || ctx.Err() != nil {
-		return results, err
+	for i, failure := range failures {
+		if exit, ran := errors.AsType[*ssh.ExitError](failure); ran {
+			results[i].Status = exit.Status
+		} else if failure != nil {
+			results[i].Status, results[i].Error = statusNotRun, failure.Error()
+		}
+	}
+	if errors.Join(failures...) == nil || ctx.Err() != nil {
+		return results, ctx.Err()
 	}
 	var failed []string
 	for _, result := range results {
@@ -84,13 +91,7 @@ func (l *Lab) execOn(ctx context.Context, m machine, o ExecOptions) (ExecResult,
 		shell = guest.AsRoot(m.record.User, shell)
 	}
 	err := l.visit(ctx, m, func(client *ssh.Client) error { return client.RunJob(ctx, shell, job) })
-	result := ExecResult{Machine: m.name, Stdout: stdout.String(), Stderr: stderr.String()}
-	if exit, ran := errors.AsType[*ssh.ExitError](err); ran {
-		result.Status = exit.Status
-	} else if err != nil {
-		result.Status, result.Error = statusNotRun, err.Error()
-	}
-	return result, err
+	return ExecResult{Machine: m.name, Stdout: stdout.String(), Stderr: stderr.String()}, err
 }
 
 func outputLines(emit event.Sink, machine string) *ssh.Lines {

@@ -76,8 +76,8 @@ func (l *Lab) wake(ctx context.Context, m *machine) error {
 	}
 	m.state = hypervisor.Running
 	// Only a hook in the guest needs the way in, and it reports its own failure.
-	if port, err := l.fabric.Connect(ctx, m.record); err == nil && m.made() {
-		return l.dir.UpdateMachine(m.name, func(r *state.Machine) { r.SSHPort = port })
+	if err := l.fabric.Connect(ctx, &m.record); err == nil && m.made() {
+		return l.dir.UpdateMachine(m.name, func(r *state.Machine) { r.SSHPort, r.OtherSSHPorts = m.record.SSHPort, m.record.OtherSSHPorts })
 	}
 	return nil
 }

@@ -108,19 +108,12 @@ func (o Options) openDepot(ctx context.Context) (*depot, error) {
 	if err != nil {
 		return nil, err
 	}
-	named, err := o.depotAddress()
+	addresses, named, err := o.daemons()
 	if err != nil {
-		return nil, usage(err)
-	}
-	addresses := []hypervisor.Address{named}
-	if cmp.Or(o.URI, o.Getenv("MCTL_URI")) == "" {
-		addresses = append(addresses, hypervisor.Address{Backend: hypervisor.System}, hypervisor.Address{Backend: hypervisor.Rootless})
+		return nil, err
 	}
 	d := &depot{Options: o, store: store}
-	for i, address := range addresses {
-		if address == (hypervisor.Address{}) || slices.Contains(addresses[:i], address) {
-			continue
-		}
+	for _, address := range addresses {
 		hv, err := hypervisor.Open(ctx, hypervisor.Options{
 			Address: address, Looking: !hypervisor.RootlessHasBases(o.Getenv), Unnamed: address != named,
 			Runtime: runtime, Getenv: o.Getenv, Emit: o.Emit,
@@ -133,19 +126,6 @@ func (o Options) openDepot(ctx context.Context) (*depot, error) {
 		}
 	}
 	return d, nil
-}
-
-// depotAddress returns the libvirt that an up in this folder would be sent to.
-func (o Options) depotAddress() (hypervisor.Address, error) {
-	var labs string
-	if l, err := Load(o); err == nil {
-		record, _ := l.dir.Lab()
-		labs = cmp.Or(record.Backend.URI, l.file.Libvirt.URI)
-	}
-	if uri := cmp.Or(o.URI, o.Getenv("MCTL_URI"), labs, o.Getenv("LIBVIRT_DEFAULT_URI")); uri != "" {
-		return hypervisor.ParseURI(uri)
-	}
-	return hypervisor.Address{}, nil
 }
 
 func (d *depot) close() {

@@ -144,7 +144,11 @@ func (l *Lab) restoreBase(ctx context.Context, pool hypervisor.Pool, m machine) 
 	if err != nil {
 		return err
 	}
-	if now, err := l.resolveImage(ctx, platform, source, ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest}); err == nil {
+	now, err := l.resolveImage(ctx, platform, source, ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest})
+	if err != nil && !image.IsOtherContent(err) {
+		return fmt.Errorf("%s cannot be started until the volume under its disk is uploaded again: %w\n  Its own disk is kept. Try again once the image can be had.", m.name, err)
+	}
+	if err == nil {
 		defer now.Release()
 		if name, err := l.ensureBase(ctx, pool, m.name, now); err != nil || name == was.Base {
 			return err

@@ -24,6 +24,9 @@ func (l *Lab) inspect(ctx context.Context, targets []string) error {
 	if len(l.machines) == 0 {
 		return nil
 	}
+	if err := l.endStuckStarts(ctx, targets); err != nil {
+		return err
+	}
 	pool, err := l.hv.Pool(ctx, l.record.Backend.Pool)
 	if err != nil {
 		return err
@@ -60,9 +63,8 @@ func (l *Lab) inspect(ctx context.Context, targets []string) error {
 		case m.made() && hasDisk:
 			problems = append(problems, l.restoreBase(ctx, pool, m))
 		case m.made() && !hasBase:
-			// This is also how a pool looks whose filesystem is not mounted.
-			m.lost = fmt.Errorf("its disk is not in storage pool %s, nor is the image under it", pool.Name())
-			problems = append(problems, m.unreachable())
+			problems = append(problems, fmt.Errorf("%s cannot be started: its disk is not in storage pool %s, nor is the image under it\n"+
+				"  If %s is not mounted, mount it and try again. If the files are gone for good, `mctl up --recreate %[1]s` makes the machine anew.", name, pool.Name(), pool.Path("")))
 		case m.made() && slices.ContainsFunc(m.record.Disks, func(disk state.Disk) bool {
 			return slices.Contains(own[name], l.owner().Volume(name, hypervisor.DiskVolume(disk)))
 		}):
@@ -79,6 +81,24 @@ func (l *Lab) inspect(ctx context.Context, targets []string) error {
 		}
 	}
 	return errors.Join(problems...)
+}
+
+// endStuckStarts powers off the targets whose start libvirt does not finish.
+func (l *Lab) endStuckStarts(ctx context.Context, targets []string) error {
+	starting := slices.DeleteFunc(l.inOrder(), func(m machine) bool { return !m.domain.Starting || !slices.Contains(targets, m.name) })
+	if len(starting) == 0 {
+		return nil
+	}
+	if _, err := l.each(ctx, "", "", starting, nil, func(ctx context.Context, m machine, _ func(string)) error {
+		ended, err := l.hv.EndStuckStart(ctx, m.uuid())
+		if ended {
+			l.warn("%s was stuck while starting, so it is started anew", m.name)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	return l.reread(ctx)
 }
 
 // withStrays adds the guests that an interrupted clone or destroy left running.

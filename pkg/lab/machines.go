@@ -105,16 +105,36 @@ func (l *Lab) host(m machine) barrier.Host {
 
 // login connects to a running machine. Any goroutine may call it.
 func (l *Lab) login(ctx context.Context, name string) (*ssh.Client, error) {
+	g, err := l.guest(name)
+	if err != nil {
+		return nil, err
+	}
+	return g.Login(ctx)
+}
+
+func (l *Lab) guest(name string) (guest.Guest, error) {
 	record, err := l.dir.Machine(name)
 	if err != nil {
-		return nil, err
+		return guest.Guest{}, err
 	}
 	keys, err := l.dir.Keys(name)
-	if err != nil {
-		return nil, err
-	}
 	dial := func(ctx context.Context) (net.Conn, error) { return l.fabric.Dial(ctx, record) }
-	return guest.Guest{Record: record, Keys: keys, Dial: dial}.Login(ctx)
+	return guest.Guest{Record: record, Keys: keys, Dial: dial}, err
+}
+
+// relocate looks for the sshd of each machine that has an ssh.port, and records where it is.
+func (l *Lab) relocate(ctx context.Context, roster barrier.Roster) barrier.Roster {
+	return roster.WithEndpoints(func(host barrier.Host) ssh.Endpoint {
+		record, err := l.dir.Machine(host.Name)
+		if err != nil || len(record.OtherSSHPorts) == 0 {
+			return host.SSH
+		}
+		record = l.fabric.LocateSSH(ctx, record)
+		if err := l.dir.SaveMachine(record); err != nil {
+			l.warn("%v", err)
+		}
+		return l.host(machine{name: host.Name, record: record}).SSH
+	})
 }
 
 // unreachable says why there is no logging in to a machine, or returns nil.

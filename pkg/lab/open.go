@@ -36,6 +36,9 @@ func (l *Lab) open(ctx context.Context, a access) (err error) {
 	if err != nil {
 		return usage(err)
 	}
+	if err := l.checkOwner(a); err != nil {
+		return err
+	}
 	if a != read {
 		var queue func(string)
 		if l.Wait {
@@ -78,11 +81,37 @@ func (l *Lab) open(ctx context.Context, a access) (err error) {
 		return nil
 	}
 	if a == read {
-		l.leaveWord(ctx)
+		l.warnIfMoved()
+		return l.upgradeStepKeys(false)
+	}
+	if err := l.settleIn(ctx); err != nil {
+		return err
+	}
+	if err := l.undoSave(ctx, a); err != nil || a == takeAway {
+		return err
+	}
+	if err := l.finishRestore(ctx); err != nil {
+		return err
+	}
+	return l.upgradeStepKeys(true)
+}
+
+// checkOwner lets another user, who can only be root, do no more than look. Even that would
+// start a rootless daemon in the owner's folders.
+func (l *Lab) checkOwner(a access) error {
+	err := l.dir.CheckOwner()
+	if err == nil {
 		return nil
 	}
-	if err := l.settleIn(ctx); err != nil || l.record.Saving.ID == "" {
-		return err
+	if record, unreadable := l.dir.Lab(); a == read && unreadable == nil && record.Backend.Session == (state.Session{}) {
+		return nil
+	}
+	return usage(err)
+}
+
+func (l *Lab) undoSave(ctx context.Context, a access) (err error) {
+	if l.record.Saving.ID == "" {
+		return nil
 	}
 	l.notice("undoing a snapshot that was cut off while it was saved")
 	if err = l.endSave(ctx, false); err != nil && a == takeAway && ctx.Err() == nil {
@@ -252,13 +281,13 @@ func (l *Lab) settleIn(ctx context.Context) error {
 	return l.saveRecord()
 }
 
-// leaveWord keeps prune from a lab that was moved and has only been read since.
-// It does not settle the lab here: looking at a backup must not take the machines
-// from an original that is merely out of sight.
-func (l *Lab) leaveWord(ctx context.Context) {
+// warnIfMoved is for a command that only reads, and so does not record the lab's new folder.
+// Looking at a backup must not take the machines from an original that is merely out of sight.
+func (l *Lab) warnIfMoved() {
 	for _, m := range l.machines {
-		if label := seenFrom(m.domain.Owner, l.place); m.domain.UUID != "" && label != m.domain.Owner {
-			_ = l.hv.Relabel(ctx, m.domain, label) // a reader never fails over this
+		if was := m.domain.Owner.Path; m.domain.UUID != "" && was != l.place.Path {
+			l.warn("this lab was made in %s: until `mctl up` or `mctl halt` has recorded its new folder, `mctl prune` may take it for abandoned", was)
+			return
 		}
 	}
 }

@@ -36,19 +36,6 @@ func placeOf(dir string) hypervisor.Owner {
 	return place
 }
 
-// seenFrom returns a lab's label once the lab has been read from that place.
-func seenFrom(label, place hypervisor.Owner) hypervisor.Owner {
-	_, theirs, _ := strings.Cut(label.User, "@")
-	_, ours, _ := strings.Cut(place.User, "@")
-	switch {
-	case label.Client != place.Client || theirs != ours:
-		label.User = "" // neither client sees the other's folder, so neither may prune it
-	case label.Path != place.Path && !mayHold(label.Seen, label.ID):
-		label.Seen = place.Path
-	}
-	return label
-}
-
 // nearestFolder returns dir, or the nearest folder above it that exists.
 func nearestFolder(dir string) string {
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {

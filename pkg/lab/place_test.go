@@ -50,11 +50,8 @@ func TestALabIsOrphanedOnlyIfNoPlaceThatKnowsItCanHoldIt(t *testing.T) {
 		"with newer state":                 {at("newer"), false},
 		"with only its machinefile":        {at("bare"), false},
 		"read where it is now":             {seenFrom(at("gone"), at("intact")), false},
-		"read there, and then in a copy":   {seenFrom(seenFrom(at("gone"), at("intact")), at("gone too")), false},
 		"of another client":                {otherClient, false},
 		"of a client with our name":        {namesakeClient, false},
-		"read by another client":           {seenFrom(at("gone"), otherClient), false},
-		"read by a client with our name":   {seenFrom(at("gone"), namesakeClient), false},
 	} {
 		if got := orphaned([]hypervisor.Owner{c.label}); got != c.want {
 			t.Errorf("%s: orphaned is %v", name, got)
@@ -91,4 +88,10 @@ func TestALabThatMayOnlyBeOutOfSightIsKeptUnlessItsFolderIsNamed(t *testing.T) {
 			t.Errorf("%s, and named: the doubt is %q", name, got)
 		}
 	}
+}
+
+// seenFrom returns a label as the first release left it after reading the lab in another folder.
+func seenFrom(label, place hypervisor.Owner) hypervisor.Owner {
+	label.Seen = place.Path
+	return label
 }

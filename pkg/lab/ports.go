@@ -19,6 +19,9 @@ func (l *Lab) Ports(ctx context.Context, targets []string) ([]Port, error) {
 	chosen, err := l.choose(targets)
 	ports := []Port{}
 	for _, m := range chosen {
+		if lost := l.deadHelper(m); lost != "" {
+			l.warn("%s: %s", m.name, lost)
+		}
 		for _, p := range m.record.Ports {
 			if m.state.Active() {
 				ports = append(ports, Port{m.name, string(p.Protocol), p.Host.Addr().String(), p.Host.Port(), p.Guest})

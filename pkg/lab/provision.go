@@ -56,6 +56,9 @@ func (l *Lab) Provision(ctx context.Context, o ProvisionOptions) error {
 		if err == nil {
 			err = r.provision(ctx, roster, targets, o.Choice)
 		}
+		if err == nil && r.steps == 0 && !o.ChangesNothing() {
+			l.notice("no step was run: the machinefile has none for these machines, or only ones that need --provision-with")
+		}
 	}
 	return r.finish(ctx, roster, targets, err)
 }

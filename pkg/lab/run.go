@@ -78,7 +78,10 @@ func (r *run) phase(name, goal string, site boot.Site, limit int) boot.Phase {
 // running machines are checked with them, so that they learn of new neighbours
 // and the inventory is whole.
 func (r *run) boot(ctx context.Context, site boot.Site, targets []string, start bool, limit int) (barrier.Roster, error) {
-	phase := r.phase("boot", "ready", site, limit)
+	phase := r.phase("check", "ready", site, limit)
+	if start {
+		phase.Name = "boot"
+	}
 	r.shared = site
 	planned := map[string]state.Machine{}
 	for _, record := range site.Layout.Machines {
@@ -86,7 +89,7 @@ func (r *run) boot(ctx context.Context, site boot.Site, targets []string, start 
 	}
 	for _, config := range r.file.Machines {
 		found, targeted := r.machine(config.Name), slices.Contains(targets, config.Name)
-		m := boot.Machine{Site: site, Config: config, Record: planned[config.Name], Found: found.state, Warm: r.warm[config.Name]}
+		m := boot.Machine{Site: site, Config: config, Record: planned[config.Name], Found: found.state, Warm: r.warm[config.Name], CheckClock: targeted && start}
 		task := boot.Task{Name: config.Name, Quiet: !targeted}
 		switch {
 		case targeted && start:
@@ -177,10 +180,13 @@ func (r *run) mayGoOn(roster barrier.Roster, targets []string, keepGoing bool) b
 func (r *run) provision(ctx context.Context, roster barrier.Roster, targets []string, choice provision.Choice) error {
 	timings, err := provision.Phase{
 		Choice: choice, Lab: r.file, State: r.dir, Targets: targets, Folder: r.ensureFolder,
-		Login: r.login, AwaitReady: r.awaitReady,
+		Login: r.login, AwaitReady: r.awaitReady, Watch: watcher{r.Lab}, Relocate: r.relocate,
 		Runtime: r.runtime, Environ: r.Environ, Terminal: r.Terminal, Color: r.Color, Emit: r.Emit,
 	}.Run(ctx, roster)
 	r.timings, r.steps = append(r.timings, timings...), len(timings)
+	if r.steps > 0 {
+		r.relocate(ctx, roster) // for `mctl status`
+	}
 	if err != nil || r.steps == 0 || choice.ChangesNothing() {
 		return err
 	}

@@ -46,18 +46,26 @@ func (l *Lab) openShelf(ctx context.Context, a access, targets []string) ([]mach
 	if len(targets) == 0 {
 		chosen = slices.DeleteFunc(chosen, func(m machine) bool { return m.state == hypervisor.NotCreated })
 	}
+	s, err := l.readShelf(ctx, chosen)
+	if err != nil {
+		return nil, nil, err
+	}
+	return chosen, s, nil
+}
+
+func (l *Lab) readShelf(ctx context.Context, machines []machine) (shelf, error) {
 	s := shelf{}
-	for _, m := range chosen {
+	for _, m := range machines {
 		if m.state == hypervisor.NotCreated {
 			continue
 		}
 		all, err := l.hv.Snapshots(ctx, m.uuid())
 		if err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", m.name, err)
+			return nil, fmt.Errorf("%s: %w", m.name, err)
 		}
 		s[m.name] = slices.DeleteFunc(all, func(one hypervisor.Snapshot) bool { return one.ID == l.record.Saving.ID })
 	}
-	return chosen, s, nil
+	return s, nil
 }
 
 // Snapshots lists the snapshots of machines, oldest first.

@@ -96,42 +96,82 @@ func (r *run) restore(ctx context.Context, chosen []machine, s shelf, name strin
 		}
 	}
 
-	// Every guest is back, and paused, before the first goes on.
-	if _, err := r.each(ctx, "restore", "restored", holders, nil, func(ctx context.Context, m machine, stage func(string)) error {
-		stage("restoring")
-		snapshot, _ := s.find(m.name, name)
-		return r.revert(ctx, m, snapshot)
-	}); err != nil {
-		return nil, fmt.Errorf("%w\n  The machines that were restored are paused. Run the restore again, or let them go on with `mctl resume`.", err)
-	}
-	if _, err := r.each(ctx, "", "", holders, nil, func(ctx context.Context, m machine, _ func(string)) error {
-		return r.hv.Unpause(ctx, m.uuid())
-	}); err != nil {
+	if err := r.revertAll(ctx, holders, s, name); err != nil {
 		return nil, err
 	}
 	r.lap("restore")
-	if err := r.reread(ctx); err != nil {
-		return nil, err
-	}
-	// A domain comes back with the label that it had, and the lab may have moved since.
-	if err := r.settleIn(ctx); err != nil {
-		return nil, err
-	}
 	if len(live) == 0 {
 		r.summarize(len(holders), "restored, and stopped as then", r.started)
 		return holders, r.tidy(ctx)
 	}
 	live = slices.DeleteFunc(live, func(name string) bool { return slices.Contains(r.leftovers(), name) })
 	roster, err := r.boot(ctx, site, live, false, sideBySide)
+	if err != nil {
+		return nil, err
+	}
 	r.lap("check")
-	return holders, r.finish(ctx, roster, live, err)
+	return holders, r.finish(ctx, roster, live, nil)
+}
+
+// revertAll has every guest back, and paused, before the first goes on. It is on record until
+// then, so that the next command finishes it after an interruption.
+func (l *Lab) revertAll(ctx context.Context, machines []machine, s shelf, name string) error {
+	l.record.Restoring = state.Restoring{Name: name, Machines: names(machines)}
+	if err := l.saveRecord(); err != nil {
+		return err
+	}
+	_, failure := l.each(ctx, "restore", "restored", machines, nil, func(ctx context.Context, m machine, stage func(string)) error {
+		stage("restoring")
+		snapshot, _ := s.find(m.name, name)
+		return l.revert(ctx, m, snapshot)
+	})
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	l.record.Restoring = state.Restoring{}
+	if err := l.saveRecord(); err != nil {
+		return errors.Join(failure, err)
+	}
+	if failure != nil {
+		return fmt.Errorf("%w\n  The machines that were restored are paused. Run the restore again, or let them go on with `mctl resume`.", failure)
+	}
+	if _, err := l.each(ctx, "", "", machines, nil, func(ctx context.Context, m machine, _ func(string)) error {
+		return l.hv.Unpause(ctx, m.uuid())
+	}); err != nil {
+		return err
+	}
+	if err := l.reread(ctx); err != nil {
+		return err
+	}
+	// A domain comes back with the label that it had, and the lab may have moved since.
+	return l.settleIn(ctx)
+}
+
+// finishRestore takes up a restore that was cut off, for those of its machines that are left.
+func (l *Lab) finishRestore(ctx context.Context) error {
+	pending := l.record.Restoring
+	if pending.Name == "" {
+		return nil
+	}
+	l.notice("finishing the restore of snapshot %q, which was cut off", pending.Name)
+	machines := slices.DeleteFunc(l.inOrder(), func(m machine) bool { return !m.made() || !slices.Contains(pending.Machines, m.name) })
+	s, err := l.readShelf(ctx, machines)
+	if err != nil {
+		return err
+	}
+	machines, _ = s.holders(machines, pending.Name, false) // none is no error here
+	if err := l.fabric.Build(ctx, l.layout()); err != nil {
+		return err
+	}
+	return l.revertAll(ctx, machines, s, pending.Name)
 }
 
 func (l *Lab) revert(ctx context.Context, m machine, snapshot hypervisor.Snapshot) error {
 	// Until it is known which disk the machine has, it counts only the steps that
 	// both have had.
 	if err := l.dir.UpdateMachine(m.name, func(r *state.Machine) {
-		r.Provisioned = slices.DeleteFunc(r.Provisioned, func(step string) bool { return !slices.Contains(snapshot.Machine.Provisioned, step) })
+		then := restored(*r, snapshot).Provisioned
+		r.Provisioned = slices.DeleteFunc(r.Provisioned, func(step string) bool { return !slices.Contains(then, step) })
 	}); err != nil {
 		return err
 	}
@@ -148,5 +188,6 @@ func (l *Lab) revert(ctx context.Context, m machine, snapshot hypervisor.Snapsho
 func restored(now state.Machine, snapshot hypervisor.Snapshot) state.Machine {
 	then := snapshot.Machine
 	then.SSHPort, then.ClockBehind = now.SSHPort, snapshot.Memory
+	then.Provisioned, then.RenamedSteps = renameSteps(then.Provisioned, now.RenamedSteps), now.RenamedSteps
 	return then
 }

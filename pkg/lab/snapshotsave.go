@@ -11,6 +11,7 @@ import (
 
 	"mctl/pkg/hypervisor"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/remedy"
 	"mctl/pkg/state"
 )
 
@@ -45,6 +46,9 @@ func (l *Lab) save(ctx context.Context, chosen []machine, s shelf, snapshot hype
 	if err := l.checkSave(ctx, chosen); err != nil {
 		return err
 	}
+	if err := l.checkRoom(ctx, chosen); err != nil {
+		return fmt.Errorf("no snapshot was saved: %w", err)
+	}
 	started := time.Now()
 	snapshot.ID, snapshot.Taken = newID(), started.UTC()
 	running := slices.DeleteFunc(slices.Clone(chosen), func(m machine) bool { return m.state != hypervisor.Running })
@@ -65,6 +69,9 @@ func (l *Lab) save(ctx context.Context, chosen []machine, s shelf, snapshot hype
 		undo, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		defer cancel()
 		defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })()
+		if full := l.poolLacks(ctx, machinefile.MiB); full != nil {
+			err = fmt.Errorf("%w\n  The disk is full: %w\n  What was written stays in the machine's disk until its next snapshot reuses it, or the machine is destroyed.", err, full)
+		}
 		return errors.Join(fmt.Errorf("no snapshot was saved: %w", err), l.endSave(undo, false))
 	}
 	if err := errors.Join(l.deleteSnapshots(ctx, chosen, s, snapshot.Name), l.refreshGuests(ctx)); err != nil {
@@ -97,6 +104,33 @@ func (l *Lab) checkSave(ctx context.Context, chosen []machine) error {
 		}
 	}
 	return usage(refusals)
+}
+
+// checkRoom refuses a snapshot that would not fit, because QEMU does not give back the room
+// that a failed one has taken.
+func (l *Lab) checkRoom(ctx context.Context, chosen []machine) error {
+	var need machinefile.Size
+	for _, m := range chosen {
+		if m.state.Active() {
+			used, _ := l.hv.MemoryInUse(ctx, m.record) // what is not known is no reason to refuse
+			need += used
+		}
+	}
+	if need == 0 {
+		return nil
+	}
+	if err := l.poolLacks(ctx, need); err != nil {
+		return fmt.Errorf("the pool's disk is too full for the %s of the guests' memory: %w", need, err)
+	}
+	return nil
+}
+
+// poolLacks fails if the pool is known to have less room than that.
+func (l *Lab) poolLacks(ctx context.Context, room machinefile.Size) error {
+	if _, err := l.hv.CheckSpace(ctx, l.record.Backend.Pool, room); errors.As(err, new(*remedy.Error)) {
+		return err
+	}
+	return nil
 }
 
 // takeSnapshots stops every guest before it saves the first, so that none has

@@ -61,6 +61,11 @@ func (l *Lab) Status(ctx context.Context, targets []string) (Status, error) {
 		// A pool that is stopped, as after a reboot, says nothing of its volumes.
 		volumes, _ = l.hv.Volumes(ctx, l.record.Backend.Pool)
 	}
+	passed := map[string][]string{}
+	for _, m := range chosen {
+		passed[m.name] = m.record.Provisioned
+	}
+	pending := l.pendingSteps(l.file.Steps, passed, func(step machinefile.Step, passed bool) bool { return !passed && step.Run != machinefile.RunNever })
 	for _, m := range chosen {
 		s := MachineStatus{Name: m.name, State: m.state, Networks: map[string]string{}, Changes: l.changes(m), Notes: l.notes(m, volumes)}
 		if m.made() && m.state != hypervisor.NotCreated {
@@ -73,9 +78,10 @@ func (l *Lab) Status(ctx context.Context, targets []string) (Status, error) {
 			for network, ip := range host.Networks {
 				s.Networks[network] = ip.String()
 			}
-			s.Provisioned = m.record.Secured && !slices.ContainsFunc(l.file.Steps, func(step machinefile.Step) bool {
-				return step.Run != machinefile.RunNever && slices.Contains(step.Hosts, m.name) && !slices.Contains(m.record.Provisioned, step.Key())
-			})
+			s.Provisioned = m.record.Secured && len(pending[m.name]) == 0
+			if lost := l.deadHelper(m); lost != "" {
+				s.Notes = append(s.Notes, lost)
+			}
 		}
 		status.Machines = append(status.Machines, s)
 	}
@@ -95,6 +101,12 @@ func (l *Lab) notes(m machine, volumes []string) []string {
 	case !m.made() && m.state.Active():
 		notes = append(notes, "not fully created")
 	case !m.made():
+	case m.domain.Starting:
+		notes = append(notes, "libvirt is still starting it; if that lasts, `mctl up` starts it anew")
+	case slices.Contains(l.record.Restoring.Machines, m.name):
+		notes = append(notes, "its restore has not ended; if that was cut off, `mctl up` finishes it")
+	case volumes != nil && !slices.Contains(volumes, l.owner().Volume(m.name, hypervisor.RootVolume)) && !slices.Contains(volumes, m.record.Image.Base):
+		notes = append(notes, "its disk is not in the pool, which may not be mounted")
 	case volumes != nil && !slices.Contains(volumes, l.owner().Volume(m.name, hypervisor.RootVolume)):
 		notes = append(notes, "its disk was removed")
 	case volumes != nil && !slices.Contains(volumes, m.record.Image.Base):
@@ -109,4 +121,16 @@ func (l *Lab) notes(m machine, volumes []string) []string {
 		notes = append(notes, "not ready")
 	}
 	return notes
+}
+
+// deadHelper says what a running machine has lost with a helper process, or nothing.
+func (l *Lab) deadHelper(m machine) string {
+	// Another user's or client's helpers cannot be seen from here.
+	if !m.reachable() || m.domain.Starting || m.domain.Owner.User != l.place.User || m.domain.Owner.Client != l.place.Client {
+		return ""
+	}
+	if lost := l.fabric.DeadHelper(m.record); lost != "" {
+		return lost + "; `mctl up` starts that again"
+	}
+	return ""
 }

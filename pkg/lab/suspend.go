@@ -94,5 +94,8 @@ func (l *Lab) Resume(ctx context.Context, targets []string, overcommit bool) err
 		return err
 	}
 	roster, err := r.boot(ctx, site, chosen, true, 0)
-	return r.finish(ctx, roster, chosen, err)
+	if err != nil {
+		return err
+	}
+	return r.finish(ctx, roster, chosen, nil)
 }

@@ -20,7 +20,7 @@ import (
 type syncError struct{ err error }
 
 func (e syncError) Error() string {
-	return fmt.Sprintf("the sync failed:\n  %s\n  The machines are still running, and `mctl sync` tries again.", strings.ReplaceAll(e.err.Error(), "\n", "\n  "))
+	return fmt.Sprintf("the sync failed:\n  %s\n  `mctl sync` tries again.", strings.ReplaceAll(e.err.Error(), "\n", "\n  "))
 }
 
 func (e syncError) Unwrap() error { return &provision.StepError{Step: "sync", Err: e.err} }
@@ -88,9 +88,10 @@ func (l *Lab) Sync(ctx context.Context, targets []string, watch bool) error {
 
 func (l *Lab) syncOnce(ctx context.Context, machines []string) error {
 	l.Emit(event.Event{Kind: event.Phase, Name: "sync", Machines: machines})
-	err := visitEach(ctx, l.Emit, machines, "synced", func(i int) error {
+	failed := l.visitEach(ctx, l.Emit, machines, "synced", func(ctx context.Context, i int) error {
 		return l.send(ctx, machines[i], l.rsynced(machines[i]))
 	})
+	err := joinByMachine(ctx, machines, failed)
 	if err != nil && ctx.Err() == nil {
 		return syncError{err}
 	}
@@ -108,6 +109,7 @@ func (l *Lab) send(ctx context.Context, name string, folders []machinefile.Sync)
 	if !m.made() {
 		return m.unreachable()
 	}
+	m.record = l.fabric.LocateSSH(ctx, record)
 	endpoint := l.host(m).SSH
 	path, err := l.dir.SaveSSHConfig(name, endpoint.Config(name))
 	if err != nil {
@@ -152,9 +154,10 @@ func (l *Lab) keepSynced(ctx context.Context, machines []string) error {
 		l.notice("watching %s; Ctrl-C ends it", w.from)
 		group.Go(func() error {
 			return transfer.Watch(ctx, w.from, w.exclude, func() bool {
-				return visitEach(ctx, l.Emit, w.machines, "synced", func(i int) error {
+				failed := l.visitEach(ctx, l.Emit, w.machines, "synced", func(ctx context.Context, i int) error {
 					return l.send(ctx, w.machines[i], w.folders[i:i+1])
-				}) == nil
+				})
+				return joinByMachine(ctx, w.machines, failed) == nil
 			})
 		})
 	}

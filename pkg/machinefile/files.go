@@ -143,17 +143,20 @@ func (l *loader) locateFile(typed string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if !filepath.IsAbs(path) {
+	relative := !filepath.IsAbs(path)
+	if relative {
 		path = filepath.Join(filepath.Dir(l.file), path)
 	}
-	// The text was composed on reading, while the name on disk may not be.
+	// An accent can be spelt in two ways, and the name on disk may have the other.
 	dir, name := filepath.Split(path)
-	for _, spelling := range []string{dir + norm.NFD.String(name), norm.NFD.String(path)} {
+	for _, spelling := range []string{dir + norm.NFC.String(name), dir + norm.NFD.String(name), norm.NFC.String(path), norm.NFD.String(path)} {
 		if spelling != path && !exists(path) && exists(spelling) {
 			path = spelling
 		}
 	}
-	return filepath.Clean(path), nil
+	path = filepath.Clean(path)
+	l.relative[path] = l.relative[path] || relative
+	return path, nil
 }
 
 func exists(path string) bool {

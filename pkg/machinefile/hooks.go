@@ -12,7 +12,7 @@ func (l *loader) settleHooks(specs []hookSpec, targets *matcher) []Hook {
 	for _, h := range specs {
 		l.checkHookPlace(h)
 		if h.Name == "" {
-			h.Name, h.Fingerprint = names.next(string(h.Event)), names.next(fingerprint(string(h.Event), h.Command))
+			h.Name, h.Fingerprint = names.next(string(h.Event)), names.next(hookFingerprint(h.Hook))
 		}
 		h.Hosts = l.hostsOf(h.node, h.hosts, targets)
 		h.Everywhere = isEverywhere(h.node, h.hosts)

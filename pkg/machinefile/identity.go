@@ -5,36 +5,119 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
 )
 
-// Key returns what the step is remembered by: the name that the file gives it,
-// or else what it runs. The name that an unnamed step is shown by would not do,
-// since it passes to another when steps are added or removed.
-func (s Step) Key() string { return cmp.Or(s.Fingerprint, s.Name) }
+// This file has what steps and hooks are remembered by. These forms are part of the stored state.
 
-// Key returns what the hook is remembered by, as for a Step.
+// Key returns what the hook is remembered by: the name that the file gives it, or else what
+// it runs. The name that an unnamed one is shown by would not do, since it passes to another
+// when hooks are added or removed.
 func (h Hook) Key() string { return cmp.Or(h.Fingerprint, h.Name) }
 
-// fingerprint stands for an unnamed step or hook. Its form is part of the
-// stored state.
-func fingerprint(kind string, content ...string) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", content))
-	return fmt.Sprintf("%s#%x", kind, sum[:6])
+// StepKeys says what each machine remembers each step by.
+type StepKeys struct {
+	// repeats counts from 2, for an unnamed step that a machine also gets earlier in the list.
+	repeats map[stepOnMachine]int
 }
 
-// content returns what tells a step from others of its kind, wherever the lab's
-// folder is.
-func (s Step) content() []string {
-	var parts []string
+type stepOnMachine struct{ step, machine string }
+
+// StepKeys returns the keys of the lab's steps.
+func (l *Lab) StepKeys() StepKeys {
+	alike := map[string][]Step{}
+	for _, s := range l.Steps {
+		if s.Fingerprint != "" {
+			alike[s.Fingerprint] = append(alike[s.Fingerprint], s)
+		}
+	}
+	keys := StepKeys{map[stepOnMachine]int{}}
+	for _, steps := range alike {
+		if len(steps) == 1 {
+			continue
+		}
+		// By machine, so that adding the same step for other hosts renumbers nothing.
+		seen := map[string]int{}
+		for _, s := range steps {
+			for _, machine := range s.Hosts {
+				if seen[machine]++; seen[machine] > 1 {
+					keys.repeats[stepOnMachine{s.Name, machine}] = seen[machine]
+				}
+			}
+		}
+	}
+	return keys
+}
+
+// Of returns the name that the file gives the step, or else stands for all that the step does.
+func (k StepKeys) Of(s Step, machine string) string {
+	if n := k.repeats[stepOnMachine{s.Name, machine}]; n > 0 {
+		return fmt.Sprintf("%s-%d", s.Fingerprint, n)
+	}
+	return cmp.Or(s.Fingerprint, s.Name)
+}
+
+func digest(content ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", content))
+	return fmt.Sprintf("%x", sum[:6])
+}
+
+func hookFingerprint(h Hook) string { return string(h.Event) + "#" + digest(h.Command) }
+
+// stepFingerprint covers all that tells an unnamed step from another, wherever the lab's folder is.
+func (l *loader) stepFingerprint(s stepSpec) string {
+	paths := func(all ...string) string { return fmt.Sprintf("%q", l.portablePaths(all)) }
+	content := []string{fmt.Sprint(s.Run == RunNever)}
+	switch {
+	case s.Ansible != nil:
+		a := s.Ansible
+		content = append(content, paths(a.Playbooks...), paths(a.ExtraVarsFile), paths(a.Inventories...), fmt.Sprint(a.ExtraVars),
+			fmt.Sprintf("%q %q %q", a.Tags, a.SkipTags, a.RawArgs), a.StartAtTask, a.BecomeUser)
+	case s.Shell != nil:
+		shell := s.Shell
+		content = append(content, shell.Inline, paths(shell.Path), fmt.Sprintf("%q %q", shell.Args, shell.Env), fmt.Sprint(shell.Privileged, shell.Reboot))
+	case s.File != nil:
+		content = append(content, paths(s.File.From), s.File.To)
+	}
+	for i := range content {
+		content[i] = strings.ReplaceAll(content[i], filepath.Dir(l.file)+"/", "./") // as ${env:PWD} puts it there
+	}
+	return s.kind + "@" + digest(content...)
+}
+
+// portablePaths makes relative those paths that move with the lab's folder.
+func (l *loader) portablePaths(paths []string) []string {
+	portable := make([]string, len(paths))
+	for i, path := range paths {
+		portable[i] = path
+		if relative, err := filepath.Rel(filepath.Dir(l.file), path); err == nil && (l.relative[path] || filepath.IsLocal(relative)) {
+			portable[i] = relative
+		}
+	}
+	return portable
+}
+
+// oldFingerprint is what the first release knew an unnamed step by. It left out the folders
+// and the arguments, and that release composed the file's accents.
+func oldFingerprint(s stepSpec) string {
+	var content []string
 	switch {
 	case s.Ansible != nil:
 		for _, playbook := range s.Ansible.Playbooks {
-			parts = append(parts, filepath.Base(playbook))
+			content = append(content, filepath.Base(playbook))
 		}
 	case s.Shell != nil:
-		parts = []string{s.Shell.Inline, filepath.Base(s.Shell.Path)}
+		content = []string{norm.NFC.String(s.Shell.Inline), filepath.Base(s.Shell.Path)}
 	case s.File != nil:
-		parts = []string{s.File.To, filepath.Base(s.File.From)}
+		content = []string{norm.NFC.String(s.File.To), filepath.Base(s.File.From)}
 	}
-	return parts
+	return s.kind + "#" + digest(content...)
 }
+
+var oldKeyForm = regexp.MustCompile(`^(ansible|shell|file)#[0-9a-f]{12}(-\d+)?$`)
+
+// IsOldStepKey reports whether a stored key has the form of a Step's OldKey.
+func IsOldStepKey(key string) bool { return strings.Contains(key, "#") && oldKeyForm.MatchString(key) }

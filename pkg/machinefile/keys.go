@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"time"
 
+	"golang.org/x/text/unicode/norm"
+
 	"mctl/pkg/image/ref"
 )
 
@@ -33,7 +35,7 @@ func labReader() reader[labSpec] {
 		field("version", "The version of the file's format: 1.",
 			versionReader(), func(*l, int) {}),
 		field("name", "The lab's name. Default: the folder's name.",
-			checked("a name", checkLabel), func(l *l, v string) { l.Name = v }),
+			checked("a name", checkLabel), func(l *l, v string) { l.Name = norm.NFC.String(v) }),
 		field("libvirt", "Where and how the machines run.",
 			libvirtReader(), func(l *l, v Libvirt) { l.Libvirt = v }),
 		field("defaults", "Settings that every machine starts from.",
@@ -187,6 +189,8 @@ func sshReader() reader[SSH] {
 			checked("a user name", checkUser), func(s *SSH, v string) { s.User = v }),
 		field("private_key", "The key that opens a box for the first time.",
 			filePath(keyFile), func(s *SSH, v string) { s.PrivateKey = v }),
+		field("port", "Where sshd listens once provisioning has moved it. Default: 22.",
+			integer(1, 65535), func(s *SSH, v int) { s.Port = uint16(v) }),
 		field("forward_agent", "Whether to forward the SSH agent. Default: false.",
 			boolean(), func(s *SSH, v bool) { s.ForwardAgent = v }),
 	)
@@ -292,7 +296,7 @@ func stepReader() reader[stepSpec] {
 		field("file", "Copies a file or a folder into each guest.",
 			fileReader(), func(s *s, v File) { s.kind, s.File = "file", &v }),
 		field("name", "The step's name. Default: its kind, numbered if need be.",
-			checked("a name", checkStepName), func(s *s, v string) { s.Name = v }),
+			checked("a name", checkStepName), func(s *s, v string) { s.Name = norm.NFC.String(v) }),
 		field("hosts", "Targets to run on. Default: all.",
 			targetsReader(), func(s *s, v []located[string]) { s.hosts = v }),
 		field("run", "When `mctl up` runs the step. Default: once.",
@@ -396,7 +400,7 @@ func hookReader() reader[hookSpec] {
 		field("command", "The command, for sh.",
 			checked("a command", checkCommand), func(h *h, v string) { h.Command = v }),
 		field("name", "The hook's name. Default: its event, numbered if need be.",
-			checked("a name", checkLabel), func(h *h, v string) { h.Name = v }),
+			checked("a name", checkLabel), func(h *h, v string) { h.Name = norm.NFC.String(v) }),
 		field("hosts", "Targets to run for. Default: all.",
 			targetsReader(), func(h *h, v []located[string]) { h.hosts = v }),
 		field("in", "Where the command runs. Default: host.",

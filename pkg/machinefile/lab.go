@@ -143,6 +143,8 @@ type SSH struct {
 	// first time. Empty: the box's own key, or Vagrant's well-known ones.
 	PrivateKey   string
 	ForwardAgent bool
+	// Port is where sshd listens once provisioning has moved it. Zero: it stays on 22.
+	Port uint16
 }
 
 // A NIC attaches a machine to one of the lab's networks.
@@ -209,10 +211,11 @@ type Step struct {
 	// Name is unique in the lab. A step that the file leaves unnamed is called
 	// by its kind: ansible, ansible-2 and so on.
 	Name string
-	// Fingerprint is set if the file gives no name. See Key.
-	Fingerprint string
-	Hosts       []string // machine names, in the lab's order
-	Run         Run
+	// Fingerprint is set if the file gives no name, and OldKey is then what the first
+	// release remembered the step by. See StepKeys.
+	Fingerprint, OldKey string
+	Hosts               []string // machine names, in the lab's order
+	Run                 Run
 	// Serial runs a shell or file step on one machine at a time.
 	Serial bool
 	// One of these is set.

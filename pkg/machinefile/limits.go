@@ -2,12 +2,13 @@ package machinefile
 
 // The limits keep a mistake, or a hostile file, from exhausting the host.
 const (
-	maxFileSize = MiB
-	maxDepth    = 64
-	maxNodes    = 100_000 // with aliases expanded
-	maxMachines = 1_000
-	maxProblems = 1_000
-	maxDisks    = 8 // of a machine, beside its root disk
+	maxFileSize       = MiB
+	maxDepth          = 64
+	maxNodes          = 100_000 // with aliases expanded
+	maxMachines       = 1_000
+	maxProvisionSteps = 1_000
+	maxProblems       = 1_000
+	maxDisks          = 8 // of a machine, beside its root disk
 
 	// The parser builds all its nodes, up to two for each separator, before any
 	// can be counted. A file within maxNodes needs far fewer separators than this.

@@ -15,6 +15,7 @@ type loader struct {
 	root          *node
 	files         []fileRef
 	noted         map[fileKey]bool
+	relative      map[string]bool // the resolved paths that were written relative to the machinefile
 	substituted   Size
 	cloudConfigs  cloudConfigs
 	// unsure holds prefixes of names that a reported problem has kept out of
@@ -41,7 +42,7 @@ func Load(path string, lookupEnv func(string) (string, bool)) (*Lab, error) {
 	if lookupEnv == nil {
 		lookupEnv = func(string) (string, bool) { return "", false }
 	}
-	l := &loader{file: file, lookupEnv: lookupEnv, machineReader: machineReader(), noted: map[fileKey]bool{}}
+	l := &loader{file: file, lookupEnv: lookupEnv, machineReader: machineReader(), noted: map[fileKey]bool{}, relative: map[string]bool{}}
 	var lab *Lab
 	if l.parse() && l.understandsVersion() {
 		lab = l.build()

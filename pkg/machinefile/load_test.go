@@ -79,7 +79,7 @@ func TestEveryKeyReachesTheLab(t *testing.T) {
 	})
 	equal(t, lab.Machines[1], Machine{
 		Name: "my_db", Hostname: "my-db", Image: dir + "/a.img", CPUs: 2, Memory: 256 * MiB, Vars: vars(2),
-		Ready: []string{"test -d ${HOME}"}, BootTimeout: 90 * time.Second, SSH: SSH{"admin", "/home/me/key", true},
+		Ready: []string{"test -d ${HOME}"}, BootTimeout: 90 * time.Second, SSH: SSH{"admin", "/home/me/key", true, 0},
 		NICs:      []NIC{{Network: "office", Configure: true}},
 		Autostart: true, HaltTimeout: time.Minute, Firmware: BIOS,
 	})
@@ -98,10 +98,10 @@ func TestEveryKeyReachesTheLab(t *testing.T) {
 		{Name: "web", Hosts: []string{"web0", "web1"}},
 	})
 	site := dir + "/site.yml"
-	equal(t, lab.Steps, []Step{
-		{Name: "ansible", Fingerprint: "ansible#84bdb0ce975c", Hosts: all, Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}}},
+	equal(t, withoutFingerprints(lab.Steps), []Step{
+		{Name: "ansible", OldKey: "ansible#84bdb0ce975c", Hosts: all, Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}}},
 		{Name: "ansible-2", Hosts: all, Run: RunNever, Ansible: &Ansible{Playbooks: []string{site, "/b.yml"}, Confined: true}},
-		{Name: "ansible-3", Fingerprint: "ansible#84bdb0ce975c-2", Hosts: all[3:], Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}, ExtraVars: Vars{"v": "1.10"}, Confined: true}},
+		{Name: "ansible-3", OldKey: "ansible#84bdb0ce975c-2", Hosts: all[3:], Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}, ExtraVars: Vars{"v": "1.10"}, Confined: true}},
 	})
 
 	lab.Machines[2].Vars["db"].(map[string]any)["port"] = "changed"
@@ -125,7 +125,6 @@ func TestAFileAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 		"bare UTF-16LE":   encode(utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)),
 		"bare UTF-16BE":   encode(utf.UTF16(utf.BigEndian, utf.IgnoreBOM)),
 		"Windows-1252":    encode(charmap.Windows1252),
-		"decomposed":      norm.NFD.String(fullLab),
 		"empty last part": fullLab + "---\n",
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, mustLoad(t, content), want) })

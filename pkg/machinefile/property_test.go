@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/text/unicode/norm"
 	"pgregory.net/rapid"
 )
 
@@ -23,9 +22,9 @@ func TestMain(m *testing.M) {
 
 func TestAnyQuotedTextSurvivesAsAVar(t *testing.T) {
 	enterLab(t)
-	piece := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{"$", "${env:N}", "${machine:", "}", "no", ": ", "#"}))
+	piece := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{"$", "${env:N}", "${machine:", "}", "no", ": ", "#", "e\u0301", "\u212b"}))
 	rapid.Check(t, func(t *rapid.T) {
-		text := norm.NFC.String(" " + strings.Join(rapid.SliceOf(piece).Draw(t, "pieces"), ""))
+		text := " " + strings.Join(rapid.SliceOf(piece).Draw(t, "pieces"), "")
 		lab := mustLoad(t, withImage+"machines: {a: {vars: {v: "+literal(text)+"}}}")
 		equal(t, lab.Machines[0].Vars, Vars{"v": text})
 	})

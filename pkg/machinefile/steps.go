@@ -7,6 +7,10 @@ import (
 
 // settleSteps names the steps and resolves their hosts.
 func (l *loader) settleSteps(specs []stepSpec, targets *matcher) []Step {
+	if len(specs) > maxProvisionSteps {
+		l.addf(&specs[maxProvisionSteps].node.place, "there are more than the limit of 1,000 steps; join some in a script or a playbook")
+		return nil
+	}
 	names := newNamer()
 	for _, s := range specs {
 		if !names.claim(s.Name) {
@@ -20,7 +24,7 @@ func (l *loader) settleSteps(specs []stepSpec, targets *matcher) []Step {
 			l.addf(s.node.at("serial"), `"serial" is for shell and file steps; for Ansible, set "serial" on the play`)
 		}
 		if s.Name == "" {
-			s.Name, s.Fingerprint = names.next(s.kind), names.next(fingerprint(s.kind, s.content()...))
+			s.Name, s.Fingerprint, s.OldKey = names.next(s.kind), l.stepFingerprint(s), names.next(oldFingerprint(s))
 		}
 		s.Hosts = l.hostsOf(s.node, s.hosts, targets)
 		if s.Ansible != nil {

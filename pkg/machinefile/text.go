@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/text/encoding/charmap"
 	utf "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/unicode/norm"
 )
 
 // openRegular opens a file without waiting for a writer, should it be a FIFO.
@@ -47,7 +46,7 @@ func unreadable(err error) error {
 	return errors.New("cannot be read: " + err.Error())
 }
 
-// readText returns a file's content as composed UTF-8 with LF line ends.
+// readText returns a file's content as UTF-8 with LF line ends.
 func readText(path string) (string, error) {
 	f, err := openRegular(path)
 	if err != nil {
@@ -68,7 +67,7 @@ func readText(path string) (string, error) {
 	text = strings.TrimLeft(text, "\ufeff")
 	text = strings.TrimSuffix(text, "\x1a") // the end-of-file mark of DOS
 	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
-	return norm.NFC.String(text), nil
+	return text, nil
 }
 
 func toUTF8(data []byte) (string, error) {

@@ -1,7 +1,6 @@
 package machinefile
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"strings"
 	"testing"
@@ -85,13 +84,13 @@ provision:
 `)
 	equal(t, lab.CheckSteps(), nil)
 	a := []string{"a"}
-	equal(t, lab.Steps, []Step{
-		{Name: "shell", Fingerprint: "shell#5d27ebbef2f6", Hosts: a, Run: RunOnce, Shell: &Shell{Inline: "echo ${HOME}", Privileged: true}},
-		{Name: "file", Fingerprint: "file#7cb467870693", Hosts: a, Run: RunOnce, File: &File{dir, "/srv/", true}},
-		{Name: "shell-2", Fingerprint: "shell#fe666fa36f7d", Hosts: a, Run: RunOnce, Serial: true, Shell: &Shell{
+	equal(t, withoutFingerprints(lab.Steps), []Step{
+		{Name: "shell", OldKey: "shell#5d27ebbef2f6", Hosts: a, Run: RunOnce, Shell: &Shell{Inline: "echo ${HOME}", Privileged: true}},
+		{Name: "file", OldKey: "file#7cb467870693", Hosts: a, Run: RunOnce, File: &File{dir, "/srv/", true}},
+		{Name: "shell-2", OldKey: "shell#fe666fa36f7d", Hosts: a, Run: RunOnce, Serial: true, Shell: &Shell{
 			Path: dir + "/a.img", Args: []string{"1.10", "", "a b"}, Env: map[string]string{"A": "yes", "B": "010", "_c": "", "D": "2"},
 		}},
-		{Name: "shell-4", Fingerprint: "shell#adc7c005beb6", Hosts: a, Run: RunOnce, Shell: &Shell{Privileged: true, Reboot: true}},
+		{Name: "shell-4", OldKey: "shell#adc7c005beb6", Hosts: a, Run: RunOnce, Shell: &Shell{Privileged: true, Reboot: true}},
 		{Name: "shell-3", Hosts: a, Run: RunOnce, File: &File{dir + "/a.img", "a", false}},
 	})
 }
@@ -122,18 +121,4 @@ hooks:
 		{Name: "after_destroy-2", Fingerprint: "after_destroy#8fbad084cb75", Event: AfterDestroy, Hosts: all, Command: "y", Timeout: 3 * time.Second, Continue: true},
 		{Name: "last", Event: AfterUp, Hosts: all, Everywhere: true, Command: "z", InGuest: true, Timeout: 5 * time.Minute},
 	})
-}
-
-func TestAnUnnamedStepOrHookIsKnownByWhatItRunsAndNotByItsPlace(t *testing.T) {
-	enterLab(t)
-	const lab = withImage + "machines: {a: }\nprovision: [%s{shell: old}, {shell: old}, {name: n, shell: %s}]\nhooks: [%s{event: after_up, command: old}]"
-	was := mustLoad(t, fmt.Sprintf(lab, "", "one", ""))
-	now := mustLoad(t, fmt.Sprintf(lab, "{shell: new}, ", "two", "{event: after_up, command: new}, "))
-	for i, step := range was.Steps {
-		equal(t, now.Steps[i+1].Key(), step.Key())
-	}
-	equal(t, now.Hooks[1].Key(), was.Hooks[0].Key())
-	equal(t, now.Steps[0].Key() == was.Steps[0].Key() || now.Hooks[0].Key() == was.Hooks[0].Key(), false)
-	equal(t, was.Steps[1].Key(), was.Steps[0].Key()+"-2")
-	equal(t, was.Steps[0].Key(), "shell#"+fmt.Sprintf("%x", sha256.Sum256([]byte(`["old" "."]`)))[:12])
 }

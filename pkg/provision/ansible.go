@@ -2,14 +2,17 @@ package provision
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"mctl/pkg/ansible"
+	"mctl/pkg/barrier"
 	"mctl/pkg/machinefile"
 )
 
@@ -58,14 +61,8 @@ func (r *run) ansible(ctx context.Context, step machinefile.Step, hosts []string
 	if err != nil {
 		return err
 	}
-	if r.inventory == "" {
-		inventory, err := ansible.Inventory(r.Lab, r.roster)
-		if err != nil {
-			return err
-		}
-		if r.inventory, err = r.folder.WriteInventory(inventory); err != nil {
-			return err
-		}
+	if err := r.writeInventory(ctx); err != nil {
+		return err
 	}
 	play := ansible.Run{
 		Ansible: *step.Ansible, Args: r.AnsibleArgs,
@@ -80,7 +77,61 @@ func (r *run) ansible(ctx context.Context, step machinefile.Step, hosts []string
 	if len(hosts) < len(play.Hosts) || play.Confined {
 		play.Limit = hosts
 	}
-	return play.Play(ctx)
+	return r.playWatched(ctx, play)
+}
+
+// writeInventory writes one for the run, and another only if a step has moved an sshd.
+func (r *run) writeInventory(ctx context.Context) error {
+	before := r.roster.Hosts()
+	r.roster = r.Relocate(ctx, r.roster)
+	if r.inventory != "" && slices.EqualFunc(before, r.roster.Hosts(), func(a, b barrier.Host) bool { return a.SSH == b.SSH }) {
+		return nil
+	}
+	inventory, err := ansible.Inventory(r.Lab, r.roster)
+	if err != nil {
+		return err
+	}
+	if r.inventories++; r.inventories == 1 {
+		r.inventory, err = r.folder.WriteInventory(inventory)
+	} else {
+		r.inventory, err = r.folder.WriteLaterInventory(r.inventories, inventory)
+	}
+	return err
+}
+
+// playWatched ends a play that hangs on a lost machine. A play may also stop or reboot a machine
+// on purpose, so that counts only while one and the same connection waits for it.
+func (r *run) playWatched(ctx context.Context, play ansible.Run) error {
+	playing, end := context.WithCancelCause(ctx)
+	var watchers sync.WaitGroup
+	for _, host := range r.roster.Hosts() {
+		watchers.Go(func() {
+			var earlier []int
+			lost := r.Watch.Await(playing, host.Name, func() bool {
+				now := ansible.Connections(host.SSH)
+				lasting := slices.ContainsFunc(now, func(pid int) bool { return slices.Contains(earlier, pid) })
+				earlier = now
+				return lasting
+			})
+			if lost != nil {
+				end(lost)
+			}
+		})
+	}
+	err := play.Play(playing)
+	if playing.Err() != nil {
+		err = context.Cause(playing)
+	}
+	end(nil)
+	watchers.Wait()
+	if exit, failed := errors.AsType[*ansible.ExitError](err); failed {
+		for _, name := range exit.Unreachable {
+			if why := r.Watch.Explain(ctx, name); why != nil {
+				err = fmt.Errorf("%w; %w", err, why)
+			}
+		}
+	}
+	return err
 }
 
 // A reach is how much of a step the user's Ansible arguments let run.

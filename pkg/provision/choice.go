@@ -35,9 +35,9 @@ func (c Choice) Steps(lab *machinefile.Lab) ([]machinefile.Step, error) {
 	return steps, nil
 }
 
-// Due reports whether a chosen step is to run on a machine that has had those steps.
-func (c Choice) Due(step machinefile.Step, had []string) bool {
-	return c.Again || len(c.With) > 0 || step.Run == machinefile.RunAlways || !slices.Contains(had, step.Key())
+// Due reports whether a chosen step is to run on a machine that has or has not passed it.
+func (c Choice) Due(step machinefile.Step, passed bool) bool {
+	return c.Again || len(c.With) > 0 || step.Run == machinefile.RunAlways || !passed
 }
 
 // ChangesNothing reports whether the run only looks, as with --check.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"mctl/pkg/event"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 )
@@ -57,11 +58,17 @@ func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []strin
 	if err != nil {
 		return err
 	}
+	// The others' scripts may be waiting for a machine that is lost, so they end with it.
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
 	failed := make([]error, len(hosts))
 	one := func(i int) error {
 		started := time.Now()
 		v := r.visits[hosts[i]]
 		err := work(ctx, v)
+		if errors.As(err, new(*guest.LostError)) {
+			end(err)
+		}
 		if len(r.visits) > guestLimit {
 			v.disconnect() // one for each machine would use up the file descriptors
 		}
@@ -94,9 +101,15 @@ func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []strin
 
 func (r *run) work(step machinefile.Step) (guestWork, error) {
 	if step.File != nil {
-		return copyFile(*step.File), nil
+		return r.watched(copyFile(*step.File)), nil
 	}
 	return r.shell(step.Name, *step.Shell)
+}
+
+func (r *run) watched(work guestWork) guestWork {
+	return func(ctx context.Context, v *visit) error {
+		return r.Watch.During(ctx, v.machine, func(ctx context.Context) error { return work(ctx, v) })
+	}
 }
 
 // summarize names together the machines that failed alike.

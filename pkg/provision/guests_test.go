@@ -30,12 +30,22 @@ type bench struct {
 	events []event.Event
 }
 
+// A blindWatcher never finds a machine lost.
+type blindWatcher struct{}
+
+func (blindWatcher) During(ctx context.Context, _ string, work func(context.Context) error) error {
+	return work(ctx)
+}
+func (blindWatcher) Await(context.Context, string, func() bool) error { return nil }
+func (blindWatcher) Explain(context.Context, string) error            { return nil }
+
 func newBench(t *testing.T, machines ...string) *bench {
 	b := &bench{t: t, servers: map[string]*sshtest.Server{}, shared: t.TempDir()}
 	b.Phase = Phase{
 		Lab: &machinefile.Lab{Dir: b.shared}, State: state.At(b.shared), Targets: machines,
 		Folder: func() (state.Run, error) { return b.State.NewRun(time.Now()) },
 		Login:  func(ctx context.Context, name string) (*ssh.Client, error) { return b.servers[name].Login(ctx) },
+		Watch:  blindWatcher{}, Relocate: func(_ context.Context, r barrier.Roster) barrier.Roster { return r },
 		Emit: func(e event.Event) {
 			b.mu.Lock()
 			defer b.mu.Unlock()

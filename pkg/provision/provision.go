@@ -11,8 +11,11 @@ import (
 	"slices"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
+
 	"mctl/pkg/barrier"
 	"mctl/pkg/event"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
@@ -23,10 +26,20 @@ type StepError struct {
 	Step string
 	Err  error
 	Log  string
+	// OnRequest says that the step has `run: never`.
+	OnRequest bool
 }
 
 func (e *StepError) Error() string {
-	return fmt.Sprintf("step %s failed: %v\n  The machines are still running, and `mctl up` tries the step again. Its output is in %s", e.Step, e.Err, e.Log)
+	again := "mctl up"
+	if e.OnRequest {
+		again = "mctl provision --provision-with " + shellescape.Quote(e.Step)
+	}
+	advice := "The machines are still running, and `" + again + "` tries the step again."
+	if errors.As(e.Err, new(*guest.LostError)) {
+		advice = "Once `mctl status` shows the machine running, `" + again + "` tries the step again. `mctl reload -f` restarts one that is frozen."
+	}
+	return fmt.Sprintf("step %s failed: %v\n  %s Its output is in %s", e.Step, e.Err, advice, e.Log)
 }
 
 func (e *StepError) Unwrap() error { return e.Err }
@@ -45,21 +58,38 @@ type Phase struct {
 	// the readiness checks again. Any goroutine may call them.
 	Login      func(ctx context.Context, machine string) (*ssh.Client, error)
 	AwaitReady func(ctx context.Context, machine string) error
-	Runtime    state.Runtime
-	Environ    []string
-	Terminal   *os.File // for prompts; may be nil
-	Color      bool
-	Emit       event.Sink
+	// Watch keeps an eye on the machines while a step works on them.
+	Watch Watcher
+	// Relocate returns the roster with the ports on which the machines' sshds answer now.
+	Relocate func(context.Context, barrier.Roster) barrier.Roster
+	Runtime  state.Runtime
+	Environ  []string
+	Terminal *os.File // for prompts; may be nil
+	Color    bool
+	Emit     event.Sink
+}
+
+// A Watcher notices that a machine is lost. Any goroutine may call it.
+type Watcher interface {
+	// During runs work, and ends it with a *guest.LostError if the machine stops or freezes.
+	During(ctx context.Context, machine string, work func(context.Context) error) error
+	// Await returns such an error once that has happened and waitedFor agrees, or nil when
+	// ctx ends. waitedFor is asked at each look at a machine that seems lost.
+	Await(ctx context.Context, machine string, waitedFor func() bool) error
+	// Explain returns why a machine cannot be reached, if it knows.
+	Explain(ctx context.Context, machine string) error
 }
 
 // A run is a Phase under way.
 type run struct {
 	Phase
-	roster    barrier.Roster
-	folder    state.Run
-	log       *os.File
-	inventory string            // its path, once it is written
-	visits    map[string]*visit // by machine
+	roster      barrier.Roster
+	folder      state.Run
+	log         *os.File
+	keys        machinefile.StepKeys
+	inventory   string // the latest one's path, once it is written
+	inventories int
+	visits      map[string]*visit // by machine
 }
 
 // Run runs the steps that are due, and stops at the first that fails. It
@@ -69,7 +99,7 @@ func (p Phase) Run(ctx context.Context, roster barrier.Roster) (timings []event.
 	if err != nil {
 		return nil, err
 	}
-	r := &run{Phase: p, roster: roster, visits: map[string]*visit{}}
+	r := &run{Phase: p, roster: roster, keys: p.Lab.StepKeys(), visits: map[string]*visit{}}
 	for _, host := range roster.Hosts() {
 		r.visits[host.Name] = &visit{machine: host.Name, user: host.SSH.User, login: p.Login}
 	}
@@ -116,7 +146,7 @@ func (r *run) due(step machinefile.Step) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if r.Due(step, record.Provisioned) {
+		if r.Due(step, slices.Contains(record.Provisioned, r.keys.Of(step, host.Name))) {
 			names = append(names, host.Name)
 		}
 	}
@@ -147,7 +177,7 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 		return r.mark(step, hosts, true)
 	}
 	r.Emit(event.Event{Kind: event.StepFailed, Name: step.Name, Message: err.Error(), Elapsed: time.Since(started)})
-	err = &StepError{step.Name, err, r.log.Name()}
+	err = &StepError{step.Name, err, r.log.Name(), step.Run == machinefile.RunNever}
 	if reach == part {
 		err = errors.Join(err, r.mark(step, hosts, false))
 	}
@@ -156,10 +186,11 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 
 func (r *run) mark(step machinefile.Step, hosts []string, done bool) error {
 	for _, name := range hosts {
+		key := r.keys.Of(step, name)
 		if err := r.State.UpdateMachine(name, func(m *state.Machine) {
-			m.Provisioned = slices.DeleteFunc(m.Provisioned, func(s string) bool { return s == step.Key() })
+			m.Provisioned = slices.DeleteFunc(m.Provisioned, func(s string) bool { return s == key })
 			if done {
-				m.Provisioned = append(m.Provisioned, step.Key())
+				m.Provisioned = append(m.Provisioned, key)
 			}
 		}); err != nil {
 			return err

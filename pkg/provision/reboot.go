@@ -20,7 +20,7 @@ func (r *run) reboot(ctx context.Context, v *visit) error {
 	limited, cancel := context.WithTimeout(ctx, config.BootTimeout)
 	defer cancel()
 	r.Emit(event.Event{Kind: event.Notice, Machine: v.machine, Message: "rebooting"})
-	err := v.restart(limited)
+	err := v.restart(limited, func() error { return r.Watch.Explain(limited, v.machine) })
 	switch {
 	case err == nil:
 		return r.AwaitReady(limited, v.machine)
@@ -30,7 +30,8 @@ func (r *run) reboot(ctx context.Context, v *visit) error {
 	return err
 }
 
-func (v *visit) restart(ctx context.Context) error {
+// restart gives up on a guest that does not answer as soon as obstacle finds a reason for that.
+func (v *visit) restart(ctx context.Context, obstacle func() error) error {
 	before, err := v.bootID(ctx)
 	if err != nil {
 		return err
@@ -41,13 +42,13 @@ func (v *visit) restart(ctx context.Context) error {
 	if exit, failed := errors.AsType[*ssh.ExitError](err); failed && exit.Status < bySignal {
 		return fmt.Errorf("`reboot` failed: %w", err)
 	}
-	return v.awaitNewBoot(ctx, before)
+	return v.awaitNewBoot(ctx, before, obstacle)
 }
 
 // awaitNewBoot waits for the guest to show another boot id, because one that is
 // shutting down passes the readiness checks too. When ctx ends, it returns what
 // it saw last.
-func (v *visit) awaitNewBoot(ctx context.Context, before string) error {
+func (v *visit) awaitNewBoot(ctx context.Context, before string, obstacle func() error) error {
 	last := errors.New("it does not answer")
 	for {
 		select {
@@ -63,6 +64,9 @@ func (v *visit) awaitNewBoot(ctx context.Context, before string) error {
 		default:
 			if v.disconnect(); ctx.Err() == nil {
 				last = err
+			}
+			if why := obstacle(); why != nil {
+				return why
 			}
 		}
 	}

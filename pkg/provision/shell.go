@@ -22,9 +22,10 @@ func (r *run) shell(step string, shell machinefile.Shell) (guestWork, error) {
 	if err != nil {
 		return nil, err
 	}
+	script := r.watched(func(ctx context.Context, v *visit) error { return r.script(ctx, v, step, shell, text) })
 	return func(ctx context.Context, v *visit) error {
 		if text != "" {
-			if err := r.script(ctx, v, step, shell, text); err != nil {
+			if err := script(ctx, v); err != nil {
 				return err
 			}
 		}

@@ -27,7 +27,7 @@ func TestATakenPortsHolderIsNamed(t *testing.T) {
 
 	dir := runtimeDir(t)
 	free := freePort(t, machinefile.TCP, 81)
-	err := EnsureForwarder(t.Context(), dir, testName, []machinefile.Port{free, tcp}, ownAddress(), nil)
+	err := EnsureForwarder(t.Context(), dir, testName, "machine web of the lab in /labs/shop", []machinefile.Port{free, tcp}, ownAddress(), nil)
 	wantError(t, err, CheckFree(tcp).Error())
 	check(t, CheckFree(free))
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
@@ -60,7 +60,7 @@ func TestAnAddressThatTheHostLacksIsNamed(t *testing.T) {
 	port := machinefile.Port{Host: netip.MustParseAddrPort("203.0.113.77:8080"), Guest: 80, Protocol: machinefile.TCP}
 	const want = "does not have the address 203.0.113.77"
 	wantError(t, CheckFree(port), want)
-	wantError(t, EnsureForwarder(t.Context(), runtimeDir(t), testName, []machinefile.Port{port}, ownAddress(), nil), want)
+	wantError(t, EnsureForwarder(t.Context(), runtimeDir(t), testName, "machine web of the lab in /labs/shop", []machinefile.Port{port}, ownAddress(), nil), want)
 }
 
 // Root, and anybody in most containers, may bind any port, so the kernel's

@@ -31,10 +31,11 @@ type forwarderConfig struct {
 // EnsureForwarder returns once the helper called name, in the private folder
 // dir, forwards ports to guest. A helper that does just that is left alone with
 // its connections; any other is replaced, or with no ports stopped.
+// The label tells whoever finds one of the ports taken whose it is.
 //
 // If via is not empty, it is an ssh command line, such as ssh -l user -- host,
 // through which each connection is made. Only TCP can go that way.
-func EnsureForwarder(ctx context.Context, dir, name string, ports []machinefile.Port, guest netip.Addr, via []string) error {
+func EnsureForwarder(ctx context.Context, dir, name, label string, ports []machinefile.Port, guest netip.Addr, via []string) error {
 	if len(ports) == 0 {
 		return Stop(ctx, dir, name)
 	}
@@ -54,7 +55,7 @@ func EnsureForwarder(ctx context.Context, dir, name string, ports []machinefile.
 		}
 		c.Via, c.Agent = append([]string{ssh}, via[1:]...), os.Getenv("SSH_AUTH_SOCK")
 	}
-	return ensure(ctx, dir, name, config{Forwarder: &c})
+	return ensure(ctx, dir, name, config{Forwarder: &c, label: label})
 }
 
 // A forwarder is the loops that serve its ports, one each.

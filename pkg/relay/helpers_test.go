@@ -207,7 +207,7 @@ func newForwarding(t *testing.T) *forwarding {
 }
 
 func (f *forwarding) ensure(t *testing.T) error {
-	return EnsureForwarder(t.Context(), f.dir, testName, []machinefile.Port{f.port}, f.guest.Addr(), f.via)
+	return EnsureForwarder(t.Context(), f.dir, testName, "machine web of the lab in /labs/shop", []machinefile.Port{f.port}, f.guest.Addr(), f.via)
 }
 
 func (f *forwarding) wantServing(t *testing.T) {

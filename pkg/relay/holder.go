@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"net/netip"
 	"os/user"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/prometheus/procfs"
 
@@ -83,12 +85,30 @@ func findProcess(proc procfs.FS, inode uint64) (string, bool) {
 		if open, _ := p.FileDescriptorTargets(); !slices.Contains(open, socket) {
 			continue
 		}
-		if args, _ := p.CmdLine(); len(args) > 1 && args[1] == Command {
-			return fmt.Sprintf("the port forwarder of an mctl machine (pid %d)", p.PID), true
+		args, _ := p.CmdLine()
+		if len(args) > 1 && args[1] == Command {
+			return fmt.Sprintf("the port forwarder of %s (pid %d)", forwarderLabel(p), p.PID), true
+		}
+		// A rootless machine's QEMU holds its own ports, and has the domain's name among its arguments.
+		if name := regexp.MustCompile(`\bguest=mctl-(\S+)-[0-9a-f]{12}-([^,]+)`).FindStringSubmatch(strings.Join(args, " ")); name != nil {
+			return fmt.Sprintf("machine %s of the lab %s (pid %d; `mctl global-status` has its folder)", name[2], name[1], p.PID), true
 		}
 		if name, err := p.Comm(); err == nil {
 			return fmt.Sprintf("%s (pid %d)", name, p.PID), true
 		}
 	}
 	return "", false
+}
+
+// labelVariable is set in a forwarder's environment, where another lab's mctl can read whose it is.
+const labelVariable = "MCTL_FORWARDER_OF="
+
+func forwarderLabel(p procfs.Proc) string {
+	environ, _ := p.Environ()
+	for _, entry := range environ {
+		if label, found := strings.CutPrefix(entry, labelVariable); found && label != "" {
+			return label
+		}
+	}
+	return "an mctl machine"
 }

@@ -35,6 +35,8 @@ type config struct {
 	Home      home
 	Forwarder *forwarderConfig `json:",omitempty"`
 	Switch    *switchConfig    `json:",omitempty"`
+	// label says whose the helper is. It is no reason to replace one, and so not in the digest.
+	label string
 }
 
 func (c config) digest() (string, error) {

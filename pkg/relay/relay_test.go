@@ -83,7 +83,7 @@ func TestStopWithoutAHelperDoesNothing(t *testing.T) {
 func TestEnsuringNothingStopsTheHelper(t *testing.T) {
 	t.Parallel()
 	f := startForwarding(t)
-	check(t, EnsureForwarder(t.Context(), f.dir, testName, nil, f.guest.Addr(), nil))
+	check(t, EnsureForwarder(t.Context(), f.dir, testName, "machine web of the lab in /labs/shop", nil, f.guest.Addr(), nil))
 	check(t, CheckFree(f.port))
 }
 

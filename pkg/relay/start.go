@@ -70,6 +70,7 @@ func spawn(c config) (*exec.Cmd, *os.File, error) {
 
 	cmd := &exec.Cmd{
 		Path: self, Args: []string{os.Args[0], Command, c.Home.Name}, Dir: "/",
+		Env:    append(os.Environ(), labelVariable+c.label),
 		Stdout: stdout, Stderr: log, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	stdin, err := cmd.StdinPipe()

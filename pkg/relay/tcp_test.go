@@ -61,7 +61,7 @@ func TestThePortIsHeldAndWorksAgainAfterTheGuestReboots(t *testing.T) {
 	if reaches(f.port.Host) {
 		t.Error("a guest that is down answers")
 	}
-	wantError(t, CheckFree(f.port), "port forwarder of an mctl machine")
+	wantError(t, CheckFree(f.port), "the port forwarder of machine web of the lab in /labs/shop")
 	serveTCP(t, f.guest, answerAtEOF)
 	f.wantServing(t)
 }

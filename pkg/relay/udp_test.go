@@ -84,7 +84,7 @@ func TestEachUDPClientGetsItsOwnAnswers(t *testing.T) {
 	t.Parallel()
 	dir, guest := runtimeDir(t), freePort(t, machinefile.UDP, 0).Host
 	port := freePort(t, machinefile.UDP, guest.Port())
-	check(t, EnsureForwarder(t.Context(), dir, testName, []machinefile.Port{port}, guest.Addr(), nil))
+	check(t, EnsureForwarder(t.Context(), dir, testName, "machine web of the lab in /labs/shop", []machinefile.Port{port}, guest.Addr(), nil))
 	a, b := dialUDP(t, port.Host), dialUDP(t, port.Host)
 	_, err := a.Write([]byte("the guest is not up yet"))
 	check(t, err)

@@ -1,7 +1,6 @@
 package ssh
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -34,28 +33,50 @@ var (
 type Login struct {
 	User string
 	Keys []Signer
-	// Host is the pinned host key. Nil accepts any: that is only for the first
-	// contact with a box, which cannot have its own yet.
-	Host *KeyPair
+	// Host is the pinned host key, as Public gives it. Empty accepts any: that is only for the
+	// first contact with a box, which cannot have its own yet, and for `mctl trust`.
+	Host string
 }
 
 // A Client is one SSH connection.
-type Client struct{ conn *ssh.Client }
+type Client struct {
+	conn    *ssh.Client
+	hostKey ssh.PublicKey
+}
+
+// HostKey returns the key that the guest has shown, as Public gives it, and its fingerprint.
+func (c *Client) HostKey() (key, fingerprint string) {
+	return authorizedLine(c.hostKey), ssh.FingerprintSHA256(c.hostKey)
+}
+
+// hostKeyAlgorithms puts those of the pinned key first. The others are offered so that a guest
+// which has lost that kind of key is reported as showing another.
+func hostKeyAlgorithms(pinned string) []string {
+	all := []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}
+	kind, _, _ := strings.Cut(pinned, " ")
+	switch kind {
+	case "", ssh.KeyAlgoED25519:
+		return all
+	case ssh.KeyAlgoRSA:
+		return append([]string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}, all...)
+	}
+	return append([]string{kind}, all...)
+}
 
 // Connect logs in over conn, which it then owns.
 func Connect(ctx context.Context, conn net.Conn, login Login) (*Client, error) {
-	var introduced atomic.Bool
+	var shown atomic.Pointer[ssh.PublicKey]
 	config := &ssh.ClientConfig{
 		User: login.User,
 		Auth: []ssh.AuthMethod{ssh.PublicKeys(login.Keys...)},
 		// The cheapest for the guest come first.
 		Config:            ssh.Config{KeyExchanges: []string{ssh.KeyExchangeCurve25519, ssh.KeyExchangeECDHP256, ssh.KeyExchangeMLKEM768X25519}},
-		HostKeyAlgorithms: []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256},
+		HostKeyAlgorithms: hostKeyAlgorithms(login.Host),
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-			if login.Host != nil && !bytes.Equal(key.Marshal(), login.Host.signer.PublicKey().Marshal()) {
+			if login.Host != "" && authorizedLine(key) != login.Host {
 				return ErrHostKey
 			}
-			introduced.Store(true)
+			shown.Store(&key)
 			return nil
 		},
 	}
@@ -69,18 +90,19 @@ func Connect(ctx context.Context, conn net.Conn, login Login) (*Client, error) {
 	switch {
 	case errors.Is(err, ErrHostKey):
 		return nil, ErrHostKey
-	case err != nil && ctx.Err() == nil && introduced.Load():
+	case err != nil && ctx.Err() == nil && shown.Load() != nil:
 		// When PAM objects, sshd hangs up rather than saying no.
 		return nil, fmt.Errorf("%w for user %s", ErrDenied, login.User)
 	case err != nil:
 		return nil, err
 	}
-	c := &Client{ssh.NewClient(transport, channels, requests)}
+	c := &Client{ssh.NewClient(transport, channels, requests), *shown.Load()}
 	go c.keepAlive()
 	return c, nil
 }
 
-// keepAlive makes a guest that rebooted without a goodbye reset the connection.
+// keepAlive makes a guest that rebooted without a goodbye reset the connection. It wants no
+// reply, so that the kernel of a guest whose sshd is starved still has packets to acknowledge.
 func (c *Client) keepAlive() {
 	closed := make(chan struct{})
 	go func() {
@@ -92,7 +114,7 @@ func (c *Client) keepAlive() {
 		case <-closed:
 			return
 		case <-time.After(keepAliveEvery):
-			_, _, _ = c.conn.SendRequest("keepalive@openssh.com", true, nil)
+			_, _, _ = c.conn.SendRequest("keepalive@openssh.com", false, nil)
 		}
 	}
 }

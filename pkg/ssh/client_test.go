@@ -17,7 +17,7 @@ func TestAWrongHostKeyIsToldFromARefusedKey(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for want, pinned := range map[error]*ssh.KeyPair{ssh.ErrHostKey: &stranger, ssh.ErrDenied: nil} {
+	for want, pinned := range map[error]string{ssh.ErrHostKey: stranger.Public(), ssh.ErrDenied: ""} {
 		conn, err := net.Dial("tcp", endpoint.Address())
 		if err == nil {
 			_, err = ssh.Connect(t.Context(), conn, ssh.Login{User: endpoint.User, Keys: []ssh.Signer{stranger.Signer()}, Host: pinned})

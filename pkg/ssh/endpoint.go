@@ -42,6 +42,10 @@ func (e Endpoint) Options() []Option {
 		{"StrictHostKeyChecking", "yes"},
 		{"CheckHostIP", "no"},
 		{"UpdateHostKeys", "no"},
+		// These keep a connection in use, by which mctl tells a frozen guest from a busy one. OpenSSH
+		// cannot tell them apart, so it never gives up by itself.
+		{"ServerAliveInterval", "10"},
+		{"ServerAliveCountMax", "100000"},
 		// The post-quantum default costs an emulated guest most of a second.
 		{"KexAlgorithms", "^curve25519-sha256"},
 	}

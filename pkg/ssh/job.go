@@ -1,6 +1,7 @@
 package ssh
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	_ "embed"
@@ -59,8 +60,10 @@ func (c *Client) RunJob(ctx context.Context, shell string, job Job) error {
 		fmt.Fprintf(&exports, "export %s\n", shellescape.Quote(name+"="+job.Env[name]))
 	}
 	// The braces keep a text that is cut off from running.
-	text := fmt.Sprintf("{\n%s\nexport_values() {\n:\n%s}\n%s\n}\n", jobScript, &exports, shellescape.QuoteCommand(job.call))
+	text := fmt.Sprintf("{\n%s%s\nexport_values() {\n:\n%s}\n%s\n}\n", EndGreeting, jobScript, &exports, shellescape.QuoteCommand(job.call))
 	held, release := io.Pipe()
 	defer release.Close()
-	return c.Run(ctx, Command{Line: shell, Stdin: io.MultiReader(strings.NewReader(text), held), Stdout: job.Stdout, Stderr: job.Stderr})
+	stdout := &GreetingFilter{To: cmp.Or[io.Writer](job.Stdout, io.Discard)}
+	err := c.Run(ctx, Command{Line: shell, Stdin: io.MultiReader(strings.NewReader(text), held), Stdout: stdout, Stderr: job.Stderr})
+	return cmp.Or(err, stdout.Flush())
 }

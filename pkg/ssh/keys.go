@@ -84,6 +84,8 @@ func (k KeyPair) Private() string { return string(k.pem) }
 func (k KeyPair) Public() string { return Public(k.signer) }
 
 // Public returns a key's public half as a line of authorized_keys, without newline.
-func Public(key Signer) string {
-	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey())))
+func Public(key Signer) string { return authorizedLine(key.PublicKey()) }
+
+func authorizedLine(key ssh.PublicKey) string {
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
 }

@@ -89,7 +89,7 @@ func (t *Tunnel) attach(ctx context.Context, socket string) error {
 			if err != nil {
 				return fmt.Errorf("using the SSH connection to %s: %w", t.jump.Host, err)
 			}
-			t.Client = &Client{ssh.NewClient(transport, channels, requests)}
+			t.Client = &Client{conn: ssh.NewClient(transport, channels, requests)}
 			return nil
 		}
 		select {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 
@@ -36,16 +37,30 @@ func (d Dir) CreateMachine(m Machine) error {
 		return err
 	}
 	for path, content := range map[string]string{
-		d.KeyFile(m.Name):     client.Private(),
-		d.hostKeyFile(m.Name): host.Private(),
-		// The file serves this machine alone, so the pin holds at any address.
-		d.KnownHostsFile(m.Name): "* " + host.Public() + "\n",
+		d.KeyFile(m.Name):        client.Private(),
+		d.hostKeyFile(m.Name):    host.Private(),
+		d.KnownHostsFile(m.Name): knownHosts(host.Public()),
 	} {
 		if err := writeFile(path, []byte(content), 0o600); err != nil {
 			return err
 		}
 	}
 	return d.SaveMachine(m)
+}
+
+// knownHosts returns a file that serves one machine alone, so the pin holds at any address.
+func knownHosts(key string) string { return "* " + key + "\n" }
+
+// Pin returns the host key that a machine has to show.
+func (k Keys) Pin(m Machine) string { return cmp.Or(m.TrustedKey, k.Host.Public()) }
+
+// SavePin gives OpenSSH the host key that a record pins. The caller holds the lock.
+func (d Dir) SavePin(m Machine) error {
+	keys, err := d.Keys(m.Name)
+	if err != nil {
+		return err
+	}
+	return writeFile(d.KnownHostsFile(m.Name), []byte(knownHosts(keys.Pin(m))), 0o600)
 }
 
 // Keys reads a machine's keys.

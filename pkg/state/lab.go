@@ -27,6 +27,14 @@ type Lab struct {
 	Backend  Backend   `json:"backend,omitzero"`
 	Networks []Network `json:"networks,omitempty"`
 	Saving   Saving    `json:"saving,omitzero"`
+	// Restoring is a snapshot that machines are being put back to, or whose restore was cut off.
+	Restoring Restoring `json:"restoring,omitzero"`
+}
+
+// Restoring names a snapshot, and the machines that are to be at it.
+type Restoring struct {
+	Name     string   `json:"name"`
+	Machines []string `json:"machines"`
 }
 
 // Saving is a snapshot that is being taken, or whose taking was cut off.

@@ -25,6 +25,7 @@ func (e *LockedError) Error() string {
 // tells queue who that is, and waits. The kernel frees the lock of a process
 // that dies.
 func (d Dir) Lock(ctx context.Context, command string, queue func(holder string)) (unlock func(), err error) {
+	d.RepairModes()
 	if err := d.create(); err != nil {
 		return nil, err
 	}
@@ -45,6 +46,7 @@ func (d Dir) Lock(ctx context.Context, command string, queue func(holder string)
 	_ = os.WriteFile(path, fmt.Appendf(nil, "`%s` (pid %d)\n", command, os.Getpid()), 0o600)
 	return func() {
 		_ = os.Truncate(path, 0)
+		d.handBack()
 		_ = lock.Unlock()
 	}, nil
 }

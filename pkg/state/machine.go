@@ -40,6 +40,12 @@ type Machine struct {
 	Ports []Port     `json:"ports,omitempty"`
 	// SSHPort is the loopback port that leads to a rootless guest's sshd.
 	SSHPort int `json:"ssh_port,omitempty"`
+	// OtherSSHPorts are all that ssh.port has named beside 22, the latest first. MovedSSH is
+	// the one on which sshd last answered, or zero if that was 22.
+	OtherSSHPorts []SSHPort `json:"other_ssh_ports,omitempty"`
+	MovedSSH      uint16    `json:"moved_ssh,omitempty"`
+	// TrustedKey is the host key that `mctl trust` has pinned in place of the machine's first.
+	TrustedKey string `json:"trusted_key,omitempty"`
 
 	// HasDisk says that the root disk was made, so that a missing one was lost.
 	HasDisk bool `json:"has_disk,omitempty"`
@@ -54,11 +60,21 @@ type Machine struct {
 	Doomed bool `json:"doomed,omitempty"`
 	// Provisioned has the keys of the steps that have passed on it.
 	Provisioned []string `json:"provisioned,omitempty"`
+	// RenamedSteps has the present key for each of the first release's that it once had, and
+	// that its snapshots may still have.
+	RenamedSteps map[string]string `json:"renamed_steps,omitempty"`
 	// HooksDone has the keys of the after_ready and before_destroy hooks that need not run
 	// again.
 	HooksDone []string `json:"hooks_done,omitempty"`
 	// ClockBehind says that the guest has stood still since its clock was right.
 	ClockBehind bool `json:"clock_behind,omitempty"`
+}
+
+// An SSHPort is one on which a guest's sshd may listen.
+type SSHPort struct {
+	Guest uint16 `json:"guest"`
+	// Loopback is the port that leads there, for a rootless guest.
+	Loopback int `json:"loopback,omitempty"`
 }
 
 // A Disk is one beside the root disk.

@@ -53,7 +53,15 @@ func (d Dir) NewRun(now time.Time) (Run, error) {
 // WriteInventory stores the run's inventory and returns its path. The file is
 // complete before it has its name, and a second call fails.
 func (r Run) WriteInventory(data []byte) (string, error) {
-	path := filepath.Join(r.dir, "inventory.yaml")
+	return writeOnce(filepath.Join(r.dir, "inventory.yaml"), data)
+}
+
+// WriteLaterInventory stores the nth inventory of a run in which an sshd has moved to another port.
+func (r Run) WriteLaterInventory(n int, data []byte) (string, error) {
+	return writeOnce(filepath.Join(r.dir, fmt.Sprintf("inventory-%d.yaml", n)), data)
+}
+
+func writeOnce(path string, data []byte) (string, error) {
 	if _, err := os.Lstat(path); err == nil {
 		return "", fmt.Errorf("%s is already written", path)
 	}

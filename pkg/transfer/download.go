@@ -49,7 +49,7 @@ func (g Guest) Download(ctx context.Context, source, to string) error {
 		received <- err
 	}()
 	var stderr complaints
-	err = g.Client.Run(ctx, ssh.Command{Line: g.line(sendScript, source), Stdout: sender, Stderr: &stderr})
+	err = g.Client.Run(ctx, ssh.Command{Line: g.line(ssh.EndGreeting+sendScript, source), Stdout: &ssh.GreetingFilter{To: sender}, Stderr: &stderr})
 	_ = sender.Close()
 	refusal := <-received
 	switch {

@@ -85,7 +85,8 @@ func (r Rsync) Sync(ctx context.Context, folder machinefile.Sync) error {
 		return context.Cause(ctx)
 	case err == nil, vanished(err):
 		return nil
-	case strings.Contains(said, "mctl: no rsync"):
+	// rsync cannot work through a login shell that prints a greeting.
+	case strings.Contains(said, "mctl: no rsync"), strings.Contains(said, "is your shell clean"):
 		if err := r.syncByTar(ctx, folder); err != nil {
 			return cmp.Or(context.Cause(ctx), fmt.Errorf("syncing %s: %w", folder.To, err))
 		}
@@ -103,11 +104,12 @@ func vanished(err error) bool {
 }
 
 // sshOptions are for the ssh that reaches the guest, before -F.
-const sshOptions = "-a -o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=15"
+const sshOptions = "-a -o BatchMode=yes -o ConnectTimeout=60"
 
 // inFolder returns the guest's command line that makes the folder and runs a command in it.
 func (r Rsync) inFolder(folder machinefile.Sync, command ...string) string {
-	return shellescape.QuoteCommand(append([]string{"sh", "-c", syncScript, "sh", folder.To, r.User, guest.AsRoot(r.User, "sh")}, command...))
+	words := append([]string{"sh", "-c", syncScript, "sh", folder.To, r.User, guest.AsRoot(r.User, "sh")}, command...)
+	return ssh.PortableLine(shellescape.QuoteCommand(words))
 }
 
 func (r Rsync) args(folder machinefile.Sync) []string {

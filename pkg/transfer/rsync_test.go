@@ -23,7 +23,7 @@ func eachGuest(t *testing.T, test func(*testing.T, *sshtest.Server)) {
 				return
 			}
 			bin := t.TempDir()
-			for _, tool := range strings.Fields("sh env find mkdir rm rmdir stat tar xargs") {
+			for _, tool := range strings.Fields("sh chmod env find mkdir mv rm rmdir stat tar xargs") {
 				program := strings.Replace(tools, "%s", tool, 1)
 				_, err := os.Stat(program)
 				check(t, errors.Join(err, os.Symlink(program, filepath.Join(bin, tool))))

@@ -1,8 +1,6 @@
 package transfer
 
 import (
-	"archive/tar"
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -43,15 +41,20 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 	if err != nil {
 		return err
 	}
-	var changed, foldersInTheWay []string
+	from, err := filepath.EvalSymlinks(folder.From)
+	if err != nil {
+		return err
+	}
+	var changed []entry
+	var foldersInTheWay []string
 	for _, name := range wanted {
 		// A file may have gone since rsync saw it.
-		info, err := os.Lstat(folder.From + "/" + name)
+		info, err := os.Lstat(filepath.Join(from, name))
 		theirs, exists := present[name]
 		if err != nil || theirs.matches(info) {
 			continue
 		}
-		changed = append(changed, name)
+		changed = append(changed, entry{filepath.Join(from, name), name, info.Mode().Type()})
 		// BusyBox's tar replaces neither a folder by a file nor a file by a folder.
 		switch {
 		case !exists || theirs.isFolder() == info.IsDir():
@@ -74,10 +77,10 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 	packed := make(chan error, 1)
 	go func() {
 		defer packer.Close()
-		packed <- packWithTimes(packer, folder.From, changed)
+		packed <- pack(packer, changed, true)
 	}()
 	// The guest's clock may be a little behind, of which GNU tar would warn.
-	err = r.inGuest(ctx, folder, archive, nil, "env", "LC_ALL=C", "TAR_OPTIONS=--warning=no-timestamp", "tar", "-xopf", "-")
+	err = r.inGuest(ctx, folder, archive, nil, "env", "LC_ALL=C", "TAR_OPTIONS=--warning=no-timestamp", "sh", "-c", unpackScript, "sh", "-xopf", "-")
 	archive.CloseWithError(errGuestEnded)
 	if err := <-packed; err != nil && !errors.Is(err, errGuestEnded) {
 		return err
@@ -194,24 +197,4 @@ func plantNames(dir string, entries map[string]guestFile) error {
 		}
 	}
 	return nil
-}
-
-func packWithTimes(w io.Writer, from string, names []string) error {
-	from, err := filepath.EvalSymlinks(from)
-	if err != nil {
-		return err
-	}
-	buffer := bufio.NewWriterSize(w, 64<<10)
-	archive := tar.NewWriter(buffer)
-	for _, name := range names {
-		if err := packEntry(archive, filepath.Join(from, name), "./"+name, withTime); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return cmp.Or(archive.Close(), buffer.Flush())
-}
-
-// withTime needs the PAX format, as only that keeps the fraction of a second.
-func withTime(header *tar.Header, info fs.FileInfo) {
-	header.Format, header.ModTime = tar.FormatPAX, info.ModTime()
 }

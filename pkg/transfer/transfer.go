@@ -28,7 +28,7 @@ type Guest struct {
 
 // line returns the command line that runs one of the scripts.
 func (g Guest) line(script string, args ...string) string {
-	line := shellescape.QuoteCommand(append([]string{"sh", "-c", script, "sh"}, args...))
+	line := ssh.PortableLine(shellescape.QuoteCommand(append([]string{"sh", "-c", script, "sh"}, args...)))
 	if g.Privileged {
 		return guest.AsRoot(g.User, line)
 	}

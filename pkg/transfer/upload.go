@@ -1,8 +1,6 @@
 package transfer
 
 import (
-	"archive/tar"
-	"bufio"
 	"context"
 	_ "embed"
 	"errors"
@@ -58,9 +56,9 @@ func (g Guest) Upload(ctx context.Context, sources []string, to string) error {
 		defer packer.Close()
 		switch <-answers {
 		case "into":
-			packed <- pack(packer, sources, nameOf)
+			packed <- packSources(packer, sources, nameOf)
 		case "as":
-			packed <- pack(packer, sources, func(string) string { return name })
+			packed <- packSources(packer, sources, func(string) string { return name })
 		default:
 			packed <- nil
 		}
@@ -75,7 +73,7 @@ func (g Guest) Upload(ctx context.Context, sources []string, to string) error {
 		}
 	}}
 	var stderr complaints
-	err := g.Client.Run(ctx, ssh.Command{Line: g.line(receiveScript, to, parent), Stdin: archive, Stdout: &stdout, Stderr: &stderr})
+	err := g.Client.Run(ctx, ssh.Command{Line: g.line(receiveScript+unpackScript, to, parent), Stdin: archive, Stdout: &stdout, Stderr: &stderr})
 	close(answers)
 	archive.CloseWithError(errGuestEnded)
 	if err := <-packed; err != nil && !errors.Is(err, errGuestEnded) {
@@ -84,70 +82,28 @@ func (g Guest) Upload(ctx context.Context, sources []string, to string) error {
 	return stderr.explain(err)
 }
 
-func pack(w io.Writer, sources []string, name func(source string) string) error {
-	buffer := bufio.NewWriterSize(w, 64<<10)
-	archive := tar.NewWriter(buffer)
+func packSources(w io.Writer, sources []string, name func(source string) string) error {
+	var entries []entry
 	for _, source := range sources {
 		root, err := filepath.EvalSymlinks(source)
 		if err != nil {
 			return err
 		}
-		if err := filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
+		if err := filepath.WalkDir(root, func(file string, found fs.DirEntry, err error) error {
 			switch {
 			case err != nil:
 				return err
-			case file != root && entry.IsDir() && entry.Name() == stateFolder:
+			case file != root && found.IsDir() && found.Name() == stateFolder:
 				return fs.SkipDir
 			}
 			inside, err := filepath.Rel(root, file)
-			if err != nil {
-				return err
+			if name := path.Join(name(source), inside); name != "." {
+				entries = append(entries, entry{file, name, found.Type()})
 			}
-			return packEntry(archive, file, path.Join(name(source), inside))
+			return err
 		}); err != nil {
 			return err
 		}
 	}
-	if err := archive.Close(); err != nil {
-		return err
-	}
-	return buffer.Flush()
-}
-
-// packEntry leaves out sockets, pipes and devices. The options may add to the header.
-func packEntry(archive *tar.Writer, file, name string, options ...func(*tar.Header, fs.FileInfo)) error {
-	info, err := os.Lstat(file)
-	if err != nil || name == "." || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-		return err
-	}
-	var link string
-	if info.Mode().Type() == fs.ModeSymlink {
-		if link, err = os.Readlink(file); err != nil {
-			return err
-		}
-	}
-	full, err := tar.FileInfoHeader(info, link)
-	if err != nil {
-		return err
-	}
-	// GNU's format passes names on as bytes, whatever the guest's locale.
-	header := &tar.Header{Format: tar.FormatGNU, Typeflag: full.Typeflag, Name: name, Linkname: link, Size: full.Size, Mode: full.Mode}
-	for _, option := range options {
-		option(header, info)
-	}
-	if !info.Mode().IsRegular() {
-		return archive.WriteHeader(header)
-	}
-	content, err := os.Open(file)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	if err := archive.WriteHeader(header); err != nil {
-		return err
-	}
-	if _, err = io.CopyN(archive, content, header.Size); errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s shrank while it was read: copy it again", file)
-	}
-	return err
+	return pack(w, entries, false)
 }

@@ -4,8 +4,10 @@
 package ui
 
 import (
+	"context"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -91,6 +93,10 @@ func start(r renderer, verbose bool) *View {
 func (v *View) Emit(e event.Event) {
 	if e.Kind == event.Detail && !v.verbose {
 		return
+	}
+	// Any error may end in Go's words for a signal.
+	if e.Kind != event.Output {
+		e.Message = strings.ReplaceAll(e.Message, context.Canceled.Error(), "interrupted")
 	}
 	select {
 	case v.events <- e:

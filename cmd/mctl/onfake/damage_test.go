@@ -29,11 +29,10 @@ func TestAShortBaseIsUploadedAgainOnceNothingRestsOnIt(t *testing.T) {
 	l.checkNothingLeft()
 }
 
-func TestReadingACopyDoesNotGiveAMovedLabToPrune(t *testing.T) {
+func TestReadingACopyOfALabChangesNothing(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, fakevirt.Options{}, twins)
 	l.run("up")
-	l.run("halt -f db")
 	must(t, os.Rename(l.path("lab"), l.path(".far")))
 	must(t, os.CopyFS(l.path("copy"), os.DirFS(l.path(".far"))))
 	in := func(folder, line string) string {
@@ -43,17 +42,21 @@ func TestReadingACopyDoesNotGiveAMovedLabToPrune(t *testing.T) {
 		if err != nil {
 			t.Fatalf("mctl %s: %v\n%s", line, err, output)
 		}
-		return strings.Join(strings.Fields(string(output)), " ")
+		return string(output)
 	}
-	in("copy", "status")
-	in(".far", "status")
+	before := in("home", "global-status")
+	if output := in("copy", "status"); !strings.Contains(output, "this lab was made in "+l.path("lab")) {
+		t.Errorf("status says: %s", output)
+	}
+	if after := in("home", "global-status"); after != before {
+		t.Errorf("status has changed\n%s\nto\n%s", before, after)
+	}
 	must(t, os.RemoveAll(l.path("copy")))
-	if output := in("home", "prune -f"); !strings.Contains(output, " db,web web ") || !strings.Contains(output, "keep: it was moved or copied") {
-		t.Errorf("prune says: %s", output)
-	}
+	in(".far", "halt -f db")
+	in("home", "prune -f")
 	if got := l.objects("domain"); len(got) != 2 {
 		t.Errorf("the domains are %q", got)
 	}
-	in("home", "prune -f "+l.path("lab"))
+	in(".far", "destroy -f")
 	l.checkDomains()
 }

@@ -34,6 +34,7 @@ done
 printf '%s' "$result"
 
 has sudo || ! has doas || echo 'elevate doas'
+[ -z "$CLOCK" ] || echo "clock $(date +%s)"
 
 if [ -e /run/nologin ] || [ -e /etc/nologin ]; then
 	echo 'busy nologin'

@@ -134,7 +134,7 @@ func (s *Server) Login(ctx context.Context) (*ssh.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ssh.Connect(ctx, conn, ssh.Login{User: s.Endpoint.User, Keys: []ssh.Signer{s.client.Signer()}, Host: &s.host})
+	return ssh.Connect(ctx, conn, ssh.Login{User: s.Endpoint.User, Keys: []ssh.Signer{s.client.Signer()}, Host: s.host.Public()})
 }
 
 // Client returns a connection that is closed when the test ends.

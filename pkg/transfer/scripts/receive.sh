@@ -13,8 +13,10 @@ else
 	folder=$parent answer=as
 fi
 [ -d "$folder" ] || mkdir -p "$folder" || exit
-echo "mctl: $answer"
+cd "$folder" || exit
+printf '\nmctl: %s\n' "$answer" # a login script may have left a line unfinished
 # GNU tar would replace a link such as /lib, and change the mode of /etc. Other
 # tars do not read this variable.
 export LC_ALL=C TAR_OPTIONS='--keep-directory-symlink --no-overwrite-dir'
-exec tar -xmopf - -C "$folder"
+# unpack.sh follows.
+set -- -xmopf -

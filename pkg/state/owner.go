@@ -1,0 +1,79 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// ownerOf returns the user and group of a file, or -1 if it cannot be looked at.
+func ownerOf(path string) (uid, gid int) {
+	var stat syscall.Stat_t
+	if syscall.Stat(path, &stat) != nil {
+		return -1, -1
+	}
+	return int(stat.Uid), int(stat.Gid)
+}
+
+func userName(uid int) string {
+	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+		return account.Username
+	}
+	return "#" + strconv.Itoa(uid) // as sudo takes it
+}
+
+// CheckOwner fails if the lab's machines were made by another user. Root could change that
+// lab, but its user could then neither read root's files nor reach root's port forwarders.
+func (d Dir) CheckOwner() error {
+	uid, _ := ownerOf(d.labFile())
+	if _, err := os.Stat(d.labFile()); errors.Is(err, fs.ErrPermission) {
+		uid, _ = ownerOf(d.root)
+	}
+	if uid < 0 || uid == os.Geteuid() {
+		return nil
+	}
+	return fmt.Errorf("this lab belongs to the user %s: run mctl as that user, as in `sudo -u '%[1]s' mctl …`", userName(uid))
+}
+
+// handBack gives the state folder to the owner of the lab's folder, once root has no machine
+// in it. Otherwise one `sudo mctl` would keep that user from ever making a lab there.
+func (d Dir) handBack() {
+	uid, gid := ownerOf(filepath.Dir(d.root))
+	if _, err := os.Stat(d.labFile()); os.Geteuid() != 0 || uid <= 0 || err == nil {
+		return
+	}
+	root, err := os.OpenRoot(d.root) // which follows no link out of the folder
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	_ = fs.WalkDir(root.FS(), ".", func(path string, _ fs.DirEntry, _ error) error { return root.Lchown(path, uid, gid) })
+}
+
+// RepairModes makes the folder and the machines' files their owner's alone again, as after
+// `chmod -R` or a copy through an archive. OpenSSH refuses a key that others can read.
+func (d Dir) RepairModes() {
+	if uid, _ := ownerOf(d.root); uid != os.Geteuid() {
+		return
+	}
+	// What cannot be repaired will be reported by whatever needs it.
+	_ = filepath.WalkDir(d.root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return fs.SkipDir
+		}
+		want := map[fs.FileMode]fs.FileMode{0: 0o600, fs.ModeDir: 0o700}[entry.Type()] // and none for a link
+		if info, err := entry.Info(); err == nil && want != 0 && info.Mode().Perm() != want {
+			_ = os.Chmod(path, want)
+		}
+		// The runs' and Galaxy's files have modes of their own, and are closed by their folders.
+		if entry.IsDir() && filepath.Dir(path) == d.root && path != d.machinesDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+}
