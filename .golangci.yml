@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [realvm]
+  build-tags: [realvm, rig]
   timeout: 10m
 linters:
   default: standard
@@ -21,112 +21,135 @@ linters:
     depguard:
       rules:
         libvirt:
-          files: ["!**/pkg/hypervisor/**", "!$test"]
+          files: ["!**/pkg/engine/libvirt/hypervisor/**", "!**/fakevirt/**", "!$test"]
           deny:
-            - {pkg: github.com/digitalocean/go-libvirt, desc: only pkg/hypervisor speaks to libvirt}
-            - {pkg: libvirt.org/go/libvirtxml, desc: only pkg/hypervisor speaks to libvirt}
-        # Imports point down the table in docs/architecture.md: each rule is a row, and
-        # allows the rows below it. A package that no rule allows cannot be imported, which
-        # keeps the tests' helpers (fakevirt, sshtest) out of the program.
-        cli:
+            - {pkg: github.com/digitalocean/go-libvirt, desc: only package hypervisor speaks to libvirt}
+            - {pkg: libvirt.org/go/libvirtxml, desc: only package hypervisor speaks to libvirt}
+        engines:
+          files: ["!**/pkg/engine/libvirt/**", "!**/pkg/connect/**", "!$test"]
+          deny:
+            - {pkg: mctl/pkg/engine/libvirt, desc: "only package connect knows an engine; use package engine"}
+        test-helpers:
+          files: ["!**/enginetest/**", "!**/fakevirt/**", "!$test"]
+          deny:
+            - {pkg: mctl/pkg/engine/enginetest, desc: it is for tests}
+            - {pkg: mctl/pkg/engine/libvirt/fakevirt, desc: it is for tests}
+            - {pkg: mctl/pkg/guest/guesttest, desc: it is for tests}
+            - {pkg: mctl/pkg/ssh/sshtest, desc: it is for tests}
+        # Imports point down the table in docs/architecture.md: each rule is a row, and allows the rows below it.
+        cli-row:
           files: ["!$test", "**/pkg/cli/*.go"]
           list-mode: lax
           deny: &upward [{pkg: mctl/, desc: "imports point down the table in docs/architecture.md"}]
-          allow: [mctl/pkg/ui$, mctl/pkg/lab$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$,
-            mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$,
-            mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$,
-            mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        ui:
-          files: ["!$test", "**/pkg/ui/*.go"]
+          allow: [mctl/pkg/ui$, mctl/pkg/connect$, mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/workspace$,
+            mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
+            mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
+            mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
+            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        ui-row:
+          files: ["!$test", "**/pkg/ui/*.go", "**/pkg/connect/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/lab$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$,
-            mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$,
-            mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$,
-            mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        lab:
-          files: ["!$test", "**/pkg/lab/*.go"]
+          allow: [mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$,
+            mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,
+            mctl/pkg/engine/libvirt$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
+            mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
+            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        lab-row:
+          files: ["!$test", "**/pkg/lab/*.go", "**/pkg/admin/*.go"]
+          list-mode: lax
+          deny: *upward
+          allow: [mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$,
+            mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$,
+            mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$,
+            mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$,
+            mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        access-row:
+          files: ["!$test", "**/pkg/access/*.go"]
+          list-mode: lax
+          deny: *upward
+          allow: [mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$,
+            mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$,
+            mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$,
+            mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$,
+            mctl/pkg/image/ref$]
+        workspace-row:
+          files: ["!$test", "**/pkg/workspace/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
-            mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
-            mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$,
-            mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        boot:
+            mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
+            mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
+            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        boot-row:
           files: ["!$test", "**/pkg/boot/*.go", "**/pkg/provision/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$,
-            mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$,
-            mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        ansible:
-          files: ["!$test", "**/pkg/ansible/*.go", "**/pkg/hook/*.go", "**/pkg/transfer/*.go"]
+          allow: [mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,
+            mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
+            mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        ansible-row:
+          files: ["!$test", "**/pkg/ansible/*.go", "**/pkg/hook/*.go", "**/pkg/transfer/*.go", "**/pkg/barrier/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/barrier$, mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$,
-            mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$,
-            mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        barrier:
-          files: ["!$test", "**/pkg/barrier/*.go"]
+          allow: [mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$,
+            mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$,
+            mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        guest-row:
+          files: ["!$test", "**/pkg/guest/*.go", "**/pkg/plan/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/fabric$, mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
-            mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$,
-            mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        fabric:
-          files: ["!$test", "**/pkg/fabric/*.go"]
+          allow: [mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
+            mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        engine-libvirt-row:
+          files: ["!$test", "**/pkg/engine/libvirt/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/guest$, mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
-            mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        guest:
-          files: ["!$test", "**/pkg/guest/*.go"]
+          allow: [mctl/pkg/engine/libvirt/hypervisor$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$,
+            mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$,
+            mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        engine-libvirt-hypervisor-row:
+          files: ["!$test", "**/pkg/engine/libvirt/hypervisor/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/hypervisor$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$,
-            mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        hypervisor:
-          files: ["!$test", "**/pkg/hypervisor/*.go"]
+          allow: [mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
+            mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        engine-row:
+          files: ["!$test", "**/pkg/engine/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$,
-            mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        relay:
-          files: ["!$test", "**/pkg/relay/*.go"]
+          allow: [mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$,
+            mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$,
+            mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        ipam-row:
+          files: ["!$test", "**/pkg/ipam/*.go", "**/pkg/relay/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$,
-            mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        image:
+          allow: [mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$,
+            mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$,
+            mctl/pkg/image/ref$]
+        image-row:
           files: ["!$test", "**/pkg/image/*.go", "**/pkg/state/*.go", "**/pkg/vagrantfile/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/ssh$, mctl/pkg/yaml11$, mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        ssh:
-          files: ["!$test", "**/pkg/ssh/*.go", "**/pkg/yaml11/*.go"]
+          allow: [mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        ssh-row:
+          files: ["!$test", "**/pkg/ssh/*.go", "**/pkg/machinefile/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/machinefile$, mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        machinefile:
-          files: ["!$test", "**/pkg/machinefile/*.go"]
+          allow: [mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$,
+            mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        tasks-row:
+          files: ["!$test", "**/pkg/tasks/*.go", "**/pkg/yaml11/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/event$, mctl/pkg/remedy$, mctl/pkg/image/ref$,
-            mctl/pkg/debuglog$]
-        event:
-          files: ["!$test", "**/pkg/event/*.go", "**/pkg/remedy/*.go", "**/pkg/image/ref/*.go", "**/pkg/debuglog/*.go"]
+          allow: [mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+        model-row:
+          files: ["!$test", "**/pkg/model/*.go", "**/pkg/event/*.go", "**/pkg/usage/*.go", "**/pkg/debuglog/*.go", "**/pkg/remedy/*.go", "**/pkg/image/ref/*.go"]
           list-mode: lax
           deny: *upward
   exclusions:

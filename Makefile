@@ -14,7 +14,7 @@ TRIXIE_SLICE = TestSevenMachinesBootSide|TestALabInAnAwkwardFolder|TestClonesOfA
 SOAK = PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h
 # What `make soak` runs on Debian 12, after it has run everything on Debian 13.
 SOAK_AGAIN ?= .
-FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -count=1 -timeout 4h -v ./cmd/mctl/onfake
+FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout 4h -v ./cmd/mctl/onfake
 
 .PHONY: build install dist demo images test test-unit test-vm test-trixie test-host soak soak-vm soak-trixie soak-fake fuzz bench lint clean
 .NOTPARALLEL:
@@ -48,7 +48,7 @@ images:
 test: test-unit test-vm test-trixie
 
 test-unit: test-setup
-	$(WITH_GO) hack/rig --no-daemon go test -race -count=1 ./...
+	$(WITH_GO) hack/rig --no-daemon go test -race -tags rig -count=1 ./...
 
 test-vm: test-images
 	$(WITH_GO) $(VM_TESTS) -timeout 60m $(TESTFLAGS)
@@ -83,7 +83,7 @@ bench: build
 
 lint:
 	hack/setup lint
-	$(WITH_GO) go vet -tags realvm ./... && $(TOOLS)/golangci-lint run
+	$(WITH_GO) go vet -tags realvm,rig ./... && $(TOOLS)/golangci-lint run
 	shellcheck $(SCRIPTS)
 	$(TOOLS)/ruff check --no-cache --extend-select ANN $(PYTHON)
 	/usr/bin/mypy --cache-dir /dev/null --strict --allow-subclassing-any --ignore-missing-imports $(PYTHON)

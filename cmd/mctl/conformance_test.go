@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -15,10 +16,14 @@ import (
 
 	"github.com/google/uuid"
 
+	"mctl/pkg/connect"
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/enginetest"
+	"mctl/pkg/engine/libvirt/fakevirt"
+	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/event"
-	"mctl/pkg/hypervisor"
-	"mctl/pkg/hypervisor/fakevirt"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -32,6 +37,16 @@ func TestTheFakeAndLibvirtConformToOneContract(t *testing.T) {
 	} {
 		t.Run(daemon, func(t *testing.T) {
 			t.Parallel()
+			t.Run("as an engine", func(t *testing.T) {
+				enginetest.Run(t, func(t *testing.T) engine.Engine {
+					e, err := connect.Engines{}.Open(t.Context(), engine.Request{URI: uri(t), Runtime: sharedRuntime(t), Getenv: os.Getenv, Emit: event.Discard})
+					if err != nil {
+						t.Fatal(err)
+					}
+					t.Cleanup(e.Close)
+					return e
+				})
+			})
 			for name, clause := range map[string]func(*contract){
 				"volumes keep their content":           (*contract).volumes,
 				"networks follow their members":        (*contract).networks,
@@ -42,6 +57,15 @@ func TestTheFakeAndLibvirtConformToOneContract(t *testing.T) {
 			}
 		})
 	}
+}
+
+// sharedRuntime returns the folder of the other tests' labs, whose locks guard the pool.
+func sharedRuntime(t *testing.T) state.Runtime {
+	runtime, err := state.OpenRuntime(func(string) string { return home("root") + "/run" })
+	if err != nil {
+		t.Fatal(err)
+	}
+	return runtime
 }
 
 // A contract is one lab's dealings with a daemon, through package hypervisor.
@@ -55,18 +79,15 @@ func newContract(t *testing.T, uri string) *contract {
 	c := &contract{T: t}
 	address, err := hypervisor.ParseURI(uri)
 	c.ok(err)
-	// The folder of the other tests' labs, whose locks guard the pool.
-	runtime, err := state.OpenRuntime(func(string) string { return home("root") + "/run" })
-	c.ok(err)
-	c.hv, err = hypervisor.Open(t.Context(), hypervisor.Options{Address: address, Runtime: runtime, Emit: func(event.Event) {}})
+	c.hv, err = hypervisor.Open(t.Context(), hypervisor.Options{Address: address, Runtime: sharedRuntime(t), Emit: event.Discard})
 	c.ok(err)
 	t.Cleanup(c.hv.Close)
 	c.Platform, err = c.hv.Platform(t.Context(), machinefile.AccelTCG)
 	c.ok(err)
 	c.Pool, err = c.hv.Pool(t.Context(), "")
 	c.ok(err)
-	c.Machine = state.Machine{Name: "web", UUID: uuid.NewString(), CPUs: 1, Memory: 16 * machinefile.MiB, Image: state.Image{Box: true}}
-	c.Owner = hypervisor.Owner{ID: c.UUID[24:], Slug: "contract", Client: "here", Path: "/labs/it's <here>", Pool: c.Pool.Name()}
+	c.Machine = state.Machine{Name: "web", UUID: uuid.NewString(), CPUs: 1, Memory: 16 * model.MiB, Image: state.Image{Box: true}}
+	c.Owner = hypervisor.Owner{ID: c.UUID[24:], Slug: "contract", Client: "here", Path: "/labs/it's <here>", Storage: c.Pool.Name()}
 	return c
 }
 
@@ -110,7 +131,7 @@ func (c *contract) removeVolumes() {
 func (c *contract) volumes() {
 	ctx := c.Context()
 	_, err := c.hv.Pool(ctx, "no-such-pool")
-	equal(c.T, "a missing pool is told", errors.Is(err, hypervisor.ErrNoPool), true)
+	equal(c.T, "a missing pool is told", errors.Is(err, engine.ErrNoStorage), true)
 	_, _, err = c.Pool.Read(ctx, c.volume("file"), 0)
 	c.refused("reading a missing volume", err)
 
@@ -129,28 +150,28 @@ func (c *contract) volumes() {
 	var uploads int
 	var base string
 	c.twice(func() (err error) {
-		base, err = c.Pool.EnsureBase(ctx, hypervisor.Base{Owner: c.Owner, Machine: "web", Digest: strings.Repeat(c.Owner.ID, 3), Size: int64(len(long)), Open: func() (io.ReadCloser, error) {
+		base, err = c.Pool.EnsureBase(ctx, c.Owner, "web", engine.Image{Digest: strings.Repeat(c.Owner.ID, 3), Size: int64(len(long)), Open: func() (io.ReadCloser, error) {
 			uploads++
 			return io.NopCloser(bytes.NewReader(long)), nil
 		}})
 		return err
 	})
 	equal(c.T, "uploads of one base", uploads, 1)
-	c.refused("an overlay of nothing", c.Pool.EnsureDisk(ctx, c.volume("disk"), machinefile.MiB, hypervisor.Backing{Volume: "missing", Format: "raw"}))
-	for _, size := range []machinefile.Size{1, 3, 2} {
-		c.ok(c.Pool.EnsureDisk(ctx, c.volume("disk"), size*machinefile.MiB, hypervisor.Backing{Volume: base, Format: "raw"}))
+	c.refused("an overlay of nothing", c.Pool.EnsureDisk(ctx, c.volume("disk"), model.MiB, hypervisor.Backing{Volume: "missing", Format: "raw"}))
+	for _, size := range []model.Size{1, 3, 2} {
+		c.ok(c.Pool.EnsureDisk(ctx, c.volume("disk"), size*model.MiB, hypervisor.Backing{Volume: base, Format: "raw"}))
 	}
 	_, size, err := c.Pool.Read(ctx, c.volume("disk"), 1<<30)
 	c.ok(err)
-	equal(c.T, "the size of a disk that only grows", machinefile.Size(size), 3*machinefile.MiB)
-	equal(c.T, "volumes", fmt.Sprint(c.ownVolumes()), fmt.Sprint([]string{base, base + ".complete", c.volume("base-" + hypervisor.Family(strings.Repeat(c.Owner.ID, 3))), c.volume("disk"), c.volume("file")}))
+	equal(c.T, "the size of a disk that only grows", model.Size(size), 3*model.MiB)
+	equal(c.T, "volumes", fmt.Sprint(c.ownVolumes()), fmt.Sprint([]string{base, base + ".complete", c.volume("base-" + engine.ShortDigest(strings.Repeat(c.Owner.ID, 3))), c.volume("disk"), c.volume("file")}))
 	c.removeVolumes()
 }
 
 // network returns one in a subnet that no other test uses.
 func (c *contract) network(name string, members ...hypervisor.Member) hypervisor.NetworkSpec {
 	return hypervisor.NetworkSpec{
-		Network: state.Network{Name: name, Mode: machinefile.ModeIsolated, CIDR: netip.MustParsePrefix("10.251.7.0/24"), DHCP: true},
+		Network: state.Network{Name: name, Mode: model.ModeIsolated, CIDR: netip.MustParsePrefix("10.251.7.0/24"), DHCP: true},
 		Owner:   c.Owner, Members: members,
 	}
 }
@@ -176,28 +197,28 @@ func (c *contract) networks() {
 		c.twice(func() error { return c.hv.EnsureNetwork(ctx, c.network("inner", members...)) })
 	}
 	c.refused("one address for two members", c.hv.EnsureNetwork(ctx, c.network("inner", member(11, "db"), member(11, "web"))))
-	equal(c.T, "a taken subnet is told", errors.Is(c.hv.EnsureNetwork(ctx, c.network("rival")), hypervisor.ErrSubnetTaken), true)
+	equal(c.T, "a taken subnet is told", errors.Is(c.hv.EnsureNetwork(ctx, c.network("rival")), engine.ErrSubnetTaken), true)
 	equal(c.T, "networks", c.ownNetworks(), "inner[10.251.7.0/24] true")
 	c.twice(func() error { return c.hv.RemoveNetwork(ctx, c.Owner, "inner") })
 	equal(c.T, "networks", c.ownNetworks(), "")
 }
 
-func (c *contract) is(want hypervisor.State) {
+func (c *contract) is(want model.State) {
 	c.Helper()
 	got, err := c.hv.State(c.Context(), c.UUID)
 	c.ok(err)
 	equal(c.T, "state", got, want)
 }
 
-func (c *contract) ownDomains() []hypervisor.Domain {
-	domains, err := c.hv.Domains(c.Context(), func(o hypervisor.Owner) bool { return o.ID == c.Owner.ID })
+func (c *contract) ownDomains() []engine.Machine {
+	domains, err := c.hv.Domains(c.Context(), func(o engine.Label) bool { return o.ID == c.Owner.ID })
 	c.ok(err)
 	return domains
 }
 
 func (c *contract) definitions() {
 	ctx := c.Context()
-	c.is(hypervisor.NotCreated)
+	c.is(model.NotCreated)
 	c.refused("starting what is not defined", c.hv.Start(ctx, c.UUID))
 	c.Interfaces = []hypervisor.Interface{{MAC: "52:54:00:00:00:11", Network: c.Owner.Name("inner")}}
 	c.twice(func() error { return c.hv.Define(ctx, c.Spec) })
@@ -208,7 +229,7 @@ func (c *contract) definitions() {
 	c.ok(c.hv.EnsureNetwork(ctx, c.network("inner")))
 	c.refused("starting without a disk", c.hv.Start(ctx, c.UUID))
 	c.ok(c.Pool.Write(ctx, c.volume("base"), make([]byte, 512)))
-	c.ok(c.Pool.EnsureDisk(ctx, c.volume(hypervisor.RootVolume), machinefile.MiB, hypervisor.Backing{Volume: c.volume("base"), Format: "raw"}))
+	c.ok(c.Pool.EnsureDisk(ctx, c.volume(hypervisor.RootVolume), model.MiB, hypervisor.Backing{Volume: c.volume("base"), Format: "raw"}))
 	c.ok(c.hv.Start(ctx, c.UUID))
 
 	c.Owner.Path = "/labs/moved & renamed"
@@ -220,9 +241,9 @@ func (c *contract) definitions() {
 	equal(c.T, "lost networks", len(lost), 0)
 	// One that is undefined while it runs stays until it stops.
 	c.ok(c.hv.Undefine(ctx, c.UUID))
-	equal(c.T, "domain", c.ownDomains()[0], hypervisor.Domain{UUID: c.UUID, Owner: c.Owner, Machine: "web", State: hypervisor.Running})
+	equal(c.T, "domain", c.ownDomains()[0], engine.Machine{ID: c.UUID, Label: engine.Label(c.Owner), Name: "web", State: model.Running})
 	c.ok(c.hv.PowerOff(ctx, c.UUID))
-	c.is(hypervisor.NotCreated)
+	c.is(model.NotCreated)
 
 	c.ok(c.hv.Define(ctx, c.Spec))
 	c.ok(c.Pool.Remove(ctx, c.volume("base")))
@@ -244,37 +265,37 @@ func (c *contract) snapshots() string {
 
 func (c *contract) states() {
 	ctx := c.Context()
-	becomes := func(want hypervisor.State, do func() error) {
+	becomes := func(want model.State, do func() error) {
 		c.Helper()
 		c.twice(do)
 		c.is(want)
 	}
-	cold := hypervisor.Snapshot{ID: "1", Name: "<cold>", Taken: time.Unix(1, 0)}
-	live := hypervisor.Snapshot{ID: "2", Name: "live", Taken: time.Unix(2, 0), Memory: true}
-	c.ok(c.Pool.EnsureDisk(ctx, c.volume(hypervisor.RootVolume), machinefile.MiB, hypervisor.Backing{}))
-	becomes(hypervisor.Stopped, func() error { return c.hv.Define(ctx, c.Spec) })
+	cold := engine.Snapshot{ID: "1", Name: "<cold>", Taken: time.Unix(1, 0)}
+	live := engine.Snapshot{ID: "2", Name: "live", Taken: time.Unix(2, 0), Memory: true}
+	c.ok(c.Pool.EnsureDisk(ctx, c.volume(hypervisor.RootVolume), model.MiB, hypervisor.Backing{}))
+	becomes(model.Stopped, func() error { return c.hv.Define(ctx, c.Spec) })
 	c.refused("pausing what is off", c.hv.Pause(ctx, c.UUID))
-	becomes(hypervisor.Stopped, func() error { return c.hv.TakeSnapshot(ctx, c.UUID, cold) })
-	becomes(hypervisor.Running, func() error { return c.hv.Start(ctx, c.UUID) })
+	becomes(model.Stopped, func() error { return c.hv.TakeSnapshot(ctx, c.UUID, cold) })
+	becomes(model.Running, func() error { return c.hv.Start(ctx, c.UUID) })
 	trapped, err := c.hv.AtBreakpoint(ctx, c.UUID)
 	c.ok(err)
 	equal(c.T, "a sound guest is at a breakpoint", trapped, false)
-	becomes(hypervisor.Running, func() error { return c.hv.PressPowerButton(ctx, c.UUID) }) // nothing has booted to hear it
-	becomes(hypervisor.Paused, func() error { return c.hv.Pause(ctx, c.UUID) })
-	becomes(hypervisor.Paused, func() error { return c.hv.TakeSnapshot(ctx, c.UUID, live) })
+	becomes(model.Running, func() error { return c.hv.PressPowerButton(ctx, c.UUID) }) // nothing has booted to hear it
+	becomes(model.Paused, func() error { return c.hv.Pause(ctx, c.UUID) })
+	becomes(model.Paused, func() error { return c.hv.TakeSnapshot(ctx, c.UUID, live) })
 	equal(c.T, "snapshots", c.snapshots(), "<cold>, live")
-	becomes(hypervisor.Suspended, func() error { return c.hv.Suspend(ctx, c.UUID) })
-	becomes(hypervisor.Running, func() error { return c.hv.Start(ctx, c.UUID) })
-	becomes(hypervisor.Stopped, func() error { return c.hv.Revert(ctx, c.UUID, cold) })
-	becomes(hypervisor.Paused, func() error { return c.hv.Revert(ctx, c.UUID, live) })
-	becomes(hypervisor.Running, func() error { return c.hv.Unpause(ctx, c.UUID) })
-	becomes(hypervisor.Running, func() error { return c.hv.DeleteSnapshot(ctx, c.UUID, live.ID) })
+	becomes(model.Suspended, func() error { return c.hv.Suspend(ctx, c.UUID) })
+	becomes(model.Running, func() error { return c.hv.Start(ctx, c.UUID) })
+	becomes(model.Stopped, func() error { return c.hv.Revert(ctx, c.UUID, cold) })
+	becomes(model.Paused, func() error { return c.hv.Revert(ctx, c.UUID, live) })
+	becomes(model.Running, func() error { return c.hv.Unpause(ctx, c.UUID) })
+	becomes(model.Running, func() error { return c.hv.DeleteSnapshot(ctx, c.UUID, live.ID) })
 	c.refused("going back to a deleted snapshot", c.hv.Revert(ctx, c.UUID, live))
 	equal(c.T, "snapshots", c.snapshots(), "<cold>")
-	becomes(hypervisor.Suspended, func() error { return c.hv.Suspend(ctx, c.UUID) })
-	becomes(hypervisor.Suspended, func() error { return c.hv.PowerOff(ctx, c.UUID) })
-	becomes(hypervisor.Stopped, func() error { return c.hv.DiscardMemory(ctx, c.UUID) })
-	becomes(hypervisor.NotCreated, func() error { return c.hv.Undefine(ctx, c.UUID) })
+	becomes(model.Suspended, func() error { return c.hv.Suspend(ctx, c.UUID) })
+	becomes(model.Suspended, func() error { return c.hv.PowerOff(ctx, c.UUID) })
+	becomes(model.Stopped, func() error { return c.hv.DiscardMemory(ctx, c.UUID) })
+	becomes(model.NotCreated, func() error { return c.hv.Undefine(ctx, c.UUID) })
 	equal(c.T, "snapshots", c.snapshots(), "")
 	equal(c.T, "domains", len(c.ownDomains()), 0)
 	c.removeVolumes()

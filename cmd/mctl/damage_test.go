@@ -104,7 +104,7 @@ func TestWhatIsRemovedByHandIsReportedAndRepaired(t *testing.T) {
 	l.virsh(t, "net-destroy "+l.domain("a")+"; net-undefine "+l.domain("a"))
 	contains(t, notes("web"), "the image under its disk was removed", "it has lost its network "+l.domain("a"))
 	contains(t, l.start("up", "web").booting("web").output(), "disk disk1 of web was removed")
-	equal(t, "what is amiss after an up", notes("web"), "not ready")
+	equal(t, "what is wrong after an up", notes("web"), "not ready")
 
 	t.Log("state files that are cut short")
 	l.run("halt", "-f")

@@ -123,7 +123,7 @@ func TestARebuiltImageOrACutUploadNeverChangesABase(t *testing.T) {
 		time.Sleep(time.Millisecond)
 	}
 	_ = up.Process.Signal(syscall.SIGSTOP)
-	if vouchers, _ := filepath.Glob(filepath.Join(pool, "*"+secondDigest[:32]+"*.complete")); len(vouchers) > 0 {
+	if markers, _ := filepath.Glob(filepath.Join(pool, "*"+secondDigest[:32]+"*.complete")); len(markers) > 0 {
 		t.Fatal("the upload was over before it could be cut off")
 	}
 	// Another user's prune shares no lock with the upload, which has no overlay yet.
@@ -176,10 +176,10 @@ func TestImageAddSurvivesBeingKilledAndAFullDisk(t *testing.T) {
 	}
 	for round := range rounds {
 		sh(t, "rm", "-r", store)
-		doomed := l.start(add...)
+		victim := l.start(add...)
 		time.Sleep(whole * time.Duration(round+1) / time.Duration(rounds))
-		_ = doomed.Process.Kill()
-		_ = doomed.Wait()
+		_ = victim.Process.Kill()
+		_ = victim.Wait()
 		l.run(add...)
 		l.run("image", "prune")
 		disks, _ := filepath.Glob(store + "/images/*/disk.img")
@@ -233,10 +233,10 @@ func TestAPackagedBoxBootsWithoutTheIdentityThatItsMachineKeeps(t *testing.T) {
 		l.says(2, words("package web -o none/web.box"), "cannot write")
 		var root, untouched string
 		if soaking() {
-			doomed := l.start("package", "web")
-			doomed.awaitOutput("waiting for SSH")
-			_ = doomed.Process.Kill()
-			doomed.exits(-1)
+			victim := l.start("package", "web")
+			victim.awaitOutput("waiting for SSH")
+			_ = victim.Process.Kill()
+			victim.exits(-1)
 			l.says(0, words("up"), "mctl destroy web~package")
 			l.says(0, words("destroy -f web~package"), "1 machine destroyed")
 		} else {

@@ -17,10 +17,13 @@ import (
 const installScript = `set -e
 layers=$(mktemp -d -p /run)
 mount -t tmpfs tmpfs "$layers"
+goroot=$(go env GOROOT) # a mount of its own on the rig's second host, which the overlay would hide
+mount --bind --mkdir "$goroot" "$layers/go"
 for dir in /usr /var/lib/dpkg; do
 	mkdir -p "$layers/upper$dir" "$layers/work$dir"
 	mount -t overlay -o "lowerdir=$dir,upperdir=$layers/upper$dir,workdir=$layers/work$dir" overlay "$dir"
 done
+mount --bind "$layers/go" "$goroot"
 eval "$1"
 mount -t tmpfs tmpfs "$CLONE"
 cd "$LAB"

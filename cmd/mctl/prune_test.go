@@ -151,7 +151,7 @@ func TestPruneSparesEveryLabThatMayStillBeWanted(t *testing.T) {
 		sh(t, "rm", "-r", replaced.dir)
 		sh(t, "mv", successor.dir, replaced.dir)
 		successor.dir = replaced.dir
-		successor.run("status")
+		successor.run("halt", "-f")
 
 		found := prune(t, system, "-f")
 		equal(t, "the number of orphans", len(found), 3)
@@ -159,7 +159,7 @@ func TestPruneSparesEveryLabThatMayStillBeWanted(t *testing.T) {
 		contains(t, found[unmountedID].Kept, "its disk is not mounted on "+mount)
 		equal(t, "the replaced lab was removed", found[replacedID].Removed, true)
 		replaced.checkGone(replacedID)
-		equal(t, "its successor", successor.status()["web"].State, "running")
+		equal(t, "its successor", successor.status()["web"].State, "stopped")
 		equal(t, "the root disks that stay", strings.Count(system.virsh(t, "vol-list", "default"), "+root.qcow2\n"), 8)
 
 		equal(t, "the unmounted lab, named, was removed", prune(t, system, "-f", unmounted.dir)[unmountedID].Removed, true)

@@ -30,7 +30,7 @@ provision:
 	}
 	old("up")
 	old("snapshot save first")
-	const facts = "cat /var/tmp/steps /etc/machine-id /etc/ssh/*.pub /sys/block/vda/size"
+	const facts = "sudo cat /var/tmp/steps /etc/machine-id /etc/ssh/*.pub /sys/block/vda/size"
 	before := map[string]string{"box": l.ssh("box", facts), "cloud": l.ssh("cloud", facts)}
 	old("suspend box")
 	equal(t, "the status", l.run("status", "--json"), strings.TrimSpace(old("status --json")))

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/crypto/ssh/agent"
+	"mctl/pkg/model"
 
-	"mctl/pkg/machinefile"
+	"golang.org/x/crypto/ssh/agent"
 )
 
 // crowdedAgent returns the socket of an SSH agent with ten keys.
@@ -53,7 +53,7 @@ func TestLabInAnAwkwardFolderConnectsWithItsOwnKeyOnly(t *testing.T) {
   tasks:
     - copy: {dest: "{{ destination }}", content: "{{ greeting }}"}
 `)
-	r.ExtraVars = machinefile.Vars{"destination": filepath.Join(l.home, "copied")}
+	r.ExtraVars = model.Vars{"destination": filepath.Join(l.home, "copied")}
 	r.Environ = append(r.Environ, "SSH_AUTH_SOCK="+crowdedAgent(t), "ANSIBLE_HOME="+l.home, "ANSIBLE_CONFIG="+l.home+"/.ansible.cfg")
 	l.play(r)
 
@@ -102,7 +102,7 @@ func TestUsersConfigurationTakesEffect(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, "100% lab", "web")
 	l.serve()
-	l.lab.Machines[0].Vars = machinefile.Vars{
+	l.lab.Machines[0].Vars = model.Vars{
 		"ansible_ssh_common_args": "-o SendEnv=FROM_{{ 'var' | upper }}",
 		"templated":               "{{ mctl_hostname }}",
 	}
@@ -147,7 +147,7 @@ class CallbackModule(CallbackBase):
           - "'hunter' not in lookup('pipe', 'cat /proc/$PPID/cmdline')"
 `)
 	r.Environ = append(r.Environ, "FROM_ARGS=a", "FROM_COMMON=b", "FROM_EXTRA=c", "FROM_VAR=d")
-	r.ExtraVars, r.Args = machinefile.Vars{"mine": "machinefile", "secret": "hunter2"}, []string{"-e", "mine=user"}
+	r.ExtraVars, r.Args = model.Vars{"mine": "machinefile", "secret": "hunter2"}, []string{"-e", "mine=user"}
 	l.play(r)
 
 	if !l.output.has("my callback ran") || !l.output.has("web | SUCCESS") || l.output.has("PLAY RECAP") {

@@ -7,17 +7,18 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
-	"mctl/pkg/barrier"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/yaml11"
 )
 
-// Inventory returns the roster's ready machines and the lab's groups as a YAML
-// inventory. The same lab and roster always give the same bytes.
-func Inventory(lab *machinefile.Lab, roster barrier.Roster) ([]byte, error) {
-	ready := make(map[string]barrier.Host)
-	for _, host := range roster.Hosts() {
+// Inventory returns the ready machines and the lab's groups as a YAML
+// inventory. The same lab and hosts always give the same bytes.
+func Inventory(lab *machinefile.Lab, machines []guest.Host) ([]byte, error) {
+	ready := make(map[string]guest.Host)
+	for _, host := range machines {
 		ready[host.Name] = host
 	}
 
@@ -31,7 +32,7 @@ func Inventory(lab *machinefile.Lab, roster barrier.Roster) ([]byte, error) {
 	// Every group stands under all: at the top level, one named "plugin" would
 	// turn the file into a plugin's configuration.
 	var groups yaml11.Mapping
-	var shared machinefile.Vars
+	var shared model.Vars
 	for _, g := range lab.Groups {
 		if g.Name == "all" {
 			shared = g.Vars
@@ -51,7 +52,7 @@ func Inventory(lab *machinefile.Lab, roster barrier.Roster) ([]byte, error) {
 	return text, nil
 }
 
-func group(hosts, children yaml11.Mapping, vars machinefile.Vars) yaml11.Mapping {
+func group(hosts, children yaml11.Mapping, vars model.Vars) yaml11.Mapping {
 	var g yaml11.Mapping
 	if len(hosts) > 0 {
 		g = append(g, yaml11.Entry{Key: "hosts", Value: hosts})
@@ -76,7 +77,7 @@ func references(names []string) yaml11.Mapping {
 
 // hostVars holds the connection settings too, because as group vars they would
 // lose to the user's group_vars/all.
-func hostVars(machine machinefile.Machine, host barrier.Host) yaml11.Mapping {
+func hostVars(machine machinefile.Machine, host guest.Host) yaml11.Mapping {
 	networks := make(map[string]any, len(host.Networks))
 	for name, ip := range host.Networks {
 		networks[name] = ip.String()
@@ -115,7 +116,7 @@ func hostVars(machine machinefile.Machine, host barrier.Host) yaml11.Mapping {
 
 // overrides reports whether the user's vars set name. Of Ansible's synonyms,
 // only ansible_private_key_file would lose to the spelling that mctl uses.
-func overrides(vars machinefile.Vars, name string) bool {
+func overrides(vars model.Vars, name string) bool {
 	_, set := vars[name]
 	if !set && name == "ansible_ssh_private_key_file" {
 		_, set = vars["ansible_private_key_file"]

@@ -13,29 +13,30 @@ import (
 	"pgregory.net/rapid"
 
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 func TestInventoryHoldsReadyMachinesAndEveryGroup(t *testing.T) {
 	l := newLab(t, "lab", "web", "db")
 	l.endpoint.User, l.endpoint.KeyFile, l.endpoint.KnownHostsFile = "vagrant", "/lab/key", "/lab/known"
-	l.lab.Machines[0].Vars = machinefile.Vars{"ansible_user": "root", "list": []any{"no", 1e21, "{{ x }}"}}
+	l.lab.Machines[0].Vars = model.Vars{"ansible_user": "root", "list": []any{"no", 1e21, "{{ x }}"}}
 	l.lab.Groups = []machinefile.Group{
-		{Name: "all", Vars: machinefile.Vars{"tier": "test"}},
+		{Name: "all", Vars: model.Vars{"tier": "test"}},
 		{Name: "data", Hosts: []string{"db"}},
 		{Name: "shop", Hosts: []string{"web", "db"}, Children: []string{"data"}},
 	}
 	want := `all:
   hosts:
     web:
-      ansible_host: "127.0.0.1"
+      ansible_host: 127.0.0.1
       ansible_port: 1
-      ansible_ssh_private_key_file: "/lab/key"
+      ansible_ssh_private_key_file: /lab/key
       ansible_ssh_common_args: "` + commonArgs(l.endpoint) + `"
       ansible_host_key_checking: true
       mctl_hostname: web.test
       mctl_networks:
-        back: "198.51.100.1"
-      mctl_ip: "192.0.2.1"
+        back: 198.51.100.1
+      mctl_ip: 192.0.2.1
       ansible_user: root
       list:
         - "no"
@@ -51,23 +52,23 @@ func TestInventoryHoldsReadyMachinesAndEveryGroup(t *testing.T) {
   vars:
     tier: test
 `
-	if got := string(must(Inventory(&l.lab, l.roster("db")))); got != want {
+	if got := string(must(Inventory(&l.lab, l.hosts("db")))); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }
 
 func TestInventoryNamesAValueThatAnsibleCannotRead(t *testing.T) {
 	l := newLab(t, "lab", "web")
-	l.lab.Machines[0].Vars = machinefile.Vars{"motd": []any{"caf\xe9"}}
-	if _, err := Inventory(&l.lab, l.roster()); err == nil || !strings.Contains(err.Error(), "web: motd: item 1") {
+	l.lab.Machines[0].Vars = model.Vars{"motd": []any{"caf\xe9"}}
+	if _, err := Inventory(&l.lab, l.hosts()); err == nil || !strings.Contains(err.Error(), "web: motd: item 1") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestKeyOfTheUsersOwnWinsUnderEitherName(t *testing.T) {
 	l := newLab(t, "lab", "web")
-	l.lab.Machines[0].Vars = machinefile.Vars{"ansible_private_key_file": "mine"}
-	if got := string(must(Inventory(&l.lab, l.roster()))); strings.Contains(got, "ansible_ssh_private_key_file") {
+	l.lab.Machines[0].Vars = model.Vars{"ansible_private_key_file": "mine"}
+	if got := string(must(Inventory(&l.lab, l.hosts()))); strings.Contains(got, "ansible_ssh_private_key_file") {
 		t.Error(got)
 	}
 }
@@ -91,7 +92,7 @@ func TestAnsibleReadsAwkwardNamesInOrder(t *testing.T) {
           - groups.plugin == ['123'] and groups.empty == [] and groups['web-tier'] == ['no']
           - hostvars['123'].mctl_networks.back == '198.51.100.2'
 `)
-	r.ExtraVars = machinefile.Vars{"names": decode[any](must(json.Marshal(names)))}
+	r.ExtraVars = model.Vars{"names": decode[any](must(json.Marshal(names)))}
 	r.Limit = []string{"no"}
 	l.play(r)
 	if l.output.has("WARNING") || !slices.Equal(l.played(), r.Limit) {
@@ -159,15 +160,15 @@ func TestVarsKeepTheirValueAndType(t *testing.T) {
 	})
 
 	l := newLab(t, "lab", "web")
-	l.lab.Machines[0].Vars = machinefile.Vars{"of_host": batch}
-	l.lab.Groups = []machinefile.Group{{Name: "all", Vars: machinefile.Vars{"of_group": batch}}}
+	l.lab.Machines[0].Vars = model.Vars{"of_host": batch}
+	l.lab.Groups = []machinefile.Group{{Name: "all", Vars: model.Vars{"of_group": batch}}}
 	r := l.run(fmt.Sprintf(`
 - hosts: all
   connection: local
   tasks:
     - copy: {dest: %q, content: "{{ {'playbook': of_host, 'group': of_group, 'extra': extra} | to_json }}"}
 `, l.path("seen.json")))
-	r.ExtraVars = machinefile.Vars{"extra": batch}
+	r.ExtraVars = model.Vars{"extra": batch}
 	l.play(r)
 
 	seen := decode[map[string][]any](must(os.ReadFile(l.path("seen.json"))))

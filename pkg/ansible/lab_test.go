@@ -23,7 +23,7 @@ import (
 	cryptossh "golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"mctl/pkg/barrier"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 )
@@ -65,25 +65,19 @@ func (l *testLab) write(name, text string) string {
 	return l.path(name)
 }
 
-func (l *testLab) roster(down ...string) barrier.Roster {
-	var names []string
-	for _, m := range l.lab.Machines {
-		names = append(names, m.Name)
-	}
-	b := barrier.New(names)
-	for _, name := range down {
-		_ = b.Resolve(name, func() (barrier.Host, error) { return barrier.Host{}, os.ErrDeadlineExceeded })
-	}
-	for i, name := range names {
-		_ = b.Resolve(name, func() (barrier.Host, error) {
-			return barrier.Host{
+// hosts returns the lab's machines as ready, but for those that are down.
+func (l *testLab) hosts(down ...string) (hosts []guest.Host) {
+	for i, m := range l.lab.Machines {
+		if !slices.Contains(down, m.Name) {
+			hosts = append(hosts, guest.Host{
+				Name:     m.Name,
 				SSH:      l.endpoint,
 				IP:       netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)}),
 				Networks: map[string]netip.Addr{"back": netip.AddrFrom4([4]byte{198, 51, 100, byte(i + 1)})},
-			}, nil
-		})
+			})
+		}
 	}
-	return b.Wait()
+	return hosts
 }
 
 // run writes the inventory and the playbooks, which go into a subfolder.
@@ -99,7 +93,7 @@ func (l *testLab) run(playbooks ...string) Run {
 		Ansible:   machinefile.Ansible{Command: command},
 		GalaxyDir: l.path(".mctl/galaxy"),
 		Dir:       l.lab.Dir,
-		Inventory: l.write(".mctl/runs/1/inventory.yaml", string(must(Inventory(&l.lab, l.roster())))),
+		Inventory: l.write(".mctl/runs/1/inventory.yaml", string(must(Inventory(&l.lab, l.hosts())))),
 		Environ: []string{
 			"PATH=" + os.Getenv("PATH"), "HOME=" + l.home, "LC_ALL=C.UTF-8",
 			"ANSIBLE_GATHERING=explicit", "ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3",

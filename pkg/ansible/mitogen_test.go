@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 func TestMitogenCarriesThePlayInTheUsersStrategy(t *testing.T) {
@@ -44,7 +45,7 @@ func TestMitogenIsToldTheGuestsPythonAndTheUsersChoiceWins(t *testing.T) {
 	runs("/usr/bin/python3")
 	l.write("ansible.cfg", "[defaults]\ninterpreter_python = auto\n")
 	runs("auto")
-	l.lab.Groups = []machinefile.Group{{Name: "all", Vars: machinefile.Vars{"ansible_python_interpreter": "/opt/python"}}}
+	l.lab.Groups = []machinefile.Group{{Name: "all", Vars: model.Vars{"ansible_python_interpreter": "/opt/python"}}}
 	r.Inventory = l.run().Inventory
 	runs("/opt/python")
 }

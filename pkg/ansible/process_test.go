@@ -12,10 +12,10 @@ import (
 	"syscall"
 	"testing"
 
+	"mctl/pkg/model"
+
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
-
-	"mctl/pkg/machinefile"
 )
 
 // playVariable makes the test binary stand in for mctl, and play the Run in it.
@@ -104,7 +104,7 @@ func TestCancellingEndsEveryProcess(t *testing.T) {
       delegate_to: localhost
 `)
 	started := &transcript{file: r.TempDir + "/started"}
-	r.ExtraVars = machinefile.Vars{"file": started.file}
+	r.ExtraVars = model.Vars{"file": started.file}
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error, 1)
 	go func() { result <- r.Play(ctx) }()

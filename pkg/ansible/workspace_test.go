@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 func TestPlaySweepsTheFoldersOfKilledRunsAndNoOthers(t *testing.T) {
@@ -14,7 +14,7 @@ func TestPlaySweepsTheFoldersOfKilledRunsAndNoOthers(t *testing.T) {
 	l := newLab(t, "lab")
 	labVars := l.write("group_vars/all.yml", "")
 	r := l.script("echo Waiting; exec sleep 600")
-	r.ExtraVars = machinefile.Vars{"secret": "hunter2"}
+	r.ExtraVars = model.Vars{"secret": "hunter2"}
 	stranger := filepath.Join(r.TempDir, "a1", "extra-vars.yaml")
 	writeFile(stranger, "")
 	secrets := func() []string { return must(filepath.Glob(filepath.Join(r.TempDir, "*", "extra-vars.yaml"))) }

@@ -1,122 +1,50 @@
-// Package barrier collects one outcome for each machine and, once all are in,
-// gives them out as a Roster. It does no I/O.
+// Package barrier waits until every machine is ready or has failed, and gives the result as a Roster.
 package barrier
 
 import (
+	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
+	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
+
+	"mctl/pkg/guest"
+	"mctl/pkg/tasks"
 )
 
-// A Barrier has one write-once slot for each machine.
-type Barrier struct {
-	names []string
-	slots map[string]*slot // read-only after New
-	// failure is closed, and replaced, whenever a machine has failed.
-	failure atomic.Pointer[chan struct{}]
+// A Roster is every machine's outcome. Only Wait can fill one, only with the results of the
+// readiness checks, and nothing can change one. So whoever holds it knows that booting is over.
+type Roster struct {
+	hosts    []guest.Host
+	outcomes tasks.Outcomes
 }
 
-type slot struct {
-	once     sync.Once
-	resolved chan struct{} // closed once host or err is set
-	host     Host
-	err      error
-}
-
-// New returns a barrier for the named machines. The caller owes each of them
-// one call of Resolve.
-func New(names []string) *Barrier {
-	b := &Barrier{slots: make(map[string]*slot, len(names))}
-	b.failure.Store(new(make(chan struct{})))
-	for _, name := range names {
-		if b.slots[name] == nil {
-			b.names = append(b.names, name)
-			b.slots[name] = &slot{resolved: make(chan struct{})}
-		}
+// Wait runs a job that takes a machine to ready on each machine of the phase.
+func Wait(ctx context.Context, phase tasks.Phase, job func(ctx context.Context, machine string, stage func(string)) (guest.Ready, error)) Roster {
+	results := make(map[string]*guest.Ready, len(phase.Machines))
+	for _, name := range phase.Machines {
+		results[name] = new(guest.Ready)
 	}
-	return b
-}
-
-// Resolve runs work, and publishes and returns its outcome. However work ends,
-// also by panic or runtime.Goexit, the slot is resolved. Only the first call
-// for a machine runs its work.
-func (b *Barrier) Resolve(name string, work func() (Host, error)) error {
-	s := b.slots[name]
-	s.once.Do(func() {
-		s.err = errors.New("internal error: ended without an outcome")
-		defer func() {
-			if close(s.resolved); s.err != nil {
-				close(*b.failure.Swap(new(make(chan struct{}))))
-			}
-		}()
-		defer func() {
-			if cause := recover(); cause != nil {
-				s.err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
-			}
-		}()
-		host, err := work()
-		host.Name = name
-		s.host, s.err = host.clone(), err
-	})
-	return s.err
-}
-
-// Outcome waits for one machine, and returns why it failed or nil.
-func (b *Barrier) Outcome(name string) error {
-	s := b.slots[name]
-	<-s.resolved
-	return s.err
-}
-
-// FirstFailure waits until the named machines are all ready, or until one of
-// them has failed, and then returns its name.
-func (b *Barrier) FirstFailure(names []string) (name string, failed bool) {
-	// No goroutine for each name: hundreds of machines may wait for hundreds.
-	var failure <-chan struct{}
-	for pending := names; len(pending) > 0; {
-		if failure == nil {
-			failure = *b.failure.Load()
-			if i := slices.IndexFunc(pending, b.hasFailed); i >= 0 {
-				return pending[i], true
-			}
+	roster := Roster{outcomes: phase.Run(ctx, func(ctx context.Context, name string, stage func(string)) (err error) {
+		*results[name], err = job(ctx, name, stage)
+		if err == nil && results[name].Host().Name != name {
+			return errors.New("internal error: it has not passed the readiness checks")
 		}
-		select {
-		case <-failure:
-			failure = nil
-		case <-b.slots[pending[0]].resolved:
-			if b.hasFailed(pending[0]) {
-				return pending[0], true
-			}
-			pending = pending[1:]
-		}
+		return err
+	})}
+	for _, name := range roster.outcomes.Passed() {
+		roster.hosts = append(roster.hosts, results[name].Host())
 	}
-	return "", false
+	return roster
 }
 
-func (b *Barrier) hasFailed(name string) bool {
-	select {
-	case <-b.slots[name].resolved:
-		return b.slots[name].err != nil
-	default:
-		return false
+// Hosts returns the ready machines, in the phase's order.
+func (r Roster) Hosts() []guest.Host {
+	hosts := slices.Clone(r.hosts)
+	for i := range hosts {
+		hosts[i].Networks = maps.Clone(hosts[i].Networks)
 	}
+	return hosts
 }
 
-// Wait waits for every outcome. It takes no context: cancelled work resolves
-// its slot like any other, and returning early would leave that work running.
-func (b *Barrier) Wait() Roster {
-	var r Roster
-	for _, name := range b.names {
-		s := b.slots[name]
-		<-s.resolved
-		if s.err != nil {
-			r.failures = append(r.failures, Failure{Name: name, Err: s.err})
-		} else {
-			r.hosts = append(r.hosts, s.host)
-		}
-	}
-	return r
-}
+// Outcomes returns those of all the machines, ready or not.
+func (r Roster) Outcomes() tasks.Outcomes { return slices.Clone(r.outcomes) }

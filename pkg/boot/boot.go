@@ -1,163 +1,132 @@
-// Package boot is the first phase of a run: it takes machines to ready, each in
-// a goroutine of its own, and collects their outcomes on the barrier.
+// Package boot is the first phase of a run: it takes machines to ready, each in a goroutine of its
+// own, and collects their outcomes on the barrier.
 package boot
 
 import (
 	"context"
-	"fmt"
-	"strings"
-	"time"
-
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"mctl/pkg/barrier"
-	"mctl/pkg/debuglog"
+	"mctl/pkg/engine"
 	"mctl/pkg/event"
-	"mctl/pkg/hypervisor"
+	"mctl/pkg/guest"
+	"mctl/pkg/hook"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
+	"mctl/pkg/state"
+	"mctl/pkg/tasks"
 )
 
-// A Task is the work on one machine.
-type Task struct {
-	Name string
-	// After names other tasks, which must succeed before this one starts.
-	After []string
-	// Quiet keeps the task out of the events.
-	Quiet bool
-	// Run tells stage what it is doing. It must end soon after ctx does.
-	Run func(ctx context.Context, stage func(string)) (barrier.Host, error)
-}
-
-// A Phase is tasks that run side by side.
+// A Phase is the booting of one run. It is complete before the first machine starts, and none changes it.
 type Phase struct {
-	Name string // what is done, such as "boot"
-	Goal string // what a machine is afterwards, such as "ready"
-	// Limit bounds how many tasks run at once.
-	Limit int
-	// Reversed says that After names the machines that depend on a task's.
-	Reversed bool
-	Tasks    []Task
-	Emit     event.Sink
+	Engine engine.Lab
+	Hooks  hook.Runner
+	// Machines are all that take part, in the file's order.
+	Machines []*Machine
+	// Limit bounds how many boot at once.
+	Limit   int
+	Runtime state.Runtime
+	Emit    event.Sink
 }
 
-// DefaultLimit returns how many machines a host boots well at once. An emulated
-// boot keeps a core busy, so more of them would only each come nearer to its
-// timeout; an accelerated one mostly waits.
-func DefaultLimit(p hypervisor.Platform) int {
-	if p.KVM {
-		return 4 * p.Cores
-	}
-	return 2 * p.Cores
+// A Machine is one goroutine's share of the phase.
+type Machine struct {
+	// Its record is the machine as it is to be.
+	*guest.Machine
+	// Target says that it is to be started. The others run, and are only checked.
+	Target bool
+	// From is its state before the phase.
+	From model.State
+	// Warm asks for a new machine to be cloned from a template.
+	Warm bool
+
+	template engine.Template // set by PrepareTemplates; nil if it boots cold
 }
 
-// Run runs every task and returns when all have ended. A failure cancels
-// nothing: it only keeps the tasks that wait for it from starting.
+// Run takes the machines to ready, each after those that it depends on.
 func (p Phase) Run(ctx context.Context) barrier.Roster {
-	var names, shown []string
-	for _, t := range p.Tasks {
-		if names = append(names, t.Name); !t.Quiet {
-			shown = append(shown, t.Name)
-		}
+	phase := tasks.Phase{
+		Name: "boot", Goal: "ready", Limit: p.Limit, Emit: p.Emit,
+		After: map[string][]string{}, Quiet: map[string]bool{}, Details: map[string]string{},
 	}
-	if len(shown) > 0 {
-		p.Emit(event.Event{Kind: event.Phase, Name: p.Name, Machines: shown})
+	machines := map[string]*Machine{}
+	for _, m := range p.Machines {
+		machines[m.Record.Name] = m
 	}
-	outcomes := barrier.New(names)
-	// Not errgroup's own limit: a task that waits for others must not hold a turn.
-	turns := semaphore.NewWeighted(int64(max(1, p.Limit)))
-	var group errgroup.Group
-	start := func(t Task, admit func() error) {
-		group.Go(func() error {
-			p.run(ctx, outcomes, t, admit, func() { turns.Release(1) })
-			return nil
-		})
-	}
-	for _, t := range p.Tasks {
-		if len(t.After) > 0 {
-			start(t, func() error {
-				p.emit(t, event.Event{Kind: event.Stage, Name: "waiting for " + someOf(t.After)})
-				if name, failed := outcomes.FirstFailure(t.After); failed {
-					return &DependencyError{t.Name, name, p.Reversed}
-				}
-				return turns.Acquire(ctx, 1)
-			})
-		}
-	}
-	for _, t := range p.Tasks {
-		if len(t.After) == 0 {
-			// Turns are taken here, so that machines start in the file's order.
-			err := turns.Acquire(ctx, 1)
-			start(t, func() error { return err })
-		}
-	}
-	_ = group.Wait() // the outcomes are on the barrier
-	return outcomes.Wait()
-}
-
-func someOf(names []string) string {
-	const most = 8
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
-
-func (p Phase) run(ctx context.Context, outcomes *barrier.Barrier, t Task, admit func() error, release func()) {
-	// A machine's time starts with its turn.
-	refused := admit()
-	started := time.Now()
-	if refused == nil {
-		defer release()
-	}
-	var address string
-	// Deferred, so that the end is told however the task ends.
-	defer func() { p.emit(t, p.ending(ctx, t, outcomes.Outcome(t.Name), address, time.Since(started))) }()
-	_ = outcomes.Resolve(t.Name, func() (barrier.Host, error) {
-		if refused != nil {
-			return barrier.Host{}, refused
-		}
-		var current string
-		host, err := t.Run(debuglog.About(ctx, t.Name), func(stage string) {
-			if stage != current {
-				current = stage
-				p.emit(t, event.Event{Kind: event.Stage, Name: stage, Elapsed: time.Since(started)})
+	for _, m := range p.Machines {
+		name := m.Record.Name
+		phase.Machines = append(phase.Machines, name)
+		phase.Quiet[name], phase.Details[name] = !m.Target, m.Record.IP.String()
+		for _, other := range m.Config.DependsOn {
+			if m.Target && machines[other] != nil && machines[other].Target {
+				phase.After[name] = append(phase.After[name], other)
 			}
-		})
-		if host.IP.IsValid() {
-			address = host.IP.String()
 		}
-		host.Elapsed = time.Since(started)
-		return host, err
+	}
+	return barrier.Wait(ctx, phase, func(ctx context.Context, name string, stage func(string)) (guest.Ready, error) {
+		if m := machines[name]; !m.Target {
+			return m.Check(ctx, stage)
+		}
+		return p.bootWithHooks(ctx, machines[name], stage)
 	})
 }
 
-func (p Phase) ending(ctx context.Context, t Task, err error, address string, elapsed time.Duration) event.Event {
-	end := event.Event{Kind: event.Done, Name: p.Goal, Message: address, Elapsed: elapsed}
+// bootWithHooks takes a machine to ready between its hooks. The machines that depend on it wait for those too.
+func (p Phase) bootWithHooks(ctx context.Context, m *Machine, stage func(string)) (ready guest.Ready, err error) {
+	m.Record.HooksDone, err = p.Hooks.BeforeStart(ctx, plan.Machine{Name: m.Record.Name, Record: m.Record, State: m.From}, stage)
 	if err != nil {
-		line, _, _ := strings.Cut(err.Error(), "\n")
-		end.Kind, end.Name, end.Message = event.Failed, "", strings.TrimPrefix(line, t.Name+" ")
-		if ctx.Err() != nil {
-			end.Message = "interrupted"
+		return ready, err
+	}
+	ready, err = m.WithinBootTimeout(ctx, func(ctx context.Context) (guest.Ready, error) {
+		if m.template != nil {
+			return p.bootWarm(ctx, m, stage)
+		}
+		return p.boot(ctx, m, stage)
+	})
+	if err != nil {
+		return ready, err
+	}
+	return ready, p.Hooks.AfterReady(ctx, m.Record, stage)
+}
+
+func (p Phase) boot(ctx context.Context, m *Machine, stage func(string)) (guest.Ready, error) {
+	if m.From.Cold() {
+		if _, err := p.create(ctx, m, stage); err != nil {
+			return guest.Ready{}, err
+		}
+		m.Record.HasDisk, m.Record.Ready, m.Record.ClockBehind = true, false, false
+		if err := m.Lab.State.SaveMachine(m.Record); err != nil {
+			return guest.Ready{}, err
 		}
 	}
-	return end
-}
-
-func (p Phase) emit(t Task, e event.Event) {
-	if e.Machine = t.Name; !t.Quiet {
-		p.Emit(e)
+	if m.From == model.Running {
+		m.CheckClock = true
+		return m.Await(ctx, stage)
 	}
-}
-
-// A DependencyError says that a machine was left alone because another failed.
-type DependencyError struct {
-	Machine, Dependency string
-	reversed            bool
-}
-
-func (e *DependencyError) Error() string {
-	if e.reversed {
-		return fmt.Sprintf("%s was left as it is: %s depends on it, and failed", e.Machine, e.Dependency)
+	stage("starting")
+	m.Record.ClockBehind = !m.From.Cold()
+	if err := p.Engine.Start(ctx, m.Record); err != nil {
+		return guest.Ready{}, err
 	}
-	return fmt.Sprintf("%s was not started: it depends on %s, which failed", e.Machine, e.Dependency)
+	return m.Await(ctx, stage)
+}
+
+// create makes whatever is missing of the machine, and applies its edits.
+func (p Phase) create(ctx context.Context, m *Machine, stage func(string)) (engine.Spec, error) {
+	if m.From == model.NotCreated {
+		stage("creating")
+	}
+	seed, err := seedOf(m.Machine)
+	spec := engine.Spec{Machine: m.Record, Networks: m.Lab.Layout.Networks, Seed: seed}
+	if err != nil {
+		return spec, err
+	}
+	return spec, p.Engine.Create(ctx, spec)
+}
+
+func seedOf(m *guest.Machine) (map[string][]byte, error) {
+	g, err := m.Guest()
+	if err != nil {
+		return nil, err
+	}
+	return g.SeedFiles()
 }

@@ -5,66 +5,60 @@ import (
 	"errors"
 	"fmt"
 
-	"mctl/pkg/hypervisor"
+	"mctl/pkg/engine"
+	"mctl/pkg/guest"
 )
 
-// A Warm is how a new machine starts from a template.
-type Warm struct {
-	Template
-	// Fallback is told why the machine boots cold after all.
-	Fallback func(why error)
-}
-
-// startWarm takes a new machine to ready as a clone. If it reports that it is not
-// done, it has cleared away the clone, and the machine is to boot cold.
-func (m *Machine) startWarm(ctx context.Context, stage func(string)) (done bool, err error) {
-	if err := m.create(ctx, stage); err != nil {
-		return true, err
+// bootWarm takes a new machine to ready as a clone of its template, or cold if that fails.
+func (p Phase) bootWarm(ctx context.Context, m *Machine, stage func(string)) (guest.Ready, error) {
+	spec, err := p.create(ctx, m, stage)
+	if err != nil {
+		return guest.Ready{}, err
 	}
-	why := m.clone(ctx, stage)
-	if why == nil {
-		if err := m.connect(ctx); err != nil {
-			return true, err
-		}
-		// A clone that will never answer has to leave time for a boot.
-		half, cancel := context.WithTimeout(ctx, m.Config.BootTimeout/2)
-		defer cancel()
-		switch why = m.await(half, stage); {
-		case m.Record.Secured && why != nil && half.Err() != nil && ctx.Err() == nil:
-			return true, m.await(ctx, stage)
-		case m.Record.Secured:
-			return true, why
-		}
-		why = fmt.Errorf("its clone did not take up its identity: %w%s", why, indented(m.consoleNotes(ctx)))
-		if ctx.Err() == nil {
-			// Each later machine would wait for its clone in vain too.
-			why = errors.Join(why, m.Warm.Discard(ctx))
-		}
+	ready, why := m.clone(ctx, spec, stage)
+	// A clone that has shown its keys is the machine, whatever else is wrong with it.
+	if m.Record.Secured || ctx.Err() != nil {
+		return ready, why
 	}
-	if ctx.Err() != nil {
-		return true, why
+	p.Emit.Warn("booting %s cold: %v", m.Record.Name, why)
+	m.Cloned = false
+	if err := m.template.UndoClone(ctx, m.Record); err != nil {
+		return guest.Ready{}, err
 	}
-	m.Warm.Fallback(why)
-	m.Warm = nil
-	// A thaw that failed has left memory, which would not fit a new disk.
-	if err := errors.Join(m.Hypervisor.PowerOff(ctx, m.Record.UUID), m.Hypervisor.DiscardMemory(ctx, m.Record.UUID)); err != nil {
-		return true, err
-	}
-	err = m.Pool.Remove(ctx, m.volume(hypervisor.RootVolume))
-	return err != nil, err
+	return p.boot(ctx, m, stage)
 }
 
 // clone leaves HasDisk unset: the disk is nobody's until the clone shows its keys.
-func (m *Machine) clone(ctx context.Context, stage func(string)) error {
+func (m *Machine) clone(ctx context.Context, spec engine.Spec, stage func(string)) (guest.Ready, error) {
 	stage("cloning")
-	g, err := m.guest()
+	m.Cloned, m.Record.ClockBehind = true, true
+	g, err := m.Guest()
 	if err != nil {
-		return err
+		return guest.Ready{}, err
 	}
-	letter, err := g.Letter(m.Warm.Record)
+	script, err := g.CloneScript(m.template.Machine())
+	if err == nil {
+		err = m.template.Clone(ctx, spec, script)
+	}
 	if err != nil {
-		return err
+		return guest.Ready{}, err
 	}
-	m.Record.ClockBehind = true
-	return m.Warm.Clone(ctx, m.spec(), letter)
+
+	// A clone that will never answer has to leave time for a boot.
+	half, cancel := context.WithTimeout(ctx, m.Config.BootTimeout/2)
+	defer cancel()
+	ready, err := m.Await(half, stage)
+	switch {
+	case m.Record.Secured && err != nil && half.Err() != nil && ctx.Err() == nil:
+		return m.Await(ctx, stage)
+	case m.Record.Secured:
+		return ready, err
+	}
+	err = fmt.Errorf("its clone did not take up its identity: %w%s", err, m.ConsoleTail(ctx))
+	// Each later machine would wait for its clone in vain too.
+	if unlock, interrupted := m.template.Lock(ctx); interrupted == nil {
+		defer unlock()
+		err = errors.Join(err, m.template.Remove(ctx))
+	}
+	return guest.Ready{}, err
 }

@@ -4,152 +4,153 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/google/uuid"
-
-	"mctl/pkg/fabric"
+	"mctl/pkg/engine"
 	"mctl/pkg/guest"
-	"mctl/pkg/hypervisor"
+	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/state"
+	"mctl/pkg/tasks"
 )
 
-// A Template is what a machine starts warm from, and the machine that it was saved from.
-type Template struct {
-	hypervisor.Template
-	Record state.Machine
-}
-
-// WhyCold says why a new machine cannot start warm, or nothing.
-func WhyCold(m state.Machine, platform hypervisor.Platform) string {
-	switch {
-	case m.CloudInit != "":
-		return "its cloud_init has to run in a boot of its own"
-	case platform.UEFI(m.Firmware):
-		return "UEFI keeps variables outside the saved memory"
-	case len(m.Shares) > 0:
-		return "libvirt cannot save a machine with a virtiofs folder"
-	case m.Nested:
-		return "the state of nested virtualization does not restore reliably"
-	case !m.Image.Box && slices.ContainsFunc(m.NICs, func(nic state.NIC) bool { return nic.Configure && !nic.Address.IsValid() }):
-		return "cloud-init would wait for a DHCP server that a template cannot reach"
+// PrepareTemplates finds the templates of the machines that are to start warm, and makes those that
+// are missing. A machine that can have none boots cold. It reports whether it had to make one.
+func (p Phase) PrepareTemplates(ctx context.Context) (made bool, err error) {
+	users, err := p.findTemplates(ctx)
+	if err != nil {
+		return false, err
 	}
-	return ""
-}
-
-// shape returns all of a machine that is settled by the time it has booted.
-func shape(m state.Machine) state.Machine {
-	s := state.Machine{
-		Name: hypervisor.TemplateMachine, Hostname: hypervisor.TemplateMachine, User: m.User, Firmware: m.Firmware,
-		Image: state.Image{Digest: m.Image.Digest, Box: m.Image.Box, Base: m.Image.Base, Format: m.Image.Format, Size: m.Image.Size,
-			SizeOverstated: m.Image.SizeOverstated, NeedsAVX2: m.Image.NeedsAVX2},
-		CPUs: m.CPUs, Memory: m.Memory, CPUModel: m.CPUModel, Disk: m.Disk, Disks: m.Disks,
-		NICs: make([]state.NIC, len(m.NICs)),
-	}
-	for i, nic := range m.NICs {
-		// A box's NICs are set up in the clone, and a cloud image's only renamed there.
-		if nic.Configure && !m.Image.Box {
-			s.NICs[i] = state.NIC{Configure: true, Address: nic.Address}
+	phase := tasks.Phase{Name: "template", Goal: "saved", Limit: p.Limit, Emit: p.Emit}
+	missing := map[string][]*Machine{}
+	for _, machines := range users {
+		complete, err := machines[0].template.Complete(ctx)
+		if err != nil {
+			return false, err
+		}
+		if !complete {
+			name := "template/" + machines[0].Record.Name // no machine's name has a slash
+			phase.Machines, missing[name] = append(phase.Machines, name), machines
 		}
 	}
-	fabric.StandIn(&s)
-	return s
-}
-
-// TemplateFor returns the template, which need not exist yet, for a new machine.
-func (s Site) TemplateFor(ctx context.Context, m state.Machine) (Template, error) {
-	record := shape(m)
-	t, err := s.Pool.Template(ctx, record, s.Platform, guest.Recipe())
-	if err != nil {
-		return Template{}, err
+	outcomes := phase.Run(ctx, func(ctx context.Context, name string, stage func(string)) error {
+		return p.makeTemplate(ctx, missing[name][0], stage)
+	})
+	for _, o := range outcomes {
+		if o.Err == nil || ctx.Err() != nil {
+			continue
+		}
+		var names []string
+		for _, m := range missing[o.Machine] {
+			names = append(names, m.Record.Name)
+			m.template = nil
+		}
+		p.Emit.Warn("booting %s cold, for want of a template: %v", strings.Join(names, ", "), o.Err)
 	}
-	record.UUID = uuid.NewSHA1(uuid.Nil, []byte(t.Name())).String()
-	return Template{t, record}, nil
+	return len(outcomes) > 0, ctx.Err()
 }
 
-// MakeTemplate boots and saves a template for the machine, unless another process
-// gets there first.
-func (m Machine) MakeTemplate(ctx context.Context, t Template, runtime state.Runtime, stage func(string)) error {
+// findTemplates gives the machines their templates, and returns them grouped by those.
+func (p Phase) findTemplates(ctx context.Context) (users [][]*Machine, err error) {
+	cold := map[string][]string{} // machines by reason
+	for _, m := range p.Machines {
+		if !m.Warm {
+			continue
+		}
+		whyNot := "this backend has no warm starts"
+		if cloner, can := p.Engine.(engine.Cloner); can {
+			if m.template, whyNot, err = cloner.Template(ctx, m.Record, guest.Recipe()); err != nil {
+				return nil, err
+			}
+		}
+		if whyNot != "" {
+			cold[whyNot] = append(cold[whyNot], m.Record.Name)
+		} else if i := slices.IndexFunc(users, func(others []*Machine) bool { return others[0].template.Name() == m.template.Name() }); i >= 0 {
+			users[i] = append(users[i], m)
+		} else {
+			users = append(users, []*Machine{m})
+		}
+	}
+	for _, why := range slices.Sorted(maps.Keys(cold)) {
+		p.Emit.Notice("booting %s cold: %s", strings.Join(cold[why], ", "), why)
+	}
+	return users, nil
+}
+
+// makeTemplate boots and saves a machine's template, unless another process gets there first.
+func (p Phase) makeTemplate(ctx context.Context, user *Machine, stage func(string)) error {
+	t := user.template
 	unlock, err := t.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if whole, err := t.Whole(ctx); whole || err != nil {
+	if complete, err := t.Complete(ctx); complete || err != nil {
 		return err
 	}
 	if err := t.Remove(ctx); err != nil {
 		return err
 	}
 	// Its keys are of no use once it is saved.
-	scratch := filepath.Join(string(runtime), t.Name())
+	scratch := filepath.Join(string(p.Runtime), t.Name())
 	defer os.RemoveAll(scratch)
-	m.Owner, m.Fabric, m.State = t.Owner(), fabric.Solitary(m.Hypervisor), state.At(scratch)
-	m.Record, m.Layout = t.Record, fabric.Layout{Machines: []state.Machine{t.Record}}
-	m.Config = machinefile.Machine{BootTimeout: m.Config.BootTimeout, SSH: machinefile.SSH{Port: m.Config.SSH.Port}}
-	if err = m.bootAndSave(ctx, t, stage); err == nil {
+	m := &guest.Machine{
+		Lab: user.Lab, Record: t.Machine(), SharedKeys: user.SharedKeys,
+		Config: machinefile.Machine{BootTimeout: user.Config.BootTimeout, SSH: machinefile.SSH{Port: user.Config.SSH.Port}},
+	}
+	m.Lab.Engine, m.Lab.State, m.Lab.Layout = t, state.At(scratch), ipam.Layout{Machines: []state.Machine{m.Record}}
+	if err = bootAndSave(ctx, m, t, stage); err == nil {
 		return nil
 	}
-	if ctx.Err() == nil {
-		return errors.Join(fmt.Errorf("%w%s", err, indented(m.consoleNotes(ctx))), t.Remove(ctx))
-	}
-	// Ctrl-C has to be quick. What this leaves goes with the next attempt, or a prune.
-	brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	cleanup, cancel := tasks.Cleanup(ctx, time.Second)
 	defer cancel()
-	_ = t.Remove(brief)
-	return err
+	return errors.Join(fmt.Errorf("%w%s", err, m.ConsoleTail(ctx)), t.Remove(cleanup))
 }
 
-func (m *Machine) bootAndSave(ctx context.Context, t Template, stage func(string)) error {
-	limited, cancel := context.WithTimeoutCause(ctx, m.Config.BootTimeout, errTimeout)
+func bootAndSave(ctx context.Context, m *guest.Machine, t engine.Template, stage func(string)) error {
+	limited, cancel := context.WithTimeoutCause(ctx, m.Config.BootTimeout, errors.New("time ran out"))
 	defer cancel()
 	stage("creating")
-	if err := m.State.CreateMachine(m.Record); err != nil {
+	if err := m.Lab.State.CreateMachine(m.Record); err != nil {
 		return err
 	}
-	if err := m.makeVolumes(limited); err != nil {
-		return err
-	}
-	if err := m.Pool.Write(limited, m.volume(hypervisor.MailboxVolume), make([]byte, guest.MailboxSize)); err != nil {
+	seed, err := seedOf(m)
+	if err != nil {
 		return err
 	}
 	stage("starting")
-	spec := m.spec()
-	spec.Mailbox = hypervisor.MailboxToWrite
-	stop, err := t.Boot(limited, spec)
+	stop, err := t.Boot(limited, seed)
 	if err != nil {
 		return err
 	}
 	defer stop()
-	if err := m.connect(limited); err != nil {
-		return err
-	}
-	// libvirt cannot suspend a domain that has no definition, so this one is not thawed.
-	if err := m.awaitOnce(limited, stage); err != nil {
+	if _, err := m.Await(limited, stage); err != nil {
 		return err
 	}
 	stage("saving")
-	if err := m.park(limited); err != nil {
+	if err := park(limited, m, t); err != nil {
 		return fmt.Errorf("taking it off the network: %w", err)
 	}
-	return t.Save(ctx, m.Record.UUID)
+	return t.Save(ctx)
 }
 
-func (m Machine) park(ctx context.Context) error {
-	g, err := m.guest()
+// park has the template's guest wait for a clone's script, and returns once it does.
+func park(ctx context.Context, m *guest.Machine, t engine.Template) error {
+	g, err := m.Guest()
 	if err == nil {
-		err = g.Park(ctx, hypervisor.MailboxSerial)
+		err = g.Park(ctx, engine.MailboxSerial)
 	}
 	for err == nil {
 		var mailbox []byte
-		if mailbox, _, err = m.Pool.Read(ctx, m.volume(hypervisor.MailboxVolume), 0); guest.Parked(mailbox) {
+		if mailbox, err = t.ReadMailbox(ctx); guest.Parked(mailbox) {
 			break
 		}
-		time.Sleep(watchEvery / 2)
+		time.Sleep(250 * time.Millisecond)
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-// Package cli turns command lines into calls of package lab, and their errors
+// Package cli turns command lines into calls of packages lab, access and admin, and their errors
 // into exit codes.
 package cli
 
@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -16,10 +15,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/connect"
 	"mctl/pkg/debuglog"
-	"mctl/pkg/lab"
 	"mctl/pkg/remedy"
 	"mctl/pkg/ui"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 // A Process is what the program gets from the operating system.
@@ -50,7 +51,7 @@ func Run(ctx context.Context, p Process) int {
 	root.SetArgs(joinParallel(p.Args))
 	command, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.begun {
-		err = lab.UsageError{Err: fmt.Errorf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), command.CommandPath())}
+		err = usage.Errorf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), command.CommandPath())
 	}
 	code := report(ctx, p.Stderr, err)
 	// A command line that was not understood may not have been read as far as --json.
@@ -113,11 +114,11 @@ func (a *app) root() *cobra.Command {
 type runFunc func(*cobra.Command, []string) error
 
 // An action is a command's work on a lab.
-type action func(ctx context.Context, l *lab.Lab, args []string) error
+type action func(ctx context.Context, f workspace.Folder, args []string) error
 
 // long runs an action whose events are its result, so that --json prints those.
 // It changes the lab, so it goes on when a reader such as head has had enough.
-func (a *app) long(load func(lab.Options) (*lab.Lab, error), act action) runFunc {
+func (a *app) long(load func(workspace.Options) (workspace.Folder, error), act action) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		a.IgnoreClosedPipes()
 		watching, _ := command.Flags().GetBool("watch") // a watch that is idle waits for nothing
@@ -126,13 +127,13 @@ func (a *app) long(load func(lab.Options) (*lab.Lab, error), act action) runFunc
 }
 
 // brief runs an action that prints a result of its own.
-func (a *app) brief(load func(lab.Options) (*lab.Lab, error), act action) runFunc {
+func (a *app) brief(load func(workspace.Options) (workspace.Folder, error), act action) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		return a.run(command, args, ui.Options{}, load, act)
 	}
 }
 
-func (a *app) run(command *cobra.Command, args []string, look ui.Options, load func(lab.Options) (*lab.Lab, error), act action) error {
+func (a *app) run(command *cobra.Command, args []string, look ui.Options, load func(workspace.Options) (workspace.Folder, error), act action) error {
 	o, err := a.options(command)
 	if err != nil {
 		return err
@@ -140,12 +141,11 @@ func (a *app) run(command *cobra.Command, args []string, look ui.Options, load f
 	view := a.view(look)
 	defer view.Close()
 	o.Emit = view.Emit
-	l, err := load(o)
+	f, err := load(o)
 	if err != nil {
 		return err
 	}
-	defer l.Close()
-	return act(command.Context(), l, args)
+	return act(command.Context(), f, args)
 }
 
 // view starts a view that the global flags complete.
@@ -164,19 +164,19 @@ func (a *app) startDebugLog(command *cobra.Command) {
 		slog.String("system", remedy.Local().System()), slog.Int("uid", os.Geteuid()))
 }
 
-func (a *app) options(command *cobra.Command) (lab.Options, error) {
+func (a *app) options(command *cobra.Command) (workspace.Options, error) {
 	a.begun = true
 	dir, err := filepath.Abs(a.dir)
 	if err != nil {
-		return lab.Options{}, err
+		return workspace.Options{}, err
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return lab.Options{}, lab.UsageError{Err: fmt.Errorf("%s is not a folder", dir)}
+		return workspace.Options{}, usage.Errorf("%s is not a folder", dir)
 	}
 	// Only the command's name: its arguments may hold secrets.
-	o := lab.Options{Dir: dir, File: a.file, URI: a.uri, Command: command.CommandPath(), Wait: a.wait, Environ: a.Environ}
-	if o.File == "" && a.dir == "" {
-		o.File = o.Getenv("MCTL_FILE")
+	o := workspace.Options{Dir: dir, Machinefile: a.file, Engines: connect.Engines{}, URI: a.uri, Command: command.CommandPath(), Wait: a.wait, Environ: a.Environ}
+	if o.Machinefile == "" && a.dir == "" {
+		o.Machinefile = o.Getenv("MCTL_FILE")
 	}
 	if fromEnv := o.Getenv("MCTL_DEBUG"); !command.Flags().Changed("debug") {
 		a.debug = !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(fromEnv))

@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/lab"
 	"mctl/pkg/provision"
 	"mctl/pkg/state"
+	"mctl/pkg/usage"
 )
 
 func TestErrorsGiveTheDocumentedExitCodes(t *testing.T) {
@@ -23,7 +24,7 @@ func TestErrorsGiveTheDocumentedExitCodes(t *testing.T) {
 	}{
 		{nil, 0},
 		{cause, 1},
-		{lab.UsageError{Err: cause}, 2},
+		{usage.Error{Err: cause}, 2},
 		{lab.NotReadyError{Err: errors.Join(cause, step)}, 3},
 		{step, 4},
 		{errors.Join(cause, &hook.Error{Err: cause}), 4},

@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/workspace"
 )
 
 // completionLimit keeps a daemon that does not answer from freezing the shell.
@@ -115,29 +116,28 @@ func offer(names, taken []string, prefix, typed string) (offers []string) {
 
 // ask puts a question to the lab. A failure offers nothing, and says nothing:
 // it would land in the middle of the user's line.
-func (a *app) ask(command *cobra.Command, question func(context.Context, *lab.Lab) []string) []string {
+func (a *app) ask(command *cobra.Command, question func(context.Context, workspace.Folder) []string) []string {
 	o, err := a.options(command)
 	if err != nil {
 		return nil
 	}
 	o.Emit = func(event.Event) {}
-	l, err := lab.Load(o)
+	f, err := workspace.Load(o)
 	if err != nil {
 		return nil
 	}
-	defer l.Close()
 	ctx, cancel := context.WithTimeout(command.Context(), completionLimit)
 	defer cancel()
-	return question(ctx, l)
+	return question(ctx, f)
 }
 
-func machineNames(_ context.Context, l *lab.Lab) []string {
-	file, _ := l.Validate() // a missing file hides no name
+func machineNames(_ context.Context, f workspace.Folder) []string {
+	file := f.File
 	return machinefile.Names(file.Machines)
 }
 
-func targetNames(_ context.Context, l *lab.Lab) []string {
-	file, _ := l.Validate()
+func targetNames(_ context.Context, f workspace.Folder) []string {
+	file := f.File
 	names := append(machinefile.Names(file.Machines), "all")
 	for _, group := range file.Groups {
 		if group.Name != "all" {
@@ -147,16 +147,16 @@ func targetNames(_ context.Context, l *lab.Lab) []string {
 	return names
 }
 
-func stepNames(_ context.Context, l *lab.Lab) (names []string) {
-	file, _ := l.Validate()
+func stepNames(_ context.Context, f workspace.Folder) (names []string) {
+	file := f.File
 	for _, step := range file.Steps {
 		names = append(names, step.Name)
 	}
 	return names
 }
 
-func snapshotNames(ctx context.Context, l *lab.Lab) (names []string) {
-	snapshots, _ := l.Snapshots(ctx, nil)
+func snapshotNames(ctx context.Context, f workspace.Folder) (names []string) {
+	snapshots, _ := lab.Snapshots(ctx, f, nil)
 	for _, snapshot := range snapshots {
 		names = append(names, snapshot.Name)
 	}

@@ -4,10 +4,11 @@ import (
 	"context"
 	"fmt"
 
+	"mctl/pkg/access"
+	"mctl/pkg/workspace"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-
-	"mctl/pkg/lab"
 )
 
 func (a *app) consoleCommand() *cobra.Command {
@@ -16,12 +17,12 @@ func (a *app) consoleCommand() *cobra.Command {
 		Short:   "Attach to a machine's serial console; Ctrl-] leaves it",
 		Example: `  mctl console db`,
 		Args:    cobra.MaximumNArgs(1),
-		RunE: a.brief(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			return l.Console(ctx, args, a.Stdin, a.Stdout, func(machine string) (func(), error) {
-				if l.Terminal == nil {
+		RunE: a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return access.Console(ctx, f, args, a.Stdin, a.Stdout, func(machine string) (func(), error) {
+				if f.Terminal == nil {
 					return func() {}, nil
 				}
-				fd := int(l.Terminal.Fd())
+				fd := int(f.Terminal.Fd())
 				cooked, err := term.MakeRaw(fd)
 				fmt.Fprintf(a.Stderr, "On the console of %s. Ctrl-] leaves it.\r\n", machine)
 				return func() {

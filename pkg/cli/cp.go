@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/spf13/cobra"
+	"mctl/pkg/access"
+	"mctl/pkg/workspace"
 
-	"mctl/pkg/lab"
+	"github.com/spf13/cobra"
 )
 
 func (a *app) cpCommand() *cobra.Command {
@@ -26,8 +27,8 @@ name. From a group or a pattern, each machine's files arrive in DST/MACHINE/.`,
 			}
 			return nil
 		},
-		RunE: a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			return l.Copy(ctx, args, sudo)
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return access.Copy(ctx, f, args, sudo)
 		}),
 	}
 	command.Flags().BoolVar(&sudo, "sudo", false, "read or write as root in the guest")

@@ -10,6 +10,8 @@ import (
 
 	"mctl/pkg/lab"
 	"mctl/pkg/ui"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) destroyCommand() *cobra.Command {
@@ -21,8 +23,8 @@ func (a *app) destroyCommand() *cobra.Command {
 with its last machine. It also finds machines that the machinefile no longer names.`,
 		Example: `  mctl destroy
   mctl destroy -f web2`,
-		RunE: a.long(lab.Salvage, func(ctx context.Context, l *lab.Lab, args []string) error {
-			return l.Destroy(ctx, lab.DestroyOptions{Targets: args, Confirm: a.confirm(ctx, force, "Destroy"), NoHooks: noHooks})
+		RunE: a.long(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.Destroy(ctx, f, lab.DestroyOptions{Targets: args, Confirm: a.confirm(ctx, force, "Destroy"), NoHooks: noHooks})
 		}),
 	}
 	command.Flags().BoolVarP(&force, "force", "f", false, "do not ask")
@@ -38,7 +40,7 @@ func (a *app) confirm(ctx context.Context, force bool, verb string) lab.Confirm 
 		case force:
 			return nil
 		case !ui.IsTerminal(a.Stdin):
-			return lab.UsageError{Err: fmt.Errorf("this discards the data of %s, and there is no terminal to ask on: pass -f to go ahead", list)}
+			return usage.Errorf("this discards the data of %s, and there is no terminal to ask on: pass -f to go ahead", list)
 		}
 		yes, err := ui.Confirm(ctx, a.Stdin, a.Stderr, fmt.Sprintf("%s %s, and discard all data there?", verb, list))
 		if err == nil && !yes {

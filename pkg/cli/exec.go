@@ -7,12 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/lab"
+	"mctl/pkg/access"
 	"mctl/pkg/ui"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) execCommand() *cobra.Command {
-	var o lab.ExecOptions
+	var o access.ExecOptions
 	command := &cobra.Command{
 		Use:   "exec [TARGET...] -- COMMAND...",
 		Short: "Run a command on many machines at once",
@@ -29,17 +30,17 @@ are a program and its arguments, which nothing expands. Exits 1 if any failed.`,
 			return nil
 		},
 	}
-	command.RunE = a.brief(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
+	command.RunE = a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 		stderr := ui.New(ui.Options{Stdout: a.Stderr, Stderr: io.Discard})
 		defer stderr.Close()
 		o.Targets, o.Command = splitAtDash(command, args)
 		o.Capture, o.EmitStderr = a.json, stderr.Emit
-		results, err := l.Exec(ctx, o)
+		results, err := access.Exec(ctx, f, o)
 		if !a.json || results == nil {
 			return err
 		}
 		return errors.Join(err, a.encoder().Encode(struct {
-			Results []lab.ExecResult `json:"results"`
+			Results []access.ExecResult `json:"results"`
 		}{results}))
 	})
 	command.Flags().BoolVar(&o.Sudo, "sudo", false, "run it as root")

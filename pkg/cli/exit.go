@@ -15,6 +15,7 @@ import (
 	"mctl/pkg/remedy"
 	"mctl/pkg/state"
 	"mctl/pkg/ui"
+	"mctl/pkg/usage"
 )
 
 // The exit codes, which are a contract.
@@ -52,7 +53,7 @@ func report(ctx context.Context, stderr io.Writer, err error) int {
 		fmt.Fprintln(stderr, "mctl:", err)
 	}
 	switch {
-	case has[lab.UsageError](err):
+	case has[usage.Error](err):
 		return exitUsage
 	case has[lab.NotReadyError](err):
 		return exitNotReady

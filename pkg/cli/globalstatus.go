@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/admin"
 	"mctl/pkg/event"
-	"mctl/pkg/lab"
 	"mctl/pkg/ui"
 )
 
@@ -22,12 +22,12 @@ func (a *app) globalStatusCommand() *cobra.Command {
 				return err
 			}
 			o.Emit = func(event.Event) {}
-			machines, err := lab.GlobalStatus(command.Context(), o)
+			machines, err := admin.GlobalStatus(command.Context(), o)
 			if err != nil {
 				return err
 			}
 			if a.json {
-				return a.encoder().Encode(map[string][]lab.Sighting{"machines": machines})
+				return a.encoder().Encode(map[string][]admin.GlobalMachine{"machines": machines})
 			}
 			var rows [][]string
 			for _, m := range machines {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) haltCommand() *cobra.Command {
@@ -17,7 +18,9 @@ func (a *app) haltCommand() *cobra.Command {
 after their halt_timeout. A machine goes before those that it depends on.`,
 		Example: `  mctl halt
   mctl halt -f web2`,
-		RunE: a.long(lab.Salvage, func(ctx context.Context, l *lab.Lab, args []string) error { return l.Halt(ctx, args, force) }),
+		RunE: a.long(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.Halt(ctx, f, lab.HaltOptions{Targets: args, Force: force})
+		}),
 	}
 	command.Flags().BoolVarP(&force, "force", "f", false, "power off at once")
 	return command

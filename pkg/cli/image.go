@@ -10,10 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/admin"
 	"mctl/pkg/image"
-	"mctl/pkg/lab"
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ui"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) imageCommand() *cobra.Command {
@@ -35,7 +36,7 @@ rootless daemons and at the one of this folder's lab, or at the one that --uri n
 
 // withoutLab runs work that needs no machinefile, and shows its result once the
 // progress has left the terminal.
-func withoutLab[R any](a *app, work func(context.Context, lab.Options, []string) (R, error), show func(R, error) error) runFunc {
+func withoutLab[R any](a *app, work func(context.Context, workspace.Options, []string) (R, error), show func(R, error) error) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		o, err := a.options(command)
 		if err != nil {
@@ -50,7 +51,7 @@ func withoutLab[R any](a *app, work func(context.Context, lab.Options, []string)
 }
 
 func (a *app) imageAddCommand() *cobra.Command {
-	var add lab.AddImageOptions
+	var add admin.AddImageOptions
 	command := &cobra.Command{
 		Use:   "add [NAME] SOURCE",
 		Short: "Download or copy an image into the store",
@@ -62,12 +63,12 @@ A file is named after itself by default.`,
   mctl image add 'https://boxes.example/base.json@~> 4.3'
   mctl image add golden web.box`,
 		Args: cobra.RangeArgs(1, 2),
-		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, args []string) (lab.AddedImage, error) {
+		RunE: withoutLab(a, func(ctx context.Context, o workspace.Options, args []string) (admin.AddedImage, error) {
 			if add.Source = args[len(args)-1]; len(args) == 2 {
 				add.Name = args[0]
 			}
-			return lab.AddImage(ctx, o, add)
-		}, func(added lab.AddedImage, err error) error {
+			return admin.AddImage(ctx, o, add)
+		}, func(added admin.AddedImage, err error) error {
 			switch {
 			case err != nil:
 			case a.json:
@@ -97,8 +98,8 @@ func (a *app) imageListCommand() *cobra.Command {
 				a.begun = true
 				return a.showCatalog()
 			}
-			return withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]lab.ListedImage, error) {
-				return lab.ListImages(ctx, o)
+			return withoutLab(a, func(ctx context.Context, o workspace.Options, _ []string) ([]admin.ListedImage, error) {
+				return admin.ListImages(ctx, o)
 			}, a.showImages)(command, args)
 		},
 	}
@@ -106,18 +107,18 @@ func (a *app) imageListCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) showImages(images []lab.ListedImage, err error) error {
+func (a *app) showImages(images []admin.ListedImage, err error) error {
 	if err != nil {
 		return err
 	}
 	if a.json {
-		return a.encoder().Encode(map[string][]lab.ListedImage{"images": images})
+		return a.encoder().Encode(map[string][]admin.ListedImage{"images": images})
 	}
 	size := func(bytes int64) string {
 		if bytes == 0 {
 			return "-"
 		}
-		return machinefile.Size(bytes).String()
+		return model.Size(bytes).String()
 	}
 	var rows [][]string
 	for _, i := range images {
@@ -165,7 +166,7 @@ Your own files, and Vagrant's, are never removed.`,
 		Example: `  mctl image remove debian/12
   mctl image remove debian/12 5842ad115ff5`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: withoutLab(a, lab.RemoveImages, func(removals []lab.Removal, err error) error { return a.showRemovals("removed", removals, err) }),
+		RunE: withoutLab(a, admin.RemoveImages, func(removals []admin.Removal, err error) error { return a.showRemovals("removed", removals, err) }),
 	}
 }
 
@@ -179,9 +180,9 @@ from the store. What "mctl image add" has put into the store stays there.`,
 		Example: `  mctl image prune --dry-run
   mctl image prune --all`,
 		Args: cobra.NoArgs,
-		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]lab.Removal, error) {
-			return lab.PruneImages(ctx, o, all, dryRun)
-		}, func(removals []lab.Removal, err error) error {
+		RunE: withoutLab(a, func(ctx context.Context, o workspace.Options, _ []string) ([]admin.Removal, error) {
+			return admin.PruneImages(ctx, o, all, dryRun)
+		}, func(removals []admin.Removal, err error) error {
 			return a.showRemovals(map[bool]string{false: "removed", true: "would remove"}[dryRun], removals, err)
 		}),
 	}
@@ -191,16 +192,16 @@ from the store. What "mctl image add" has put into the store stays there.`,
 }
 
 // showRemovals says what went, also if something else did not.
-func (a *app) showRemovals(verb string, removals []lab.Removal, failed error) error {
+func (a *app) showRemovals(verb string, removals []admin.Removal, failed error) error {
 	if failed != nil && len(removals) == 0 {
 		return failed
 	}
 	if a.json {
-		return errors.Join(failed, a.encoder().Encode(map[string][]lab.Removal{"removed": removals}))
+		return errors.Join(failed, a.encoder().Encode(map[string][]admin.Removal{"removed": removals}))
 	}
 	var text strings.Builder
 	for _, r := range removals {
-		fmt.Fprintln(&text, strings.TrimSuffix(fmt.Sprintf("%s %s, %s; %s", verb, r.Name, machinefile.Size(r.Freed), r.Kept), "; "))
+		fmt.Fprintln(&text, strings.TrimSuffix(fmt.Sprintf("%s %s, %s; %s", verb, r.Name, model.Size(r.Freed), r.Kept), "; "))
 	}
 	_, err := fmt.Fprint(a.Stdout, cmp.Or(text.String(), "nothing to remove\n"))
 	return errors.Join(failed, err)

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/spf13/cobra"
+	"mctl/pkg/admin"
 
-	"mctl/pkg/lab"
+	"github.com/spf13/cobra"
 )
 
 func (a *app) importCommand() *cobra.Command {
-	var request lab.ImportOptions
+	var request admin.ImportOptions
 	command := &cobra.Command{
 		Use:   "import [VAGRANTFILE]",
 		Short: "Write a machinefile from a Vagrantfile",
@@ -31,7 +31,7 @@ and at the top of the machinefile.`,
 				return err
 			}
 			request.Source, request.Output = append(args, "")[0], a.Stderr
-			imported, err := lab.Import(command.Context(), o, request)
+			imported, err := admin.Import(command.Context(), o, request)
 			if err != nil {
 				return err
 			}

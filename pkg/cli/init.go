@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/admin"
 	"mctl/pkg/image"
-	"mctl/pkg/lab"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -24,7 +24,7 @@ func (a *app) initCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			path, err := lab.Init(o, cmp.Or(append(args, "")[0], image.Default))
+			path, err := admin.Init(o, cmp.Or(append(args, "")[0], image.Default))
 			if err != nil {
 				return err
 			}

@@ -5,8 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/access"
 	"mctl/pkg/ansible"
-	"mctl/pkg/lab"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) inventoryCommand() *cobra.Command {
@@ -15,8 +16,8 @@ func (a *app) inventoryCommand() *cobra.Command {
 		Short:   "Print an Ansible inventory of the ready machines",
 		Example: `  mctl inventory > inventory.yaml && ansible -i inventory.yaml all -m ping`,
 		Args:    cobra.NoArgs,
-		RunE: a.brief(lab.Load, func(ctx context.Context, l *lab.Lab, _ []string) error {
-			inventory, err := l.Inventory(ctx)
+		RunE: a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
+			inventory, err := access.Inventory(ctx, f)
 			if err != nil {
 				return err
 			}

@@ -5,8 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/lab"
+	"mctl/pkg/access"
 	"mctl/pkg/ui"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) logsCommand() *cobra.Command {
@@ -18,7 +19,9 @@ func (a *app) logsCommand() *cobra.Command {
   mctl logs --follow`,
 		// Not a.long: it is to end when its reader does.
 		RunE: func(command *cobra.Command, args []string) error {
-			return a.run(command, args, ui.Options{JSON: a.json}, lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error { return l.Logs(ctx, args, follow) })
+			return a.run(command, args, ui.Options{JSON: a.json}, workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+				return access.Logs(ctx, f, args, follow)
+			})
 		},
 	}
 	command.Flags().BoolVar(&follow, "follow", false, "go on printing until interrupted")

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) packageCommand() *cobra.Command {
@@ -19,9 +20,9 @@ If it runs, it is halted meanwhile and started again.`,
 		Example: `  mctl package web
   mctl package web -o golden.box`,
 		Args: cobra.ExactArgs(1),
-		RunE: a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 			o.Machine = args[0]
-			return l.Package(ctx, o)
+			return lab.Package(ctx, f, o)
 		}),
 	}
 	command.Flags().StringVarP(&o.Output, "output", "o", "", "write this `FILE`, a .box or a .qcow2 (default: MACHINE.box for a box, else MACHINE.qcow2)")

@@ -7,8 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/lab"
+	"mctl/pkg/access"
 	"mctl/pkg/ui"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) portCommand() *cobra.Command {
@@ -16,14 +17,14 @@ func (a *app) portCommand() *cobra.Command {
 		Use:     "port [TARGET...]",
 		Short:   "List the ports that are forwarded to machines",
 		Example: `  mctl port web`,
-		RunE: a.brief(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			ports, err := l.Ports(ctx, args)
+		RunE: a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			ports, err := access.Ports(ctx, f, args)
 			if err != nil {
 				return err
 			}
 			if a.json {
 				return a.encoder().Encode(struct {
-					Ports []lab.Port `json:"ports"`
+					Ports []access.Port `json:"ports"`
 				}{ports})
 			}
 			var rows [][]string

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) provisionCommand() *cobra.Command {
@@ -16,12 +17,12 @@ func (a *app) provisionCommand() *cobra.Command {
 		Use:   "provision [TARGET...] [-- ANSIBLE-ARGS]",
 		Short: "Run the provisioning steps on running machines",
 		Long: `Checks that the machines are ready, and runs every step on them, also those that
-they have had. The inventory holds every ready machine, whatever the targets.`,
+have run before. The inventory holds every ready machine, whatever the targets.`,
 		Example: `  mctl provision
   mctl provision web --tags config -e release=1.4
   mctl provision --check --diff -- -vv`,
 	}
-	command.RunE = a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
+	command.RunE = a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 		pass := func(option string, values []string) {
 			for _, value := range values {
 				o.AnsibleArgs = append(o.AnsibleArgs, option+"="+value)
@@ -39,7 +40,7 @@ they have had. The inventory holds every ready machine, whatever the targets.`,
 		var raw []string
 		o.Targets, raw = splitAtDash(command, args)
 		o.AnsibleArgs = append(o.AnsibleArgs, raw...)
-		return l.Provision(ctx, o)
+		return lab.Provision(ctx, f, o)
 	})
 	flags := command.Flags()
 	flags.StringArrayVarP(&tags, "tags", "t", nil, "run only the tasks with these `TAGS`")

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/lab"
+	"mctl/pkg/admin"
 	"mctl/pkg/ui"
 )
 
@@ -37,7 +37,7 @@ kept unless you name that folder.`,
 			view := a.view(ui.Options{Heartbeat: true})
 			defer view.Close()
 			o.Emit = view.Emit
-			orphans, err := lab.Prune(command.Context(), o, folders, func(orphans []lab.Orphan) (bool, error) {
+			orphans, err := admin.Prune(command.Context(), o, folders, func(orphans []admin.Orphan) (bool, error) {
 				if err := a.listOrphans(orphans); err != nil || dryRun {
 					return false, err
 				}
@@ -53,7 +53,7 @@ kept unless you name that folder.`,
 				return true, a.confirm(command.Context(), force, "Remove the machines of")(slices.Compact(going))
 			})
 			if a.json && orphans != nil {
-				return errors.Join(err, a.encoder().Encode(map[string][]lab.Orphan{"labs": orphans}))
+				return errors.Join(err, a.encoder().Encode(map[string][]admin.Orphan{"labs": orphans}))
 			}
 			for _, orphan := range orphans {
 				if orphan.Removed {
@@ -68,7 +68,7 @@ kept unless you name that folder.`,
 	return command
 }
 
-func (a *app) listOrphans(orphans []lab.Orphan) error {
+func (a *app) listOrphans(orphans []admin.Orphan) error {
 	if a.json {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) reloadCommand() *cobra.Command {
@@ -19,7 +20,9 @@ ports and larger or added disks. What would discard data needs up --recreate.`,
   mctl reload --provision`,
 	}
 	options := upFlags(command)
-	command.RunE = a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error { return l.Reload(ctx, options(args), force) })
+	command.RunE = a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		return lab.Reload(ctx, f, options(args), force)
+	})
 	command.Flags().BoolVarP(&force, "force", "f", false, "power off at once instead of shutting down")
 	return command
 }

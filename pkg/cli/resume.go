@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) resumeCommand() *cobra.Command {
@@ -14,7 +15,9 @@ func (a *app) resumeCommand() *cobra.Command {
 		Use:     "resume [TARGET...]",
 		Short:   "Let suspended machines go on",
 		Example: `  mctl resume`,
-		RunE:    a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error { return l.Resume(ctx, args, overcommit) }),
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.Resume(ctx, f, args, overcommit)
+		}),
 	}
 	overcommitFlag(command, &overcommit)
 	return command

@@ -9,6 +9,7 @@ import (
 
 	"mctl/pkg/lab"
 	"mctl/pkg/ui"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
@@ -18,8 +19,8 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short:   "Save machines, with their memory, as they are at one moment",
 		Example: `  mctl snapshot save clean`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			return l.SaveSnapshot(ctx, args[0], args[1:], replace)
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.SaveSnapshot(ctx, f, args[0], args[1:], replace)
 		}),
 	}
 	save.Flags().BoolVarP(&replace, "force", "f", false, "replace a snapshot of that name")
@@ -27,7 +28,9 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Use:     "pop [TARGET...]",
 		Short:   "Restore the last pushed snapshot, and delete it",
 		Example: `  mctl snapshot pop`,
-		RunE:    a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error { return l.PopSnapshot(ctx, args, keep) }),
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.PopSnapshot(ctx, f, args, keep)
+		}),
 	}
 	pop.Flags().BoolVar(&keep, "no-delete", false, "keep the snapshot")
 	command := &cobra.Command{
@@ -43,33 +46,35 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short:   "Put machines back to a snapshot, discarding all since",
 		Example: `  mctl snapshot restore clean db`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			return l.RestoreSnapshot(ctx, args[0], args[1:])
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.RestoreSnapshot(ctx, f, args[0], args[1:])
 		}),
 	}, &cobra.Command{
 		Use:     "delete SNAPSHOT [TARGET...]",
 		Short:   "Delete a snapshot",
 		Example: `  mctl snapshot delete clean`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			return l.DeleteSnapshot(ctx, args[0], args[1:])
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.DeleteSnapshot(ctx, f, args[0], args[1:])
 		}),
 	}, &cobra.Command{
 		Use:     "push [TARGET...]",
 		Short:   "Save a snapshot for pop",
 		Example: `  mctl snapshot push`,
-		RunE:    a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error { return l.PushSnapshot(ctx, args) }),
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.PushSnapshot(ctx, f, args)
+		}),
 	}, &cobra.Command{
 		Use:     "list [TARGET...]",
 		Short:   "List snapshots",
 		Example: `  mctl snapshot list --json`,
-		RunE:    a.brief(lab.Load, a.listSnapshots),
+		RunE:    a.brief(workspace.Load, a.listSnapshots),
 	})
 	return command
 }
 
-func (a *app) listSnapshots(ctx context.Context, l *lab.Lab, args []string) error {
-	snapshots, err := l.Snapshots(ctx, args)
+func (a *app) listSnapshots(ctx context.Context, f workspace.Folder, args []string) error {
+	snapshots, err := lab.Snapshots(ctx, f, args)
 	if err != nil {
 		return err
 	}

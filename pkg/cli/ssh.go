@@ -6,8 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/lab"
+	"mctl/pkg/access"
 	"mctl/pkg/ssh"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) sshCommand() *cobra.Command {
@@ -27,9 +28,9 @@ remote command's status.`,
 			return nil
 		},
 	}
-	command.RunE = a.brief(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
+	command.RunE = a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 		target, raw := splitAtDash(command, args)
-		status, err := l.SSH(ctx, target, raw, ssh.Command{Line: line, Stdin: a.Stdin, Stdout: a.Stdout, Stderr: a.Stderr})
+		status, err := access.SSH(ctx, f, target, raw, ssh.Command{Line: line, Stdin: a.Stdin, Stdout: a.Stdout, Stderr: a.Stderr})
 		if err == nil && status != 0 {
 			return remoteStatus(status)
 		}

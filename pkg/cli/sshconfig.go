@@ -3,9 +3,10 @@ package cli
 import (
 	"context"
 
-	"github.com/spf13/cobra"
+	"mctl/pkg/access"
+	"mctl/pkg/workspace"
 
-	"mctl/pkg/lab"
+	"github.com/spf13/cobra"
 )
 
 func (a *app) sshConfigCommand() *cobra.Command {
@@ -13,8 +14,8 @@ func (a *app) sshConfigCommand() *cobra.Command {
 		Use:     "ssh-config [TARGET...]",
 		Short:   "Print an OpenSSH configuration for the running machines",
 		Example: `  mctl ssh-config > ssh.conf && ssh -F ssh.conf web1`,
-		RunE: a.brief(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			config, err := l.SSHConfig(ctx, args)
+		RunE: a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			config, err := access.SSHConfig(ctx, f, args)
 			if err != nil {
 				return err
 			}

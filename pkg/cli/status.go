@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/plan"
 	"mctl/pkg/ui"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -19,8 +21,8 @@ func (a *app) statusCommand() *cobra.Command {
 		Short: "Show the state and addresses of machines",
 		Example: `  mctl status
   mctl status --json | jq -r '.machines[].ip'`,
-		RunE: a.brief(lab.Salvage, func(ctx context.Context, l *lab.Lab, args []string) error {
-			status, err := l.Status(ctx, args)
+		RunE: a.brief(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+			status, err := lab.ReadStatus(ctx, f, args)
 			if err != nil {
 				return err
 			}
@@ -41,7 +43,7 @@ func (a *app) statusCommand() *cobra.Command {
 	}
 }
 
-func describe(changes []lab.Change) string {
+func describe(changes []plan.Change) string {
 	texts := make([]string, len(changes))
 	for i, change := range changes {
 		texts[i] = change.String()

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) suspendCommand() *cobra.Command {
@@ -13,6 +14,6 @@ func (a *app) suspendCommand() *cobra.Command {
 		Use:     "suspend [TARGET...]",
 		Short:   "Save machines' memory to disk and stop them",
 		Example: `  mctl suspend`,
-		RunE:    a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error { return l.Suspend(ctx, args) }),
+		RunE:    a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error { return lab.Suspend(ctx, f, args) }),
 	}
 }

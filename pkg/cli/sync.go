@@ -3,9 +3,10 @@ package cli
 import (
 	"context"
 
-	"github.com/spf13/cobra"
+	"mctl/pkg/access"
+	"mctl/pkg/workspace"
 
-	"mctl/pkg/lab"
+	"github.com/spf13/cobra"
 )
 
 func (a *app) syncCommand() *cobra.Command {
@@ -17,8 +18,8 @@ func (a *app) syncCommand() *cobra.Command {
 provisions. Files are deleted in a guest only where the folder has delete: true.`,
 		Example: `  mctl sync
   mctl sync web --watch`,
-		RunE: a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			err := l.Sync(ctx, args, watch)
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			err := access.Sync(ctx, f, args, watch)
 			if watch && ctx.Err() != nil {
 				return remoteStatus(ExitInterrupted) // a watch has no job left to finish
 			}

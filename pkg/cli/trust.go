@@ -9,6 +9,8 @@ import (
 
 	"mctl/pkg/lab"
 	"mctl/pkg/ui"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) trustCommand() *cobra.Command {
@@ -21,14 +23,14 @@ new ones. This shows the new key, asks, and pins it for every command.`,
 		Example: `  mctl trust web1
   mctl trust -f web1`,
 		Args: cobra.ExactArgs(1),
-		RunE: a.long(lab.Load, func(ctx context.Context, l *lab.Lab, args []string) error {
-			return l.Trust(ctx, args[0], func(machine, fingerprint string) error {
+		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			return lab.Trust(ctx, f, args[0], func(machine, fingerprint string) error {
 				found := fmt.Sprintf("%s now has the host key %s", machine, fingerprint)
 				switch {
 				case force:
 					return nil
 				case !ui.IsTerminal(a.Stdin):
-					return lab.UsageError{Err: errors.New(found + ", and there is no terminal to ask on: pass -f to pin it")}
+					return usage.Error{Err: errors.New(found + ", and there is no terminal to ask on: pass -f to pin it")}
 				}
 				yes, err := ui.Confirm(ctx, a.Stdin, a.Stderr, found+". Pin it?")
 				if err == nil && !yes {

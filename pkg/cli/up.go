@@ -11,6 +11,8 @@ import (
 
 	"mctl/pkg/lab"
 	"mctl/pkg/ui"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -36,18 +38,18 @@ all. What a target depends on comes up with it.`,
 			o.Recreate = a.confirm(command.Context(), force, "Recreate")
 		}
 		if dryRun {
-			return a.brief(lab.Load, func(ctx context.Context, l *lab.Lab, _ []string) error { return a.dryRun(ctx, l, o) })(command, args)
+			return a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
 		}
 		var timeline *ui.Timeline
-		err := a.long(lab.Load, func(ctx context.Context, l *lab.Lab, _ []string) error {
+		err := a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
 			// With --json, the events have the times.
 			if timings && !a.json {
 				timeline = ui.NewTimeline()
-				l.Emit = timeline.Tap(l.Emit)
+				f.Emit = timeline.Tap(f.Emit)
 			}
-			return l.Up(ctx, o)
+			return lab.Up(ctx, f, o)
 		})(command, args)
-		if timeline != nil && !has[lab.UsageError](err) {
+		if timeline != nil && !has[usage.Error](err) {
 			timeline.Print(a.Stdout)
 		}
 		return err
@@ -68,7 +70,7 @@ func upFlags(command *cobra.Command) func(targets []string) lab.UpOptions {
 	flags.Var((*parallelism)(&o.Parallel), "parallel", "boot at most this many machines at once; auto suits the host's cores and accelerator")
 	flags.Lookup("parallel").NoOptDefVal = automatic
 	flags.BoolVar(&serial, "no-parallel", false, "boot one machine at a time")
-	flags.BoolVar(&o.Provision.Again, "provision", false, "also run the steps that the machines have had")
+	flags.BoolVar(&o.Provision.Again, "provision", false, "run all steps again")
 	flags.BoolVar(&o.NoProvision, "no-provision", false, "run no provisioning step")
 	flags.StringSliceVar(&o.Provision.With, "provision-with", nil, "run only these `STEPS`, separated by commas")
 	flags.BoolVar(&o.KeepGoing, "keep-going", false, "provision the ready machines even if others failed")
@@ -89,8 +91,8 @@ func overcommitFlag(command *cobra.Command, value *bool) {
 	command.Flags().BoolVar(value, "overcommit", false, "start machines even if they do not fit in the host's memory")
 }
 
-func (a *app) dryRun(ctx context.Context, l *lab.Lab, o lab.UpOptions) error {
-	intents, err := l.DryRun(ctx, o)
+func (a *app) dryRun(ctx context.Context, f workspace.Folder, o lab.UpOptions) error {
+	intents, err := lab.DryRun(ctx, f, o)
 	if err != nil {
 		return err
 	}
@@ -99,7 +101,7 @@ func (a *app) dryRun(ctx context.Context, l *lab.Lab, o lab.UpOptions) error {
 	}
 	var rows [][]string
 	for _, i := range intents {
-		rows = append(rows, []string{i.Name, i.Action, strings.Join(i.Steps, ","), describe(i.Changes)})
+		rows = append(rows, []string{i.Name, string(i.Action), strings.Join(i.Steps, ","), describe(i.Changes)})
 	}
 	return a.table([]string{"NAME", "ACTION", "STEPS", "EDITED"}, rows)
 }

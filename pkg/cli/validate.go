@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/workspace"
 )
 
 func (a *app) validateCommand() *cobra.Command {
@@ -17,8 +17,8 @@ func (a *app) validateCommand() *cobra.Command {
 		Short:   "Check the machinefile, and the files that it names",
 		Example: `  mctl validate --file staging.yaml`,
 		Args:    cobra.NoArgs,
-		RunE: a.brief(lab.Load, func(_ context.Context, l *lab.Lab, _ []string) error {
-			file, err := l.Validate()
+		RunE: a.brief(workspace.Load, func(_ context.Context, f workspace.Folder, _ []string) error {
+			file, err := f.File, f.Validate()
 			if err != nil {
 				return err
 			}

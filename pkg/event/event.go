@@ -2,7 +2,10 @@
 // Operations emit events; package ui decides how they look.
 package event
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Kind says what an Event reports, and so which of its fields are set. The
 // values appear in --json output.
@@ -65,3 +68,21 @@ type Timing struct {
 
 // A Sink takes events. Any goroutine may call it.
 type Sink func(Event)
+
+// Discard is the Sink that drops every event.
+func Discard(Event) {}
+
+// Notice emits a Notice.
+func (s Sink) Notice(format string, args ...any) {
+	s(Event{Kind: Notice, Message: fmt.Sprintf(format, args...)})
+}
+
+// Warn emits a Warning.
+func (s Sink) Warn(format string, args ...any) {
+	s(Event{Kind: Warning, Message: fmt.Sprintf(format, args...)})
+}
+
+// Detail emits a Detail.
+func (s Sink) Detail(format string, args ...any) {
+	s(Event{Kind: Detail, Message: fmt.Sprintf(format, args...)})
+}

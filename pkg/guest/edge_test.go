@@ -6,15 +6,15 @@ import (
 	"strings"
 	"testing"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 func TestCloudConfigKeepsFloatsAndIndentedText(t *testing.T) {
 	for _, value := range []any{1.0, 1e21, 1e-7, "<<", "\nlead", " a\nb\n", "\ta\nb", "\n", "a\u2028b\n", "a\u0085b"} {
 		t.Run("", func(t *testing.T) {
 			g := newGuest()
-			g.CloudInit = machinefile.Vars{"v": []any{value, map[string]any{"content": value}}}
-			if _, err := g.Seed(); err != nil {
+			g.CloudInit = model.Vars{"v": []any{value, map[string]any{"content": value}}}
+			if _, err := g.SeedFiles(); err != nil {
 				t.Fatalf("%#v: %v", value, err)
 			}
 			t.Logf("%#v", value)

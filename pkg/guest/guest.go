@@ -1,5 +1,5 @@
 // Package guest gives a guest its identity, through a cloud-init seed or over
-// SSH, and decides when it is ready.
+// SSH, decides when it is ready, and notices when it is lost.
 package guest
 
 import (
@@ -14,7 +14,7 @@ import (
 
 	"mctl/pkg/debuglog"
 	"mctl/pkg/event"
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -25,10 +25,10 @@ type Guest struct {
 	Keys   state.Keys
 	// SharedKeys open a box that is not secured yet.
 	SharedKeys []ssh.Signer
-	// Cloned says that a letter gives the guest its keys.
+	// Cloned says that the script in its mailbox gives the guest its keys.
 	Cloned    bool
 	Hosts     []HostEntry
-	CloudInit machinefile.Vars // the user's own
+	CloudInit model.Vars // the user's own
 	// Ready holds the machine's own readiness commands.
 	Ready []string
 	// Dial makes one attempt to connect to the guest's sshd.
@@ -115,8 +115,3 @@ func rootRefused(err error) bool {
 	exit, failed := errors.AsType[*ssh.ExitError](err)
 	return failed && (strings.Contains(exit.Detail, "sudo") || strings.Contains(exit.Detail, "doas"))
 }
-
-// A LostError says that a guest was given up in the middle of some work.
-type LostError struct{ Machine, Why string }
-
-func (e *LostError) Error() string { return e.Machine + " was lost: " + e.Why }

@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// Knocking on a closed port costs the guest nothing; all else costs it CPU.
-	knockEvery = 100 * time.Millisecond
+	// Trying a closed port costs the guest nothing; all else costs it CPU.
+	dialEvery  = 100 * time.Millisecond
 	retryEvery = time.Second
 	// OpenSSH 9.8 and later lock out a client that is refused more often.
 	deniedEvery = 5 * time.Second
 	// A set-up script may meet a service that is still starting, but one that
-	// keeps failing will not mend by the deadline.
+	// keeps failing will not recover by the deadline.
 	setUpTries = 5
 	// A clock that is behind by less is left to the guest.
 	mostLag = time.Minute
@@ -38,10 +38,10 @@ type NotReadyError struct {
 func (e *NotReadyError) Error() string { return e.Check + ": " + e.Err.Error() }
 func (e *NotReadyError) Unwrap() error { return e.Err }
 
-// hopeless marks a failure that waiting does not mend.
-type hopeless struct{ error }
+// permanent marks a failure that waiting does not cure.
+type permanent struct{ error }
 
-func (h hopeless) Unwrap() error { return h.error }
+func (h permanent) Unwrap() error { return h.error }
 
 // pending marks a check that failed over a connection that is still good.
 type pending struct{ error }
@@ -76,7 +76,7 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 	checks := []check{
 		{"waiting for SSH", w.connect},
 		{"waiting for the boot to finish", w.booted},
-		{"setting up", w.settle},
+		{"setting up", w.configure},
 		{"checking addresses", w.addressed},
 		{readyCommands, w.ownChecks},
 	}
@@ -91,7 +91,7 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 		if name := checks[next].name; ctx.Err() == nil || last == nil || last.Check != name {
 			last = &NotReadyError{name, err, w.hint(err)}
 		}
-		if _, final := errors.AsType[hopeless](err); final || errors.Is(err, ssh.ErrLinkLost) {
+		if _, final := errors.AsType[permanent](err); final || errors.Is(err, ssh.ErrLinkLost) {
 			return w.Record, last
 		}
 		if ctx.Err() == nil {
@@ -138,7 +138,7 @@ func (w *wait) pauseAfter(err error) time.Duration {
 	case errors.Is(err, ssh.ErrHostKey):
 		return retryEvery
 	}
-	return knockEvery
+	return dialEvery
 }
 
 func (w *wait) disconnect() {
@@ -166,7 +166,7 @@ func (w *wait) connect(ctx context.Context) (err error) {
 	case wrongKeys && unsecuredBox:
 		return errors.Join(err, w.bootstrapBox(ctx))
 	case errors.Is(err, ssh.ErrHostKey) && w.Record.Secured:
-		return hopeless{err}
+		return permanent{err}
 	}
 	return err
 }
@@ -182,13 +182,13 @@ func (w *wait) setUpResult(err error) error {
 	if exit, failed := errors.AsType[*ssh.ExitError](err); failed && exit.Status != loginsClosed {
 		err = fmt.Errorf("the set-up script failed: %w", err)
 		if w.failures++; w.failures == setUpTries {
-			return hopeless{err}
+			return permanent{err}
 		}
 	}
 	return err
 }
 
-func (w *wait) look(ctx context.Context, waitForCloudInit bool) (err error) {
+func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err error) {
 	asked := time.Now()
 	w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
 	if lag := asked.Sub(w.facts.clock); err == nil && !w.facts.clock.IsZero() && !w.Record.ClockBehind && lag > mostLag {
@@ -206,18 +206,18 @@ func (w *wait) look(ctx context.Context, waitForCloudInit bool) (err error) {
 }
 
 func (w *wait) booted(ctx context.Context) error {
-	if err := w.look(ctx, false); err != nil {
+	if err := w.refreshFacts(ctx, false); err != nil {
 		return err
 	}
 	if w.facts.busy == "cloud-init" {
 		w.stage("waiting for cloud-init")
-		if err := w.look(ctx, true); err != nil {
+		if err := w.refreshFacts(ctx, true); err != nil {
 			return fmt.Errorf("cloud-init has not finished: %w", err)
 		}
 	}
 	// A box's cloud-init has no seed to find, so its complaints do not count.
 	if failures := w.facts.cloudInitErrors(); len(failures) > 0 && !w.Record.Image.Box {
-		return hopeless{fmt.Errorf("%w: %s", errCloudInit, strings.Join(failures, "; "))}
+		return permanent{fmt.Errorf("%w: %s", errCloudInit, strings.Join(failures, "; "))}
 	}
 	if w.facts.busy != "" {
 		w.stage("waiting for logins to open")
@@ -226,7 +226,7 @@ func (w *wait) booted(ctx context.Context) error {
 	return nil
 }
 
-func (w *wait) settle(ctx context.Context) error {
+func (w *wait) configure(ctx context.Context) error {
 	text := w.stale(w.facts.stamps)
 	if text == "" {
 		return nil
@@ -245,7 +245,7 @@ func (w *wait) settle(ctx context.Context) error {
 func (w *wait) addressed(ctx context.Context) error {
 	for i, nic := range w.Record.NICs {
 		if !w.fresh {
-			if err := w.look(ctx, false); err != nil {
+			if err := w.refreshFacts(ctx, false); err != nil {
 				return err
 			}
 		}

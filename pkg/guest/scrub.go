@@ -25,7 +25,7 @@ func (g Guest) Scrub(ctx context.Context, boxKey string, stage func(string)) (wa
 		if err == nil || ctx.Err() == nil {
 			err = failure
 		}
-		if _, final := errors.AsType[hopeless](failure); final || ctx.Err() != nil {
+		if _, final := errors.AsType[permanent](failure); final || ctx.Err() != nil {
 			return "", &NotReadyError{Check: "waiting for its copy to boot", Err: err}
 		}
 		w.disconnect()

@@ -1,10 +1,11 @@
 package guest
 
 import (
-	"bytes"
 	"fmt"
 
-	"github.com/kdomanski/iso9660"
+	"mctl/pkg/ssh"
+	"mctl/pkg/yaml11"
+
 	"gopkg.in/yaml.v3"
 )
 
@@ -13,7 +14,7 @@ import (
 type text string
 
 func (t text) MarshalYAML() (any, error) {
-	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(t)}, nil
+	return yaml11.Node(string(t))
 }
 
 type metaData struct {
@@ -81,14 +82,14 @@ func (g Guest) userData() (userData, error) {
 	u.User.Doas = []text{text("permit nopass " + g.Record.User)}
 	u.AuthorizedKeys = []text{text(g.Keys.Client.Public())}
 	u.DisableRoot = g.Record.User != "root"
-	u.HostKeys.Private, u.HostKeys.Public = text(g.Keys.Host.Private()), text(g.Keys.Host.Public())
+	u.HostKeys.Private, u.HostKeys.Public = text(g.Keys.Host.Private()), publicFile(g.Keys.Host)
 	if !g.Record.Secured {
 		others, err := newOtherHostKeys()
 		if err != nil {
 			return u, err
 		}
-		u.HostKeys.RSAPrivate, u.HostKeys.RSAPublic = text(others.rsa.Private()), text(others.rsa.Public())
-		u.HostKeys.ECDSAPrivate, u.HostKeys.ECDSAPublic = text(others.ecdsa.Private()), text(others.ecdsa.Public())
+		u.HostKeys.RSAPrivate, u.HostKeys.RSAPublic = text(others.rsa.Private()), publicFile(others.rsa)
+		u.HostKeys.ECDSAPrivate, u.HostKeys.ECDSAPublic = text(others.ecdsa.Private()), publicFile(others.ecdsa)
 	}
 	u.DeleteKeys = true
 	// The hostname and /etc/hosts are set as in a box, by the same script.
@@ -103,6 +104,9 @@ func (g Guest) userData() (userData, error) {
 	u.Updates.Network.When = []text{"boot"}
 	return u, nil
 }
+
+// publicFile returns the content of a .pub file, which cloud-init writes as it is given.
+func publicFile(key ssh.KeyPair) text { return text(key.Public() + "\n") }
 
 func (g Guest) networkConfig() networkConfig {
 	ethernets := map[string]ethernet{"nic0": {Match: match{text(g.Record.MAC)}, DHCP: true, Identifier: "mac"}}
@@ -122,8 +126,11 @@ func (g Guest) networkConfig() networkConfig {
 	return networkConfig{Version: 2, Ethernets: ethernets}
 }
 
-// seedFiles returns the files of the NoCloud seed by name.
-func (g Guest) seedFiles() (map[string][]byte, error) {
+// SeedFiles returns the files of the NoCloud seed by name. A box has none.
+func (g Guest) SeedFiles() (map[string][]byte, error) {
+	if g.Record.Image.Box {
+		return nil, nil
+	}
 	meta, err := yaml.Marshal(metaData{text(g.Record.UUID), text(g.Record.Hostname)})
 	if err != nil {
 		return nil, err
@@ -134,33 +141,4 @@ func (g Guest) seedFiles() (map[string][]byte, error) {
 	}
 	network, err := yaml.Marshal(g.networkConfig())
 	return map[string][]byte{"meta-data": meta, "user-data": user, "network-config": network}, err
-}
-
-// Seed returns the disk from which cloud-init takes the guest's identity.
-func (g Guest) Seed() ([]byte, error) {
-	files, err := g.seedFiles()
-	if err != nil {
-		return nil, err
-	}
-	iso, err := iso9660.NewWriter()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = iso.Cleanup() }()
-	// The writer stages its files in /tmp, where a kill would leave the host key
-	// and the user's secrets. So it gets a stand-in, which is replaced in memory.
-	secret := files["user-data"]
-	standIn := bytes.Repeat([]byte("?"), len(secret))
-	files["user-data"] = standIn
-	for name, content := range files {
-		if err := iso.AddFile(bytes.NewReader(content), name); err != nil {
-			return nil, err
-		}
-	}
-	var disk bytes.Buffer
-	if err := iso.WriteTo(&disk, "cidata"); err != nil {
-		return nil, err
-	}
-	// The kernel looks for volume descriptors past the end of a very small image.
-	return append(bytes.Replace(disk.Bytes(), standIn, secret, 1), make([]byte, 300<<10)...), nil
 }

@@ -3,16 +3,13 @@ package guest
 import (
 	"bytes"
 	"encoding/json"
-	"io"
 	"net/netip"
 	"os/exec"
 	"reflect"
 	"strings"
 	"testing"
 
-	"github.com/kdomanski/iso9660"
-
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -50,11 +47,9 @@ func decode[T any](text string) (value T) {
 
 func readSeed(t *testing.T, g Guest) seed {
 	t.Helper()
-	disk := must(iso9660.OpenImage(bytes.NewReader(must(g.Seed()))))
-	equal(t, must(disk.Label()), "cidata")
 	files := map[string]string{}
-	for _, file := range must(must(disk.RootDir()).GetChildren()) {
-		files[file.Name()] = string(must(io.ReadAll(file.Reader())))
+	for name, content := range must(g.SeedFiles()) {
+		files[name] = string(content)
 	}
 	if !strings.HasPrefix(files["user-data"], "#cloud-config\n") {
 		t.Errorf("cloud-init would ignore %q", files["user-data"])
@@ -92,13 +87,13 @@ func TestTheSeedKeepsNamesAndMACsAsText(t *testing.T) {
 		equal(t, strings.HasPrefix(hostKeys[key].(string), start), true)
 		delete(hostKeys, key)
 	}
-	equal[any](t, hostKeys, map[string]any{"ed25519_private": g.Keys.Host.Private(), "ed25519_public": g.Keys.Host.Public()})
+	equal[any](t, hostKeys, map[string]any{"ed25519_private": g.Keys.Host.Private(), "ed25519_public": g.Keys.Host.Public() + "\n"})
 	equal[any](t, user["bootcmd"], []any{[]any{"cloud-init-per", "instance", "mctl", "sh", "-c", script(g.stale(nil))}})
 }
 
 func TestTheUsersCloudConfigKeepsItsValuesAndTypes(t *testing.T) {
 	g := newGuest()
-	g.CloudInit = machinefile.Vars{"typed": []any{false, nil, int64(420), 1.1, []any{}, map[string]any{}}}
+	g.CloudInit = model.Vars{"typed": []any{false, nil, int64(420), 1.1, []any{}, map[string]any{}}}
 	for _, text := range []string{
 		"no", "false", "on", "~", "null", "", "1.10", "0644", "1_000", "1e3", "52:54:00:12:34:56", "2024-01-02", "=",
 		"a: b # c", `"it's" \n`, "{{ x }}", "*star", " padded ", "two\nlines\n", "a \n\tb\r\n\n", "Réseaux 🙂", "\x1b[0m", strings.Repeat("long  ", 40),
@@ -113,7 +108,7 @@ func TestTheUsersCloudConfigKeepsItsValuesAndTypes(t *testing.T) {
 
 func TestTheUsersCloudConfigIsMergedOverOurs(t *testing.T) {
 	g := newGuest()
-	g.CloudInit = machinefile.Vars{
+	g.CloudInit = model.Vars{
 		"ssh_authorized_keys": "ssh-ed25519 alone", "bootcmd": nil, "disable_root": false, "packages": []any{"git"},
 		"updates": map[string]any{"network": map[string]any{"when": []any{"hotplug"}}, "other": true},
 	}

@@ -10,17 +10,15 @@ import (
 	"strings"
 	"time"
 
+	"mctl/pkg/engine"
 	"mctl/pkg/state"
 )
 
 // A template has no network when it is saved, and a clone none until it has an
 // identity. So they are spoken to through a small disk, the mailbox.
 const (
-	// MailboxSize holds a letter with the names of a thousand machines.
-	MailboxSize = 512 << 10
-
-	parked = "# mctl: parked"
-	letter = "# mctl: letter"
+	parked       = "# mctl: parked"
+	cloneHeading = "# mctl: clone"
 )
 
 // Recipe returns a digest of all that may be done inside a template.
@@ -35,14 +33,14 @@ func Recipe() string {
 }
 
 // Park has a template that is ready give up its key and its network, and wait for
-// a letter on the disk of that serial. It is over when Parked says so.
+// a clone's script on the disk of that serial. It is over when Parked says so.
 func (g Guest) Park(ctx context.Context, mailbox string) error {
 	client, err := g.Login(ctx)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	park := newPart("park", "DISK_SERIAL", mailbox, "PARKED", parked, "LETTER", letter,
+	park := newPart("park", "DISK_SERIAL", mailbox, "PARKED", parked, "CLONE_HEADING", cloneHeading,
 		"LOGIN_USER", g.Record.User, "CLIENT_KEY", strings.Fields(g.Keys.Client.Public())[1])
 	_, err = g.run(ctx, client, AsRoot(g.Record.User, `env HOME_FOLDER="$HOME" sh -s`), script("export HOME_FOLDER\n", park.text()))
 	return err
@@ -51,9 +49,9 @@ func (g Guest) Park(ctx context.Context, mailbox string) error {
 // Parked reports whether a mailbox with that content is of a template that can be saved.
 func Parked(mailbox []byte) bool { return bytes.HasPrefix(mailbox, []byte(parked)) }
 
-// Letter returns the content of a clone's mailbox: the script that turns a copy of
+// CloneScript returns the content of a clone's mailbox: the script that turns a copy of
 // the template into this guest, and only then lets it on the network.
-func (g Guest) Letter(template state.Machine) ([]byte, error) {
+func (g Guest) CloneScript(template state.Machine) ([]byte, error) {
 	replaceKeys, err := g.keys()
 	if err != nil {
 		return nil, err
@@ -69,11 +67,11 @@ func (g Guest) Letter(template state.Machine) ([]byte, error) {
 		texts = append(texts, newPart("instance", "OLD_ID", template.UUID, "NEW_ID", g.Record.UUID).text())
 	}
 	texts = append(texts, "sync\n", newPart("plug").text())
-	text := letter + "\n" + script(texts...) + "exit\n"
-	if len(text) > MailboxSize {
-		return nil, fmt.Errorf("its identity takes %d bytes, and a mailbox holds %d", len(text), MailboxSize)
+	text := cloneHeading + "\n" + script(texts...) + "exit\n"
+	if len(text) > engine.MailboxSize {
+		return nil, fmt.Errorf("its identity takes %d bytes, and a mailbox holds %d", len(text), engine.MailboxSize)
 	}
-	return append([]byte(text), bytes.Repeat([]byte("\n"), MailboxSize-len(text))...), nil
+	return append([]byte(text), bytes.Repeat([]byte("\n"), engine.MailboxSize-len(text))...), nil
 }
 
 // renaming returns a sed script. Its texts are mctl's own, and need no quoting.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"mctl/pkg/engine"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -20,9 +21,9 @@ func TestEachLetterReseedsAndReplacesTheKeysBeforeItPlugsTheNICsIn(t *testing.T)
 	order := regexp.MustCompile(`(?s)SEED=(\w{52}).*ioctl\(STDIN, 0x5207.*MACHINE_ID=.*HOST_PRIVATE=.*\nsync\n.*virtio-pci/bind`)
 	seeds := map[string]bool{}
 	for range 2 {
-		text, err := g.Letter(state.Machine{})
+		text, err := g.CloneScript(state.Machine{})
 		match := order.FindSubmatch([]byte(strings.TrimSpace(string(text))))
-		if err != nil || match == nil || len(text) != MailboxSize {
+		if err != nil || match == nil || len(text) != engine.MailboxSize {
 			t.Fatalf("%v: %d bytes:\n%s", err, len(text), strings.TrimSpace(string(text)))
 		}
 		seeds[string(match[1])] = true

@@ -8,28 +8,29 @@ import (
 	"strconv"
 	"strings"
 
-	"mctl/pkg/barrier"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // The names of the variables are a contract.
 const prefix = "MCTL_"
 
-// describesMachine reports whether an environment entry is one that Env or
-// LabEnv sets.
+// describesMachine reports whether an environment entry is one that machineEnv or
+// labEnv sets.
 func describesMachine(entry string) bool {
 	return slices.ContainsFunc([]string{"MACHINE", "HOSTNAME=", "IP=", "IP_", "SSH_", "VARS=", "VAR_"}, func(start string) bool {
 		return strings.HasPrefix(entry, prefix+start)
 	})
 }
 
-// LabEnv returns what a hook of the whole lab is told.
-func LabEnv(machines []string) []string {
+// labEnv returns what a hook of the whole lab is told.
+func labEnv(machines []string) []string {
 	return []string{prefix + "MACHINES=" + strings.Join(machines, " ")}
 }
 
-// Env returns what a hook is told about its machine.
-func Env(lab *machinefile.Lab, host barrier.Host, hostname string) []string {
+// machineEnv returns what a hook is told about its machine.
+func machineEnv(lab *machinefile.Lab, host guest.Host, hostname string) []string {
 	var env []string
 	set := func(name, value string) {
 		env = append(env, prefix+variable(name)+"="+strings.ReplaceAll(value, "\x00", ""))
@@ -71,7 +72,7 @@ func variable(name string) string {
 
 // varsOf returns a machine's vars over those of its groups. As in Ansible, a
 // child group beats its parent, and among equals the later name wins.
-func varsOf(lab *machinefile.Lab, machine string) machinefile.Vars {
+func varsOf(lab *machinefile.Lab, machine string) model.Vars {
 	groups := slices.DeleteFunc(slices.Clone(lab.Groups), func(g machinefile.Group) bool {
 		if len(g.Vars) == 0 {
 			return true
@@ -93,7 +94,7 @@ func varsOf(lab *machinefile.Lab, machine string) machinefile.Vars {
 		return depths[name]
 	}
 	slices.SortStableFunc(groups, func(a, b machinefile.Group) int { return cmp.Compare(depth(a.Name), depth(b.Name)) })
-	vars := machinefile.Vars{}
+	vars := model.Vars{}
 	for _, g := range groups {
 		maps.Copy(vars, g.Vars)
 	}

@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -35,37 +37,49 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Err }
 
-// For returns the lab's hooks for a machine at any of the events, in order.
-func For(lab *machinefile.Lab, machine string, events ...machinefile.HookEvent) []state.Hook {
+// NamesMachine makes it a tasks.MachineError.
+func (*Error) NamesMachine() {}
+
+// hooksFor returns the lab's hooks for a machine at any of the events, in order.
+func hooksFor(lab *machinefile.Lab, machine string, events ...model.HookEvent) []state.Hook {
 	var hooks []state.Hook
 	for _, h := range lab.Hooks {
 		if slices.Contains(events, h.Event) && (h.Everywhere || slices.Contains(h.Hosts, machine)) {
-			hooks = append(hooks, Stored(h))
+			hooks = append(hooks, stored(h))
 		}
 	}
 	return hooks
 }
 
-// Stored returns a hook without its targets.
-func Stored(h machinefile.Hook) state.Hook {
+// stored returns a hook without its targets.
+func stored(h machinefile.Hook) state.Hook {
 	return state.Hook{
 		Key: h.Key(), Everywhere: h.Everywhere, Name: h.Name, Event: h.Event,
 		Command: h.Command, InGuest: h.InGuest, Timeout: h.Timeout, Continue: h.Continue,
 	}
 }
 
-// A Runner runs one lab's hooks. Any goroutine may use it.
+// Guests is what hooks need of a guest.Lab.
+type Guests interface {
+	Host(record state.Machine) guest.Host
+	Login(ctx context.Context, machine string) (*ssh.Client, error)
+}
+
+// A Runner runs one lab's hooks, and records which have run. Any goroutine may use it.
 type Runner struct {
 	Lab *machinefile.Lab
+	// Salvaged says that the machinefile could not be read, and Lab is empty.
+	Salvaged bool
+	State    state.Dir
+	Guests   Guests
 	// Environ is what a hook on the host inherits.
 	Environ []string
-	Login   func(ctx context.Context, machine string) (*ssh.Client, error)
 	Emit    event.Sink
 }
 
-// Run runs one hook with env added to its environment. The failure of a hook
+// run runs one hook with env added to its environment. The failure of a hook
 // that may continue is only a warning, and passed tells it from success.
-func (r Runner) Run(ctx context.Context, h state.Hook, machine string, env []string) (passed bool, err error) {
+func (r Runner) run(ctx context.Context, h state.Hook, machine string, env []string) (passed bool, err error) {
 	limited, cancel := context.WithTimeoutCause(ctx, h.Timeout, fmt.Errorf("it did not end within %s", h.Timeout))
 	defer cancel()
 	env = slices.Concat(env, []string{prefix + "EVENT=" + string(h.Event), prefix + "LAB=" + r.Lab.Name})
@@ -86,8 +100,9 @@ func (r Runner) Run(ctx context.Context, h state.Hook, machine string, env []str
 	case limited.Err() != nil:
 		err = context.Cause(limited)
 	}
-	if err = (&Error{h.Name, machine, err}); h.Continue {
-		r.Emit(event.Event{Kind: event.Warning, Message: err.Error()})
+	err = &Error{h.Name, machine, err}
+	if h.Continue {
+		r.Emit.Warn("%v", err)
 		return false, nil
 	}
 	return false, err
@@ -113,7 +128,7 @@ func (r Runner) onHost(ctx context.Context, command string, env []string, output
 }
 
 func (r Runner) inGuest(ctx context.Context, command, machine string, env []string, output io.Writer) error {
-	client, err := r.Login(ctx, machine)
+	client, err := r.Guests.Login(ctx, machine)
 	if err != nil {
 		return fmt.Errorf("logging in: %w", err)
 	}

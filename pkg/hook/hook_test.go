@@ -14,9 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/barrier"
 	"mctl/pkg/event"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -48,17 +49,17 @@ machines:
   db: {vars: {secret: s}, groups: [stores]}
 groups:
   stores: {vars: {password: p}}`)
-	host := barrier.Host{
+	host := guest.Host{
 		Name: "web", IP: netip.MustParseAddr("10.0.0.11"), Networks: map[string]netip.Addr{"back-end": netip.MustParseAddr("10.1.0.5")},
 		SSH: ssh.Endpoint{Host: "127.0.0.1", Port: 2222, User: "mctl", KeyFile: "/k"},
 	}
-	equal(t, Env(lab, host, "www"), []string{
+	equal(t, machineEnv(lab, host, "www"), []string{
 		"MCTL_MACHINE=web", "MCTL_HOSTNAME=www", "MCTL_IP=10.0.0.11",
 		"MCTL_SSH_HOST=127.0.0.1", "MCTL_SSH_PORT=2222", "MCTL_SSH_USER=mctl", "MCTL_SSH_KEY=/k", "MCTL_IP_BACK_END=10.1.0.5",
 		`MCTL_VARS={"list":[1,"x"],"log_level":"a \"b\"\nc","none":null,"port":80,"text":"no","tls":false}`,
 		`MCTL_VAR_LIST=[1,"x"]`, "MCTL_VAR_LOG_LEVEL=a \"b\"\nc", "MCTL_VAR_NONE=null", "MCTL_VAR_PORT=80", "MCTL_VAR_TEXT=no", "MCTL_VAR_TLS=false",
 	})
-	equal(t, Env(lab, barrier.Host{Name: "leftover"}, "old"), []string{"MCTL_MACHINE=leftover", "MCTL_HOSTNAME=old", "MCTL_VARS={}"})
+	equal(t, machineEnv(lab, guest.Host{Name: "leftover"}, "old"), []string{"MCTL_MACHINE=leftover", "MCTL_HOSTNAME=old", "MCTL_VARS={}"})
 }
 
 func TestVarsWinAsInAnsible(t *testing.T) {
@@ -70,7 +71,7 @@ groups:
   zone: {children: [blue, amber], vars: {b: zone, c: zone, d: zone, e: zone}}
   blue: {hosts: [web], vars: {d: blue, e: blue}}
   amber: {hosts: [web], vars: {c: amber, d: amber, e: amber}}`)
-	equal(t, varsOf(lab, "web"), machinefile.Vars{"a": "all", "b": "zone", "c": "amber", "d": "blue", "e": "machine"})
+	equal(t, varsOf(lab, "web"), model.Vars{"a": "all", "b": "zone", "c": "amber", "d": "blue", "e": "machine"})
 }
 
 func TestAHookWithoutHostsAlsoServesLeftovers(t *testing.T) {
@@ -82,7 +83,7 @@ hooks:
   - {name: early, event: before_boot, command: c}`)
 	for machine, want := range map[string]string{"web": "named everywhere ", "db": "everywhere ", "leftover": "everywhere "} {
 		var got string
-		for _, h := range For(lab, machine, machinefile.AfterDestroy) {
+		for _, h := range hooksFor(lab, machine, model.AfterDestroy) {
 			got += h.Name + " "
 		}
 		equal(t, got, want)
@@ -99,13 +100,13 @@ func newRunner(t *testing.T) (Runner, *[]string) {
 }
 
 func revoke(command string) state.Hook {
-	return state.Hook{Name: "revoke", Event: machinefile.AfterDestroy, Command: command, Timeout: time.Hour}
+	return state.Hook{Name: "revoke", Event: model.AfterDestroy, Command: command, Timeout: time.Hour}
 }
 
 func TestAHostHookRunsInTheLabsFolderWithoutAnOuterHooksMachine(t *testing.T) {
 	r, said := newRunner(t)
 	r.Environ = append(r.Environ, "MCTL_HOME=/kept", "MCTL_VAR_SECRET=s", "MCTL_IP=10.0.0.12", "MCTL_IP_LAN=10.1.0.12", "MCTL_MACHINES=a b", "MCTL_SSH_KEY=/k")
-	passed, err := r.Run(t.Context(), revoke("pwd -P; env | grep ^MCTL_ | LC_ALL=C sort; printf unended >&2"), "web", []string{"MCTL_MACHINE=web"})
+	passed, err := r.run(t.Context(), revoke("pwd -P; env | grep ^MCTL_ | LC_ALL=C sort; printf unended >&2"), "web", []string{"MCTL_MACHINE=web"})
 	equal(t, []any{passed, err}, []any{true, nil})
 	equal(t, strings.Fields(strings.ReplaceAll(strings.Join(*said, " "), "output web: ", "")), []string{
 		r.Lab.Dir, "MCTL_EVENT=after_destroy", "MCTL_HOME=/kept", "MCTL_LAB=shop", "MCTL_LAB_DIR=" + r.Lab.Dir, "MCTL_MACHINE=web", "unended",
@@ -116,10 +117,10 @@ func TestAFailureIsAnErrorUnlessTheHookMayContinue(t *testing.T) {
 	const message = "hook revoke failed for web: exit status 7"
 	r, said := newRunner(t)
 	h := revoke("exit 7")
-	passed, err := r.Run(t.Context(), h, "web", nil)
+	passed, err := r.run(t.Context(), h, "web", nil)
 	equal(t, []any{passed, errors.As(err, new(*Error)), fmt.Sprint(err), len(*said)}, []any{false, true, message, 0})
 	h.Continue = true
-	passed, err = r.Run(t.Context(), h, "web", nil)
+	passed, err = r.run(t.Context(), h, "web", nil)
 	equal(t, []any{passed, err, *said}, []any{false, nil, []string{"warning : " + message}})
 }
 
@@ -145,7 +146,7 @@ func TestATimeoutEndsTheWholeProcessGroup(t *testing.T) {
 	h, ended := withChild(t, r)
 	// On a busy host the time may be up before there is a child to end.
 	for h.Timeout = 100 * time.Millisecond; h.Timeout < time.Minute; h.Timeout *= 2 {
-		_, err := r.Run(t.Context(), h, "web", nil)
+		_, err := r.run(t.Context(), h, "web", nil)
 		equal(t, fmt.Sprint(err), "hook revoke failed for web: it did not end within "+h.Timeout.String())
 		if ended() {
 			return
@@ -161,6 +162,6 @@ func TestAnInterruptEndsTheGroupAndIsNotPassedOver(t *testing.T) {
 	r.Emit = func(event.Event) { cancel() }
 	h, ended := withChild(t, r)
 	h.Continue = true
-	passed, err := r.Run(ctx, h, "web", nil)
+	passed, err := r.run(ctx, h, "web", nil)
 	equal(t, []any{passed, err, ended()}, []any{false, context.Canceled, true})
 }

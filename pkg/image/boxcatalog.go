@@ -59,7 +59,7 @@ func parseCatalog(data []byte) ([]variant, error) {
 		if isWebPage(data) {
 			return nil, errWebPage
 		}
-		return nil, fmt.Errorf("it is not a catalog of boxes (%w): check the address, or mend the JSON", err)
+		return nil, fmt.Errorf("it is not a catalog of boxes (%w): check the address, or fix the JSON", err)
 	}
 	var variants []variant
 	for _, v := range catalog.Versions {

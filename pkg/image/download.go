@@ -104,7 +104,7 @@ func (d *download) editionOf(response *http.Response) string {
 	if d.expected.Hex != "" {
 		return d.expected.String()
 	}
-	if tag := response.Header.Get("ETag"); strings.HasPrefix(tag, `"`) { // a weak one does not vouch for the bytes
+	if tag := response.Header.Get("ETag"); strings.HasPrefix(tag, `"`) { // a weak one does not guarantee the bytes
 		return tag
 	}
 	return response.Header.Get("Last-Modified")

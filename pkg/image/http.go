@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/base64"
@@ -17,7 +18,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"mctl/pkg/debuglog"
-	"mctl/pkg/event"
 	"mctl/pkg/image/ref"
 )
 
@@ -180,33 +180,33 @@ func networkError(err error) error {
 	return passing{error: err}
 }
 
-// retry is the one place that tries again. A try that got further than any
+// retry tries a request again after a passing fault. A try that got further than any
 // before it does not count.
 func (j job) retry(ctx context.Context, from address, try func() (reached int64, err error)) error {
 	pace := &backoff.ExponentialBackOff{InitialInterval: j.web.firstPause, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: maxPause}
 	var furthest int64
-	for tries := 1; ; tries++ {
-		reached, err := try()
-		fault, passes := errors.AsType[passing](err)
+	var tries int
+	var last error
+	_, err := backoff.Retry(ctx, func() (reached int64, _ error) {
+		reached, last = try()
+		tries++
 		if reached > furthest {
 			furthest, tries = reached, 1
 			pace.Reset()
 		}
-		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
+		switch fault, passes := errors.AsType[passing](last); {
 		case !passes:
-			return err
+			return 0, backoff.Permanent(last)
 		case tries == maxTries:
-			return fmt.Errorf("%w (tried %d times): check the network, then run the command again", err, tries)
+			return 0, backoff.Permanent(fmt.Errorf("%w (tried %d times): check the network, then run the command again", last, tries))
+		case fault.wait > 0:
+			return 0, &backoff.RetryAfterError{Duration: min(fault.wait, maxPause)}
 		}
-		pause := min(max(pace.NextBackOff(), fault.wait), maxPause)
-		j.Emit(event.Event{Kind: event.Notice, Message: fmt.Sprintf("%s: %v; trying again in %s", from, err, pause.Round(100*time.Millisecond))})
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-	}
+		return 0, last
+	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(_ error, pause time.Duration) {
+		j.Emit.Notice("%s: %v; trying again in %s", from, last, pause.Round(100*time.Millisecond))
+	}))
+	return cmp.Or(ctx.Err(), err)
 }
 
 // read returns a small file from a server.

@@ -74,7 +74,7 @@ func (j job) identify(ctx context.Context, path string) (source, error) {
 }
 
 func (j job) examine(ctx context.Context, file *os.File, now stamp, further []string) (source, error) {
-	if err := now.settle(ctx); err != nil {
+	if err := now.waitPast(ctx); err != nil {
 		return source{}, err
 	}
 	content := io.NewSectionReader(file, 0, now.Size)

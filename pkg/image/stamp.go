@@ -53,9 +53,9 @@ func (s stamp) verify(file *os.File) error {
 	return err
 }
 
-// settle waits until the file system's clock has moved past s. Until then, a
+// waitPast waits until the file system's clock has moved past s. Until then, a
 // write could change the file and leave its stamp as it is.
-func (s stamp) settle(ctx context.Context) error {
+func (s stamp) waitPast(ctx context.Context) error {
 	tick := 20 * time.Millisecond
 	if s.Changed%int64(time.Second) == 0 {
 		tick = 2 * time.Second // the file system keeps no fractions

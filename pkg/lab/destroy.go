@@ -1,14 +1,13 @@
 package lab
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"time"
 
-	"mctl/pkg/hypervisor"
+	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/tasks"
+	"mctl/pkg/workspace"
 )
 
 // A Confirm is asked before machines' data is discarded. Its error is a no.
@@ -18,156 +17,116 @@ type Confirm func(machines []string) error
 type DestroyOptions struct {
 	Targets []string
 	Confirm Confirm
-	// NoHooks runs no hook, and forgets those that earlier runs still owe.
+	// NoHooks runs no hook, and forgets those that earlier runs have left pending.
 	NoHooks bool
 }
 
 // Destroy removes machines with their disks and keys, and with the last of them
 // the lab's networks.
-func (l *Lab) Destroy(ctx context.Context, o DestroyOptions) error {
-	if err := l.open(ctx, takeAway); err != nil {
+func Destroy(ctx context.Context, f workspace.Folder, o DestroyOptions) error {
+	l, err := open(ctx, f, workspace.Teardown)
+	if err != nil {
 		return err
 	}
-	started, existed := time.Now(), len(l.machines)
-	asked, err := l.destroy(ctx, o)
-	if !asked || ctx.Err() != nil {
-		return cmp.Or(ctx.Err(), err)
-	}
-	removed := max(0, existed-len(l.machines))
-	if err = errors.Join(err, l.tidy(ctx)); err == nil {
-		l.summarize(removed, "destroyed", started)
-	}
-	return err
-}
-
-// destroy removes machines and runs their hooks. It reports whether it got past
-// the question.
-func (l *Lab) destroy(ctx context.Context, o DestroyOptions) (agreed bool, err error) {
-	pool, volumes, err := l.findVolumes(ctx)
+	defer l.Close()
+	chosen, err := l.confirmDestroy(ctx, o.Targets, o.Confirm)
 	if err != nil {
-		return false, err
-	}
-	chosen, err := l.choose(o.Targets)
-	if err != nil {
-		return false, err
-	}
-	chosen = slices.DeleteFunc(chosen, func(m machine) bool { return l.machines[m.name].name == "" })
-	if len(chosen) > 0 {
-		if err := o.Confirm(names(chosen)); err != nil {
-			return false, err
-		}
+		return err
 	}
 	if o.NoHooks {
-		var only []string
+		var forget []string // none stands for all
 		if len(o.Targets) > 0 {
-			only = append(names(chosen), o.Targets...)
+			forget = append(plan.Names(chosen), o.Targets...)
 		}
-		if err := l.forgetOwed(only); err != nil {
-			return false, err
+		if err := l.hooks().ForgetPending(forget); err != nil {
+			return err
+		}
+		err = l.destroy(ctx, chosen, l.remove)
+	} else {
+		err = l.destroyWithHooks(ctx, chosen)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err := errors.Join(err, l.tidy(ctx)); err != nil {
+		return err
+	}
+	l.summarize(len(chosen), "destroyed")
+	return nil
+}
+
+// confirmDestroy returns those of the targets of which anything exists, once the user has agreed.
+func (l *lab) confirmDestroy(ctx context.Context, targets []string, confirm Confirm) ([]plan.Machine, error) {
+	if l.Record.ID != "" && l.Record.Backend.Pool != "" {
+		conditions, err := workspace.FindParts(ctx, l.Engine, l.Label(), l.Emit)
+		if err != nil {
+			return nil, err
+		}
+		for name, condition := range conditions { // also of those of which only disks are left
+			m := l.Machine(name)
+			m.Condition = condition
+			l.Machines[name] = m
 		}
 	}
-	// A machine's before_destroy hook may still need those that it depends on.
-	removed, err := l.each(ctx, "destroy", "destroyed", chosen, l.dependents(chosen), func(ctx context.Context, m machine, stage func(string)) error {
-		if !o.NoHooks {
-			if err := l.takeLeave(ctx, m, stage); err != nil {
-				return err
-			}
+	chosen, err := l.Choose(targets)
+	chosen = only(chosen, func(m plan.Machine) bool { return l.Machines[m.Name].Name != "" })
+	if err != nil || len(chosen) == 0 {
+		return nil, err
+	}
+	return chosen, confirm(plan.Names(chosen))
+}
+
+func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine) error {
+	hooks := l.hooks()
+	err := l.destroy(ctx, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
+		if err := hooks.BeforeDestroy(ctx, m, stage); err != nil {
+			return err
 		}
-		return l.remove(ctx, pool, volumes, m, stage)
+		return l.remove(ctx, m, stage)
 	})
-	for _, name := range removed {
-		delete(l.machines, name)
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
-	if ctx.Err() != nil || o.NoHooks {
-		return true, cmp.Or(ctx.Err(), err)
-	}
-	return true, errors.Join(err, l.payOwed(ctx))
+	return errors.Join(err, hooks.RunPending(ctx, l.Machines))
 }
 
-// ownVolumes has the names of a lab's volumes, by machine.
-type ownVolumes map[string][]string
-
-func (l *Lab) ownVolumes(all []string) ownVolumes {
-	own, owner := ownVolumes{}, l.owner()
-	for _, volume := range all {
-		if name, ours := owner.MachineOf(volume); ours {
-			own[name] = append(own[name], volume)
-		}
+// destroy takes dependents first, because a before_destroy hook may need the machines that its own depends on.
+func (l *lab) destroy(ctx context.Context, chosen []plan.Machine, remove job) error {
+	outcomes := l.dependentsFirst(ctx, tasks.Phase{Name: "destroy", Goal: "destroyed"}, chosen, remove)
+	for _, name := range outcomes.Passed() {
+		delete(l.Machines, name)
 	}
-	return own
+	return outcomes.Err()
 }
 
-// findVolumes returns the lab's volumes, and counts among its machines any of
-// which only volumes are left.
-func (l *Lab) findVolumes(ctx context.Context) (hypervisor.Pool, ownVolumes, error) {
-	if l.record.Backend.Pool == "" || l.record.ID == "" {
-		return hypervisor.Pool{}, nil, nil
-	}
-	pool, err := l.hv.Pool(ctx, l.record.Backend.Pool)
-	if errors.Is(err, hypervisor.ErrNoPool) {
-		l.warn("there is no storage pool %s, so any files of the lab that were in it stay", l.record.Backend.Pool)
-		return pool, nil, nil
-	} else if err != nil {
-		return pool, nil, err
-	}
-	all, err := pool.Volumes(ctx)
-	volumes := l.ownVolumes(all)
-	for name := range volumes {
-		l.machines[name] = l.machine(name)
-	}
-	return pool, volumes, err
-}
-
-// remove takes one machine away. Its domain and its record go last, because
-// they are how a later run finds the rest.
-func (l *Lab) remove(ctx context.Context, pool hypervisor.Pool, volumes ownVolumes, m machine, stage func(string)) error {
+// remove takes one machine away. Its record goes last, because that is how a later run finds the rest.
+func (l *lab) remove(ctx context.Context, m plan.Machine, stage func(string)) error {
 	stage("removing")
-	if m.record.UUID != "" {
+	if m.Record.UUID != "" {
 		// On a full disk this fails, and removing the machine is the cure.
-		_ = l.dir.UpdateMachine(m.name, func(record *state.Machine) { record.Doomed = true })
+		_ = l.State.UpdateMachine(m.Name, func(record *state.Machine) { record.Destroying = true })
 	}
-	if err := l.dismantle(ctx, pool, volumes, m); err != nil {
+	if err := l.Backend().Remove(ctx, m.Ref(), m.Condition.Parts); err != nil {
 		return err
 	}
-	return l.dir.RemoveMachine(m.name)
-}
-
-// dismantle removes all of a machine that is outside the lab's folder.
-func (l *Lab) dismantle(ctx context.Context, pool hypervisor.Pool, volumes ownVolumes, m machine) error {
-	if m.uuid() != "" {
-		if err := l.hv.PowerOff(ctx, m.uuid()); err != nil {
-			return err
-		}
-	}
-	if err := l.fabric.Disconnect(ctx, m.name); err != nil {
-		return err
-	}
-	for _, volume := range volumes[m.name] {
-		if err := pool.Remove(ctx, volume); err != nil {
-			return err
-		}
-	}
-	if m.uuid() == "" {
-		return nil
-	}
-	return l.hv.Undefine(ctx, m.uuid())
+	return l.State.RemoveMachine(m.Name)
 }
 
 // tidy removes the lab with its last machine. Otherwise it has the networks and
 // the running machines forget those that are gone.
-func (l *Lab) tidy(ctx context.Context) error {
+func (l *lab) tidy(ctx context.Context) error {
 	switch {
-	case l.record.ID == "" || l.keyless():
+	case l.Record.ID == "" || l.Keyless():
 		return nil
-	case len(l.machines) == 0:
-		if err := l.fabric.Keep(ctx, nil); err != nil {
+	case len(l.Machines) == 0:
+		if err := l.Backend().RemoveNetworks(ctx); err != nil {
 			return err
 		}
-		return l.dir.Forget()
+		return l.State.Forget()
 	case !l.anyActive():
-		return l.fabric.Rest(ctx)
+		return l.Backend().StopNetworks(ctx)
 	}
-	if err := l.fabric.Build(ctx, l.layout()); err != nil {
+	if err := l.Backend().EnsureNetworks(ctx, l.Layout()); err != nil {
 		return err
 	}
 	return l.refreshGuests(ctx)

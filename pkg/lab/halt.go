@@ -6,123 +6,128 @@ import (
 	"slices"
 	"time"
 
-	"mctl/pkg/hypervisor"
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/tasks"
+	"mctl/pkg/workspace"
 )
 
 const (
 	defaultHaltTimeout = time.Minute // for a machine that the file no longer names
-	// A guest that is still booting misses the first press.
-	pressEvery = 3 * time.Second
-	lookEvery  = 100 * time.Millisecond
+	// A guest that is still booting misses the first request to shut down.
+	askEvery  = 3 * time.Second
+	pollEvery = 100 * time.Millisecond
 )
 
-// Halt shuts machines down, those that depend on others first. With force it
-// pulls their plugs.
-func (l *Lab) Halt(ctx context.Context, targets []string, force bool) error {
-	if err := l.open(ctx, takeAway); err != nil {
-		return err
-	}
-	chosen, err := l.choose(targets)
+// HaltOptions are the choices of a halt.
+type HaltOptions struct {
+	Targets []string
+	// Force powers the machines off without shutting them down.
+	Force bool
+}
+
+// Halt shuts machines down, those that depend on others first.
+func Halt(ctx context.Context, f workspace.Folder, o HaltOptions) error {
+	l, err := open(ctx, f, workspace.Teardown)
 	if err != nil {
 		return err
 	}
-	started := time.Now()
-	halted, err := l.halt(ctx, chosen, force)
+	defer l.Close()
+	halted, err := l.halt(ctx, o)
 	if err == nil {
-		l.summarize(halted, "stopped", started)
+		l.summarize(halted, "stopped")
 	}
 	return err
 }
 
-func (l *Lab) halt(ctx context.Context, chosen []machine, force bool) (int, error) {
-	chosen = slices.DeleteFunc(slices.Clone(chosen), func(m machine) bool { return m.state == hypervisor.NotCreated })
-	if !force && slices.ContainsFunc(chosen, func(m machine) bool { return m.state == hypervisor.Suspended }) {
-		// Its memory may hold what its disk lacks, so it is woken to shut down.
-		if err := l.fabric.Build(ctx, l.layout()); err != nil {
+func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
+	chosen, err := l.Choose(o.Targets)
+	if err != nil {
+		return 0, err
+	}
+	chosen = only(chosen, isCreated)
+	if !o.Force && slices.ContainsFunc(chosen, func(m plan.Machine) bool { return m.State == model.Suspended }) {
+		// Its memory may hold what its disk lacks, so it is resumed to shut down.
+		if err := l.Backend().EnsureNetworks(ctx, l.Layout()); err != nil {
 			return 0, err
 		}
 	}
-	return l.takeDown(ctx, "halt", hypervisor.Stopped, chosen, func(ctx context.Context, m machine, stage func(string)) error {
-		if !m.state.Cold() {
-			if !force {
-				if err := l.wake(ctx, &m); err != nil {
-					return err
-				}
-			}
-			if err := l.machineHooks(ctx, m, machinefile.BeforeHalt, false, stage); err != nil && (!force || ctx.Err() != nil) {
-				return err
+	hooks := l.hooks()
+	return len(chosen), l.takeDown(ctx, "halt", model.Stopped, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
+		switch {
+		case m.State.Cold():
+		case o.Force:
+			if err := hooks.RunForMachine(ctx, model.BeforeHalt, m, stage); ctx.Err() != nil {
+				return ctx.Err()
 			} else if err != nil {
-				l.warn("%v", err)
+				l.Emit.Warn("%v", err)
 			}
-			if !force {
-				if err := l.shutDown(ctx, m, stage); err != nil {
-					return err
-				}
+		default:
+			if err := l.wake(ctx, &m); err != nil {
+				return err
+			}
+			if err := hooks.RunForMachine(ctx, model.BeforeHalt, m, stage); err != nil {
+				return err
+			}
+			if err := l.shutDown(ctx, m.Ref(), m.Name, stage); err != nil {
+				return err
 			}
 		}
-		return errors.Join(l.hv.PowerOff(ctx, m.uuid()), l.hv.DiscardMemory(ctx, m.uuid()))
+		return l.Backend().PowerOff(ctx, m.Ref())
 	})
 }
 
-// wake lets a suspended or paused machine go on, without waiting for the guest.
-func (l *Lab) wake(ctx context.Context, m *machine) error {
-	if m.state == hypervisor.Running {
+// wake resumes a suspended or paused machine, without waiting for the guest.
+func (l *lab) wake(ctx context.Context, m *plan.Machine) error {
+	if m.State == model.Running {
 		return nil
 	}
-	if err := l.hv.Start(ctx, m.uuid()); err != nil {
+	if err := l.Backend().Start(ctx, m.Ref()); err != nil {
 		return err
 	}
-	m.state = hypervisor.Running
+	m.State = model.Running
 	// Only a hook in the guest needs the way in, and it reports its own failure.
-	if err := l.fabric.Connect(ctx, &m.record); err == nil && m.made() {
-		return l.dir.UpdateMachine(m.name, func(r *state.Machine) { r.SSHPort, r.OtherSSHPorts = m.record.SSHPort, m.record.OtherSSHPorts })
+	if m.Made() && l.Backend().Connect(ctx, &m.Record) == nil {
+		return l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.SSHPort, r.OtherSSHPorts = m.Record.SSHPort, m.Record.OtherSSHPorts })
 	}
 	return nil
 }
 
-// shutDown presses the power button until the guest is off or its time is up.
-func (l *Lab) shutDown(ctx context.Context, m machine, stage func(string)) error {
+// shutDown asks a guest to shut down, until it is off or the named machine's halt_timeout is up.
+func (l *lab) shutDown(ctx context.Context, m state.Machine, name string, stage func(string)) error {
 	stage("shutting down")
 	limit := defaultHaltTimeout
-	if config, declared := l.file.Machine(m.name); declared {
+	if config, declared := l.File.Machine(name); declared {
 		limit = config.HaltTimeout
 	}
-	var pressed time.Time
-	for deadline := time.Now().Add(limit); time.Now().Before(deadline); {
-		if current, err := l.hv.State(ctx, m.uuid()); err != nil || !current.Active() {
+	var asked time.Time
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(pollEvery) {
+		if current, err := l.Backend().State(ctx, m); err != nil || !current.Active() {
 			return err
 		}
-		if time.Since(pressed) >= pressEvery {
-			// The guest may go off just as it is pressed; the next look tells.
-			pressed, _ = time.Now(), l.hv.PressPowerButton(ctx, m.uuid())
+		if time.Since(asked) >= askEvery {
+			asked = time.Now()
+			_ = l.Backend().Shutdown(ctx, m) // the guest may go off just now; the next poll tells
 		}
-		time.Sleep(lookEvery)
 	}
-	l.warn("%s did not shut down within %s (halt_timeout), so it is powered off", m.name, limit)
+	l.Emit.Warn("%s did not shut down within %s (halt_timeout), so it is powered off", name, limit)
 	return nil
 }
 
-// takeDown does a job that ends machines' processes, in reverse dependency
-// order, and frees what they held on the host.
-func (l *Lab) takeDown(ctx context.Context, name string, goal hypervisor.State, chosen []machine, do job) (int, error) {
-	down, err := l.each(ctx, name, string(goal), chosen, l.dependents(chosen), func(ctx context.Context, m machine, stage func(string)) error {
-		if err := do(ctx, m, stage); err != nil {
-			return err
-		}
-		return l.fabric.Disconnect(ctx, m.name)
-	})
-	for _, name := range down {
-		m := l.machines[name]
-		m.state = goal
-		l.machines[name] = m
+// takeDown does a job that ends machines' processes, and with the last of them stops the networks.
+func (l *lab) takeDown(ctx context.Context, name string, goal model.State, chosen []plan.Machine, do job) error {
+	outcomes := l.dependentsFirst(ctx, tasks.Phase{Name: name, Goal: string(goal)}, chosen, do)
+	for _, name := range outcomes.Passed() {
+		m := l.Machines[name]
+		m.State = goal
+		l.Machines[name] = m
 	}
 	if ctx.Err() != nil {
-		return 0, ctx.Err()
+		return ctx.Err()
 	}
-	if l.record.ID != "" && !l.anyActive() {
-		err = errors.Join(err, l.fabric.Rest(ctx))
+	if l.Record.ID != "" && !l.anyActive() {
+		return errors.Join(outcomes.Err(), l.Backend().StopNetworks(ctx))
 	}
-	return len(down), err
+	return outcomes.Err()
 }

@@ -1,172 +1,126 @@
-// Package lab holds the operations on a lab, one to a file.
+// Package lab has the operations of a lab's lifecycle, one to a file. Each observes, plans and applies.
 package lab
 
 import (
-	"errors"
-	"fmt"
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"mctl/pkg/ansible"
 	"mctl/pkg/event"
-	"mctl/pkg/fabric"
-	"mctl/pkg/hypervisor"
-	"mctl/pkg/machinefile"
-	"mctl/pkg/ssh"
+	"mctl/pkg/hook"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/tasks"
+	"mctl/pkg/workspace"
 )
 
-// Options are what every operation needs to know.
-type Options struct {
-	Dir  string // absolute; where the search for the machinefile begins
-	File string // the machinefile, if it was named
-	URI  string
-	// Command names this process to others that find the lab locked. With Wait,
-	// it queues for the lock itself.
-	Command  string
-	Wait     bool
-	Environ  []string
-	Terminal *os.File // for prompts; may be nil
-	Color    bool
-	Emit     event.Sink
+// A lab is an open workspace, and the timings of the one operation that it serves.
+type lab struct {
+	*workspace.Workspace
+	started, lapped time.Time
+	timings         []event.Timing
+	steps           int // how many have run
+	folder          *state.Run
 }
 
-func (o Options) lookupEnv(name string) (string, bool) {
-	for _, entry := range slices.Backward(o.Environ) {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value, true
-		}
-	}
-	return "", false
-}
-
-// Getenv returns a variable of Environ.
-func (o Options) Getenv(name string) string {
-	value, _ := o.lookupEnv(name)
-	return value
-}
-
-// A UsageError says that the request was at fault, and that nothing was changed.
-type UsageError struct{ Err error }
-
-func (e UsageError) Error() string { return e.Err.Error() }
-func (e UsageError) Unwrap() error { return e.Err }
-
-func usage(err error) error {
-	if err == nil {
-		return nil
-	}
-	return UsageError{err}
-}
-
-// A Lab is a machinefile, and what exists of it. It serves one operation, from
-// one goroutine.
-type Lab struct {
-	Options
-	file *machinefile.Lab
-	dir  state.Dir
-	// salvaged says that the machinefile could not be read, and file is empty.
-	salvaged bool
-
-	// Set by open. While nothing exists and nothing is to be made, hv is nil.
-	runtime  state.Runtime
-	place    hypervisor.Owner // the part of it that says where the folder is
-	record   state.Lab
-	hv       *hypervisor.Hypervisor
-	fabric   fabric.Fabric
-	machines map[string]machine
-	unlock   func()
-	// adopted says that the lab has lost its state, and was found by its folder.
-	adopted bool
-}
-
-// Load reads the lab's machinefile. It has no side effects.
-func Load(o Options) (*Lab, error) {
-	path, err := o.machinefile()
+// open opens a folder's lab. Unless that is only to read, it first deals with a snapshot command
+// that was cut off.
+func open(ctx context.Context, f workspace.Folder, mode workspace.Mode) (*lab, error) {
+	now := time.Now()
+	w, err := f.Open(ctx, mode)
 	if err != nil {
-		return nil, usage(err)
+		return nil, err
 	}
-	file, err := machinefile.Load(path, o.lookupEnv)
-	if err != nil {
-		return nil, usage(err)
-	}
-	if err := ssh.CheckPath(file.Dir); err != nil {
-		return nil, usage(err)
-	}
-	return &Lab{Options: o, file: file, dir: state.At(file.Dir)}, nil
-}
-
-func (o Options) machinefile() (string, error) {
-	switch {
-	case filepath.IsAbs(o.File):
-		return o.File, nil
-	case o.File != "":
-		return filepath.Join(o.Dir, o.File), nil
-	}
-	path, err := machinefile.Find(o.Dir)
-	dir, found := state.Find(o.Dir)
-	if !found || (err == nil && len(dir) <= len(filepath.Dir(path))) || (err != nil && !errors.Is(err, machinefile.ErrNotFound)) {
-		return path, err
-	}
-	// The nearest lab was made with --file, or has lost its machinefile. Either
-	// way, it must not be taken for a lab above it.
-	record, err := state.At(dir).Lab()
-	return filepath.Join(dir, record.File), err
-}
-
-// Salvage is Load for the operations that must reach a lab's machines even when
-// its machinefile is broken or gone. All the machines are then leftovers.
-func Salvage(o Options) (*Lab, error) {
-	l, broken := Load(o)
-	if broken == nil {
+	l := &lab{Workspace: w, started: now, lapped: now, folder: w.State.NewRun(now)}
+	if mode == workspace.Read {
 		return l, nil
 	}
-	path, err := o.machinefile()
-	if err != nil {
-		return nil, broken
+	ansible.Sweep(string(w.Runtime)) // there may never be another play to do it
+	if err := l.recoverSnapshots(ctx, mode); err != nil {
+		w.Close()
+		return nil, err
 	}
-	dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
-	record, _ := state.At(dir).Lab()
-	// A mistyped --file must not reach the machines of the folder's real one.
-	if record.ID == "" || (o.File != "" && record.File != filepath.Base(path)) {
-		return nil, broken
+	return l, nil
+}
+
+// plan inspects the targets, and returns what an up would do to them. If the storage cannot be read,
+// the plan beside the error takes their disks to be sound.
+func (l *lab) plan(ctx context.Context, in plan.Input) (_ plan.Plan, err error) {
+	in.File, in.Record, in.Machines = l.File, l.Record, l.Machines
+	if len(l.Machines) > 0 {
+		var records []state.Machine
+		for _, name := range in.Targets {
+			if m := l.Machine(name); m.Made() {
+				records = append(records, m.Record)
+			}
+		}
+		in.Conditions, err = l.Backend().Inspect(ctx, records)
 	}
-	o.warn("%v\nGoing on with the machines that exist.", broken)
-	return &Lab{Options: o, file: &machinefile.Lab{Name: record.Slug, Dir: dir, File: filepath.Join(dir, record.File)}, dir: state.At(dir), salvaged: true}, nil
+	return plan.Make(in), err
 }
 
-// Close lets go of libvirt and the lock.
-func (l *Lab) Close() {
-	if l.hv != nil {
-		l.hv.Close()
+// hooks returns a runner whose hooks, when they call mctl, reach this lab.
+func (l *lab) hooks() hook.Runner {
+	environ := slices.Clone(l.Environ)
+	if self, err := os.Executable(); err == nil {
+		environ = append(environ, "PATH="+l.Getenv("PATH")+":"+filepath.Dir(self))
 	}
-	if l.unlock != nil {
-		l.unlock()
+	if l.Machinefile != "" {
+		environ = append(environ, "MCTL_FILE="+l.File.File)
 	}
-}
-
-// Validate checks what Load leaves for later, and returns the machinefile.
-func (l *Lab) Validate() (*machinefile.Lab, error) {
-	_, err := l.namedAddress()
-	return l.file, usage(errors.Join(l.file.CheckFiles(), err))
-}
-
-func (o Options) notice(format string, args ...any) {
-	o.Emit(event.Event{Kind: event.Notice, Message: fmt.Sprintf(format, args...)})
-}
-
-func (o Options) detail(format string, args ...any) {
-	o.Emit(event.Event{Kind: event.Detail, Message: fmt.Sprintf(format, args...)})
-}
-
-func (o Options) warn(format string, args ...any) {
-	o.Emit(event.Event{Kind: event.Warning, Message: fmt.Sprintf(format, args...)})
-}
-
-func countMachines(n int) string {
-	if n == 1 {
-		return "1 machine"
+	if l.URI != "" {
+		environ = append(environ, "MCTL_URI="+l.URI)
 	}
-	return fmt.Sprintf("%d machines", n)
+	return hook.Runner{Lab: l.File, Salvaged: l.Salvaged, State: l.State, Guests: l.Guests(), Environ: environ, Emit: l.Emit}
+}
+
+// A job is a tasks.Job that is given all that is known of its machine.
+type job func(ctx context.Context, m plan.Machine, stage func(string)) error
+
+// each does a job on machines side by side. A phase without a name emits no events.
+func (l *lab) each(ctx context.Context, phase tasks.Phase, machines []plan.Machine, do job) tasks.Outcomes {
+	phase.Machines = plan.Names(machines)
+	if phase.Name != "" {
+		phase.Emit = l.Emit
+	}
+	return phase.Run(ctx, func(ctx context.Context, name string, stage func(string)) error {
+		return do(ctx, machines[slices.Index(phase.Machines, name)], stage)
+	})
+}
+
+// quietly is each for a job that has no stages to show.
+func (l *lab) quietly(ctx context.Context, machines []plan.Machine, do func(context.Context, plan.Machine) error) error {
+	return l.each(ctx, tasks.Phase{}, machines, func(ctx context.Context, m plan.Machine, _ func(string)) error { return do(ctx, m) }).Err()
+}
+
+// dependentsFirst is each in the order in which machines are taken down.
+func (l *lab) dependentsFirst(ctx context.Context, phase tasks.Phase, machines []plan.Machine, do job) tasks.Outcomes {
+	phase.After, phase.Reversed = l.File.Dependents(plan.Names(machines)), true
+	return l.each(ctx, phase, machines, do)
+}
+
+// only returns the items for which keep is true.
+func only[Item any](items []Item, keep func(Item) bool) []Item {
+	return slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return !keep(item) })
+}
+
+func isCreated(m plan.Machine) bool { return m.State != model.NotCreated }
+func isActive(m plan.Machine) bool  { return m.State.Active() }
+
+func (l *lab) anyActive() bool { return slices.ContainsFunc(l.InOrder(), isActive) }
+
+// named returns those of the lab's machines that have the names, in the lab's order.
+func (l *lab) named(names []string) []plan.Machine {
+	return only(l.InOrder(), func(m plan.Machine) bool { return slices.Contains(names, m.Name) })
+}
+
+func (l *lab) warnOfLeftovers() {
+	if left := l.Leftovers(); len(left) > 0 {
+		l.Emit.Warn("no longer in the machinefile: %s (remove with `mctl destroy %s`)", strings.Join(left, ", "), strings.Join(left, " "))
+	}
 }

@@ -3,207 +3,204 @@ package lab
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
+	"errors"
 	"slices"
-	"strings"
+
+	"github.com/google/uuid"
 
 	"mctl/pkg/boot"
+	"mctl/pkg/engine"
 	"mctl/pkg/event"
-	"mctl/pkg/fabric"
-	"mctl/pkg/hypervisor"
+	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
 	"mctl/pkg/state"
 )
 
-// prepare makes, once, what the machines of an up share: the pool, the networks
-// and the bases, and each new machine's keys and addresses. All that can be
-// refused is refused before anything is made.
-func (l *Lab) prepare(ctx context.Context, targets []string, overcommit bool) (site boot.Site, err error) {
-	site = boot.Site{Hypervisor: l.hv, Fabric: l.fabric, State: l.dir, Emit: l.Emit}
-	if site.Platform, err = l.checkBackend(ctx); err != nil {
-		return site, err
-	}
-	l.detail("using the %s backend (%s): QEMU %s", l.hv.Address().Backend, l.hv.Address(), site.Platform.Versions())
-	if err := l.inspect(ctx, targets); err != nil {
-		return site, err
-	}
-	request, images, err := l.draft(ctx, targets, site.Platform, overcommit, nil)
+// prepare plans an up and makes, once, what its machines share: the storage, the networks and the
+// images, and each new machine's keys and addresses. All that can be refused is refused before any
+// of that is made. It returns the phase that boots them.
+func (l *lab) prepare(ctx context.Context, targets []string, o UpOptions) (boot.Phase, error) {
+	host, err := l.checkEngine(ctx)
 	if err != nil {
-		return site, err
+		return boot.Phase{}, err
 	}
-	site.Layout, err = l.fabric.Prepare(ctx, request, func(layout fabric.Layout) (err error) {
-		if site.Pool, err = l.hv.Pool(ctx, l.record.Backend.Pool); err != nil {
-			return err
-		}
-		return l.commit(site.Pool, layout)
-	})
+	l.Emit.Detail("using the %s backend (%s): %s", l.Engine.Info().Backend, l.Engine.Info().URI, host.Versions)
+	p, err := l.planAndRepair(ctx, targets, host)
 	if err != nil {
-		return site, err
+		return boot.Phase{}, err
 	}
-	site.Owner = l.owner()
-	for _, network := range site.Layout.Networks {
+	d := draft{Plan: p, host: host, overcommit: o.Overcommit, emit: l.Emit}
+	if err := l.fillDraft(ctx, &d); err != nil {
+		return boot.Phase{}, err
+	}
+	layout, err := l.makeNetworks(ctx, d)
+	if err != nil {
+		return boot.Phase{}, err
+	}
+	for _, network := range layout.Networks {
 		if network.CIDR.IsValid() {
-			l.detail("the %s network is %s", cmp.Or(network.Name, "management"), network.CIDR)
+			l.Emit.Detail("the %s network is %s", cmp.Or(network.Name, "management"), network.CIDR)
 		}
 	}
-	return site, l.uploadBases(ctx, site.Pool, site.Layout.Machines, images)
+	if err := l.uploadImages(ctx, layout.Machines, d.images); err != nil {
+		return boot.Phase{}, err
+	}
+
+	phase := boot.Phase{Engine: l.Backend(), Hooks: l.hooks(), Limit: cmp.Or(o.Parallel, host.Parallel), Runtime: l.Runtime, Emit: l.Emit}
+	machines, err := l.toAwait(ctx, layout, targets)
+	for _, m := range machines {
+		from := d.request.States[m.Record.Name]
+		phase.Machines = append(phase.Machines, &boot.Machine{
+			Machine: m, Target: slices.Contains(targets, m.Record.Name), From: from,
+			Warm: !m.Record.HasDisk && (o.Warm || m.Config.Start == machinefile.StartWarm),
+		})
+	}
+	return phase, err
 }
 
-// draft works out what an up is to make, and changes nothing. The machines in
-// going are about to be stopped, so what they hold on the host counts as free.
-func (l *Lab) draft(ctx context.Context, targets []string, platform hypervisor.Platform, overcommit bool, going []state.Machine) (fabric.Request, images, error) {
-	request := fabric.Request{
-		File: l.file, Platform: platform, Starting: targets, States: map[string]hypervisor.State{}, Going: going,
-		Layout: fabric.Layout{Networks: l.record.Networks}, Warn: func(message string) { l.warn("%s", message) },
-	}
-	if err := l.checkHost(ctx, targets, platform, overcommit, going); err != nil {
-		return request, nil, err
-	}
-	images, err := l.resolveImages(ctx, platform, slices.DeleteFunc(slices.Clone(targets), func(name string) bool { return l.machine(name).made() }))
-	if err != nil {
-		return request, nil, err
-	}
-	for _, m := range l.inOrder() {
-		targeted := slices.Contains(targets, m.name)
-		if !targeted && !m.made() {
-			continue
-		}
-		record := l.plan(m, targeted, images)
-		request.Machines, request.States[m.name] = append(request.Machines, record), m.state
-		if config, _ := l.file.Machine(m.name); targeted {
-			if _, err := l.sharedKeys(ctx, config, record); err != nil {
-				return request, nil, err
-			}
-		}
-	}
-	return request, images, nil
-}
-
-// rehearse finds what an up would refuse once the named machines have been
-// halted, or with destroyed removed, before they are.
-func (l *Lab) rehearse(ctx context.Context, targets, named []string, destroyed, overcommit bool) error {
-	then := *l
-	then.machines = maps.Clone(l.machines)
-	then.Emit = func(e event.Event) {
-		if e.Kind == event.Progress { // the up itself will give the notices
-			l.Emit(e)
-		}
-	}
-	var going []state.Machine
-	for _, name := range targets {
-		m := l.machine(name)
-		taken := slices.Contains(named, name)
-		if m.lost != nil && (!taken || !destroyed) {
-			return m.unreachable()
-		}
-		if taken && m.state.Active() {
-			going = append(going, m.record)
-		}
-		if taken && destroyed {
-			delete(then.machines, name)
-		} else if taken && !m.state.Cold() {
-			m.state = hypervisor.Stopped
-			then.machines[name] = m
-		}
-	}
-	platform, err := then.checkBackend(ctx)
+// preflight finds what an up would refuse once machines have been halted or destroyed, before they are.
+func (l *lab) preflight(ctx context.Context, in plan.Input, overcommit bool) error {
+	host, err := l.checkEngine(ctx)
 	if err != nil {
 		return err
 	}
-	request, _, err := then.draft(ctx, targets, platform, overcommit, going)
-	if err == nil {
-		_, err = l.fabric.Plan(ctx, request)
+	p, err := l.planOrRefuse(ctx, in)
+	if err != nil {
+		return err
+	}
+	d := draft{Plan: p, host: host, overcommit: overcommit, stopping: p.Stopping(), emit: func(e event.Event) {
+		if e.Kind == event.Progress { // the up itself will give the notices
+			l.Emit(e)
+		}
+	}}
+	if err = l.fillDraft(ctx, &d); err == nil {
+		_, _, err = l.planNetworks(ctx, d)
 	}
 	return err
 }
 
-// checkBackend refuses, all at once, what the lab asks for and cannot have here.
-func (l *Lab) checkBackend(ctx context.Context) (hypervisor.Platform, error) {
-	platform, err := l.hv.Platform(ctx, l.file.Libvirt.Accel)
-	if err != nil {
-		return platform, err
+func (l *lab) checkEngine(ctx context.Context) (engine.Host, error) {
+	if err := l.Engine.Check(ctx, l.File); err != nil {
+		return engine.Host{}, err
 	}
-	if err := l.refusals(l.fabric, platform); err != nil {
-		return platform, usage(err)
-	}
-	if l.hasVirtiofs() {
-		err = l.hv.CheckVirtiofsd(ctx)
-	}
-	return platform, err
+	return l.Engine.Host(ctx)
 }
 
-func (l *Lab) refusals(f fabric.Fabric, platform hypervisor.Platform) error {
-	refusals := f.Refusals(l.file, platform)
-	for _, config := range l.file.Machines {
-		refusals = append(refusals, platform.Refusals(config)...)
+// A draft is a plan with all that carrying it out needs. Filling it changes nothing.
+type draft struct {
+	plan.Plan
+	host       engine.Host
+	overcommit bool
+	// stopping has machines that run now, and whose memory and ports will be free by then.
+	stopping []state.Machine
+	emit     event.Sink
+
+	images  images
+	request ipam.Request
+}
+
+// fillDraft refuses machines that do not fit the host or their images, and works out their records.
+func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
+	if err := l.checkMemory(ctx, *d); err != nil {
+		return err
 	}
-	if len(refusals) > 0 {
-		return fmt.Errorf("the %s backend cannot run this lab:\n  %s", l.hv.Address().Backend, strings.Join(refusals, "\n  "))
+	if d.images, err = l.resolveImages(ctx, *d); err != nil {
+		return err
+	}
+	d.request = ipam.Request{File: l.File, Layout: ipam.Layout{Networks: l.Record.Networks}, States: map[string]model.State{}, Emit: d.emit}
+	for _, m := range l.InOrder() {
+		if i := slices.IndexFunc(d.Targets, func(target plan.Decision) bool { return target.Name == m.Name }); i >= 0 {
+			m.Record = d.Targets[i].NextRecord(l.File, d.images[m.Name].record(), uuid.NewString())
+			m.State = d.Targets[i].From
+			d.request.Starting = append(d.request.Starting, m.Name)
+			if _, err := l.sharedKeys(ctx, m.Record); err != nil {
+				return err
+			}
+		} else if !m.Made() {
+			continue
+		}
+		d.request.Machines = append(d.request.Machines, m.Record)
+		d.request.States[m.Name] = m.State
 	}
 	return nil
 }
 
-func (l *Lab) hasVirtiofs() bool {
-	return slices.ContainsFunc(l.file.Machines, func(m machinefile.Machine) bool {
-		return slices.ContainsFunc(m.Syncs, func(s machinefile.Sync) bool { return s.Type == machinefile.VirtioFS })
-	})
-}
-
-// checkHost refuses machines that do not fit in the host's memory.
-func (l *Lab) checkHost(ctx context.Context, targets []string, platform hypervisor.Platform, overcommit bool, going []state.Machine) error {
-	var starting int
-	var guests, need machinefile.Size
-	for _, name := range targets {
-		if config, _ := l.file.Machine(name); !l.machine(name).state.Active() {
-			starting, guests, need = starting+1, guests+config.Memory, need+platform.Footprint(config.Memory)
-		}
-	}
-	if starting == 0 {
+func (l *lab) checkMemory(ctx context.Context, d draft) error {
+	starting := d.Starting(l.File)
+	if len(starting) == 0 {
 		return nil
 	}
-	if !overcommit {
-		available, err := l.hv.AvailableMemory(ctx)
+	if !d.overcommit {
+		free, err := l.Engine.FreeMemory(ctx)
 		if err != nil {
 			return err
 		}
-		for _, record := range going {
-			available += platform.Footprint(record.Memory)
+		for _, record := range d.stopping {
+			free += record.Memory + d.host.Overhead
 		}
-		if need > available {
-			return fmt.Errorf("starting %s takes %s of memory (%s for the guests, %s for QEMU), and the host has %s available: lower `memory`, start fewer, or pass --overcommit",
-				countMachines(starting), need, guests, need-guests, available)
+		if err := plan.CheckMemory(starting, free, d.host, l.Engine.Info()); err != nil {
+			return err
 		}
 	}
-	if platform.WhyTCG != nil {
-		l.notice("emulating the CPU (TCG), which is slow: KVM does not work, as %v", platform.WhyTCG)
+	if d.host.Notice != "" {
+		d.emit.Notice("%s", d.host.Notice)
 	}
 	return nil
 }
 
-// plan returns the record that a machine is to have, but for its addresses. The
-// file's edits apply when a machine starts cold.
-func (l *Lab) plan(m machine, starting bool, images images) state.Machine {
-	record := m.record
-	if !starting || !m.state.Cold() {
-		return record
+// planNetworks chooses subnets and addresses, and refuses ports that are taken.
+func (l *lab) planNetworks(ctx context.Context, d draft) (layout ipam.Layout, kept []state.Network, err error) {
+	host, err := l.Backend().Survey(ctx, l.File.Networks)
+	if err != nil {
+		return layout, nil, err
 	}
-	config, _ := l.file.Machine(m.name)
-	if !m.made() {
-		record = l.born(config, images.record(m.name))
+	if layout, kept, err = ipam.Plan(d.request, host); err != nil {
+		return layout, nil, err
 	}
-	return edited(record, config)
+	return layout, kept, l.Backend().CheckPorts(d.PortUsers(l.File), d.stopping)
 }
 
-// commit records what is about to be made, so that a crash cannot lose it.
-func (l *Lab) commit(pool hypervisor.Pool, layout fabric.Layout) error {
-	l.record.Backend.Pool, l.record.Networks = pool.Name(), layout.Networks
-	if err := l.saveRecord(); err != nil {
+// makeNetworks plans the layout, records it, and only then makes it.
+func (l *lab) makeNetworks(ctx context.Context, d draft) (ipam.Layout, error) {
+	// From the survey until its networks exist, a subnet looks free to other labs.
+	unlock, err := l.Runtime.Lock(ctx, "subnets")
+	if err != nil {
+		return ipam.Layout{}, err
+	}
+	defer unlock()
+	for tries := 1; ; tries++ {
+		layout, kept, err := l.planNetworks(ctx, d)
+		if err == nil {
+			err = l.Backend().RemoveNetworks(ctx, kept...)
+		}
+		if err == nil {
+			err = l.record(ctx, layout)
+		}
+		if err == nil {
+			err = l.Backend().EnsureNetworks(ctx, layout)
+		}
+		// Another user's lab does not wait for our lock.
+		if !errors.Is(err, engine.ErrSubnetTaken) || tries == 5 {
+			return layout, err
+		}
+	}
+}
+
+// record stores what is about to be made, so that a crash cannot lose it.
+func (l *lab) record(ctx context.Context, layout ipam.Layout) error {
+	storage, err := l.Engine.OpenStorage(ctx, l.Record.Backend.Pool)
+	if err != nil {
+		return err
+	}
+	l.Record.Backend.Pool, l.Record.Networks = storage, layout.Networks
+	if err := l.SaveRecord(); err != nil {
 		return err
 	}
 	for _, record := range layout.Machines {
 		if !record.HasDisk {
-			if err := l.dir.CreateMachine(record); err != nil {
+			if err := l.State.CreateMachine(record); err != nil {
 				return err
 			}
 		}

@@ -3,16 +3,17 @@ package lab
 import (
 	"context"
 	"errors"
-	"slices"
+
+	"mctl/pkg/plan"
+	"mctl/pkg/workspace"
 )
 
 // Reload halts machines and brings them up again, which applies every edit that
 // loses no data. Without targets it reloads the machines that exist.
-func (l *Lab) Reload(ctx context.Context, o UpOptions, force bool) error {
-	r := l.newRun()
+func Reload(ctx context.Context, f workspace.Folder, o UpOptions, force bool) error {
 	if len(o.Targets) == 0 {
-		for _, config := range l.file.Machines {
-			if record, _ := l.dir.Machine(config.Name); record.HasDisk {
+		for _, config := range f.File.Machines {
+			if record, _ := f.State.Machine(config.Name); record.HasDisk {
 				o.Targets = append(o.Targets, config.Name)
 			}
 		}
@@ -20,20 +21,21 @@ func (l *Lab) Reload(ctx context.Context, o UpOptions, force bool) error {
 			return errors.New("there is no machine to reload: run `mctl up`")
 		}
 	}
-	named, targets, err := l.checkUp(ctx, o)
+	named, targets, err := checkUp(ctx, f, o)
 	if err != nil {
 		return err
 	}
-	if err := l.open(ctx, create); err != nil {
+	l, err := open(ctx, f, workspace.Create)
+	if err != nil {
 		return err
 	}
-	if err := l.rehearse(ctx, targets, named, false, o.Overcommit); err != nil {
+	defer l.Close()
+	if err := l.preflight(ctx, plan.Input{Targets: targets, Restart: named}, o.Overcommit); err != nil {
 		return err
 	}
-	chosen := slices.DeleteFunc(l.inOrder(), func(m machine) bool { return !slices.Contains(named, m.name) })
-	if _, err := l.halt(ctx, chosen, force); err != nil {
+	if _, err := l.halt(ctx, HaltOptions{Targets: named, Force: force}); err != nil {
 		return err
 	}
-	r.lap("halt")
-	return r.up(ctx, targets, o)
+	l.lap("halt")
+	return l.up(ctx, targets, o)
 }

@@ -2,13 +2,15 @@ package lab
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"mctl/pkg/hypervisor"
+	"mctl/pkg/engine"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/plan"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 // A Snapshot is a saved moment of some machines. Its JSON form is a contract.
@@ -20,123 +22,159 @@ type Snapshot struct {
 	Memory bool `json:"memory"`
 }
 
-// A shelf holds machines' snapshots, oldest first.
-type shelf map[string][]hypervisor.Snapshot
+// A snapshotIndex has each machine's complete snapshots, oldest first.
+type snapshotIndex map[string][]engine.Snapshot
 
 // find returns a machine's snapshot of that name.
-func (s shelf) find(machine, name string) (hypervisor.Snapshot, bool) {
+func (s snapshotIndex) find(machine, name string) (engine.Snapshot, bool) {
 	// The newest counts, should a crash have kept it from replacing another.
 	for _, snapshot := range slices.Backward(s[machine]) {
 		if snapshot.Name == name {
 			return snapshot, true
 		}
 	}
-	return hypervisor.Snapshot{}, false
+	return engine.Snapshot{}, false
 }
 
-// openShelf returns the targets that exist, and their complete snapshots.
-func (l *Lab) openShelf(ctx context.Context, a access, targets []string) ([]machine, shelf, error) {
-	if err := l.open(ctx, a); err != nil {
-		return nil, nil, err
-	}
-	chosen, err := l.choose(targets)
+// A snapshotLab is a lab with the machines that a snapshot command is about.
+type snapshotLab struct {
+	*lab
+	snapshotter engine.Snapshotter
+	chosen      []plan.Machine
+	index       snapshotIndex
+}
+
+// withSnapshots opens a lab for a snapshot command. Without targets, that is about the machines that exist.
+func withSnapshots(ctx context.Context, f workspace.Folder, mode workspace.Mode, targets []string, command func(snapshotLab) error) error {
+	l, err := open(ctx, f, mode)
 	if err != nil {
-		return nil, nil, err
+		return err
+	}
+	defer l.Close()
+	chosen, err := l.Choose(targets)
+	if err != nil {
+		return err
 	}
 	if len(targets) == 0 {
-		chosen = slices.DeleteFunc(chosen, func(m machine) bool { return m.state == hypervisor.NotCreated })
+		chosen = only(chosen, isCreated)
 	}
-	s, err := l.readShelf(ctx, chosen)
+	s, err := l.readSnapshots(ctx, chosen)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	return chosen, s, nil
+	return command(s)
 }
 
-func (l *Lab) readShelf(ctx context.Context, machines []machine) (shelf, error) {
-	s := shelf{}
-	for _, m := range machines {
-		if m.state == hypervisor.NotCreated {
-			continue
-		}
-		all, err := l.hv.Snapshots(ctx, m.uuid())
+func (l *lab) readSnapshots(ctx context.Context, chosen []plan.Machine) (s snapshotLab, err error) {
+	s = snapshotLab{lab: l, chosen: chosen, index: snapshotIndex{}}
+	if s.snapshotter, err = engine.As[engine.Snapshotter](l.Backend(), "snapshots"); err != nil {
+		return s, err
+	}
+	for _, m := range only(chosen, isCreated) {
+		all, err := s.snapshotter.Snapshots(ctx, m.Ref())
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", m.name, err)
+			return s, fmt.Errorf("%s: %w", m.Name, err)
 		}
-		s[m.name] = slices.DeleteFunc(all, func(one hypervisor.Snapshot) bool { return one.ID == l.record.Saving.ID })
+		s.index[m.Name] = slices.DeleteFunc(all, func(one engine.Snapshot) bool { return one.ID == l.Record.Saving.ID })
 	}
 	return s, nil
 }
 
-// Snapshots lists the snapshots of machines, oldest first.
-func (l *Lab) Snapshots(ctx context.Context, targets []string) ([]Snapshot, error) {
-	chosen, s, err := l.openShelf(ctx, read, targets)
-	listed, at := []Snapshot{}, map[string]int{}
-	for _, m := range chosen {
-		for _, one := range s[m.name] {
-			if current, _ := s.find(m.name, one.Name); current.ID != one.ID {
-				continue
-			}
-			i, known := at[one.ID]
-			if !known {
-				i, listed = len(listed), append(listed, Snapshot{Name: one.Name, Taken: one.Taken})
-				at[one.ID] = i
-			}
-			listed[i].Machines, listed[i].Memory = append(listed[i].Machines, m.name), listed[i].Memory || one.Memory
+// recoverSnapshots undoes a save that was cut off, and finishes such a restore.
+func (l *lab) recoverSnapshots(ctx context.Context, mode workspace.Mode) error {
+	if len(l.Machines) == 0 {
+		return nil
+	}
+	if l.Record.Saving.ID != "" {
+		l.Emit.Notice("undoing a snapshot that was cut off while it was saved")
+		s, err := l.readSnapshots(ctx, nil)
+		if err == nil {
+			err = s.undoSave(ctx)
+		}
+		if err != nil && (mode != workspace.Teardown || ctx.Err() != nil) {
+			return err
+		} else if err != nil {
+			l.Emit.Warn("%v", err)
 		}
 	}
-	slices.SortFunc(listed, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) })
+	if l.Record.Restoring.Name == "" || mode == workspace.Teardown {
+		return nil
+	}
+	return l.finishRestore(ctx)
+}
+
+// Snapshots lists the snapshots of machines, oldest first.
+func Snapshots(ctx context.Context, f workspace.Folder, targets []string) ([]Snapshot, error) {
+	listed := []Snapshot{}
+	err := withSnapshots(ctx, f, workspace.Read, targets, func(s snapshotLab) error {
+		listed = s.list()
+		return nil
+	})
 	return listed, err
 }
 
-// holders narrows machines to those that have the snapshot. With strict, it is
-// an error that one does not.
-func (s shelf) holders(chosen []machine, name string, strict bool) ([]machine, error) {
-	var holders []machine
+func (s snapshotLab) list() []Snapshot {
+	listed, at := []Snapshot{}, map[string]int{}
+	for _, m := range s.chosen {
+		for _, one := range s.index[m.Name] {
+			if current, _ := s.index.find(m.Name, one.Name); current.ID != one.ID {
+				continue
+			}
+			if _, known := at[one.ID]; !known {
+				at[one.ID] = len(listed)
+				listed = append(listed, Snapshot{Name: one.Name, Taken: one.Taken})
+			}
+			entry := &listed[at[one.ID]]
+			entry.Machines = append(entry.Machines, m.Name)
+			entry.Memory = entry.Memory || one.Memory
+		}
+	}
+	slices.SortFunc(listed, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) })
+	return listed
+}
+
+// holders returns the chosen machines that have the snapshot, or an error if none does.
+func (s snapshotLab) holders(name string) ([]plan.Machine, error) {
+	var holders []plan.Machine
 	var known []string
-	var lacking error
-	for _, m := range chosen {
-		for _, one := range s[m.name] {
+	for _, m := range s.chosen {
+		for _, one := range s.index[m.Name] {
 			known = append(known, one.Name)
 		}
-		if _, has := s.find(m.name, name); has {
+		if _, has := s.index.find(m.Name, name); has {
 			holders = append(holders, m)
-		} else if strict {
-			lacking = errors.Join(lacking, fmt.Errorf("%s has no snapshot %q", m.name, name))
 		}
 	}
 	if len(holders) == 0 {
-		lacking = fmt.Errorf("there is no snapshot %q%s: `mctl snapshot list` shows those there are", name, machinefile.Suggest(name, known))
+		return nil, usage.Errorf("there is no snapshot %q%s: `mctl snapshot list` shows those there are", name, machinefile.Suggest(name, known))
 	}
-	return holders, usage(lacking)
+	return holders, nil
 }
 
 // DeleteSnapshot removes a snapshot from the targets that have it.
-func (l *Lab) DeleteSnapshot(ctx context.Context, name string, targets []string) error {
-	chosen, s, err := l.openShelf(ctx, change, targets)
-	if err != nil {
+func DeleteSnapshot(ctx context.Context, f workspace.Folder, name string, targets []string) error {
+	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error {
+		holders, err := s.holders(name)
+		if err == nil {
+			err = s.delete(ctx, name)
+		}
+		if err == nil {
+			s.summarize(len(holders), fmt.Sprintf("rid of snapshot %q", name))
+		}
 		return err
-	}
-	if chosen, err = s.holders(chosen, name, false); err != nil {
-		return err
-	}
-	started := time.Now()
-	if err = l.deleteSnapshots(ctx, chosen, s, name); err == nil {
-		l.summarize(len(chosen), fmt.Sprintf("rid of snapshot %q", name), started)
-	}
-	return err
+	})
 }
 
-func (l *Lab) deleteSnapshots(ctx context.Context, chosen []machine, s shelf, name string) error {
-	_, err := l.each(ctx, "", "", chosen, nil, func(ctx context.Context, m machine, _ func(string)) error {
-		for _, one := range s[m.name] {
+// delete removes the snapshots of that name that the index has.
+func (s snapshotLab) delete(ctx context.Context, name string) error {
+	return s.quietly(ctx, s.chosen, func(ctx context.Context, m plan.Machine) error {
+		for _, one := range s.index[m.Name] {
 			if one.Name == name {
-				if err := l.hv.DeleteSnapshot(ctx, m.uuid(), one.ID); err != nil {
+				if err := s.snapshotter.DeleteSnapshot(ctx, m.Ref(), one.ID); err != nil {
 					return err
 				}
 			}
 		}
 		return nil
 	})
-	return err
 }

@@ -4,179 +4,155 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
 
-	"mctl/pkg/hypervisor"
-	"mctl/pkg/machinefile"
-	"mctl/pkg/remedy"
+	"mctl/pkg/engine"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/tasks"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 // SaveSnapshot saves machines as they are at one moment: all of them or none.
 // With replace, it takes the place of a snapshot of that name.
-func (l *Lab) SaveSnapshot(ctx context.Context, name string, targets []string, replace bool) error {
+func SaveSnapshot(ctx context.Context, f workspace.Folder, name string, targets []string, replace bool) error {
 	if strings.TrimSpace(name) == "" || strings.ContainsFunc(name, unicode.IsControl) {
-		return usage(fmt.Errorf("%q cannot name a snapshot", name))
+		return usage.Errorf("%q cannot name a snapshot", name)
 	}
-	chosen, s, err := l.openShelf(ctx, change, targets)
-	if err != nil {
-		return err
-	}
-	if holders, _ := s.holders(chosen, name, false); len(holders) > 0 && !replace {
-		return usage(fmt.Errorf("there is a snapshot %q of %s: pass -f to replace it", name, strings.Join(names(holders), ", ")))
-	}
-	return l.save(ctx, chosen, s, hypervisor.Snapshot{Name: name})
+	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error {
+		if holders, _ := s.holders(name); len(holders) > 0 && !replace {
+			return usage.Errorf("there is a snapshot %q of %s: pass -f to replace it", name, strings.Join(plan.Names(holders), ", "))
+		}
+		return s.save(ctx, engine.Snapshot{Name: name})
+	})
 }
 
 // PushSnapshot is SaveSnapshot under a name of its own, for PopSnapshot.
-func (l *Lab) PushSnapshot(ctx context.Context, targets []string) error {
-	chosen, s, err := l.openShelf(ctx, change, targets)
-	if err != nil {
-		return err
-	}
-	// Unique in the whole lab, whichever machines are pushed.
-	name := "push-" + time.Now().UTC().Format("20060102-150405.000")
-	return l.save(ctx, chosen, s, hypervisor.Snapshot{Name: name, Pushed: true})
+func PushSnapshot(ctx context.Context, f workspace.Folder, targets []string) error {
+	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error {
+		// Unique in the whole lab, whichever machines are pushed.
+		return s.save(ctx, engine.Snapshot{Name: "push-" + time.Now().UTC().Format("20060102-150405.000"), Pushed: true})
+	})
 }
 
-func (l *Lab) save(ctx context.Context, chosen []machine, s shelf, snapshot hypervisor.Snapshot) error {
-	if err := l.checkSave(ctx, chosen); err != nil {
+func (s snapshotLab) save(ctx context.Context, snapshot engine.Snapshot) error {
+	if err := s.checkSave(ctx); err != nil {
 		return err
 	}
-	if err := l.checkRoom(ctx, chosen); err != nil {
-		return fmt.Errorf("no snapshot was saved: %w", err)
-	}
-	started := time.Now()
-	snapshot.ID, snapshot.Taken = newID(), started.UTC()
-	running := slices.DeleteFunc(slices.Clone(chosen), func(m machine) bool { return m.state != hypervisor.Running })
+	snapshot.ID, snapshot.Taken = workspace.NewID(), time.Now().UTC()
+	running := only(s.chosen, func(m plan.Machine) bool { return m.State == model.Running })
 
 	// While this is on record, the snapshot does not count, and whichever command
 	// comes next undoes it.
-	l.record.Saving = state.Saving{ID: snapshot.ID, Machines: names(chosen), Paused: names(running)}
-	err := l.saveRecord()
+	s.Record.Saving = state.Saving{ID: snapshot.ID, Machines: plan.Names(s.chosen), Paused: plan.Names(running)}
+	err := s.SaveRecord()
 	if err == nil {
-		err = l.takeSnapshots(ctx, chosen, running, snapshot)
+		err = s.pauseAndSave(ctx, running, snapshot)
 	}
 	if err == nil {
-		err = l.endSave(ctx, true)
+		err = s.endSave(ctx)
 	}
 	if err != nil {
-		// The guests must not stay paused over a Ctrl-C. What takes longer is left
-		// to the next command.
-		undo, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		cleanup, cancel := tasks.Cleanup(ctx, time.Second) // the guests must not stay paused over a Ctrl-C
 		defer cancel()
-		defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })()
-		if full := l.poolLacks(ctx, machinefile.MiB); full != nil {
-			err = fmt.Errorf("%w\n  The disk is full: %w\n  What was written stays in the machine's disk until its next snapshot reuses it, or the machine is destroyed.", err, full)
-		}
-		return errors.Join(fmt.Errorf("no snapshot was saved: %w", err), l.endSave(undo, false))
+		return errors.Join(fmt.Errorf("no snapshot was saved: %w", err), s.undoSave(cleanup))
 	}
-	if err := errors.Join(l.deleteSnapshots(ctx, chosen, s, snapshot.Name), l.refreshGuests(ctx)); err != nil {
+	if err := errors.Join(s.delete(ctx, snapshot.Name), s.refreshGuests(ctx)); err != nil {
 		return err
 	}
-	l.summarize(len(chosen), fmt.Sprintf("saved as %q", snapshot.Name), started)
+	s.summarize(len(s.chosen), fmt.Sprintf("saved as %q", snapshot.Name))
 	return nil
 }
 
-func (l *Lab) checkSave(ctx context.Context, chosen []machine) error {
-	if len(chosen) == 0 {
+func (s snapshotLab) checkSave(ctx context.Context) error {
+	if len(s.chosen) == 0 {
 		return errors.New("there is no machine to save: run `mctl up`")
 	}
-	platform, err := l.hv.Platform(ctx, machinefile.AccelTCG) // the accelerator does not matter here
-	if err != nil {
-		return err
-	}
 	var refusals error
-	for _, m := range chosen {
-		if !m.made() || m.state == hypervisor.NotCreated {
-			refusals = errors.Join(refusals, m.unreachable())
+	var active []state.Machine
+	for _, m := range s.chosen {
+		if !m.Made() || !isCreated(m) {
+			refusals = errors.Join(refusals, m.Unreachable())
 			continue
 		}
-		why, err := l.hv.CannotSnapshot(ctx, platform, m.record, m.state)
+		why, err := s.snapshotter.CannotSnapshot(ctx, m.Record, m.State)
 		if err != nil {
 			return err
 		}
 		if why != "" {
-			refusals = errors.Join(refusals, fmt.Errorf("%s cannot be saved: %s", m.name, why))
+			refusals = errors.Join(refusals, fmt.Errorf("%s cannot be saved: %s", m.Name, why))
+		}
+		if m.State.Active() {
+			active = append(active, m.Record)
 		}
 	}
-	return usage(refusals)
-}
-
-// checkRoom refuses a snapshot that would not fit, because QEMU does not give back the room
-// that a failed one has taken.
-func (l *Lab) checkRoom(ctx context.Context, chosen []machine) error {
-	var need machinefile.Size
-	for _, m := range chosen {
-		if m.state.Active() {
-			used, _ := l.hv.MemoryInUse(ctx, m.record) // what is not known is no reason to refuse
-			need += used
-		}
+	if refusals != nil {
+		return usage.Wrap(refusals)
 	}
-	if need == 0 {
-		return nil
-	}
-	if err := l.poolLacks(ctx, need); err != nil {
-		return fmt.Errorf("the pool's disk is too full for the %s of the guests' memory: %w", need, err)
+	if err := s.snapshotter.CheckRoom(ctx, active); err != nil {
+		return fmt.Errorf("no snapshot was saved: %w", err)
 	}
 	return nil
 }
 
-// poolLacks fails if the pool is known to have less room than that.
-func (l *Lab) poolLacks(ctx context.Context, room machinefile.Size) error {
-	if _, err := l.hv.CheckSpace(ctx, l.record.Backend.Pool, room); errors.As(err, new(*remedy.Error)) {
-		return err
-	}
-	return nil
-}
-
-// takeSnapshots stops every guest before it saves the first, so that none has
+// pauseAndSave stops every guest before it saves the first, so that none has
 // seen a message that another has not yet sent.
-func (l *Lab) takeSnapshots(ctx context.Context, chosen, running []machine, snapshot hypervisor.Snapshot) error {
-	if _, err := l.each(ctx, "", "", running, nil, func(ctx context.Context, m machine, _ func(string)) error {
-		if err := l.dir.UpdateMachine(m.name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
+func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, snapshot engine.Snapshot) error {
+	if err := s.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
+		if err := s.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
 		}
-		return l.hv.Pause(ctx, m.uuid())
+		return s.snapshotter.Pause(ctx, m.Record)
 	}); err != nil {
 		return err
 	}
-	_, err := l.each(ctx, "snapshot", "saved", chosen, nil, func(ctx context.Context, m machine, stage func(string)) error {
+	return s.each(ctx, tasks.Phase{Name: "snapshot", Goal: "saved"}, s.chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		stage("saving")
 		own := snapshot
-		own.Machine, own.Memory = m.record, m.state.Active()
-		return l.hv.TakeSnapshot(ctx, m.uuid(), own)
-	})
-	return err
+		own.Machine, own.Memory = m.Record, m.State.Active()
+		return s.snapshotter.TakeSnapshot(ctx, own)
+	}).Err()
 }
 
-// endSave lets the guests of the save that is on record go on, removes what it
-// has taken unless that is to be kept, and strikes it from the record.
-func (l *Lab) endSave(ctx context.Context, keep bool) error {
-	saving := l.record.Saving
-	involved := slices.DeleteFunc(l.inOrder(), func(m machine) bool {
-		return !slices.Contains(saving.Machines, m.name) || m.state == hypervisor.NotCreated
+// unpause resumes the guests that the save on record has paused.
+func (s snapshotLab) unpause(ctx context.Context) error {
+	return s.quietly(ctx, only(s.named(s.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
+		return s.snapshotter.Unpause(ctx, m.Ref())
 	})
-	if _, err := l.each(ctx, "", "", involved, nil, func(ctx context.Context, m machine, _ func(string)) error {
-		if slices.Contains(saving.Paused, m.name) {
-			if err := l.hv.Unpause(ctx, m.uuid()); err != nil {
-				return err
-			}
-		}
-		if keep {
-			return nil
-		}
-		return l.hv.DeleteSnapshot(ctx, m.uuid(), saving.ID)
-	}); err != nil {
+}
+
+// endSave resumes the guests, and makes the snapshot count.
+func (s snapshotLab) endSave(ctx context.Context) error {
+	if err := s.unpause(ctx); err != nil {
 		return err
 	}
-	l.record.Saving = state.Saving{}
-	if err := l.saveRecord(); err != nil {
-		l.record.Saving = saving
+	return s.forgetSave()
+}
+
+// undoSave resumes the guests of the save that is on record, and removes what it has taken.
+func (s snapshotLab) undoSave(ctx context.Context) error {
+	saving := s.Record.Saving
+	if err := errors.Join(s.unpause(ctx), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
+		return s.snapshotter.DeleteSnapshot(ctx, m.Ref(), saving.ID)
+	})); err != nil {
 		return err
 	}
-	return l.reread(ctx)
+	if err := s.forgetSave(); err != nil {
+		return err
+	}
+	return s.Reread(ctx)
+}
+
+func (s snapshotLab) forgetSave() error {
+	saving := s.Record.Saving
+	s.Record.Saving = state.Saving{}
+	err := s.SaveRecord()
+	if err != nil {
+		s.Record.Saving = saving
+	}
+	return err
 }

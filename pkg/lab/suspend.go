@@ -1,86 +1,90 @@
 package lab
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"mctl/pkg/hypervisor"
+	"mctl/pkg/barrier"
+	"mctl/pkg/engine"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 // Suspend saves running machines' memory to disk, and frees the host of them.
-func (l *Lab) Suspend(ctx context.Context, targets []string) error {
-	if err := l.open(ctx, change); err != nil {
-		return err
-	}
-	chosen, err := l.choose(targets)
+func Suspend(ctx context.Context, f workspace.Folder, targets []string) error {
+	l, err := open(ctx, f, workspace.Change)
 	if err != nil {
 		return err
 	}
-	chosen = slices.DeleteFunc(chosen, func(m machine) bool { return m.state.Cold() })
+	defer l.Close()
+	suspender, err := engine.As[engine.Suspender](l.Backend(), "suspend")
+	if err != nil {
+		return err
+	}
+	chosen, err := l.Choose(targets)
+	if err != nil {
+		return err
+	}
+	chosen = slices.DeleteFunc(chosen, func(m plan.Machine) bool { return m.State.Cold() })
 	if err := l.checkSuspendable(ctx, chosen); err != nil {
 		return err
 	}
-	started := time.Now()
-	suspended, err := l.takeDown(ctx, "suspend", hypervisor.Suspended, chosen, func(ctx context.Context, m machine, stage func(string)) error {
+	if err := l.takeDown(ctx, "suspend", model.Suspended, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		stage("saving its memory")
-		if err := l.dir.UpdateMachine(m.name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
+		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
 		}
-		return l.hv.Suspend(ctx, m.uuid())
-	})
-	if err == nil {
-		l.summarize(suspended, "suspended", started)
-	}
-	return err
-}
-
-func (l *Lab) checkSuspendable(ctx context.Context, machines []machine) error {
-	if len(machines) == 0 {
-		return nil
-	}
-	pool, err := l.hv.Pool(ctx, l.record.Backend.Pool)
-	if err != nil {
+		return suspender.Suspend(ctx, m.Ref())
+	}); err != nil {
 		return err
 	}
-	volumes, err := pool.Volumes(ctx)
-	if err != nil {
-		return err
-	}
-	for _, m := range machines {
-		if m.lost != nil {
-			err = errors.Join(err, m.unreachable())
-		} else if why := cmp.Or(hypervisor.CannotSave(m.record), hypervisor.CannotResume(l.owner(), m.record, volumes)); why != "" {
-			err = errors.Join(err, fmt.Errorf("%s cannot be suspended: %s", m.name, why))
-		}
-	}
-	if err != nil {
-		return usage(err)
-	}
+	l.summarize(len(chosen), "suspended")
 	return nil
 }
 
-// Resume takes suspended and paused machines back to ready. It boots none, and
-// provisions none.
-func (l *Lab) Resume(ctx context.Context, targets []string, overcommit bool) error {
-	r := l.newRun()
-	configs, err := l.file.Select(targets)
-	if err != nil {
-		return usage(err)
+func (l *lab) checkSuspendable(ctx context.Context, machines []plan.Machine) error {
+	if len(machines) == 0 {
+		return nil
 	}
-	if err := l.open(ctx, change); err != nil {
+	if _, err := l.Engine.OpenStorage(ctx, l.Record.Backend.Pool); err != nil {
 		return err
 	}
+	p, err := l.plan(ctx, plan.Input{Targets: plan.Names(machines)})
+	if err != nil {
+		return err
+	}
+	for _, d := range p.Targets {
+		if !d.Made() {
+			err = errors.Join(err, d.Unreachable())
+		} else if why := d.Condition.CannotSuspend; why != "" {
+			err = errors.Join(err, fmt.Errorf("%s cannot be suspended: %s", d.Name, why))
+		}
+	}
+	return usage.Wrap(err)
+}
+
+// Resume takes suspended and paused machines back to ready. It boots none, and provisions none.
+func Resume(ctx context.Context, f workspace.Folder, targets []string, overcommit bool) error {
+	configs, err := f.File.Select(targets)
+	if err != nil {
+		return usage.Wrap(err)
+	}
+	l, err := open(ctx, f, workspace.Change)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
 	var chosen []string
 	for _, config := range configs {
-		if m := l.machine(config.Name); !m.state.Cold() {
-			chosen = append(chosen, m.name)
+		if m := l.Machine(config.Name); !m.State.Cold() {
+			chosen = append(chosen, m.Name)
 		} else if len(targets) > 0 {
-			err = errors.Join(err, m.unreachable())
+			err = errors.Join(err, m.Unreachable())
 		}
 	}
 	if err != nil {
@@ -89,13 +93,18 @@ func (l *Lab) Resume(ctx context.Context, targets []string, overcommit bool) err
 	if len(chosen) == 0 {
 		return errors.New("no machine is suspended: `mctl up` starts those that are stopped")
 	}
-	site, err := l.prepare(ctx, chosen, overcommit)
+	roster, err := l.start(ctx, chosen, UpOptions{Overcommit: overcommit})
 	if err != nil {
 		return err
 	}
-	roster, err := r.boot(ctx, site, chosen, true, 0)
+	return l.finish(ctx, roster, chosen, nil)
+}
+
+// start takes machines that exist to ready, and provisions nothing.
+func (l *lab) start(ctx context.Context, targets []string, o UpOptions) (barrier.Roster, error) {
+	phase, err := l.prepare(ctx, targets, o)
 	if err != nil {
-		return err
+		return barrier.Roster{}, err
 	}
-	return r.finish(ctx, roster, chosen, nil)
+	return l.boot(ctx, phase, targets)
 }

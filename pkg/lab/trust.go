@@ -3,30 +3,34 @@ package lab
 import (
 	"context"
 	"fmt"
+
+	"mctl/pkg/workspace"
 )
 
 // Trust pins the host key that a running machine has now, once agree has seen its fingerprint.
-func (l *Lab) Trust(ctx context.Context, target string, agree func(machine, fingerprint string) error) error {
-	if err := l.open(ctx, change); err != nil {
+func Trust(ctx context.Context, f workspace.Folder, target string, agree func(machine, fingerprint string) error) error {
+	l, err := open(ctx, f, workspace.Change)
+	if err != nil {
 		return err
 	}
-	chosen, err := l.choose([]string{target})
+	defer l.Close()
+	chosen, err := l.Choose([]string{target})
 	if err != nil {
 		return err
 	}
 	for _, m := range chosen {
-		if err := m.unreachable(); err != nil {
+		if err := m.Unreachable(); err != nil {
 			return err
 		}
-		if err := l.trust(ctx, m.name, agree); err != nil {
+		if err := l.trust(ctx, m.Name, agree); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *Lab) trust(ctx context.Context, name string, agree func(machine, fingerprint string) error) error {
-	g, err := l.guest(name)
+func (l *lab) trust(ctx context.Context, name string, agree func(machine, fingerprint string) error) error {
+	g, err := l.Guests().Guest(name)
 	if err != nil {
 		return err
 	}
@@ -38,19 +42,19 @@ func (l *Lab) trust(ctx context.Context, name string, agree func(machine, finger
 		return fmt.Errorf("%s: cannot log in: %w", name, err)
 	}
 	if key == g.Keys.Pin(g.Record) {
-		l.notice("%s still has its pinned host key, %s", name, fingerprint)
-		return l.dir.SavePin(g.Record)
+		l.Emit.Notice("%s still has its pinned host key, %s", name, fingerprint)
+		return l.State.SavePin(g.Record)
 	}
 	if err := agree(name, fingerprint); err != nil {
 		return err
 	}
 	g.Record.TrustedKey = key
-	if err := l.dir.SaveMachine(g.Record); err != nil {
+	if err := l.State.SaveMachine(g.Record); err != nil {
 		return err
 	}
-	if err := l.dir.SavePin(g.Record); err != nil {
+	if err := l.State.SavePin(g.Record); err != nil {
 		return err
 	}
-	l.notice("pinned the host key of %s: %s", name, fingerprint)
+	l.Emit.Notice("pinned the host key of %s: %s", name, fingerprint)
 	return nil
 }

@@ -5,8 +5,13 @@ import (
 	"errors"
 	"slices"
 
+	"mctl/pkg/access"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
 	"mctl/pkg/provision"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
 )
 
 // UpOptions are the choices of an up.
@@ -25,100 +30,109 @@ type UpOptions struct {
 }
 
 // Up takes machines, and those that they depend on, to ready and provisioned.
-func (l *Lab) Up(ctx context.Context, o UpOptions) error {
-	r := l.newRun()
-	named, targets, err := l.checkUp(ctx, o)
+func Up(ctx context.Context, f workspace.Folder, o UpOptions) error {
+	named, targets, err := checkUp(ctx, f, o)
 	if err != nil {
 		return err
 	}
-	if err := l.open(ctx, create); err != nil {
+	l, err := open(ctx, f, workspace.Create)
+	if err != nil {
 		return err
 	}
+	defer l.Close()
 	if o.Recreate != nil {
-		if err := l.rehearse(ctx, targets, named, true, o.Overcommit); err != nil {
+		if err := l.preflight(ctx, plan.Input{Targets: targets, Recreate: named}, o.Overcommit); err != nil {
 			return err
 		}
-		if _, err := l.destroy(ctx, DestroyOptions{Targets: named, Confirm: o.Recreate}); err != nil {
+		old, err := l.confirmDestroy(ctx, named, o.Recreate)
+		if err == nil {
+			err = l.destroyWithHooks(ctx, old)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	return r.up(ctx, targets, o)
+	return l.up(ctx, targets, o)
 }
 
-func (r *run) up(ctx context.Context, targets []string, o UpOptions) error {
+func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
 	if !o.NoProvision {
-		created := slices.DeleteFunc(slices.Clone(targets), func(name string) bool { return r.machine(name).made() })
-		for _, misfit := range r.ansibleMisfits(ctx, created) {
-			r.warn("%s", misfit)
+		created := only(targets, func(name string) bool { return !l.Machine(name).Made() })
+		for _, misfit := range provision.PythonMisfits(ctx, l.File, l.Environ, created) {
+			l.Emit.Warn("%s", misfit)
 		}
 	}
 
-	// Prepare, once, all that the machines share.
-	site, err := r.prepare(ctx, targets, o.Overcommit)
+	// Plan, and then prepare once all that the machines share.
+	phase, err := l.prepare(ctx, targets, o)
 	if err != nil {
 		return err
 	}
-	r.lap("prepare")
-	if err := r.warmUp(ctx, site, targets, o); err != nil {
+	l.lap("prepare")
+	if made, err := phase.PrepareTemplates(ctx); err != nil {
 		return err
+	} else if made {
+		l.lap("template")
 	}
 
 	// Boot them side by side. The roster is the only way out of the barrier.
-	roster, err := r.boot(ctx, site, targets, true, o.Parallel)
+	roster, err := l.boot(ctx, phase, targets)
 	if err != nil {
 		return err
 	}
-	r.lap("boot")
+	l.lap("boot")
 
 	// Provision them together.
-	if r.mayGoOn(roster, targets, o.KeepGoing) {
-		err = r.sync(ctx, roster, targets)
-		if err == nil && !o.NoProvision {
-			err = r.provision(ctx, roster, targets, o.Provision)
-		}
-		if err == nil {
-			err = r.labHooks(ctx, machinefile.AfterUp, roster, targets)
-		}
+	ready := l.toProvision(roster, targets, o.KeepGoing)
+	if len(ready) == 0 {
+		return l.finish(ctx, roster, targets, nil)
 	}
-	return r.finish(ctx, roster, targets, err)
+	err = l.sync(ctx, ready)
+	if err == nil && !o.NoProvision {
+		err = l.provision(ctx, roster, ready, o.Provision)
+	}
+	if err == nil {
+		err = l.hooks().RunForLab(ctx, model.AfterUp, ready)
+	}
+	return l.finish(ctx, roster, targets, err)
 }
 
 // checkUp returns the machines that an up names, and those with all that they
 // depend on. It finds missing files and programs before there is any side effect.
-func (l *Lab) checkUp(ctx context.Context, o UpOptions) (named, targets []string, err error) {
-	chosen, err := l.file.Select(o.Targets)
+func checkUp(ctx context.Context, f workspace.Folder, o UpOptions) (named, targets []string, err error) {
+	chosen, err := f.File.Select(o.Targets)
 	if err != nil {
-		return nil, nil, usage(err)
+		return nil, nil, usage.Wrap(err)
 	}
 	if len(o.Targets) == 0 {
-		chosen = slices.DeleteFunc(chosen, func(m machinefile.Machine) bool { return !m.Autostart })
+		chosen = only(chosen, func(m machinefile.Machine) bool { return m.Autostart })
 	}
 	if len(chosen) == 0 {
-		return nil, nil, usage(errors.New("no machine starts by itself: name one, or say `mctl up all`"))
+		return nil, nil, usage.Errorf("no machine starts by itself: name one, or say `mctl up all`")
 	}
-	named, targets = machinefile.Names(chosen), machinefile.Names(l.file.WithDependencies(chosen))
+	named, targets = machinefile.Names(chosen), machinefile.Names(f.File.WithDependencies(chosen))
 	// A machine that exists no longer needs its image.
 	if o.Recreate != nil || slices.ContainsFunc(targets, func(name string) bool {
-		record, _ := l.dir.Machine(name)
+		record, _ := f.State.Machine(name)
 		return !record.HasDisk
 	}) {
-		if err := l.file.CheckFiles(); err != nil {
-			return nil, nil, usage(err)
+		if err := f.File.CheckFiles(); err != nil {
+			return nil, nil, usage.Wrap(err)
 		}
 	}
 	if !o.NoProvision {
-		err = l.checkSteps(ctx, o.Provision)
+		err = checkSteps(ctx, f, o.Provision)
 	}
-	return named, targets, errors.Join(err, l.checkSync(targets))
+	return named, targets, errors.Join(err, access.CheckSync(f.File, targets))
 }
 
-func (l *Lab) checkSteps(ctx context.Context, choice provision.Choice) error {
-	if err := l.file.CheckSteps(); err != nil {
-		return usage(err)
+func checkSteps(ctx context.Context, f workspace.Folder, choice provision.Choice) error {
+	if err := f.File.CheckSteps(); err != nil {
+		return usage.Wrap(err)
 	}
-	steps, err := choice.Steps(l.file)
+	steps, err := choice.Steps(f.File)
 	if err != nil {
-		return usage(err)
+		return usage.Wrap(err)
 	}
-	return errors.Join(provision.Check(ctx, steps, l.file.Dir, l.Environ), usage(provision.CheckPrompts(steps, l.Terminal)))
+	return errors.Join(provision.Check(ctx, steps, f.File.Dir, f.Environ), usage.Wrap(provision.CheckPrompts(steps, f.Terminal)))
 }

@@ -6,16 +6,14 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
 func toNumber(a netip.Addr) uint32 { return binary.BigEndian.Uint32(a.AsSlice()) }
 
 func toAddress(n uint32) netip.Addr {
 	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, n)))
-}
-
-func broadcast(p netip.Prefix) netip.Addr {
-	return toAddress(toNumber(p.Addr()) | ^uint32(0)>>p.Bits())
 }
 
 // isHostAddress rules out 0/8, loopback, multicast and the reserved range.
@@ -54,7 +52,7 @@ func parseCIDR(text string) (netip.Prefix, error) {
 		return p, fmt.Errorf("%v has no room for machines; use /%d or a shorter prefix", p, longest)
 	case p != p.Masked():
 		return p, fmt.Errorf("%v has host bits set%s", p, didYouMean(p.Masked().String()))
-	case !isHostAddress(p.Addr()) || !isHostAddress(broadcast(p)):
+	case !isHostAddress(p.Addr()) || !isHostAddress(model.Broadcast(p)):
 		return p, fmt.Errorf("%v includes reserved addresses; use a private range such as 192.168.124.0/24", p)
 	}
 	return p, nil

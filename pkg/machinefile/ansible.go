@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
 // extraVars is either of the two forms of extra_vars.
 type extraVars struct {
-	vars Vars
+	vars model.Vars
 	file string
 }
 

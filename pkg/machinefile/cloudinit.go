@@ -3,6 +3,8 @@ package machinefile
 import (
 	"regexp"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
 // cloudConfigs are the files that cloud_init names. Each is parsed once, while
@@ -10,13 +12,13 @@ import (
 type cloudConfigs struct {
 	trees map[string]*node // by path; nil for one that is of no use
 	nodes int              // in all copies so far
-	text  Size
+	text  model.Size
 }
 
-func cloudInitReader() reader[Vars] {
+func cloudInitReader() reader[model.Vars] {
 	const noun = "a map, or the path of a #cloud-config file"
 	file := filePath(cloudInitFile)
-	return reader[Vars]{shape{form: mapOrScalarForm, noun: noun}, func(s scope, n *node) (Vars, bool) {
+	return reader[model.Vars]{shape{form: mapOrScalarForm, noun: noun}, func(s scope, n *node) (model.Vars, bool) {
 		if n.kind == mapNode {
 			return s.cloudConfig(n), true
 		}
@@ -37,7 +39,7 @@ func cloudInitReader() reader[Vars] {
 }
 
 // cloudConfig refuses the keys that would undo the machine's identity.
-func (s scope) cloudConfig(n *node) Vars {
+func (s scope) cloudConfig(n *node) model.Vars {
 	instead := map[string]string{
 		"user": `"ssh.user", or "users" for further ones`, "ssh_keys": "the host key that it makes",
 		"hostname": `the machine's "hostname"`, "fqdn": `the machine's "hostname"`, "preserve_hostname": `the machine's "hostname"`,
@@ -51,7 +53,7 @@ func (s scope) cloudConfig(n *node) Vars {
 	return s.dataMap(n)
 }
 
-func (l *loader) copyCloudConfig(at *place, path string) (Vars, bool) {
+func (l *loader) copyCloudConfig(at *place, path string) (model.Vars, bool) {
 	c := &l.cloudConfigs
 	tree, known := c.trees[path]
 	if !known {

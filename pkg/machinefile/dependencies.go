@@ -5,12 +5,12 @@ import (
 	"strings"
 )
 
-// settleDependencies resolves depends_on and refuses cycles.
+// resolveDependencies resolves depends_on and refuses cycles.
 //
 // Through defaults or count, machines share one entry. Those of them that the
 // entry itself names are what the others wait for, so they wait neither for
 // themselves nor for each other.
-func (l *loader) settleDependencies(machines []*machineSpec, targets *matcher) {
+func (l *loader) resolveDependencies(machines []*machineSpec, targets *matcher) {
 	sharers := map[located[string]]nameSet{}
 	for _, m := range machines {
 		for _, target := range m.dependsOn {

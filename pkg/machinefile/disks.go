@@ -2,8 +2,8 @@ package machinefile
 
 import "strconv"
 
-// settleDisks gives a disk without a serial number that of its place in the list.
-func settleDisks(s scope, n *node, specs []diskSpec) []Disk {
+// resolveDisks gives a disk without a serial number that of its place in the list.
+func resolveDisks(s scope, n *node, specs []diskSpec) []Disk {
 	if len(specs) > maxDisks {
 		s.addf(&n.place, "%d disks are more than the limit of %d", len(specs), maxDisks)
 		return nil
@@ -11,7 +11,7 @@ func settleDisks(s scope, n *node, specs []diskSpec) []Disk {
 	var disks []Disk
 	taken := nameSet{}
 	for i, d := range specs {
-		if !d.node.attempts("serial") {
+		if !d.node.hasKey("serial") {
 			d.Serial = "disk" + strconv.Itoa(i+1)
 		}
 		if d.Serial != "" && taken[d.Serial] {

@@ -107,7 +107,7 @@ func fileIn[V any](role fileRole, noun string, parse func(text string, locate fu
 				s.addError(&n.place, err)
 			}
 		}
-		if s.rehearsal || len(ref.faults) < len(errs) {
+		if s.unused || len(ref.faults) < len(errs) {
 			return value, false
 		}
 		if len(errs) > 0 {

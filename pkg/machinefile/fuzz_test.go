@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"mctl/pkg/model"
 )
 
 // loadIn leaves the working directory alone, which fuzzing needs for its corpus.
@@ -48,7 +50,7 @@ func FuzzSize(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if size, err := parseMemory(text); err == nil {
-			again, _ := parseMemory(strconv.FormatInt(int64(size/MiB), 10))
+			again, _ := parseMemory(strconv.FormatInt(int64(size/model.MiB), 10))
 			equal(t, again, size)
 		}
 	})

@@ -19,8 +19,8 @@ func (t groupTable) add(name string, at *place) {
 	}
 }
 
-// settleGroups returns the groups, and a matcher for targets over them.
-func (l *loader) settleGroups(declared, counts []entry, machines []*machineSpec) ([]Group, *matcher) {
+// resolveGroups returns the groups, and a matcher for targets over them.
+func (l *loader) resolveGroups(declared, counts []entry, machines []*machineSpec) ([]Group, *matcher) {
 	t := groupTable{map[string]*Group{}, map[string]*place{}, map[string]nameSet{}}
 	specs := l.readGroups(declared, t)
 	for _, e := range counts {

@@ -1,7 +1,9 @@
 package machinefile
 
-// settleHooks names the hooks and resolves their hosts.
-func (l *loader) settleHooks(specs []hookSpec, targets *matcher) []Hook {
+import "mctl/pkg/model"
+
+// resolveHooks names the hooks and resolves their hosts.
+func (l *loader) resolveHooks(specs []hookSpec, targets *matcher) []Hook {
 	names := newNamer()
 	for _, h := range specs {
 		if !names.claim(h.Name) {
@@ -24,9 +26,9 @@ func (l *loader) settleHooks(specs []hookSpec, targets *matcher) []Hook {
 // checkHookPlace refuses a hook that cannot run where it is told to.
 func (l *loader) checkHookPlace(h hookSpec) {
 	switch {
-	case h.InGuest && (h.Event == BeforeBoot || h.Event == AfterDestroy):
+	case h.InGuest && (h.Event == model.BeforeBoot || h.Event == model.AfterDestroy):
 		l.addf(h.node.at("in"), "no guest is running at %s; this hook can only run on the host", h.Event)
-	case !h.InGuest && (h.Event == AfterUp || h.Event == AfterProvision) && h.node.get("hosts") != nil:
+	case !h.InGuest && (h.Event == model.AfterUp || h.Event == model.AfterProvision) && h.node.get("hosts") != nil:
 		l.addf(h.node.at("hosts"), `%s runs once for the whole lab; "hosts" applies only with "in: guest"`, h.Event)
 	}
 }

@@ -1,12 +1,10 @@
 package machinefile
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"path"
 	"regexp"
-	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,7 +12,7 @@ import (
 
 // An ansible step's limit is written in Ansible's host patterns, yet resolved
 // here. Ansible would fail a run in which the limit leaves no host, and mctl
-// could not tell which machines have had the step.
+// could not tell on which machines the step has run.
 
 var subscripted = regexp.MustCompile(`^(.+)\[(?:(-?\d{1,9})|(\d{1,9}):(\d{0,9}))\]$`)
 
@@ -49,10 +47,7 @@ func colonSeparated(pattern string) (terms []string) {
 	return terms
 }
 
-func (m *matcher) parseHostPattern(text string) ([]string, error) {
-	if err := m.spend(len(text), stepsToSplit); err != nil {
-		return nil, err
-	}
+func parseHostPattern(text string) ([]string, error) {
 	terms := HostPatternTerms(text)
 	if len(terms) == 0 || slices.ContainsFunc(terms, func(t string) bool { return strings.HasPrefix(t, "@") }) {
 		return nil, fmt.Errorf(`expected a host pattern such as "web:!web1", found %s`, quote(text))
@@ -65,11 +60,8 @@ func (m *matcher) parseHostPattern(text string) ([]string, error) {
 func (l *loader) applyLimit(hosts []string, limit []located[string], targets *matcher) (selected []string, narrows bool) {
 	union, hasUnion := nameSet{}, false
 	excluded, required, intersections := nameSet{}, map[string]int{}, 0
-	for i, pattern := range limit {
-		terms, err := targets.parseHostPattern(pattern.value)
-		if err == nil && i == 0 {
-			err = targets.spend(len(hosts), stepsToCollect)
-		}
+	for _, pattern := range limit {
+		terms, err := parseHostPattern(pattern.value)
 		if err != nil {
 			l.addError(&pattern.node.place, err)
 			continue
@@ -78,7 +70,7 @@ func (l *loader) applyLimit(hosts []string, limit []located[string], targets *ma
 		for _, term := range terms {
 			bare := strings.TrimLeft(term, "!&")
 			names, err := targets.matchTerm(bare)
-			if errors.Is(err, errTooMuchMatching) || err != nil && !l.mayBeLost(bare) {
+			if err != nil && !l.mayBeLost(bare) {
 				l.addError(&pattern.node.place, err)
 			}
 			switch {
@@ -111,16 +103,14 @@ func (m *matcher) matchTerm(term string) ([]string, error) {
 	case !isPattern(term) && !strings.HasPrefix(term, "~"):
 		return m.match(term)
 	}
-	return m.collect(m.once(m.triedTerms, term, m.searchTerm))
+	return once(m.terms, term, m.searchTerm)
 }
 
 func (m *matcher) searchTerm(term string) ([]string, error) {
 	if expression, ok := strings.CutPrefix(term, "~"); ok {
-		re, err := m.compile("^(?:"+expression+")", m.stepsOnAllNames)
-		if _, invalid := errors.AsType[*syntax.Error](err); invalid {
+		re, err := regexp.Compile("^(?:" + expression + ")")
+		if err != nil {
 			return nil, fmt.Errorf("%s is not a valid regular expression", quote(term))
-		} else if err != nil {
-			return nil, err
 		}
 		return m.matchNames(term, re.MatchString)
 	}
@@ -153,16 +143,10 @@ func (m *matcher) searchTerm(term string) ([]string, error) {
 
 // matchNames tries the names of groups too, which a target's pattern does not.
 func (m *matcher) matchNames(term string, matches func(string) bool) ([]string, error) {
-	if err := m.scan(term, m.stepsOnAllNames); err != nil {
-		return nil, err
-	}
 	set, found := nameSet{}, false
 	for _, name := range slices.Concat(m.machines, slices.Collect(maps.Keys(m.groups))) {
 		if matches(name) {
-			names, err := m.match(name)
-			if err != nil {
-				return nil, err
-			}
+			names, _ := m.match(name) // a name always matches
 			set.add(names)
 			found = true
 		}

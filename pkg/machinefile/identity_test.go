@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"mctl/pkg/model"
 )
 
 func withoutFingerprints(steps []Step) []Step {
@@ -47,12 +49,14 @@ func TestUnnamedStepsThatDoDifferentThingsNeverStandInForEachOther(t *testing.T)
 }
 
 func TestAStepKeepsItsKeyWhereverItAndItsLabAreMoved(t *testing.T) {
-	steps := []string{"{shell: {path: ../common/a.sh, args: ['${env:PWD}/x']}}", "{shell: old}", "{shell: old}", "{ansible: {playbook: site.yml}}"}
-	enterLab(t)
-	was := keysOf(t, steps...)
+	inNewFolder := func() []string {
+		dir := enterLab(t)
+		write(t, "../common/a.sh", "")
+		return []string{"{shell: {path: ../common/a.sh, args: ['" + dir + "/x']}}", "{shell: old}", "{shell: old}", "{ansible: {playbook: site.yml}}"}
+	}
+	was := keysOf(t, inNewFolder()...)
 	equal(t, was[2], was[1]+"-2")
-	enterLab(t)
-	equal(t, keysOf(t, append([]string{"{shell: old, hosts: b}"}, steps...)...)[1:], was)
+	equal(t, keysOf(t, append([]string{"{shell: old, hosts: b}"}, inNewFolder()...)...)[1:], was)
 	equal(t, keysOf(t, "{name: n, shell: one}"), []string{"n"})
 }
 
@@ -71,7 +75,7 @@ func TestValuesKeepTheirBytesAndNamesTheirMeaning(t *testing.T) {
 	enterLab(t)
 	const text = "pa\u0301ss\u212b"
 	lab := mustLoad(t, withImage+strings.ReplaceAll("machines: {a: {vars: {v: T}}}\nprovision: [{name: e\u0301, shell: {inline: T, args: [T], env: {P: T}}}]", "T", text))
-	equal(t, lab.Machines[0].Vars, Vars{"v": text})
+	equal(t, lab.Machines[0].Vars, model.Vars{"v": text})
 	equal(t, *lab.Steps[0].Shell, Shell{Inline: text, Args: []string{text}, Env: map[string]string{"P": text}, Privileged: true})
 	equal(t, lab.Steps[0].Name, "\u00e9")
 }

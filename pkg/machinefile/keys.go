@@ -7,6 +7,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"mctl/pkg/image/ref"
+	"mctl/pkg/model"
 )
 
 // This file is the machinefile's grammar: a table of keys for each sort of
@@ -25,7 +26,7 @@ func labReader() reader[labSpec] {
 	type l = labSpec
 	machine := machineReader()
 	defaults := reader[*node]{machine.shape, func(s scope, n *node) (*node, bool) {
-		s.rehearsal = true
+		s.unused = true
 		_, ok := machine.read(s, n)
 		return n, ok
 	}}
@@ -70,7 +71,7 @@ type machineSpec struct {
 	declared  *place // the key under machines
 	groups    []located[string]
 	nics      []nicSpec
-	ports     []located[Port]
+	ports     []located[model.Port]
 	dependsOn []located[string]
 }
 
@@ -78,8 +79,8 @@ func machineReader() reader[machineSpec] {
 	type m = machineSpec
 	start := func(n *node) m {
 		return m{node: n, Machine: Machine{
-			CPUs: 1, Memory: GiB, BootTimeout: 5 * time.Minute, ManageHosts: true,
-			Autostart: true, HaltTimeout: time.Minute, Firmware: BIOS,
+			CPUs: 1, Memory: model.GiB, BootTimeout: 5 * time.Minute, ManageHosts: true,
+			Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 		}}
 	}
 	return object(inOther, start,
@@ -90,7 +91,7 @@ func machineReader() reader[machineSpec] {
 		field("cpus", "Virtual CPUs. Default: 1.",
 			integer(1, 1024), func(m *m, v int) { m.CPUs = v }),
 		field("memory", "Memory, such as 512MiB or 2G; a bare number is MiB. Default: 1GiB.",
-			scalar("a size", parseMemory), func(m *m, v Size) { m.Memory = v }),
+			scalar("a size", parseMemory), func(m *m, v model.Size) { m.Memory = v }),
 		// These two are read ahead, since they decide which machines there are.
 		field("count", "Makes this many numbered machines, and a group of them.",
 			countReader(), func(*m, int) {}),
@@ -101,7 +102,7 @@ func machineReader() reader[machineSpec] {
 		field("groups", "Groups that the machine is in.",
 			list(locate(checked("a group's name", checkInventoryName))), func(m *m, v []located[string]) { m.groups = v }),
 		field("vars", "Ansible variables of the machine.",
-			varsReader(), func(m *m, v Vars) { m.Vars = v }),
+			varsReader(), func(m *m, v model.Vars) { m.Vars = v }),
 		field("ready", "Shell commands that must pass in the guest before it is ready.",
 			list(checked("a command", notBlank)), func(m *m, v []string) { m.Ready = v }),
 		field("boot_timeout", "How long the machine may take to be ready; a bare number is seconds. Default: 5m.",
@@ -111,7 +112,7 @@ func machineReader() reader[machineSpec] {
 		field("networks", "The networks to join, in the order of their NICs.",
 			list(nicReader()), func(m *m, v []nicSpec) { m.nics = v }),
 		field("ports", "Ports to forward from the host: [address:]host:guest[/udp].",
-			list(locate(counting(`a port such as "8080:80"`, parsePort))), func(m *m, v []located[Port]) { m.ports = v }),
+			list(locate(counting(`a port such as "8080:80"`, parsePort))), func(m *m, v []located[model.Port]) { m.ports = v }),
 		field("depends_on", "Targets that must be ready before the machine starts.",
 			targetsReader(), func(m *m, v []located[string]) { m.dependsOn = v }),
 		field("manage_hosts", "Whether the guest's /etc/hosts lists the lab. Default: true.",
@@ -125,19 +126,19 @@ func machineReader() reader[machineSpec] {
 		field("halt_timeout", "How long the machine may take to shut down; a bare number is seconds. Default: 1m.",
 			scalar("a time", parseDuration), func(m *m, v time.Duration) { m.HaltTimeout = v }),
 		field("disk", "The size of the root disk; a bare number is GiB. Default: the image's, and for a cloud image at least 20 GiB.",
-			scalar("a size", parseDiskSize), func(m *m, v Size) { m.Disk = v }),
+			scalar("a size", parseDiskSize), func(m *m, v model.Size) { m.Disk = v }),
 		field("disks", "Further, empty disks.",
-			refine(list(diskReader()), settleDisks), func(m *m, v []Disk) { m.Disks = v }),
+			refine(list(diskReader()), resolveDisks), func(m *m, v []Disk) { m.Disks = v }),
 		field("firmware", "What the machine boots with. Default: bios. An image that boots only with UEFI gets that.",
-			choice(BIOS, UEFI), func(m *m, v Firmware) { m.Firmware = v }),
+			choice(model.BIOS, model.UEFI), func(m *m, v model.Firmware) { m.Firmware = v }),
 		field("cpu_model", "The CPU that the guest sees. Default: what suits the accelerator.",
 			checked("a CPU model", checkCPUModel), func(m *m, v string) { m.CPUModel = v }),
 		field("nested", "Whether the guest can run virtual machines of its own. Default: false.",
 			boolean(), func(m *m, v bool) { m.Nested = v }),
 		field("cloud_init", "Cloud-config to merge with mctl's: a map, or the path of a #cloud-config file.",
-			cloudInitReader(), func(m *m, v Vars) { m.CloudInit = v }),
+			cloudInitReader(), func(m *m, v model.Vars) { m.CloudInit = v }),
 		field("sync", "Folders of the host that appear in the guest.",
-			refine(list(syncReader()), settleSyncs), func(m *m, v []Sync) { m.Syncs = v }),
+			refine(list(syncReader()), resolveSyncs), func(m *m, v []Sync) { m.Syncs = v }),
 	)
 }
 
@@ -150,7 +151,7 @@ func diskReader() reader[diskSpec] {
 	type d = diskSpec
 	return abbreviated("size", requiring(object(inOther, func(n *node) d { return d{node: n} },
 		field("size", "The disk's size; a bare number is GiB.",
-			scalar("a size", parseDiskSize), func(d *d, v Size) { d.Size = v }),
+			scalar("a size", parseDiskSize), func(d *d, v model.Size) { d.Size = v }),
 		field("serial", "The serial number, which names the disk in /dev/disk/by-id. Default: disk1, disk2 and so on.",
 			checked("a serial number", checkSerial), func(d *d, v string) { d.Serial = v }),
 	), "size"))
@@ -224,7 +225,7 @@ func nicReader() reader[nicSpec] {
 			return nic, ok
 		}
 		nic, _ = full.read(s, from)
-		if !from.attempts("name") {
+		if !from.hasKey("name") {
 			s.addf(&from.place, `"name" is missing: which network is this?`)
 		}
 		return nic, nic.Network != ""
@@ -240,12 +241,12 @@ type networkSpec struct {
 
 func networkReader() reader[networkSpec] {
 	type n = networkSpec
-	start := func(from *node) n { return n{Network: Network{Mode: ModeNAT, DHCP: true}, node: from} }
+	start := func(from *node) n { return n{Network: Network{Mode: model.ModeNAT, DHCP: true}, node: from} }
 	return object(inOther, start,
 		field("cidr", "The IPv4 subnet. Default: a free /24.",
 			locate(scalar("a subnet", parseCIDR)), func(n *n, v located[netip.Prefix]) { n.CIDR, n.subnet = v.value, &v.node.place }),
 		field("mode", "How the network reaches the world. Default: nat.",
-			choice(ModeNAT, ModeIsolated, ModeRoute, ModeBridge), func(n *n, v Mode) { n.Mode = v }),
+			choice(model.ModeNAT, model.ModeIsolated, model.ModeRoute, model.ModeBridge), func(n *n, v model.Mode) { n.Mode = v }),
 		field("domain", "The network's DNS domain.",
 			checked("a domain", checkDomain), func(n *n, v string) { n.Domain = v }),
 		field("local_only", "Whether names in the domain are never asked upstream. Default: false.",
@@ -263,7 +264,7 @@ func networkReader() reader[networkSpec] {
 
 type groupSpec struct {
 	hosts, children []located[string]
-	vars            Vars
+	vars            model.Vars
 }
 
 func groupReader() reader[groupSpec] {
@@ -274,7 +275,7 @@ func groupReader() reader[groupSpec] {
 		field("children", "Groups inside the group.",
 			list(locate(checked("a group's name", checkInventoryName))), func(g *g, v []located[string]) { g.children = v }),
 		field("vars", "Ansible variables of the group.",
-			varsReader(), func(g *g, v Vars) { g.vars = v }),
+			varsReader(), func(g *g, v model.Vars) { g.vars = v }),
 	)
 }
 
@@ -321,7 +322,7 @@ func shellReader() reader[Shell] {
 			boolean(), func(s *s, v bool) { s.Privileged = v }),
 		field("reboot", "Whether to reboot afterwards, and wait until the machine is ready. Default: false.",
 			boolean(), func(s *s, v bool) { s.Reboot = v }),
-	), settleShell))
+	), checkShell))
 }
 
 func fileReader() reader[File] {
@@ -395,8 +396,8 @@ func hookReader() reader[hookSpec] {
 	start := func(n *node) h { return h{Hook: Hook{Timeout: 5 * time.Minute}, node: n} }
 	return requiring(object(inOther, start,
 		field("event", "When the hook runs.",
-			choice(BeforeBoot, AfterReady, BeforeHalt, BeforeDestroy, AfterDestroy, AfterUp, AfterProvision),
-			func(h *h, v HookEvent) { h.Event = v }),
+			choice(model.BeforeBoot, model.AfterReady, model.BeforeHalt, model.BeforeDestroy, model.AfterDestroy, model.AfterUp, model.AfterProvision),
+			func(h *h, v model.HookEvent) { h.Event = v }),
 		field("command", "The command, for sh.",
 			checked("a command", checkCommand), func(h *h, v string) { h.Command = v }),
 		field("name", "The hook's name. Default: its event, numbered if need be.",

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mctl/pkg/image/ref"
+	"mctl/pkg/model"
 )
 
 // A Lab is a machinefile with its defaults applied, its counts expanded and
@@ -43,21 +44,6 @@ const (
 	AccelTCG  Accel = "tcg"
 )
 
-// Size is a number of bytes.
-type Size int64
-
-// Units of Size.
-const (
-	KiB Size = 1 << (10 * (iota + 1))
-	MiB
-	GiB
-	TiB
-)
-
-// Vars are the user's own data, for Ansible. A value is nil, bool, int64,
-// float64, string, []any or map[string]any.
-type Vars map[string]any
-
 // A Machine is one virtual machine.
 type Machine struct {
 	Name     string
@@ -65,30 +51,30 @@ type Machine struct {
 	Image    string // for ref.Parse, with a path made absolute
 	Checksum ref.Checksum
 	CPUs     int
-	Memory   Size
-	Vars     Vars
+	Memory   model.Size
+	Vars     model.Vars
 	// Ready holds shell commands that must pass in the guest before the
 	// machine counts as ready.
 	Ready       []string
 	BootTimeout time.Duration
 	SSH         SSH
-	NICs        []NIC    // beside the management NIC, in declared order
-	Ports       []Port   // forwarded from the host
-	DependsOn   []string // machine names, without cycles
+	NICs        []NIC        // beside the management NIC, in declared order
+	Ports       []model.Port // forwarded from the host
+	DependsOn   []string     // machine names, without cycles
 	ManageHosts bool
 	// Primary marks the machine that `mctl ssh` means when none is named. A
 	// machine without Autostart comes up only when it is asked for.
 	Primary, Autostart bool
 	Start              Start         // may be empty
 	HaltTimeout        time.Duration // how long it may take to shut down
-	Disk               Size          // of the root disk; zero: as the image has it
+	Disk               model.Size    // of the root disk; zero: as the image has it
 	Disks              []Disk        // further disks, in declared order
-	Firmware           Firmware
+	Firmware           model.Firmware
 	CPUModel           string // empty: what suits the accelerator
 	Nested             bool
 	// CloudInit is the user's own cloud-config, from the machinefile or from the
 	// file that it names.
-	CloudInit Vars
+	CloudInit model.Vars
 	Syncs     []Sync
 }
 
@@ -97,7 +83,7 @@ type Disk struct {
 	// Serial is unique on the machine: disk1, disk2 and so on unless the file
 	// gives one. The disk's data goes with it.
 	Serial string
-	Size   Size
+	Size   model.Size
 }
 
 // Start is how a new machine comes to run.
@@ -107,15 +93,6 @@ type Start string
 const (
 	StartCold Start = "cold"
 	StartWarm Start = "warm"
-)
-
-// Firmware is what a machine boots with.
-type Firmware string
-
-// The values of a machine's firmware.
-const (
-	BIOS Firmware = "bios"
-	UEFI Firmware = "uefi"
 )
 
 // A Sync makes a folder of the host appear in a guest.
@@ -155,26 +132,10 @@ type NIC struct {
 	Configure bool       // false leaves the guest's side to the user
 }
 
-// A Port is forwarded from the host to a guest.
-type Port struct {
-	Host     netip.AddrPort
-	Guest    uint16
-	Protocol Protocol
-}
-
-// Protocol is a port's transport.
-type Protocol string
-
-// The transports that can be forwarded.
-const (
-	TCP Protocol = "tcp"
-	UDP Protocol = "udp"
-)
-
 // A Network is one entry under networks.
 type Network struct {
 	Name string
-	Mode Mode
+	Mode model.Mode
 	// CIDR is zero when mctl is to choose the subnet, or when a bridge or
 	// external network leaves it unsaid.
 	CIDR      netip.Prefix
@@ -186,24 +147,12 @@ type Network struct {
 	External  string // with ModeExternal, the libvirt network to join
 }
 
-// Mode is how a network reaches the world.
-type Mode string
-
-// The modes of a network. ModeExternal is implied by the key external.
-const (
-	ModeNAT      Mode = "nat"
-	ModeIsolated Mode = "isolated"
-	ModeRoute    Mode = "route"
-	ModeBridge   Mode = "bridge"
-	ModeExternal Mode = "external"
-)
-
 // A Group is an Ansible group, and a target.
 type Group struct {
 	Name     string
 	Hosts    []string // direct members, in the lab's order
 	Children []string
-	Vars     Vars
+	Vars     model.Vars
 }
 
 // A Step is one entry under provision.
@@ -248,7 +197,7 @@ type Hook struct {
 	Name string
 	// Fingerprint is set if the file gives no name. See Key.
 	Fingerprint string
-	Event       HookEvent
+	Event       model.HookEvent
 	Hosts       []string // machine names, in the lab's order
 	// Everywhere says that the file leaves hosts out or gives all, so that the
 	// hook also applies to machines that the file no longer names.
@@ -259,21 +208,6 @@ type Hook struct {
 	// Continue makes its failure a warning.
 	Continue bool
 }
-
-// HookEvent is when a hook runs.
-type HookEvent string
-
-// The events of a machine, and then those of a lab.
-const (
-	BeforeBoot    HookEvent = "before_boot"
-	AfterReady    HookEvent = "after_ready"
-	BeforeHalt    HookEvent = "before_halt"
-	BeforeDestroy HookEvent = "before_destroy"
-	AfterDestroy  HookEvent = "after_destroy"
-
-	AfterUp        HookEvent = "after_up"
-	AfterProvision HookEvent = "after_provision"
-)
 
 // Run says when `mctl up` runs a step.
 type Run string
@@ -299,7 +233,7 @@ const (
 type Ansible struct {
 	Playbooks []string
 	// At most one of these two is set.
-	ExtraVars     Vars
+	ExtraVars     model.Vars
 	ExtraVarsFile string
 
 	Tags, SkipTags []string

@@ -1,24 +1,23 @@
 package machinefile
 
-// The limits keep a mistake, or a hostile file, from exhausting the host.
+import "mctl/pkg/model"
+
+// The limits keep a mistake from exhausting the host. A machinefile is code that its owner trusts,
+// so they are no defence against a hostile one.
 const (
-	maxFileSize       = MiB
+	maxFileSize       = model.MiB
 	maxDepth          = 64
 	maxNodes          = 100_000 // with aliases expanded
 	maxMachines       = 1_000
 	maxProvisionSteps = 1_000
 	maxProblems       = 1_000
-	maxDisks          = 8 // of a machine, beside its root disk
-
-	// The parser builds all its nodes, up to two for each separator, before any
-	// can be counted. A file within maxNodes needs far fewer separators than this.
-	maxSeparators    = 200_000
-	maxTagDirectives = 100
+	maxDisks          = 8     // of a machine, beside its root disk
+	maxPattern        = 1_000 // characters of a glob, range or regular expression
 
 	// Each machine gets its own copy of what defaults and count share, and
 	// aliases and variables repeat text, so those products are bounded too.
 	maxMachineNodes = 1_000_000
-	maxText         = 32 * MiB
+	maxText         = 32 * model.MiB
 )
 
 const (

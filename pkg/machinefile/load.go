@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"mctl/pkg/model"
 )
 
 // A loader holds what one call of Load has learnt so far.
@@ -16,7 +18,7 @@ type loader struct {
 	files         []fileRef
 	noted         map[fileKey]bool
 	relative      map[string]bool // the resolved paths that were written relative to the machinefile
-	substituted   Size
+	substituted   model.Size
 	cloudConfigs  cloudConfigs
 	// unsure holds prefixes of names that a reported problem has kept out of
 	// the lab. Targets that may mean those are not reported as well.
@@ -91,14 +93,14 @@ func (l *loader) build() *Lab {
 	if !ok {
 		return nil
 	}
-	if declared := l.root.get("machines"); len(spec.machines) == 0 && !l.root.garbles("machines") {
+	if declared := l.root.get("machines"); len(spec.machines) == 0 && !l.root.isMalformed("machines") {
 		at := &l.root.place
 		if declared != nil {
 			at = &declared.place
 		}
 		l.addf(at, `there are no machines; add one under "machines"`)
 	}
-	if len(spec.machines) == 0 || l.root.garbles("groups") {
+	if len(spec.machines) == 0 || l.root.isMalformed("groups") {
 		l.unsure = append(l.unsure, "")
 	}
 
@@ -108,15 +110,15 @@ func (l *loader) build() *Lab {
 		lab.Name = filepath.Base(lab.Dir)
 	}
 	machines, counts := l.expandMachines(spec.machines, spec.defaults)
-	l.settleHostnames(machines)
-	l.settlePrimary(machines)
-	l.settlePorts(machines)
-	lab.Networks = l.settleNetworks(spec.networks, machines)
-	groups, targets := l.settleGroups(spec.groups, counts, machines)
+	l.resolveHostnames(machines)
+	l.resolvePrimary(machines)
+	l.resolvePorts(machines)
+	lab.Networks = l.resolveNetworks(spec.networks, machines)
+	groups, targets := l.resolveGroups(spec.groups, counts, machines)
 	lab.Groups = groups
-	l.settleDependencies(machines, targets)
-	lab.Steps = l.settleSteps(spec.steps, targets)
-	lab.Hooks = l.settleHooks(spec.hooks, targets)
+	l.resolveDependencies(machines, targets)
+	lab.Steps = l.resolveSteps(spec.steps, targets)
+	lab.Hooks = l.resolveHooks(spec.hooks, targets)
 	for _, m := range machines {
 		lab.Machines = append(lab.Machines, m.Machine)
 	}

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"mctl/pkg/model"
+
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	utf "golang.org/x/text/encoding/unicode"
@@ -66,32 +68,34 @@ func TestEveryKeyReachesTheLab(t *testing.T) {
 	equal(t, []string{lab.Name, lab.File, lab.Dir}, []string{"Réseaux (lab) & 100% it's", dir + "/m.yaml", dir})
 	equal(t, lab.Libvirt, Libvirt{"qemu:///session", "fast", AccelTCG})
 	equal(t, lab.Networks, []Network{
-		{Name: "backend", Mode: ModeNAT, CIDR: netip.MustParsePrefix("10.0.0.0/24"), Domain: "shop.test", LocalOnly: true, Bridge: "shop0", Autostart: true},
-		{Name: "office", Mode: ModeExternal, External: "default", DHCP: true},
+		{Name: "backend", Mode: model.ModeNAT, CIDR: netip.MustParsePrefix("10.0.0.0/24"), Domain: "shop.test", LocalOnly: true, Bridge: "shop0", Autostart: true},
+		{Name: "office", Mode: model.ModeExternal, External: "default", DHCP: true},
 	})
 	all := []string{"no", "my_db", "web0", "web1"}
 	equal(t, Names(lab.Machines), all)
-	vars := func(port int64) Vars { return Vars{"tier": "test", "db": map[string]any{"port": port, "tls": false}} }
+	vars := func(port int64) model.Vars {
+		return model.Vars{"tier": "test", "db": map[string]any{"port": port, "tls": false}}
+	}
 	equal(t, lab.Machines[0], Machine{
-		Name: "no", Hostname: "no", Image: dir + "/a.img", CPUs: 1, Memory: GiB, Vars: vars(1),
+		Name: "no", Hostname: "no", Image: dir + "/a.img", CPUs: 1, Memory: model.GiB, Vars: vars(1),
 		BootTimeout: 5 * time.Minute, SSH: SSH{User: "admin"}, ManageHosts: true,
-		Autostart: true, HaltTimeout: time.Minute, Firmware: BIOS,
+		Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 	})
 	equal(t, lab.Machines[1], Machine{
-		Name: "my_db", Hostname: "my-db", Image: dir + "/a.img", CPUs: 2, Memory: 256 * MiB, Vars: vars(2),
+		Name: "my_db", Hostname: "my-db", Image: dir + "/a.img", CPUs: 2, Memory: 256 * model.MiB, Vars: vars(2),
 		Ready: []string{"test -d ${HOME}"}, BootTimeout: 90 * time.Second, SSH: SSH{"admin", "/home/me/key", true, 0},
 		NICs:      []NIC{{Network: "office", Configure: true}},
-		Autostart: true, HaltTimeout: time.Minute, Firmware: BIOS,
+		Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 	})
 	equal(t, lab.Machines[3], Machine{
-		Name: "web1", Hostname: "www-1", Image: dir + "/a.img", CPUs: 1, Memory: 1536 * MiB, Vars: vars(1),
+		Name: "web1", Hostname: "www-1", Image: dir + "/a.img", CPUs: 1, Memory: 1536 * model.MiB, Vars: vars(1),
 		BootTimeout: 5 * time.Minute, SSH: SSH{User: "admin"}, ManageHosts: true, DependsOn: []string{"my_db"},
 		NICs:      []NIC{{"backend", netip.MustParseAddr("10.0.0.22"), "52:54:00:aa:01:00", false}},
-		Ports:     []Port{{netip.MustParseAddrPort("127.0.0.1:23"), 22, TCP}, {netip.MustParseAddrPort("[::1]:54"), 53, UDP}},
-		Autostart: true, HaltTimeout: time.Minute, Firmware: BIOS,
+		Ports:     []model.Port{{Host: netip.MustParseAddrPort("127.0.0.1:23"), Guest: 22, Protocol: model.TCP}, {Host: netip.MustParseAddrPort("[::1]:54"), Guest: 53, Protocol: model.UDP}},
+		Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 	})
 	equal(t, lab.Groups, []Group{
-		{Name: "all", Vars: Vars{"a": int64(1)}},
+		{Name: "all", Vars: model.Vars{"a": int64(1)}},
 		{Name: "data-bases", Hosts: []string{"my_db"}},
 		{Name: "shop", Hosts: []string{"no", "my_db"}, Children: []string{"web", "spare"}},
 		{Name: "spare"},
@@ -101,7 +105,7 @@ func TestEveryKeyReachesTheLab(t *testing.T) {
 	equal(t, withoutFingerprints(lab.Steps), []Step{
 		{Name: "ansible", OldKey: "ansible#84bdb0ce975c", Hosts: all, Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}}},
 		{Name: "ansible-2", Hosts: all, Run: RunNever, Ansible: &Ansible{Playbooks: []string{site, "/b.yml"}, Confined: true}},
-		{Name: "ansible-3", OldKey: "ansible#84bdb0ce975c-2", Hosts: all[3:], Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}, ExtraVars: Vars{"v": "1.10"}, Confined: true}},
+		{Name: "ansible-3", OldKey: "ansible#84bdb0ce975c-2", Hosts: all[3:], Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}, ExtraVars: model.Vars{"v": "1.10"}, Confined: true}},
 	})
 
 	lab.Machines[2].Vars["db"].(map[string]any)["port"] = "changed"
@@ -147,7 +151,7 @@ func TestVarsKeepValueAndType(t *testing.T) {
 		cases[text] = text
 	}
 	for typed, want := range cases {
-		equal(t, mustLoad(t, withImage+"machines:\n  a:\n    vars:\n      v: "+typed).Machines[0].Vars, Vars{"v": want})
+		equal(t, mustLoad(t, withImage+"machines:\n  a:\n    vars:\n      v: "+typed).Machines[0].Vars, model.Vars{"v": want})
 	}
 }
 
@@ -227,25 +231,18 @@ func TestLimitsAreRefusedCheaply(t *testing.T) {
 	for i := range 40 {
 		bomb += fmt.Sprintf("x-%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
-	const thousand, tooManySteps = withImage + "machines: {a: {count: 1000}}\n", "limit of 200,000,000 steps"
+	const thousand, tooLong = withImage + "machines: {a: {count: 1000}}\n", "limit of 1,000 characters"
 	limited := func(limit string) string {
 		return thousand + `provision: {ansible: {playbook: site.yml, limit: "` + limit + `"}}`
 	}
 	for _, c := range []struct{ content, want string }{
-		{limited("all" + strings.Repeat("[0]", 20_000)), tooManySteps},
-		{limited("all" + strings.Repeat("[0]", 2_000)), tooManySteps},
-		{limited(strings.Repeat("!all ", 100_000)), tooManySteps},
-		{limited("~" + strings.Repeat(".{1000}", 3_000)), tooManySteps},
-		{thousand + `groups: {g: {hosts: "/` + strings.Repeat(".{1000}", 3_000) + `/"}}`, tooManySteps},
-		{thousand + "groups: {g: {hosts: [" + strings.Repeat("a*,", 90_000) + "]}}", tooManySteps},
-		{strings.Repeat("#", int(MiB)+1), "limit of 1 MiB"},
+		{limited("all" + strings.Repeat("[0]", 20_000)), tooLong},
+		{limited("~" + strings.Repeat(".{1000}", 3_000)), tooLong},
+		{thousand + `groups: {g: {hosts: "/` + strings.Repeat(".{1000}", 3_000) + `/"}}`, tooLong},
+		{strings.Repeat("#", int(model.MiB)+1), "limit of 1 MiB"},
 		{"x-a: " + strings.Repeat("[", 64) + strings.Repeat("]", 64), "limit of 64 levels"},
 		{"x-a: " + strings.Repeat("[", 20_000), "limit of 64 levels"},
 		{bomb, "limit of 100,000 nodes"},
-		{"x-a: {" + strings.Repeat("a,", 520_000) + "}", "limit of 200,000 separators"},
-		{strings.Repeat("?\n", 520_000), "limit of 200,000 separators"},
-		{strings.Repeat("- a #\n#\n", 130_000), "limit of 200,000 separators"},
-		{strings.Repeat("%TAG !a! b\n", 101), "limit of 100 %TAG directives"},
 		{"x-a: [" + strings.Repeat("a,", 199_990) + "]", "limit of 100,000 nodes"},
 		{"x-a: &a " + strings.Repeat("a", 500_000) + "\nx-b: [" + strings.Repeat("*a,", 1000) + "]", "limit of 32 MiB"},
 		{withImage + "machines: {a: {count: 99999999999999999999}}", "limit of 1,000 machines"},
@@ -259,22 +256,11 @@ func TestLimitsAreRefusedCheaply(t *testing.T) {
 		if problems, _ := errors.AsType[Problems](err); len(problems) != 1 || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want one problem with %q", err, c.want)
 		}
-		if used := Size(after.TotalAlloc - before.TotalAlloc); used > 100*MiB {
+		if used := model.Size(after.TotalAlloc - before.TotalAlloc); used > 100*model.MiB {
 			t.Errorf("%s: allocated %v", c.want, used)
 		}
 	}
 	equal(t, len(mustLoad(t, withImage+"machines: {a: {count: 1000}}").Machines), 1000)
-}
-
-func TestGroupsInGroupsCountTowardsTheLimitOfMatching(t *testing.T) {
-	enterLab(t)
-	content := withImage + "machines: {a: {count: 1000}}\ngroups:\n  top: {hosts: g3000}\n  g0: {hosts: all}\n"
-	for i := range 3000 {
-		content += fmt.Sprintf("  g%d: {children: g%d}\n", i+1, i)
-	}
-	if _, err := load(t, content); err == nil || !strings.Contains(err.Error(), "groups.top.hosts: the targets are beyond the limit") {
-		t.Errorf("got %v", err)
-	}
 }
 
 func TestALargeLabMayUseManyPatterns(t *testing.T) {

@@ -3,6 +3,8 @@ package machinefile
 import (
 	"strconv"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
 // A declaration is one entry under machines, before its count is expanded.
@@ -24,8 +26,8 @@ func (l *loader) expandMachines(entries []entry, defaults *node) (machines []*ma
 	taken := map[string]*machineSpec{}
 	for _, d := range declarations {
 		if d.count == 0 {
-			l.machineReader.read(scope{loader: l, rehearsal: true}, d.settings)
-		} else if !d.value.attempts("image") && !d.settings.attempts("image") && !l.root.garbles("defaults") {
+			l.machineReader.read(scope{loader: l, unused: true}, d.settings)
+		} else if !d.value.hasKey("image") && !d.settings.hasKey("image") && !l.root.isMalformed("defaults") {
 			l.addf(d.own(), `"image" is missing; set it here or under defaults`)
 		}
 		if d.counted {
@@ -59,7 +61,7 @@ func (l *loader) declare(entries []entry, defaults *node) ([]declaration, bool) 
 	var (
 		declarations    []declaration
 		machines, nodes int
-		text            Size
+		text            model.Size
 	)
 	for _, e := range entries {
 		d := l.readCount(e, defaults)
@@ -74,7 +76,7 @@ func (l *loader) declare(entries []entry, defaults *node) ([]declaration, bool) 
 		eachNodes, eachText := d.settings.weigh()
 		machines += d.count
 		nodes += eachNodes * max(d.count, 1)
-		text += eachText * Size(max(d.count, 1))
+		text += eachText * model.Size(max(d.count, 1))
 		if nodes > maxMachineNodes || text > maxText {
 			l.addf(at, "the machines' settings add up to more than the limit of 1,000,000 nodes or 32 MiB; share large data through a group's vars")
 			return nil, false
@@ -99,7 +101,7 @@ func (l *loader) readCount(e entry, defaults *node) declaration {
 		var ok bool
 		d.count, ok = countReader().read(s, count)
 		d.counted, sound = true, sound && ok
-	} else if d.settings.attempts("count") {
+	} else if d.settings.hasKey("count") {
 		sound = false
 	} else if own := e.value.get("first"); own != nil {
 		l.addf(&own.place, `"first" numbers the machines of a count, and there is no "count"`)
@@ -137,16 +139,16 @@ func (l *loader) instantiate(d declaration, offset int) *machineSpec {
 	return &m
 }
 
-// settleHostnames fills in the default hostnames. Machines find each other by
+// resolveHostnames fills in the default hostnames. Machines find each other by
 // name and by hostname, so none may answer to another's.
-func (l *loader) settleHostnames(machines []*machineSpec) {
+func (l *loader) resolveHostnames(machines []*machineSpec) {
 	names, hostnames := map[string]*machineSpec{}, map[string]*machineSpec{}
 	for _, m := range machines {
 		names[strings.ToLower(m.Name)] = m
 	}
 	for _, m := range machines {
 		at := m.declared
-		if m.node.attempts("hostname") {
+		if m.node.hasKey("hostname") {
 			at = m.node.at("hostname")
 		} else if checkInventoryName(m.Name) == nil {
 			m.Hostname = strings.ReplaceAll(m.Name, "_", "-")
@@ -171,7 +173,7 @@ func (l *loader) settleHostnames(machines []*machineSpec) {
 	}
 }
 
-func (l *loader) settlePrimary(machines []*machineSpec) {
+func (l *loader) resolvePrimary(machines []*machineSpec) {
 	var first *machineSpec
 	for _, m := range machines {
 		switch {

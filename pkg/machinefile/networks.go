@@ -3,10 +3,12 @@ package machinefile
 import (
 	"net/netip"
 	"slices"
+
+	"mctl/pkg/model"
 )
 
-// settleNetworks reads the networks and attaches the machines to them.
-func (l *loader) settleNetworks(entries []entry, machines []*machineSpec) []Network {
+// resolveNetworks reads the networks and attaches the machines to them.
+func (l *loader) resolveNetworks(entries []entry, machines []*machineSpec) []Network {
 	var specs []*networkSpec
 	reader, bridges := networkReader(), map[string]string{}
 	for _, e := range entries {
@@ -15,7 +17,7 @@ func (l *loader) settleNetworks(entries []entry, machines []*machineSpec) []Netw
 		}
 		n, _ := reader.read(scope{loader: l}, e.value)
 		n.Name = e.key
-		l.settleMode(&n)
+		l.checkMode(&n)
 		if other, taken := bridges[n.Bridge]; taken && n.Bridge != "" {
 			l.addf(n.node.at("bridge"), "the bridge %s is already used by the network %s", quote(n.Bridge), quote(other))
 		}
@@ -33,10 +35,10 @@ func (l *loader) settleNetworks(entries []entry, machines []*machineSpec) []Netw
 
 // Managed reports whether mctl makes the network, rather than joining one that
 // exists.
-func (n Network) Managed() bool { return n.Mode != ModeBridge && n.Mode != ModeExternal }
+func (n Network) Managed() bool { return n.Mode != model.ModeBridge && n.Mode != model.ModeExternal }
 
-// settleMode refuses the keys that the network's mode would ignore.
-func (l *loader) settleMode(n *networkSpec) {
+// checkMode refuses the keys that the network's mode would ignore.
+func (l *loader) checkMode(n *networkSpec) {
 	refuse := func(reason string, keys ...string) {
 		for _, e := range n.node.entries {
 			if slices.Contains(keys, e.key) && e.value.kind != nullNode {
@@ -46,11 +48,11 @@ func (l *loader) settleMode(n *networkSpec) {
 	}
 	switch {
 	case n.node.get("external") != nil:
-		n.Mode = ModeExternal
+		n.Mode = model.ModeExternal
 		refuse("on an external network, which mctl never changes", "mode", "domain", "local_only", "bridge", "autostart", "dhcp")
-	case n.Mode == ModeBridge:
+	case n.Mode == model.ModeBridge:
 		refuse("with mode bridge, which joins a bridge that mctl does not manage", "domain", "local_only", "autostart", "dhcp")
-		if !n.node.attempts("bridge") {
+		if !n.node.hasKey("bridge") {
 			l.addf(n.node.at("mode"), `mode bridge needs "bridge", the name of the host's bridge to join`)
 		}
 	}
@@ -96,7 +98,7 @@ func (l *loader) attach(machines []*machineSpec, networks []*networkSpec) {
 }
 
 func (l *loader) refuseNetwork(nic nicSpec, known []string) {
-	if l.full() || len(known) == 0 && l.root.garbles("networks") {
+	if l.full() || len(known) == 0 && l.root.isMalformed("networks") {
 		return
 	}
 	hint := Suggest(nic.Network, known)
@@ -111,7 +113,7 @@ func (l *loader) refuseNetwork(nic nicSpec, known []string) {
 func (l *loader) admitAddress(n *networkSpec, machine string, nic nicSpec) bool {
 	at := nic.node.at("ip")
 	if !n.CIDR.IsValid() {
-		if !n.Managed() || n.node.attempts("cidr") {
+		if !n.Managed() || n.node.hasKey("cidr") {
 			return true
 		}
 		n.CIDR, n.subnet, n.implied = netip.PrefixFrom(nic.IP, 24).Masked(), at, true
@@ -125,7 +127,7 @@ func (l *loader) admitAddress(n *networkSpec, machine string, nic nicSpec) bool 
 		}
 	case nic.IP == n.CIDR.Addr():
 		fault = "the network address of"
-	case nic.IP == broadcast(n.CIDR):
+	case nic.IP == model.Broadcast(n.CIDR):
 		fault = "the broadcast address of"
 	case nic.IP == n.CIDR.Addr().Next() && n.Managed():
 		fault = "the gateway of"

@@ -3,6 +3,8 @@ package machinefile
 import (
 	"slices"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
 type nodeKind int
@@ -56,9 +58,9 @@ func (n *node) at(key string) *place {
 	return &n.place
 }
 
-// attempts reports whether the user wrote key, even if misspelt, or wrote
+// hasKey reports whether the user wrote key, even if misspelt, or wrote
 // something unreadable in the map's stead. Its absence is then no news.
-func (n *node) attempts(key string) bool {
+func (n *node) hasKey(key string) bool {
 	if n == nil || n.kind == nullNode {
 		return false
 	}
@@ -67,15 +69,15 @@ func (n *node) attempts(key string) bool {
 	})
 }
 
-// garbles reports whether key was attempted but holds no readable map.
-func (n *node) garbles(key string) bool {
+// isMalformed reports whether key was attempted but holds no readable map.
+func (n *node) isMalformed(key string) bool {
 	value := n.get(key)
-	return n.attempts(key) && (value == nil || value.kind != mapNode)
+	return n.hasKey(key) && (value == nil || value.kind != mapNode)
 }
 
 // weigh counts the nodes and the text in and under n.
-func (n *node) weigh() (nodes int, text Size) {
-	nodes, text = 1, Size(len(n.text))
+func (n *node) weigh() (nodes int, text model.Size) {
+	nodes, text = 1, model.Size(len(n.text))
 	add := func(child *node) {
 		childNodes, childText := child.weigh()
 		nodes, text = nodes+childNodes, text+childText
@@ -85,7 +87,7 @@ func (n *node) weigh() (nodes int, text Size) {
 	}
 	for _, e := range n.entries {
 		add(e.value)
-		text += Size(len(e.key))
+		text += model.Size(len(e.key))
 	}
 	return nodes, text
 }

@@ -6,39 +6,38 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
-// String gives the port as a machinefile spells it in full: "127.0.0.1:8080:80/tcp".
-func (p Port) String() string { return fmt.Sprintf("%v:%d/%s", p.Host, p.Guest, p.Protocol) }
-
 // parsePort reads [address:]host:guest[/protocol], and adds offset to the host port.
-func parsePort(text string, offset int) (Port, error) {
-	port := Port{Protocol: TCP}
+func parsePort(text string, offset int) (model.Port, error) {
+	port := model.Port{Protocol: model.TCP}
 	rest, protocol, found := strings.Cut(strings.TrimSpace(text), "/")
 	if found {
-		if port.Protocol = Protocol(strings.ToLower(protocol)); port.Protocol != TCP && port.Protocol != UDP {
-			return Port{}, fmt.Errorf("the protocol in %s must be tcp or udp", quote(text))
+		if port.Protocol = model.Protocol(strings.ToLower(protocol)); port.Protocol != model.TCP && port.Protocol != model.UDP {
+			return model.Port{}, fmt.Errorf("the protocol in %s must be tcp or udp", quote(text))
 		}
 	}
 	fields := strings.Split(rest, ":")
 	if len(fields) < 2 {
-		return Port{}, fmt.Errorf(`expected [address:]host:guest[/udp], such as "8080:80", found %s`, quote(text))
+		return model.Port{}, fmt.Errorf(`expected [address:]host:guest[/udp], such as "8080:80", found %s`, quote(text))
 	}
 	last := len(fields) - 1
 	host, hostErr := strconv.ParseUint(fields[last-1], 10, 16)
 	guest, guestErr := strconv.ParseUint(fields[last], 10, 16)
 	if hostErr != nil || guestErr != nil || host == 0 || guest == 0 {
-		return Port{}, fmt.Errorf("the ports in %s must be numbers from 1 to 65535", quote(text))
+		return model.Port{}, fmt.Errorf("the ports in %s must be numbers from 1 to 65535", quote(text))
 	}
 	counted := int(host) + offset
 	if counted > math.MaxUint16 {
-		return Port{}, fmt.Errorf("the host port in %s counts up past 65535", quote(text))
+		return model.Port{}, fmt.Errorf("the host port in %s counts up past 65535", quote(text))
 	}
 	address := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	if last > 1 {
 		parsed, err := netip.ParseAddrPort(strings.Join(fields[:last], ":"))
 		if err != nil || parsed.Addr().Zone() != "" {
-			return Port{}, fmt.Errorf("the address in %s must be an IP address, such as 0.0.0.0 or [::1]", quote(text))
+			return model.Port{}, fmt.Errorf("the address in %s must be an IP address, such as 0.0.0.0 or [::1]", quote(text))
 		}
 		address = parsed.Addr().Unmap()
 	}
@@ -46,11 +45,11 @@ func parsePort(text string, offset int) (Port, error) {
 	return port, nil
 }
 
-// settlePorts gives the machines their ports, each host port to one only.
-func (l *loader) settlePorts(machines []*machineSpec) {
+// resolvePorts gives the machines their ports, each host port to one only.
+func (l *loader) resolvePorts(machines []*machineSpec) {
 	type socket struct {
 		port     uint16
-		protocol Protocol
+		protocol model.Protocol
 	}
 	type holder struct {
 		address netip.Addr

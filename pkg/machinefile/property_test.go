@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"mctl/pkg/model"
+
 	"pgregory.net/rapid"
 )
 
@@ -26,7 +28,7 @@ func TestAnyQuotedTextSurvivesAsAVar(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := " " + strings.Join(rapid.SliceOf(piece).Draw(t, "pieces"), "")
 		lab := mustLoad(t, withImage+"machines: {a: {vars: {v: "+literal(text)+"}}}")
-		equal(t, lab.Machines[0].Vars, Vars{"v": text})
+		equal(t, lab.Machines[0].Vars, model.Vars{"v": text})
 	})
 }
 

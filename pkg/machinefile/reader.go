@@ -118,7 +118,7 @@ func requiring[T any](r reader[T], keys ...string) reader[T] {
 	r.shape.required = keys
 	return refine(r, func(s scope, n *node, value T) T {
 		for _, key := range keys {
-			if !n.attempts(key) {
+			if !n.hasKey(key) {
 				s.addSortf(&n.place, "missing "+key, "%q is missing", key)
 			}
 		}
@@ -136,13 +136,13 @@ func abbreviated[T any](key string, r reader[T]) reader[T] {
 	}}
 }
 
-// refine passes what r has read through settle, which checks its parts against
+// refine passes what r has read through check, which checks its parts against
 // each other.
-func refine[V, W any](r reader[V], settle func(scope, *node, V) W) reader[W] {
+func refine[V, W any](r reader[V], check func(scope, *node, V) W) reader[W] {
 	return reader[W]{r.shape, func(s scope, n *node) (result W, ok bool) {
 		value, ok := r.read(s, n)
 		if ok {
-			result = settle(s, n, value)
+			result = check(s, n, value)
 		}
 		return result, ok
 	}}

@@ -1,11 +1,11 @@
 package machinefile
 
-// settleShell makes sure that a shell step has one script, or only reboots.
-func settleShell(s scope, n *node, shell Shell) Shell {
+// checkShell makes sure that a shell step has one script, or only reboots.
+func checkShell(s scope, n *node, shell Shell) Shell {
 	switch {
 	case n.get("inline") != nil && n.get("path") != nil:
 		s.addf(&n.place, `give either "inline" or "path", not both`)
-	case n.attempts("inline"), n.attempts("path"):
+	case n.hasKey("inline"), n.hasKey("path"):
 	case !shell.Reboot, len(shell.Args) > 0, len(shell.Env) > 0:
 		s.addf(&n.place, `there is no script; give "inline" or "path"`)
 	}

@@ -6,21 +6,13 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-)
 
-// String gives the size in its largest unit, to one decimal: "384 MiB", "1.5 GiB".
-func (s Size) String() string {
-	value := float64(s)
-	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
-	for len(units) > 1 && math.Round(math.Abs(value)*10) >= 10240 {
-		value, units = value/1024, units[1:]
-	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + units[0]
-}
+	"mctl/pkg/model"
+)
 
 // parseSize reads a number and a unit, always binary. bare is the unit of a
 // number without one.
-func parseSize(text string, bare Size) (Size, error) {
+func parseSize(text string, bare model.Size) (model.Size, error) {
 	trimmed := strings.TrimSpace(text)
 	number := strings.TrimRightFunc(trimmed, unicode.IsLetter)
 	suffix := strings.ToLower(trimmed[len(number):])
@@ -37,50 +29,50 @@ func parseSize(text string, bare Size) (Size, error) {
 	if bytes >= math.MaxInt64 {
 		return 0, fmt.Errorf("%s is too large", quote(text))
 	}
-	return Size(bytes), nil
+	return model.Size(bytes), nil
 }
 
-func unitOf(suffix string, bare Size) (Size, bool) {
+func unitOf(suffix string, bare model.Size) (model.Size, bool) {
 	switch suffix {
 	case "":
 		return bare, true
 	case "b":
 		return 1, true
 	case "k", "kb", "ki", "kib":
-		return KiB, true
+		return model.KiB, true
 	case "m", "mb", "mi", "mib":
-		return MiB, true
+		return model.MiB, true
 	case "g", "gb", "gi", "gib":
-		return GiB, true
+		return model.GiB, true
 	case "t", "tb", "ti", "tib":
-		return TiB, true
+		return model.TiB, true
 	}
 	return 0, false
 }
 
 // parseMemory rounds up to whole MiB. Its bounds catch a number that was meant
 // in another unit.
-func parseMemory(text string) (Size, error) {
-	const least, most = 32 * MiB, 16 * TiB
-	size, err := parseSize(text, MiB)
+func parseMemory(text string) (model.Size, error) {
+	const least, most = 32 * model.MiB, 16 * model.TiB
+	size, err := parseSize(text, model.MiB)
 	if err != nil {
 		return 0, err
 	}
 	if size < least || size > most {
 		return 0, fmt.Errorf("%s is %v, and memory must be from %v to %v; a bare number is MiB", quote(text), size, least, most)
 	}
-	return (size + MiB - 1) / MiB * MiB, nil
+	return (size + model.MiB - 1) / model.MiB * model.MiB, nil
 }
 
 // parseDiskSize is parseMemory for a disk.
-func parseDiskSize(text string) (Size, error) {
-	const least, most = MiB, 64 * TiB
-	size, err := parseSize(text, GiB)
+func parseDiskSize(text string) (model.Size, error) {
+	const least, most = model.MiB, 64 * model.TiB
+	size, err := parseSize(text, model.GiB)
 	if err != nil {
 		return 0, err
 	}
 	if size < least || size > most {
 		return 0, fmt.Errorf("%s is %v, and a disk must be from %v to %v; a bare number is GiB", quote(text), size, least, most)
 	}
-	return (size + MiB - 1) / MiB * MiB, nil
+	return (size + model.MiB - 1) / model.MiB * model.MiB, nil
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// settleSteps names the steps and resolves their hosts.
-func (l *loader) settleSteps(specs []stepSpec, targets *matcher) []Step {
+// resolveSteps names the steps and resolves their hosts.
+func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 	if len(specs) > maxProvisionSteps {
 		l.addf(&specs[maxProvisionSteps].node.place, "there are more than the limit of 1,000 steps; join some in a script or a playbook")
 		return nil
@@ -55,7 +55,7 @@ func isEverywhere(n *node, hosts []located[string]) bool {
 
 func (l *loader) requireAction(s stepSpec) {
 	kinds := []string{"ansible", "shell", "file"}
-	if !slices.ContainsFunc(kinds, s.node.attempts) {
+	if !slices.ContainsFunc(kinds, s.node.hasKey) {
 		l.addf(&s.node.place, `the step does nothing; give it "ansible", "shell" or "file"`)
 	}
 	if given := slices.DeleteFunc(kinds, func(kind string) bool { return s.node.get(kind) == nil }); len(given) > 1 {
@@ -63,7 +63,7 @@ func (l *loader) requireAction(s stepSpec) {
 	}
 	ansible := s.node.get("ansible")
 	playbook := ansible.get("playbook")
-	if ansible != nil && !ansible.attempts("playbook") || playbook != nil && playbook.kind == listNode && len(playbook.items) == 0 {
+	if ansible != nil && !ansible.hasKey("playbook") || playbook != nil && playbook.kind == listNode && len(playbook.items) == 0 {
 		l.addf(&ansible.place, `"playbook" is missing`)
 	}
 }

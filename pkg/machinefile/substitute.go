@@ -5,15 +5,17 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
 // A scope is where a value is read: in the lab at large, or in one machine.
 type scope struct {
 	*loader
 	machine *instance
-	// rehearsal marks settings that no machine may end up with (defaults, or
+	// unused marks settings that no machine may end up with (defaults, or
 	// count: 0). They are checked as far as that needs no substitution.
-	rehearsal bool
+	unused bool
 	// literal marks text from another file than the machinefile, in which
 	// nothing is a reference.
 	literal bool
@@ -71,7 +73,7 @@ func (s scope) substitute(text string) (result string, whole bool, errs []error)
 			return "", false, append(errs, fmt.Errorf("%s lacks its closing }", quote(rest)))
 		}
 		value, err := s.resolve(rest[len("${"):end])
-		if s.substituted += Size(len(value)); s.substituted > maxText {
+		if s.substituted += model.Size(len(value)); s.substituted > maxText {
 			s.addf(&place{position: position{file: s.file}}, tooMuchText)
 			return "", false, []error{errSkipped}
 		}
@@ -124,7 +126,7 @@ func (s scope) resolve(reference string) (string, error) {
 	switch {
 	case name != "name" && name != "index":
 		return "", fmt.Errorf("unknown reference %s; there are ${machine:name} and ${machine:index}", quote("${"+reference+"}"))
-	case s.rehearsal:
+	case s.unused:
 		return "", errSkipped
 	case s.machine == nil:
 		return "", fmt.Errorf("${%s} has no value here; it works in a machine's settings, except count and first", reference)
@@ -149,7 +151,7 @@ func (s scope) resolveEnv(reference string) (string, error) {
 		return fallback, nil
 	case set:
 		return value, nil
-	case s.rehearsal:
+	case s.unused:
 		return "", errSkipped
 	}
 	return "", unsetError(name)

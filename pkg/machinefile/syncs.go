@@ -20,7 +20,7 @@ func parseGuestFolder(text string) (string, error) {
 	return folder, nil
 }
 
-func settleSyncs(s scope, _ *node, specs []syncSpec) []Sync {
+func resolveSyncs(s scope, _ *node, specs []syncSpec) []Sync {
 	var syncs []Sync
 	taken := nameSet{}
 	for _, spec := range specs {

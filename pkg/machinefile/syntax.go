@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"mctl/pkg/model"
+
 	"gopkg.in/yaml.v3"
 )
 
@@ -31,15 +33,6 @@ func parseText(r *report, noun, file, text string) (*node, bool) {
 		r.addf(&place{position: positionOf(file, text, i)}, "control character %U; %s is plain text", c, noun)
 		return nil, false
 	}
-	if i := excessSeparator(text); i >= 0 {
-		r.addf(&place{position: positionOf(file, text, i)}, "more than the limit of 200,000 separators (, : - ? [ { #); keep long data in a file of its own")
-		return nil, false
-	}
-	// The parser compares each of these with all before it.
-	if found := regexp.MustCompile(`%TAG[ \t]+!`).FindAllStringIndex(text, maxTagDirectives+1); len(found) > maxTagDirectives {
-		r.addf(&place{position: positionOf(file, text, found[0][0])}, "more than the limit of 100 %%TAG directives; %s needs none", noun)
-		return nil, false
-	}
 	documents, err := parseYAML(text)
 	if err != nil {
 		at, message := explainSyntax(file, text, err)
@@ -55,17 +48,6 @@ func parseText(r *report, noun, file, text string) (*node, bool) {
 	second := position{file, documents[1].Line, documents[1].Column}
 	r.addf(&place{position: second}, `a second YAML document starts here; %s is one document, so remove the "---"`, noun)
 	return nil, false
-}
-
-// excessSeparator returns the offset of the first separator beyond the limit, or -1.
-func excessSeparator(text string) int {
-	seen := 0
-	return strings.IndexFunc(text, func(r rune) bool {
-		if strings.ContainsRune(",:-?[{#", r) {
-			seen++
-		}
-		return seen > maxSeparators
-	})
 }
 
 // parseYAML returns the first two documents that are not empty.
@@ -171,8 +153,8 @@ func explainSyntax(file, text string, err error) (position, string) {
 // failingLine returns the index of the first line at which the file, cut off
 // there, fails as the whole does.
 func failingLine(lines []string, reported int, err error) int {
-	const affordable = 64 * KiB
-	if Size(len(strings.Join(lines, ""))) > affordable {
+	const affordable = 64 * model.KiB
+	if model.Size(len(strings.Join(lines, ""))) > affordable {
 		return min(max(reported, 1), len(lines)) - 1
 	}
 	// Without its line, which moves when a bracket or quote is left open.

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"path"
 	"regexp"
-	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,11 +20,9 @@ type matcher struct {
 	groups   map[string]*Group
 	members  map[string][]string // of the groups resolved so far, with children
 	ranged   *regexp.Regexp
-
-	effort
-	tried, triedTerms map[string]outcome
-	// What a character of a pattern costs, in a target and in a limit.
-	stepsOnMachines, stepsOnAllNames int
+	// What each pattern has come to, as a target and as a term of a limit. With `count`, a
+	// thousand machines may have the same one.
+	targets, terms map[string]matched
 }
 
 func newMatcher(machines []string, groups map[string]*Group) *matcher {
@@ -35,21 +32,31 @@ func newMatcher(machines []string, groups map[string]*Group) *matcher {
 		groups:   groups,
 		members:  map[string][]string{},
 		ranged:   regexp.MustCompile(`^([^\[\]]*)\[(\d{1,9}):(\d{1,9})\]([^\[\]]*)$`),
-
-		tried:      map[string]outcome{},
-		triedTerms: map[string]outcome{},
+		targets:  map[string]matched{},
+		terms:    map[string]matched{},
 	}
-	length := 0
 	for _, name := range machines {
 		m.isKnown[name] = true
-		length += len(name)
 	}
-	m.stepsOnMachines = max(length, stepsToPrepare)
-	for name := range groups {
-		length += len(name)
-	}
-	m.stepsOnAllNames = max(length, stepsToPrepare)
 	return m
+}
+
+type matched struct {
+	names []string
+	err   error
+}
+
+// once resolves a pattern the first time only.
+func once(known map[string]matched, pattern string, resolve func(string) ([]string, error)) ([]string, error) {
+	if len(pattern) > maxPattern {
+		return nil, fmt.Errorf("%s is longer than the limit of 1,000 characters; use a group", quote(pattern))
+	}
+	result, done := known[pattern]
+	if !done {
+		result.names, result.err = resolve(pattern)
+		known[pattern] = result
+	}
+	return result.names, result.err
 }
 
 // A noMatchError is a well-formed target that the lab has nothing for.
@@ -60,33 +67,27 @@ type noMatchError struct{ error }
 func (m *matcher) match(target string) ([]string, error) {
 	switch {
 	case target == allGroup:
-		return m.collect(m.machines, nil)
+		return m.machines, nil
 	case m.isKnown[target]:
-		return m.collect([]string{target}, nil)
+		return []string{target}, nil
 	case m.groups[target] != nil:
-		return m.collect(m.membersOf(target))
+		return m.membersOf(target), nil
 	}
-	return m.collect(m.once(m.tried, target, m.search))
+	return once(m.targets, target, m.search)
 }
 
 // search resolves a target that is not the name of anything.
 func (m *matcher) search(target string) ([]string, error) {
 	isExpression := len(target) > 1 && strings.HasPrefix(target, "/") && strings.HasSuffix(target, "/")
-	if !isExpression && strings.Contains(target, "[") && strings.Contains(target, ":") {
-		return m.matchRange(target)
-	}
-	if err := m.scan(target, m.stepsOnMachines); err != nil {
-		return nil, err
-	}
 	switch {
 	case isExpression:
-		re, err := m.compile(target[1:len(target)-1], m.stepsOnMachines)
-		if _, invalid := errors.AsType[*syntax.Error](err); invalid {
+		re, err := regexp.Compile(target[1 : len(target)-1])
+		if err != nil {
 			return nil, fmt.Errorf("%s is not a valid regular expression: %s", quote(target), clip(strings.TrimPrefix(err.Error(), "error parsing regexp: ")))
-		} else if err != nil {
-			return nil, err
 		}
 		return m.filter(target, re.MatchString)
+	case strings.Contains(target, "[") && strings.Contains(target, ":"):
+		return m.matchRange(target)
 	case isPattern(target):
 		glob := strings.ReplaceAll(target, "[!", "[^")
 		if _, err := path.Match(glob, ""); err != nil {
@@ -154,23 +155,19 @@ func (m *matcher) listing() string {
 	return "; the machines are " + strings.Join(m.machines, ", ")
 }
 
-func (m *matcher) membersOf(name string) ([]string, error) {
+func (m *matcher) membersOf(name string) []string {
 	group := m.groups[name]
 	if members, done := m.members[name]; done || group == nil {
-		return members, nil
+		return members
 	}
 	m.members[name] = nil // ends the descent, should there be a cycle
 	set := nameSet{}
 	set.add(group.Hosts)
 	for _, child := range group.Children {
-		members, err := m.collect(m.membersOf(child))
-		if err != nil {
-			return nil, err
-		}
-		set.add(members)
+		set.add(m.membersOf(child))
 	}
 	m.members[name] = m.inOrder(set)
-	return m.members[name], nil
+	return m.members[name]
 }
 
 type nameSet map[string]bool
@@ -198,9 +195,6 @@ func (l *loader) match(m *matcher, target located[string]) []string {
 		return nil
 	}
 	names, err := m.match(target.value)
-	if errors.Is(err, errSkipped) {
-		return nil
-	}
 	if _, missing := errors.AsType[noMatchError](err); err != nil && (!missing || !l.mayBeLost(target.value)) {
 		l.addf(&target.node.place, format, err)
 	}

@@ -2,8 +2,9 @@ package machinefile
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
+
+	"mctl/pkg/yaml11"
 )
 
 const template = `# Check this file with "mctl validate", and boot it with "mctl up".
@@ -29,15 +30,10 @@ func Template(image string) []byte { return fmt.Appendf(nil, template, literal(i
 
 // literal returns a YAML scalar that Load reads back as text.
 func literal(text string) string {
-	unsafe := func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("/._-~", r) }
-	if !strings.ContainsFunc(text, unsafe) && !isNull(text) && text != "-" {
-		return text
-	}
 	var escaped strings.Builder
 	for i := nextReference(text); i >= 0; i = nextReference(text) {
 		escaped.WriteString(text[:i] + "$$")
 		text = text[i+1:]
 	}
-	// Go's escapes are a subset of YAML's.
-	return strconv.Quote(escaped.String() + text)
+	return yaml11.Scalar(escaped.String() + text)
 }

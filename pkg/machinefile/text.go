@@ -11,8 +11,12 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"mctl/pkg/model"
+
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // openRegular opens a file without waiting for a writer, should it be a FIFO.
@@ -57,48 +61,18 @@ func readText(path string) (string, error) {
 	if err != nil {
 		return "", unreadable(err)
 	}
-	if Size(len(data)) > maxFileSize {
+	if model.Size(len(data)) > maxFileSize {
 		return "", errors.New("is larger than the limit of 1 MiB")
 	}
-	text, err := toUTF8(data)
-	if err != nil {
-		return "", unreadable(err)
+	// Without a byte order mark, UTF-16 shows by the zero half of its first character.
+	unmarked := encoding.Nop
+	if zero := bytes.IndexByte(data, 0); zero == 0 || zero == 1 {
+		unmarked = utf.UTF16(utf.Endianness(zero == 1), utf.IgnoreBOM)
+	} else if !utf8.Valid(data) {
+		unmarked = charmap.Windows1252
 	}
-	text = strings.TrimLeft(text, "\ufeff")
-	text = strings.TrimSuffix(text, "\x1a") // the end-of-file mark of DOS
-	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
-	return text, nil
-}
-
-func toUTF8(data []byte) (string, error) {
-	if order, ok := utf16Order(data); ok {
-		decoded, err := utf.UTF16(order, utf.IgnoreBOM).NewDecoder().Bytes(data)
-		return string(decoded), err
-	}
-	// Byte by byte, because two editors can leave two encodings in one file.
-	var text strings.Builder
-	for len(data) > 0 {
-		r, size := utf8.DecodeRune(data)
-		if r == utf8.RuneError && size == 1 {
-			r = charmap.Windows1252.DecodeByte(data[0])
-		}
-		text.WriteRune(r)
-		data = data[size:]
-	}
-	return text.String(), nil
-}
-
-// utf16Order recognises UTF-16 by its mark or, as a machinefile starts with
-// ASCII, by the zero half of its first character.
-func utf16Order(data []byte) (utf.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		return utf.LittleEndian, true
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		return utf.BigEndian, true
-	}
-	return utf.BigEndian, false
+	text, _, err := transform.String(utf.BOMOverride(unmarked.NewDecoder()), string(data))
+	return strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(strings.Trim(text, "\ufeff\x1a")), err
 }
 
 // isControl reports whether YAML forbids r.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"mctl/pkg/model"
+
 	"gopkg.in/yaml.v3"
 )
 
@@ -16,7 +18,7 @@ type treeBuilder struct {
 	open    []*yaml.Node // the collections that enclose the current node
 	alias   *yaml.Node   // the outermost alias being expanded
 	nodes   int
-	text    Size
+	text    model.Size
 	stopped bool // a limit was reached
 	garbled bool // the structure is not what the user sees
 }
@@ -40,7 +42,7 @@ func (b *treeBuilder) stop(y *yaml.Node, message string) {
 // admit counts y against the limits.
 func (b *treeBuilder) admit(y *yaml.Node) bool {
 	b.nodes++
-	b.text += Size(len(y.Value))
+	b.text += model.Size(len(y.Value))
 	switch {
 	case b.stopped:
 	case b.nodes > maxNodes:

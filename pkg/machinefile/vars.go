@@ -4,10 +4,12 @@ import (
 	"math"
 	"strconv"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
-func varsReader() reader[Vars] {
-	return reader[Vars]{shape{form: mapForm, noun: "a map of variables"}, func(s scope, n *node) (Vars, bool) {
+func varsReader() reader[model.Vars] {
+	return reader[model.Vars]{shape{form: mapForm, noun: "a map of variables"}, func(s scope, n *node) (model.Vars, bool) {
 		if n.kind != mapNode {
 			s.mismatch(n, "a map of variables")
 			return nil, false

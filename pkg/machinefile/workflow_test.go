@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"mctl/pkg/model"
 )
 
 func TestHardwareAndSyncKeysReachTheMachine(t *testing.T) {
@@ -29,9 +31,9 @@ func TestHardwareAndSyncKeysReachTheMachine(t *testing.T) {
 	equal(t, lab.CheckFiles(), nil)
 	equal(t, lab.Machines[0].Primary, true)
 	equal(t, lab.Machines[1], Machine{
-		Name: "web2", Hostname: "web2", Image: dir + "/a.img", CPUs: 1, Memory: GiB, BootTimeout: 5 * time.Minute, ManageHosts: true,
-		HaltTimeout: 10 * time.Second, Firmware: UEFI, CPUModel: "Skylake-Server-v2", Nested: true,
-		Disk: 20 * GiB, Disks: []Disk{{"disk1", 5 * GiB}, {"web2_log", 100 * MiB}, {"disk3", 512 * MiB}},
+		Name: "web2", Hostname: "web2", Image: dir + "/a.img", CPUs: 1, Memory: model.GiB, BootTimeout: 5 * time.Minute, ManageHosts: true,
+		HaltTimeout: 10 * time.Second, Firmware: model.UEFI, CPUModel: "Skylake-Server-v2", Nested: true,
+		Disk: 20 * model.GiB, Disks: []Disk{{"disk1", 5 * model.GiB}, {"web2_log", 100 * model.MiB}, {"disk3", 512 * model.MiB}},
 		Syncs: []Sync{{dir + "/app/web2", "/srv/app", Rsync, []string{".git"}, true}, {dir, "/lab", VirtioFS, nil, false}},
 	})
 }
@@ -39,8 +41,8 @@ func TestHardwareAndSyncKeysReachTheMachine(t *testing.T) {
 func TestCloudConfigIsTheSameInlineAndInAFile(t *testing.T) {
 	enterLab(t)
 	const config = `{write_files: [{permissions: 0644, append: yes, content: "${env:N}"}]}`
-	want := func(content string) Vars {
-		return Vars{"write_files": []any{map[string]any{"permissions": "0644", "append": true, "content": content}}}
+	want := func(content string) model.Vars {
+		return model.Vars{"write_files": []any{map[string]any{"permissions": "0644", "append": true, "content": content}}}
 	}
 	write(t, "user-data", "#cloud-config\r\n"+config)
 	lab := mustLoad(t, withImage+"machines: {a: {cloud_init: "+config+"}, b: {count: 2, cloud_init: user-data}}")
@@ -117,8 +119,8 @@ hooks:
 `)
 	all := []string{"a", "b"}
 	equal(t, lab.Hooks, []Hook{
-		{Name: "after_destroy", Fingerprint: "after_destroy#cd65ea2c2ad9", Event: AfterDestroy, Hosts: all, Everywhere: true, Command: "x", Timeout: 5 * time.Minute},
-		{Name: "after_destroy-2", Fingerprint: "after_destroy#8fbad084cb75", Event: AfterDestroy, Hosts: all, Command: "y", Timeout: 3 * time.Second, Continue: true},
-		{Name: "last", Event: AfterUp, Hosts: all, Everywhere: true, Command: "z", InGuest: true, Timeout: 5 * time.Minute},
+		{Name: "after_destroy", Fingerprint: "after_destroy#cd65ea2c2ad9", Event: model.AfterDestroy, Hosts: all, Everywhere: true, Command: "x", Timeout: 5 * time.Minute},
+		{Name: "after_destroy-2", Fingerprint: "after_destroy#8fbad084cb75", Event: model.AfterDestroy, Hosts: all, Command: "y", Timeout: 3 * time.Second, Continue: true},
+		{Name: "last", Event: model.AfterUp, Hosts: all, Everywhere: true, Command: "z", InGuest: true, Timeout: 5 * time.Minute},
 	})
 }

@@ -12,7 +12,6 @@ import (
 	"sync"
 
 	"mctl/pkg/ansible"
-	"mctl/pkg/barrier"
 	"mctl/pkg/machinefile"
 )
 
@@ -71,7 +70,7 @@ func (r *run) ansible(ctx context.Context, step machinefile.Step, hosts []string
 		Stdin: r.Terminal, Color: r.Color, Output: r.output(step.Name),
 	}
 	play.Command = command
-	for _, host := range r.roster.Hosts() {
+	for _, host := range r.hosts {
 		play.Hosts = append(play.Hosts, host.Name)
 	}
 	if len(hosts) < len(play.Hosts) || play.Confined {
@@ -82,19 +81,18 @@ func (r *run) ansible(ctx context.Context, step machinefile.Step, hosts []string
 
 // writeInventory writes one for the run, and another only if a step has moved an sshd.
 func (r *run) writeInventory(ctx context.Context) error {
-	before := r.roster.Hosts()
-	r.roster = r.Relocate(ctx, r.roster)
-	if r.inventory != "" && slices.EqualFunc(before, r.roster.Hosts(), func(a, b barrier.Host) bool { return a.SSH == b.SSH }) {
+	if moved := r.relocate(ctx); r.inventory != "" && !moved {
 		return nil
 	}
-	inventory, err := ansible.Inventory(r.Lab, r.roster)
+	inventory, err := ansible.Inventory(r.Lab, r.hosts)
 	if err != nil {
 		return err
 	}
-	if r.inventories++; r.inventories == 1 {
-		r.inventory, err = r.folder.WriteInventory(inventory)
+	r.inventories++
+	if r.inventories == 1 {
+		r.inventory, err = r.Folder.WriteInventory(inventory)
 	} else {
-		r.inventory, err = r.folder.WriteLaterInventory(r.inventories, inventory)
+		r.inventory, err = r.Folder.WriteLaterInventory(r.inventories, inventory)
 	}
 	return err
 }
@@ -104,10 +102,10 @@ func (r *run) writeInventory(ctx context.Context) error {
 func (r *run) playWatched(ctx context.Context, play ansible.Run) error {
 	playing, end := context.WithCancelCause(ctx)
 	var watchers sync.WaitGroup
-	for _, host := range r.roster.Hosts() {
+	for _, host := range r.hosts {
 		watchers.Go(func() {
 			var earlier []int
-			lost := r.Watch.Await(playing, host.Name, func() bool {
+			lost := r.Guests.AwaitLoss(playing, host.Name, func() bool {
 				now := ansible.Connections(host.SSH)
 				lasting := slices.ContainsFunc(now, func(pid int) bool { return slices.Contains(earlier, pid) })
 				earlier = now
@@ -126,7 +124,7 @@ func (r *run) playWatched(ctx context.Context, play ansible.Run) error {
 	watchers.Wait()
 	if exit, failed := errors.AsType[*ansible.ExitError](err); failed {
 		for _, name := range exit.Unreachable {
-			if why := r.Watch.Explain(ctx, name); why != nil {
+			if why := r.Guests.WhyUnreachable(ctx, name); why != nil {
 				err = fmt.Errorf("%w; %w", err, why)
 			}
 		}

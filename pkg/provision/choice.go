@@ -9,7 +9,7 @@ import (
 
 // A Choice says which steps are to run, and how.
 type Choice struct {
-	// Again runs the steps on machines that have had them, too.
+	// Again runs the steps on machines on which they have passed, too.
 	Again bool
 	// With names the only steps to run, also those with `run: never`.
 	With []string

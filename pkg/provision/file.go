@@ -16,7 +16,7 @@ func copyFile(file machinefile.File) guestWork {
 	if info, err := os.Stat(file.From); err == nil && info.IsDir() && !strings.HasSuffix(file.To, "/") {
 		file.From += "/."
 	}
-	return func(ctx context.Context, v *visit) error {
+	return func(ctx context.Context, v *connection) error {
 		client, err := v.connect(ctx)
 		if err != nil {
 			return err

@@ -7,36 +7,35 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"mctl/pkg/event"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
+	"mctl/pkg/tasks"
 )
 
 // guestLimit bounds how many machines a shell or file step runs on at once. It
 // is generous because the scripts of a cluster may wait for one another.
 const guestLimit = 64
 
-// A visit is one machine's connection, which in a lab of up to guestLimit lasts
+// A connection is to one machine, and in a lab of up to guestLimit lasts
 // from step to step. During a step it belongs to that machine's goroutine.
-type visit struct {
+type connection struct {
 	machine, user string
-	login         func(ctx context.Context, machine string) (*ssh.Client, error)
+	guests        Guests
 	client        *ssh.Client // nil while not logged in
 }
 
-func (v *visit) connect(ctx context.Context) (_ *ssh.Client, err error) {
+func (v *connection) connect(ctx context.Context) (_ *ssh.Client, err error) {
 	if v.client == nil {
-		if v.client, err = v.login(ctx, v.machine); err != nil {
+		if v.client, err = v.guests.Login(ctx, v.machine); err != nil {
 			return nil, fmt.Errorf("cannot log in: %w", err)
 		}
 	}
 	return v.client, nil
 }
 
-func (v *visit) disconnect() {
+func (v *connection) disconnect() {
 	if v.client != nil {
 		v.client.Close()
 		v.client = nil
@@ -44,13 +43,13 @@ func (v *visit) disconnect() {
 }
 
 func (r *run) disconnect() {
-	for _, v := range r.visits {
+	for _, v := range r.connections {
 		v.disconnect()
 	}
 }
 
 // guestWork is what a step does on one machine.
-type guestWork func(context.Context, *visit) error
+type guestWork func(context.Context, *connection) error
 
 // inGuests runs a shell or file step, and marks each machine as it passes.
 func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []string) error {
@@ -61,42 +60,32 @@ func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []strin
 	// The others' scripts may be waiting for a machine that is lost, so they end with it.
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	failed := make([]error, len(hosts))
-	one := func(i int) error {
-		started := time.Now()
-		v := r.visits[hosts[i]]
+	phase := tasks.Phase{Machines: hosts, Limit: guestLimit, After: map[string][]string{}}
+	for i := 1; i < len(hosts) && step.Serial; i++ {
+		phase.After[hosts[i]] = hosts[i-1 : i]
+	}
+	outcomes := phase.Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
+		started, v := time.Now(), r.connections[name]
 		err := work(ctx, v)
 		if errors.As(err, new(*guest.LostError)) {
 			end(err)
 		}
-		if len(r.visits) > guestLimit {
+		if len(r.connections) > guestLimit {
 			v.disconnect() // one for each machine would use up the file descriptors
 		}
 		if err == nil {
-			err = r.mark(step, hosts[i:i+1], true)
+			err = r.mark(step, []string{name}, true)
 		}
-		if failed[i] = err; err != nil && ctx.Err() == nil {
-			r.Emit(event.Event{Kind: event.Failed, Machine: hosts[i], Name: step.Name, Message: err.Error(), Elapsed: time.Since(started)})
-			_, _ = fmt.Fprintf(r.log, "%s: failed: %v\n", hosts[i], err)
+		if err != nil && ctx.Err() == nil {
+			r.Emit(event.Event{Kind: event.Failed, Machine: name, Name: step.Name, Message: err.Error(), Elapsed: time.Since(started)})
+			_, _ = fmt.Fprintf(r.log, "%s: failed: %v\n", name, err)
 		}
 		return err
-	}
-	var group errgroup.Group
-	group.SetLimit(guestLimit)
-	var unreached []string
-	for i := range hosts {
-		if !step.Serial {
-			group.Go(func() error { return one(i) })
-		} else if one(i) != nil {
-			unreached = hosts[i+1:]
-			break
-		}
-	}
-	_ = group.Wait() // the failures are in failed
+	})
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return summarize(hosts, failed, unreached)
+	return summarize(outcomes)
 }
 
 func (r *run) work(step machinefile.Step) (guestWork, error) {
@@ -107,24 +96,25 @@ func (r *run) work(step machinefile.Step) (guestWork, error) {
 }
 
 func (r *run) watched(work guestWork) guestWork {
-	return func(ctx context.Context, v *visit) error {
-		return r.Watch.During(ctx, v.machine, func(ctx context.Context) error { return work(ctx, v) })
+	return func(ctx context.Context, v *connection) error {
+		return r.Guests.During(ctx, v.machine, func(ctx context.Context) error { return work(ctx, v) })
 	}
 }
 
 // summarize names together the machines that failed alike.
-func summarize(hosts []string, failed []error, unreached []string) error {
-	var reasons []string
+func summarize(outcomes tasks.Outcomes) error {
+	var reasons, unreached []string
 	machines := map[string][]string{}
-	for i, err := range failed {
-		if err == nil {
-			continue
+	for _, o := range outcomes {
+		if errors.As(o.Err, new(*tasks.DependencyError)) {
+			unreached = append(unreached, o.Machine)
+		} else if o.Err != nil {
+			reason := o.Err.Error()
+			if machines[reason] == nil {
+				reasons = append(reasons, reason)
+			}
+			machines[reason] = append(machines[reason], o.Machine)
 		}
-		reason := err.Error()
-		if machines[reason] == nil {
-			reasons = append(reasons, reason)
-		}
-		machines[reason] = append(machines[reason], hosts[i])
 	}
 	if len(reasons) == 0 {
 		return nil

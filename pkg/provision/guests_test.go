@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/barrier"
 	"mctl/pkg/event"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 	"mctl/pkg/ssh/sshtest"
@@ -28,24 +28,28 @@ type bench struct {
 
 	mu     sync.Mutex
 	events []event.Event
+
+	awaitReady func() error
 }
 
-// A blindWatcher never finds a machine lost.
-type blindWatcher struct{}
+// loopbackGuests are sshds of this host, which are never lost and never move.
+type loopbackGuests struct{ *bench }
 
-func (blindWatcher) During(ctx context.Context, _ string, work func(context.Context) error) error {
+func (g loopbackGuests) Login(ctx context.Context, name string) (*ssh.Client, error) {
+	return g.servers[name].Login(ctx)
+}
+func (g loopbackGuests) AwaitReady(context.Context, string) error { return g.awaitReady() }
+func (loopbackGuests) During(ctx context.Context, _ string, work func(context.Context) error) error {
 	return work(ctx)
 }
-func (blindWatcher) Await(context.Context, string, func() bool) error { return nil }
-func (blindWatcher) Explain(context.Context, string) error            { return nil }
+func (loopbackGuests) AwaitLoss(context.Context, string, func() bool) error   { return nil }
+func (loopbackGuests) WhyUnreachable(context.Context, string) error           { return nil }
+func (loopbackGuests) Relocate(_ context.Context, host guest.Host) guest.Host { return host }
 
 func newBench(t *testing.T, machines ...string) *bench {
 	b := &bench{t: t, servers: map[string]*sshtest.Server{}, shared: t.TempDir()}
 	b.Phase = Phase{
-		Lab: &machinefile.Lab{Dir: b.shared}, State: state.At(b.shared), Targets: machines,
-		Folder: func() (state.Run, error) { return b.State.NewRun(time.Now()) },
-		Login:  func(ctx context.Context, name string) (*ssh.Client, error) { return b.servers[name].Login(ctx) },
-		Watch:  blindWatcher{}, Relocate: func(_ context.Context, r barrier.Roster) barrier.Roster { return r },
+		Lab: &machinefile.Lab{Dir: b.shared}, State: state.At(b.shared), Targets: machines, Guests: loopbackGuests{b},
 		Emit: func(e event.Event) {
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -82,11 +86,12 @@ func (b *bench) inline(name, text string) *machinefile.Step {
 }
 
 func (b *bench) provision(ctx context.Context) error {
-	outcomes := barrier.New(b.Targets)
+	var hosts []guest.Host
 	for _, name := range b.Targets {
-		_ = outcomes.Resolve(name, func() (barrier.Host, error) { return barrier.Host{SSH: ssh.Endpoint{User: "tester"}}, nil })
+		hosts = append(hosts, guest.Host{Name: name, SSH: ssh.Endpoint{User: "tester"}})
 	}
-	_, err := b.Run(ctx, outcomes.Wait())
+	b.Folder = b.State.NewRun(time.Now())
+	_, err := b.runOn(ctx, hosts)
 	return err
 }
 
@@ -166,12 +171,12 @@ func TestAStepRunsEverywhereAtOnceAndEndsBeforeTheNext(t *testing.T) {
 func TestAFailureSparesTheOthersAndIsRetriedAlone(t *testing.T) {
 	t.Parallel()
 	b := newBench(t, "a", "b", "c")
-	b.inline("first", `[ $MCTL_MACHINE = b ] || [ -e "$1/mended" ] || exit 7; sleep 0.3; echo first`)
+	b.inline("first", `[ $MCTL_MACHINE = b ] || [ -e "$1/fixed" ] || exit 7; sleep 0.3; echo first`)
 	b.inline("second", "echo second")
 	b.fails("a, c: exit status 7")
 	b.equal(b.had(), "a= b=first c=")
 
-	b.write("mended", "")
+	b.write("fixed", "")
 	b.check(b.provision(t.Context()))
 	for name := range b.servers {
 		b.equal(b.said(event.Output, name), "first\nsecond\n")

@@ -52,16 +52,9 @@ type Phase struct {
 	// Targets names the machines to provision. The inventory holds the roster's
 	// other machines too.
 	Targets []string
-	// Folder returns the run's folder. It is not called if no step is due.
-	Folder func() (state.Run, error)
-	// Login connects to a machine of the roster, and AwaitReady takes one through
-	// the readiness checks again. Any goroutine may call them.
-	Login      func(ctx context.Context, machine string) (*ssh.Client, error)
-	AwaitReady func(ctx context.Context, machine string) error
-	// Watch keeps an eye on the machines while a step works on them.
-	Watch Watcher
-	// Relocate returns the roster with the ports on which the machines' sshds answer now.
-	Relocate func(context.Context, barrier.Roster) barrier.Roster
+	// Folder is made only if a step is due.
+	Folder   *state.Run
+	Guests   Guests
 	Runtime  state.Runtime
 	Environ  []string
 	Terminal *os.File // for prompts; may be nil
@@ -69,41 +62,48 @@ type Phase struct {
 	Emit     event.Sink
 }
 
-// A Watcher notices that a machine is lost. Any goroutine may call it.
-type Watcher interface {
-	// During runs work, and ends it with a *guest.LostError if the machine stops or freezes.
+// Guests is what the steps need of a guest.Lab.
+type Guests interface {
+	Login(ctx context.Context, machine string) (*ssh.Client, error)
+	AwaitReady(ctx context.Context, machine string) error
+	Relocate(ctx context.Context, host guest.Host) guest.Host
 	During(ctx context.Context, machine string, work func(context.Context) error) error
-	// Await returns such an error once that has happened and waitedFor agrees, or nil when
-	// ctx ends. waitedFor is asked at each look at a machine that seems lost.
-	Await(ctx context.Context, machine string, waitedFor func() bool) error
-	// Explain returns why a machine cannot be reached, if it knows.
-	Explain(ctx context.Context, machine string) error
+	AwaitLoss(ctx context.Context, machine string, waitedFor func() bool) error
+	WhyUnreachable(ctx context.Context, machine string) error
 }
 
 // A run is a Phase under way.
 type run struct {
 	Phase
-	roster      barrier.Roster
-	folder      state.Run
+	hosts       []guest.Host // the ready machines
 	log         *os.File
 	keys        machinefile.StepKeys
 	inventory   string // the latest one's path, once it is written
 	inventories int
-	visits      map[string]*visit // by machine
+	connections map[string]*connection // by machine
 }
 
 // Run runs the steps that are due, and stops at the first that fails. It
 // returns how long each took.
-func (p Phase) Run(ctx context.Context, roster barrier.Roster) (timings []event.Timing, err error) {
+func (p Phase) Run(ctx context.Context, roster barrier.Roster) ([]event.Timing, error) {
+	return p.runOn(ctx, roster.Hosts())
+}
+
+func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.Timing, err error) {
 	steps, err := p.Steps(p.Lab)
 	if err != nil {
 		return nil, err
 	}
-	r := &run{Phase: p, roster: roster, keys: p.Lab.StepKeys(), visits: map[string]*visit{}}
-	for _, host := range roster.Hosts() {
-		r.visits[host.Name] = &visit{machine: host.Name, user: host.SSH.User, login: p.Login}
+	r := &run{Phase: p, hosts: hosts, keys: p.Lab.StepKeys(), connections: map[string]*connection{}}
+	for _, host := range hosts {
+		r.connections[host.Name] = &connection{machine: host.Name, user: host.SSH.User, guests: p.Guests}
 	}
 	defer r.disconnect()
+	defer func() {
+		if len(timings) > 0 {
+			r.relocate(ctx) // for `mctl status`
+		}
+	}()
 	for _, step := range steps {
 		hosts, err := r.due(step)
 		if err != nil {
@@ -117,10 +117,10 @@ func (p Phase) Run(ctx context.Context, roster barrier.Roster) (timings []event.
 			continue
 		}
 		if r.log == nil {
-			if r.folder, err = p.Folder(); err != nil {
+			if err := p.Folder.Create(); err != nil {
 				return nil, err
 			}
-			if r.log, err = r.folder.OpenLog(); err != nil {
+			if r.log, err = r.Folder.OpenLog(); err != nil {
 				return nil, err
 			}
 			defer r.log.Close()
@@ -135,10 +135,19 @@ func (p Phase) Run(ctx context.Context, roster barrier.Roster) (timings []event.
 	return timings, nil
 }
 
+// relocate looks for each sshd that a step may have moved, and reports whether one has.
+func (r *run) relocate(ctx context.Context) (moved bool) {
+	for i, host := range r.hosts {
+		r.hosts[i] = r.Guests.Relocate(ctx, host)
+		moved = moved || r.hosts[i].SSH != host.SSH
+	}
+	return moved
+}
+
 // due returns the ready machines that the step is to run on.
 func (r *run) due(step machinefile.Step) ([]string, error) {
 	var names []string
-	for _, host := range r.roster.Hosts() {
+	for _, host := range r.hosts {
 		if !slices.Contains(step.Hosts, host.Name) || !slices.Contains(r.Targets, host.Name) {
 			continue
 		}

@@ -15,15 +15,15 @@ import (
 const rebootPollEvery = 300 * time.Millisecond
 
 // reboot restarts a guest, and returns once it is ready again.
-func (r *run) reboot(ctx context.Context, v *visit) error {
+func (r *run) reboot(ctx context.Context, v *connection) error {
 	config, _ := r.Lab.Machine(v.machine)
 	limited, cancel := context.WithTimeout(ctx, config.BootTimeout)
 	defer cancel()
 	r.Emit(event.Event{Kind: event.Notice, Machine: v.machine, Message: "rebooting"})
-	err := v.restart(limited, func() error { return r.Watch.Explain(limited, v.machine) })
+	err := v.restart(limited, func() error { return r.Guests.WhyUnreachable(limited, v.machine) })
 	switch {
 	case err == nil:
-		return r.AwaitReady(limited, v.machine)
+		return r.Guests.AwaitReady(limited, v.machine)
 	case limited.Err() != nil:
 		return fmt.Errorf("not back from its reboot after %s: %w (look with `mctl logs %s`, or raise boot_timeout)", config.BootTimeout, err, v.machine)
 	}
@@ -31,7 +31,7 @@ func (r *run) reboot(ctx context.Context, v *visit) error {
 }
 
 // restart gives up on a guest that does not answer as soon as obstacle finds a reason for that.
-func (v *visit) restart(ctx context.Context, obstacle func() error) error {
+func (v *connection) restart(ctx context.Context, obstacle func() error) error {
 	before, err := v.bootID(ctx)
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func (v *visit) restart(ctx context.Context, obstacle func() error) error {
 // awaitNewBoot waits for the guest to show another boot id, because one that is
 // shutting down passes the readiness checks too. When ctx ends, it returns what
 // it saw last.
-func (v *visit) awaitNewBoot(ctx context.Context, before string, obstacle func() error) error {
+func (v *connection) awaitNewBoot(ctx context.Context, before string, obstacle func() error) error {
 	last := errors.New("it does not answer")
 	for {
 		select {
@@ -72,7 +72,7 @@ func (v *visit) awaitNewBoot(ctx context.Context, before string, obstacle func()
 	}
 }
 
-func (v *visit) bootID(ctx context.Context) (string, error) {
+func (v *connection) bootID(ctx context.Context) (string, error) {
 	client, err := v.connect(ctx)
 	if err != nil {
 		return "", err

@@ -22,8 +22,8 @@ func (r *run) shell(step string, shell machinefile.Shell) (guestWork, error) {
 	if err != nil {
 		return nil, err
 	}
-	script := r.watched(func(ctx context.Context, v *visit) error { return r.script(ctx, v, step, shell, text) })
-	return func(ctx context.Context, v *visit) error {
+	script := r.watched(func(ctx context.Context, v *connection) error { return r.script(ctx, v, step, shell, text) })
+	return func(ctx context.Context, v *connection) error {
 		if text != "" {
 			if err := script(ctx, v); err != nil {
 				return err
@@ -53,7 +53,7 @@ func scriptText(shell machinefile.Shell) (string, error) {
 	return strings.ReplaceAll(text, "\r\n", "\n"), nil
 }
 
-func (r *run) script(ctx context.Context, v *visit, step string, shell machinefile.Shell, text string) error {
+func (r *run) script(ctx context.Context, v *connection, step string, shell machinefile.Shell, text string) error {
 	client, err := v.connect(ctx)
 	if err != nil {
 		return err

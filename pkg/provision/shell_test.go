@@ -107,7 +107,7 @@ func TestARebootWaitsForANewBootAndThenForReadiness(t *testing.T) {
 	server.Program("reboot", `echo "$SUDO_USER" >asked`)
 	server.Program("cat", `[ ! -e asked ] || printf . >>polls; if [ "$(/bin/cat polls)" = ... ]; then echo new; else echo old; fi`)
 	var pollsWhenAwaited []byte
-	b.AwaitReady = func(context.Context, string) (err error) {
+	b.awaitReady = func() (err error) {
 		pollsWhenAwaited, err = os.ReadFile(server.Home + "/polls")
 		return err
 	}

@@ -8,25 +8,25 @@ import (
 	"net/netip"
 	"syscall"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // CheckFree reports why the host side of port cannot be bound, if it cannot. A
 // port that a running forwarder holds is taken like any other.
-func CheckFree(port machinefile.Port) error {
+func CheckFree(port model.Port) error {
 	if err := tryBind(port); err != nil {
 		return explainBind(port, err)
 	}
 	return nil
 }
 
-func tryBind(port machinefile.Port) error {
+func tryBind(port model.Port) error {
 	// A child that is forked meanwhile would hold the port until it execs.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	var socket io.Closer
 	var err error
-	if port.Protocol == machinefile.UDP {
+	if port.Protocol == model.UDP {
 		socket, err = listenUDP(port.Host)
 	} else {
 		socket, err = listenTCP(port.Host)
@@ -61,11 +61,11 @@ func family(host netip.AddrPort) string {
 	return "6"
 }
 
-func describe(port machinefile.Port) string {
+func describe(port model.Port) string {
 	return fmt.Sprintf("host port %s/%s", port.Host, port.Protocol)
 }
 
-func explainBind(port machinefile.Port, err error) error {
+func explainBind(port model.Port, err error) error {
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("%s is taken by %s: stop that, or choose another host port", describe(port), holder(port))

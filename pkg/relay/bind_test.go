@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 func thisProcess(t *testing.T) string {
@@ -19,15 +19,15 @@ func thisProcess(t *testing.T) string {
 
 func TestATakenPortsHolderIsNamed(t *testing.T) {
 	t.Parallel()
-	tcp, udp := freePort(t, machinefile.TCP, 80), freePort(t, machinefile.UDP, 53)
+	tcp, udp := freePort(t, model.TCP, 80), freePort(t, model.UDP, 53)
 	serveTCP(t, tcp.Host, answerAtEOF)
 	serveUDP(t, udp.Host)
 	wantError(t, CheckFree(tcp), tcp.Host.String()+"/tcp is taken by "+thisProcess(t))
 	wantError(t, CheckFree(udp), udp.Host.String()+"/udp is taken by "+thisProcess(t))
 
 	dir := runtimeDir(t)
-	free := freePort(t, machinefile.TCP, 81)
-	err := EnsureForwarder(t.Context(), dir, testName, "machine web of the lab in /labs/shop", []machinefile.Port{free, tcp}, ownAddress(), nil)
+	free := freePort(t, model.TCP, 81)
+	err := EnsureForwarder(t.Context(), dir, testName, "machine web of the lab in /labs/shop", []model.Port{free, tcp}, ownAddress(), nil)
 	wantError(t, err, CheckFree(tcp).Error())
 	check(t, CheckFree(free))
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
@@ -57,15 +57,15 @@ func TestOnlyAnOverlappingSocketIsBlamed(t *testing.T) {
 
 func TestAnAddressThatTheHostLacksIsNamed(t *testing.T) {
 	t.Parallel()
-	port := machinefile.Port{Host: netip.MustParseAddrPort("203.0.113.77:8080"), Guest: 80, Protocol: machinefile.TCP}
+	port := model.Port{Host: netip.MustParseAddrPort("203.0.113.77:8080"), Guest: 80, Protocol: model.TCP}
 	const want = "does not have the address 203.0.113.77"
 	wantError(t, CheckFree(port), want)
-	wantError(t, EnsureForwarder(t.Context(), runtimeDir(t), testName, "machine web of the lab in /labs/shop", []machinefile.Port{port}, ownAddress(), nil), want)
+	wantError(t, EnsureForwarder(t.Context(), runtimeDir(t), testName, "machine web of the lab in /labs/shop", []model.Port{port}, ownAddress(), nil), want)
 }
 
 // Root, and anybody in most containers, may bind any port, so the kernel's
 // refusal is supplied.
 func TestAPrivilegedPortIsNamed(t *testing.T) {
-	port := machinefile.Port{Host: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: machinefile.TCP}
+	port := model.Port{Host: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: model.TCP}
 	wantError(t, explainBind(port, os.NewSyscallError("bind", syscall.EACCES)), "127.0.0.1:80/tcp is privileged", "ip_unprivileged_port_start=80")
 }

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // bindGrace is how long a taken port is tried again. Its holder may be a
@@ -20,7 +20,7 @@ import (
 const bindGrace = 4 * watchInterval
 
 type forwarderConfig struct {
-	Ports []machinefile.Port
+	Ports []model.Port
 	Guest netip.Addr
 	Via   []string `json:",omitempty"`
 	// Agent reaches ssh through the environment. It is here so that a helper
@@ -35,7 +35,7 @@ type forwarderConfig struct {
 //
 // If via is not empty, it is an ssh command line, such as ssh -l user -- host,
 // through which each connection is made. Only TCP can go that way.
-func EnsureForwarder(ctx context.Context, dir, name, label string, ports []machinefile.Port, guest netip.Addr, via []string) error {
+func EnsureForwarder(ctx context.Context, dir, name, label string, ports []model.Port, guest netip.Addr, via []string) error {
 	if len(ports) == 0 {
 		return Stop(ctx, dir, name)
 	}
@@ -45,7 +45,7 @@ func EnsureForwarder(ctx context.Context, dir, name, label string, ports []machi
 	c := forwarderConfig{Ports: ports, Guest: guest}
 	if len(via) > 0 {
 		for _, port := range ports {
-			if port.Protocol == machinefile.UDP {
+			if port.Protocol == model.UDP {
 				return fmt.Errorf("cannot forward %s to a remote hypervisor, because SSH carries only TCP: remove the port, or run mctl on that host", describe(port))
 			}
 		}
@@ -77,9 +77,9 @@ func openForwarder(ctx context.Context, c forwarderConfig) (forwarder, error) {
 	return f, nil
 }
 
-func (c forwarderConfig) open(port machinefile.Port) (func(context.Context), error) {
+func (c forwarderConfig) open(port model.Port) (func(context.Context), error) {
 	target := netip.AddrPortFrom(c.Guest, port.Guest)
-	if port.Protocol == machinefile.UDP {
+	if port.Protocol == model.UDP {
 		host, err := listenUDP(port.Host)
 		return udpForward{host: host, target: target, idle: udpIdle, limit: udpSessions}.serve, err
 	}

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"mctl/pkg/model"
+
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
-
-	"mctl/pkg/machinefile"
 )
 
 const (
@@ -124,17 +124,17 @@ func ownAddress() netip.Addr {
 	return netip.AddrFrom4([4]byte{127, 1 + random[0]%254, random[1], 1 + random[2]%254})
 }
 
-func freePort(t *testing.T, protocol machinefile.Protocol, guest uint16) machinefile.Port {
+func freePort(t *testing.T, protocol model.Protocol, guest uint16) model.Port {
 	t.Helper()
 	// Below the range from which the kernel hands out ports.
 	for number := uint16(21000); number < 22000; number++ {
-		port := machinefile.Port{Host: netip.AddrPortFrom(ownAddress(), number), Guest: guest, Protocol: protocol}
+		port := model.Port{Host: netip.AddrPortFrom(ownAddress(), number), Guest: guest, Protocol: protocol}
 		if tryBind(port) == nil {
 			return port
 		}
 	}
 	t.Fatal("no port is free")
-	return machinefile.Port{}
+	return model.Port{}
 }
 
 // serveTCP plays a guest's server until the test ends or stop is called.
@@ -195,19 +195,19 @@ func reaches(addr netip.AddrPort) bool {
 // A forwarding is one TCP port and the forwarder's arguments for it.
 type forwarding struct {
 	dir   string
-	port  machinefile.Port
+	port  model.Port
 	guest netip.AddrPort
 	via   []string
 }
 
 func newForwarding(t *testing.T) *forwarding {
 	t.Helper()
-	guest := freePort(t, machinefile.TCP, 0).Host
-	return &forwarding{dir: runtimeDir(t), port: freePort(t, machinefile.TCP, guest.Port()), guest: guest}
+	guest := freePort(t, model.TCP, 0).Host
+	return &forwarding{dir: runtimeDir(t), port: freePort(t, model.TCP, guest.Port()), guest: guest}
 }
 
 func (f *forwarding) ensure(t *testing.T) error {
-	return EnsureForwarder(t.Context(), f.dir, testName, "machine web of the lab in /labs/shop", []machinefile.Port{f.port}, f.guest.Addr(), f.via)
+	return EnsureForwarder(t.Context(), f.dir, testName, "machine web of the lab in /labs/shop", []model.Port{f.port}, f.guest.Addr(), f.via)
 }
 
 func (f *forwarding) wantServing(t *testing.T) {

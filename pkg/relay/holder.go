@@ -9,16 +9,16 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/procfs"
+	"mctl/pkg/model"
 
-	"mctl/pkg/machinefile"
+	"github.com/prometheus/procfs"
 )
 
 // tcpListen is the state of a listening socket in /proc/net/tcp.
 const tcpListen = 10
 
 // holder names who has port, as exactly as /proc lets this user see.
-func holder(port machinefile.Port) string {
+func holder(port model.Port) string {
 	const unknown = "another program"
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -41,10 +41,10 @@ func processOf(uid uint64) string {
 	return fmt.Sprintf("a process of uid %d", uid)
 }
 
-func findSocket(proc procfs.FS, port machinefile.Port) (inode, uid uint64, found bool) {
+func findSocket(proc procfs.FS, port model.Port) (inode, uid uint64, found bool) {
 	// A table that cannot be read, such as that of a disabled IPv6, is empty.
 	var sockets procfs.NetIPSocket
-	if port.Protocol == machinefile.UDP {
+	if port.Protocol == model.UDP {
 		v4, _ := proc.NetUDP()
 		v6, _ := proc.NetUDP6()
 		sockets = procfs.NetIPSocket(slices.Concat(v4, v6))

@@ -14,10 +14,10 @@ import (
 	"syscall"
 	"testing"
 
+	"mctl/pkg/model"
+
 	"github.com/prometheus/procfs"
 	"golang.org/x/crypto/ssh"
-
-	"mctl/pkg/machinefile"
 )
 
 // A jumpHost is a real sshd that admits the user who runs the tests.
@@ -28,7 +28,7 @@ type jumpHost struct {
 
 func newJumpHost(t *testing.T) jumpHost {
 	t.Helper()
-	j := jumpHost{dir: runtimeDir(t), addr: freePort(t, machinefile.TCP, 0).Host}
+	j := jumpHost{dir: runtimeDir(t), addr: freePort(t, model.TCP, 0).Host}
 	_, private, err := ed25519.GenerateKey(nil)
 	check(t, err)
 	block, err := ssh.MarshalPrivateKey(private, "")
@@ -150,6 +150,6 @@ func TestWhatAJumpCannotDoIsRefused(t *testing.T) {
 	f := newForwarding(t)
 	f.via = []string{filepath.Join(f.dir, "ssh"), "--", "jump"}
 	wantError(t, f.ensure(t), "OpenSSH", "install")
-	f.port.Protocol = machinefile.UDP
+	f.port.Protocol = model.UDP
 	wantError(t, f.ensure(t), "/udp", "only TCP")
 }

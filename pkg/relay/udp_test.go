@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // serveUDP plays a guest that answers each datagram with its sender and content.
@@ -61,7 +61,7 @@ func serveForward(t *testing.T, host netip.Addr, f udpForward) netip.AddrPort {
 	var err error
 	f.host, err = listenUDP(netip.AddrPortFrom(host, 0))
 	check(t, err)
-	f.target = freePort(t, machinefile.UDP, 0).Host
+	f.target = freePort(t, model.UDP, 0).Host
 	serveUDP(t, f.target)
 	ctx, cancel := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
@@ -76,15 +76,15 @@ func serveForward(t *testing.T, host netip.Addr, f udpForward) netip.AddrPort {
 func waitUntilEnded(t *testing.T, session netip.AddrPort) {
 	t.Helper()
 	eventually(t, "the session's socket is closed", func() bool {
-		return tryBind(machinefile.Port{Host: session, Protocol: machinefile.UDP}) == nil
+		return tryBind(model.Port{Host: session, Protocol: model.UDP}) == nil
 	})
 }
 
 func TestEachUDPClientGetsItsOwnAnswers(t *testing.T) {
 	t.Parallel()
-	dir, guest := runtimeDir(t), freePort(t, machinefile.UDP, 0).Host
-	port := freePort(t, machinefile.UDP, guest.Port())
-	check(t, EnsureForwarder(t.Context(), dir, testName, "machine web of the lab in /labs/shop", []machinefile.Port{port}, guest.Addr(), nil))
+	dir, guest := runtimeDir(t), freePort(t, model.UDP, 0).Host
+	port := freePort(t, model.UDP, guest.Port())
+	check(t, EnsureForwarder(t.Context(), dir, testName, "machine web of the lab in /labs/shop", []model.Port{port}, guest.Addr(), nil))
 	a, b := dialUDP(t, port.Host), dialUDP(t, port.Host)
 	_, err := a.Write([]byte("the guest is not up yet"))
 	check(t, err)

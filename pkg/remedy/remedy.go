@@ -1,4 +1,4 @@
-// Package remedy knows the command that mends each shortcoming of a host, on
+// Package remedy knows the command that fixes each shortcoming of a host, on
 // each distribution. Both `mctl doctor` and a command that fails take their
 // advice from here.
 package remedy
@@ -16,7 +16,7 @@ type Need int
 
 // The needs.
 const (
-	Nothing Need = iota // that a command could mend
+	Nothing Need = iota // that a command could fix
 	Libvirt
 	QEMU
 	QEMUImg
@@ -54,9 +54,9 @@ func Local() Host {
 	return Host{OSRelease: string(text), ARM: runtime.GOARCH == "arm64", Root: os.Geteuid() == 0, CI: os.Getenv("CI") != ""}
 }
 
-const lead = "\n  To mend it: "
+const lead = "\n  To fix it: "
 
-// An Error is a failure together with what mends it.
+// An Error is a failure together with what fixes it.
 type Error struct {
 	Err error
 	Fix string

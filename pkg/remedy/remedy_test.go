@@ -55,7 +55,7 @@ func TestEveryFixOnAKnownDistributionIsALineForTheShell(t *testing.T) {
 
 func TestAnErrorKeepsItsCauseAndEndsWithTheFix(t *testing.T) {
 	err := Host{OSRelease: debian}.Lacks(Rsync, fs.ErrNotExist)
-	if !errors.Is(err, fs.ErrNotExist) || err.Error() != "file does not exist\n  To mend it: sudo apt install rsync" {
+	if !errors.Is(err, fs.ErrNotExist) || err.Error() != "file does not exist\n  To fix it: sudo apt install rsync" {
 		t.Errorf("got %v", err)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // The fixture is never edited: it stands for the labs that people already have.
@@ -28,12 +28,12 @@ func TestALabOfFormatOneOpensWhole(t *testing.T) {
 			Runtime: root + "run", Config: root + "config", Data: root + "data", Cache: root + "cache", UID: 65534, GID: 65533,
 		}},
 		Networks: []Network{
-			{Mode: machinefile.ModeNAT, CIDR: netip.MustParsePrefix("192.168.160.0/24"), DHCP: true},
+			{Mode: model.ModeNAT, CIDR: netip.MustParsePrefix("192.168.160.0/24"), DHCP: true},
 			{
-				Name: "backend", Mode: machinefile.ModeIsolated, CIDR: netip.MustParsePrefix("192.168.124.0/24"),
+				Name: "backend", Mode: model.ModeIsolated, CIDR: netip.MustParsePrefix("192.168.124.0/24"),
 				Domain: "shop.test", LocalOnly: true, Bridge: "shop0", Autostart: true, DHCP: true,
 			},
-			{Name: "office", Mode: machinefile.ModeExternal, External: "default"},
+			{Name: "office", Mode: model.ModeExternal, External: "default"},
 		},
 		Saving: Saving{ID: "f5e4d3c2b1a0", Machines: []string{"web1", "db"}, Paused: []string{"web1"}},
 	})
@@ -47,19 +47,19 @@ func TestAMachineOfFormatOneOpensWhole(t *testing.T) {
 		Name: "web1", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7",
 		Image: Image{
 			Source: "/home/ada/images/lean.box", Relative: "../images/lean.box", Digest: strings.Repeat("0123456789abcdef", 4), Box: true,
-			Key: "/home/ada/images/box_key", Base: "mctl-base-0123456789abcdef.qcow2", Format: "qcow2", Size: 2 * machinefile.GiB,
+			Key: "/home/ada/images/box_key", Base: "mctl-base-0123456789abcdef.qcow2", Format: "qcow2", Size: 2 * model.GiB,
 		},
-		User: "vagrant", Firmware: machinefile.UEFI, CloudInit: "aabbccddeeff",
-		Hostname: "www-1", CPUs: 2, Memory: machinefile.GiB, CPUModel: "host-model", Nested: true, Disk: 20 * machinefile.GiB,
-		Disks:  []Disk{{Serial: "data", Size: 5 * machinefile.GiB}},
+		User: "vagrant", Firmware: model.UEFI, CloudInit: "aabbccddeeff",
+		Hostname: "www-1", CPUs: 2, Memory: model.GiB, CPUModel: "host-model", Nested: true, Disk: 20 * model.GiB,
+		Disks:  []Disk{{Serial: "data", Size: 5 * model.GiB}},
 		Shares: []Share{{From: "/home/ada/app", To: "/srv/app"}},
 		MAC:    "52:00:00:00:00:01", IP: netip.MustParseAddr("192.168.160.11"),
 		NICs: []NIC{
 			{Network: "backend", MAC: "52:00:00:00:00:02", Address: backend, Configure: true},
 			{Network: "office", MAC: "52:00:00:00:00:03", Leased: office},
 		},
-		Ports:   []Port{{Host: netip.MustParseAddrPort("127.0.0.1:5353"), Guest: 53, Protocol: machinefile.UDP}},
-		SSHPort: 40022, HasDisk: true, Secured: true, Ready: true, Doomed: true, ClockBehind: true,
+		Ports:   []model.Port{{Host: netip.MustParseAddrPort("127.0.0.1:5353"), Guest: 53, Protocol: model.UDP}},
+		SSHPort: 40022, HasDisk: true, Secured: true, Ready: true, Destroying: true, ClockBehind: true,
 		Provisioned: []string{"prepare", "ansible"}, HooksDone: []string{"after_ready"},
 	})
 	equal(t, m.Addresses(), map[string]netip.Addr{"backend": backend.Addr(), "office": office})
@@ -67,15 +67,15 @@ func TestAMachineOfFormatOneOpensWhole(t *testing.T) {
 
 func TestHooksOfFormatOneOpenWhole(t *testing.T) {
 	d := formatOne(t)
-	equal(t, d.Farewell("web1"), Farewell{
+	equal(t, d.DestroyHooks("web1"), DestroyHooks{
 		Format: 1, Machine: "web1", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7", Env: []string{"MCTL_MACHINE=web1", "MCTL_IP=192.168.160.11"},
-		Hooks: []Hook{{Key: "drain", Everywhere: true, Name: "drain", Event: machinefile.BeforeDestroy, Command: "drain --now", InGuest: true, Timeout: 30 * time.Second, Continue: true}},
+		Hooks: []Hook{{Key: "drain", Everywhere: true, Name: "drain", Event: model.BeforeDestroy, Command: "drain --now", InGuest: true, Timeout: 30 * time.Second, Continue: true}},
 	})
-	owed, err := d.Owed()
+	pending, err := d.PendingHooks()
 	check(t, err)
-	equal(t, owed, []Farewell{{
+	equal(t, pending, []DestroyHooks{{
 		Format: 1, Machine: "web2", UUID: "11111111-2222-4333-8444-555555555555", Env: []string{"MCTL_MACHINE=web2"},
-		Hooks: []Hook{{Key: "revoke", Name: "revoke", Event: machinefile.AfterDestroy, Command: "./revoke.sh", Timeout: 5 * time.Minute, Continue: true}},
+		Hooks: []Hook{{Key: "revoke", Name: "revoke", Event: model.AfterDestroy, Command: "./revoke.sh", Timeout: 5 * time.Minute, Continue: true}},
 	}})
 }
 
@@ -83,10 +83,10 @@ func TestANewerFormatIsRefusedWhateverItsShape(t *testing.T) {
 	d := formatOne(t)
 	const newer = `{"id": {"of": "another type"}, "hooks": 7, "format": 2}`
 	write(t, d.labFile(), newer)
-	write(t, filepath.Join(d.owedDir(), "new.json"), newer)
+	write(t, filepath.Join(d.pendingDir(), "new.json"), newer)
 	_, labErr := d.Lab()
-	_, owedErr := d.Owed()
-	for _, err := range []error{labErr, owedErr} {
+	_, pendingErr := d.PendingHooks()
+	for _, err := range []error{labErr, pendingErr} {
 		if err == nil || !strings.Contains(err.Error(), "has format 2, and this mctl reads up to 1: upgrade mctl") {
 			t.Errorf("got %v", err)
 		}

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // Format is the version of everything in the state folder.
@@ -62,18 +62,20 @@ type Session struct {
 	GID     int    `json:"gid,omitempty"`
 }
 
-// A Network is one of the lab's networks as it was made. The management network
-// has no name.
+// Management is the name of the network that every machine is on.
+const Management = ""
+
+// A Network is one of the lab's networks as it was made.
 type Network struct {
-	Name      string           `json:"name"`
-	Mode      machinefile.Mode `json:"mode"`
-	CIDR      netip.Prefix     `json:"cidr,omitzero"`
-	Domain    string           `json:"domain,omitempty"`
-	LocalOnly bool             `json:"local_only,omitempty"`
-	Bridge    string           `json:"bridge,omitempty"`
-	Autostart bool             `json:"autostart,omitempty"`
-	DHCP      bool             `json:"dhcp,omitempty"`
-	External  string           `json:"external,omitempty"`
+	Name      string       `json:"name"`
+	Mode      model.Mode   `json:"mode"`
+	CIDR      netip.Prefix `json:"cidr,omitzero"`
+	Domain    string       `json:"domain,omitempty"`
+	LocalOnly bool         `json:"local_only,omitempty"`
+	Bridge    string       `json:"bridge,omitempty"`
+	Autostart bool         `json:"autostart,omitempty"`
+	DHCP      bool         `json:"dhcp,omitempty"`
+	External  string       `json:"external,omitempty"`
 }
 
 func (d Dir) labFile() string { return filepath.Join(d.root, "lab.json") }

@@ -46,7 +46,7 @@ func (d Dir) Lock(ctx context.Context, command string, queue func(holder string)
 	_ = os.WriteFile(path, fmt.Appendf(nil, "`%s` (pid %d)\n", command, os.Getpid()), 0o600)
 	return func() {
 		_ = os.Truncate(path, 0)
-		d.handBack()
+		d.returnToOwner()
 		_ = lock.Unlock()
 	}, nil
 }

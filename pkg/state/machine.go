@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -8,8 +9,9 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // A Machine is what is remembered of one life of a machine, from its creation
@@ -17,27 +19,27 @@ import (
 type Machine struct {
 	Name string `json:"name"`
 	// UUID is the domain's, and also the guest's instance id and machine id.
-	UUID     string               `json:"uuid"`
-	Image    Image                `json:"image"`
-	User     string               `json:"user"`
-	Firmware machinefile.Firmware `json:"firmware"`
+	UUID     string         `json:"uuid"`
+	Image    Image          `json:"image"`
+	User     string         `json:"user"`
+	Firmware model.Firmware `json:"firmware"`
 	// CloudInit is a digest of the user's cloud-config.
 	CloudInit string `json:"cloud_init,omitempty"`
 
-	Hostname string           `json:"hostname"`
-	CPUs     int              `json:"cpus"`
-	Memory   machinefile.Size `json:"memory"`
-	CPUModel string           `json:"cpu_model,omitempty"`
-	Nested   bool             `json:"nested,omitempty"`
-	Disk     machinefile.Size `json:"disk"`
-	Disks    []Disk           `json:"disks,omitempty"`
-	Shares   []Share          `json:"shares,omitempty"`
+	Hostname string     `json:"hostname"`
+	CPUs     int        `json:"cpus"`
+	Memory   model.Size `json:"memory"`
+	CPUModel string     `json:"cpu_model,omitempty"`
+	Nested   bool       `json:"nested,omitempty"`
+	Disk     model.Size `json:"disk"`
+	Disks    []Disk     `json:"disks,omitempty"`
+	Shares   []Share    `json:"shares,omitempty"`
 	// MAC is the first NIC's, which the guest configures by DHCP. IP is the
 	// machine's address on the management network.
-	MAC   string     `json:"mac"`
-	IP    netip.Addr `json:"ip"`
-	NICs  []NIC      `json:"nics,omitempty"` // after the first
-	Ports []Port     `json:"ports,omitempty"`
+	MAC   string       `json:"mac"`
+	IP    netip.Addr   `json:"ip"`
+	NICs  []NIC        `json:"nics,omitempty"` // after the first
+	Ports []model.Port `json:"ports,omitempty"`
 	// SSHPort is the loopback port that leads to a rootless guest's sshd.
 	SSHPort int `json:"ssh_port,omitempty"`
 	// OtherSSHPorts are all that ssh.port has named beside 22, the latest first. MovedSSH is
@@ -56,8 +58,8 @@ type Machine struct {
 	Ready bool `json:"ready,omitempty"`
 	// Doas says that the guest has doas in place of sudo, as of that check.
 	Doas bool `json:"doas,omitempty"`
-	// Doomed says that destroying it has begun.
-	Doomed bool `json:"doomed,omitempty"`
+	// Destroying says that destroying it has begun.
+	Destroying bool `json:"doomed,omitempty"`
 	// Provisioned has the keys of the steps that have passed on it.
 	Provisioned []string `json:"provisioned,omitempty"`
 	// RenamedSteps has the present key for each of the first release's that it once had, and
@@ -70,6 +72,21 @@ type Machine struct {
 	ClockBehind bool `json:"clock_behind,omitempty"`
 }
 
+// DefaultSSHPort is where a new guest's sshd listens.
+const DefaultSSHPort = 22
+
+// GuestSSHPort returns the port in the guest on which its sshd last answered.
+func (m Machine) GuestSSHPort() uint16 { return cmp.Or(m.MovedSSH, DefaultSSHPort) }
+
+// RenameSteps returns the keys of passed steps, with the present ones for those that RenamedSteps has.
+func (m Machine) RenameSteps(keys []string) []string {
+	keys = slices.Clone(keys)
+	for i, key := range keys {
+		keys[i] = cmp.Or(m.RenamedSteps[key], key)
+	}
+	return keys
+}
+
 // An SSHPort is one on which a guest's sshd may listen.
 type SSHPort struct {
 	Guest uint16 `json:"guest"`
@@ -79,8 +96,8 @@ type SSHPort struct {
 
 // A Disk is one beside the root disk.
 type Disk struct {
-	Serial string           `json:"serial"`
-	Size   machinefile.Size `json:"size"`
+	Serial string     `json:"serial"`
+	Size   model.Size `json:"size"`
 }
 
 // A Share is a folder of the host that the guest mounts by virtiofs.
@@ -107,9 +124,9 @@ type Image struct {
 	// Key is the file with the key that opens the box at first, if it has one.
 	Key string `json:"key,omitempty"`
 	// Base is the volume under the root disk.
-	Base   string           `json:"base"`
-	Format string           `json:"format"`
-	Size   machinefile.Size `json:"size"`
+	Base   string     `json:"base"`
+	Format string     `json:"format"`
+	Size   model.Size `json:"size"`
 	// SizeOverstated says that a box's metadata gives a larger Size than its disk has.
 	SizeOverstated bool `json:"size_overstated,omitempty"`
 	// NeedsUEFI says that the disk has nothing for a BIOS to boot.
@@ -129,20 +146,13 @@ type NIC struct {
 	Configure bool         `json:"configure"`
 }
 
-// A Port is forwarded from the host to the machine.
-type Port struct {
-	Host     netip.AddrPort       `json:"host"`
-	Guest    uint16               `json:"guest"`
-	Protocol machinefile.Protocol `json:"protocol"`
-}
-
 // Addresses returns the machine's address on each declared network that it has
 // one on.
 func (m Machine) Addresses() map[string]netip.Addr {
 	addresses := map[string]netip.Addr{}
 	for _, nic := range m.NICs {
 		switch {
-		case nic.Network == "": // the management network
+		case nic.Network == Management:
 		case nic.Address.IsValid():
 			addresses[nic.Network] = nic.Address.Addr()
 		case nic.Leased.IsValid():

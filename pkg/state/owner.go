@@ -40,9 +40,9 @@ func (d Dir) CheckOwner() error {
 	return fmt.Errorf("this lab belongs to the user %s: run mctl as that user, as in `sudo -u '%[1]s' mctl …`", userName(uid))
 }
 
-// handBack gives the state folder to the owner of the lab's folder, once root has no machine
+// returnToOwner gives the state folder to the owner of the lab's folder, once root has no machine
 // in it. Otherwise one `sudo mctl` would keep that user from ever making a lab there.
-func (d Dir) handBack() {
+func (d Dir) returnToOwner() {
 	uid, gid := ownerOf(filepath.Dir(d.root))
 	if _, err := os.Stat(d.labFile()); os.Geteuid() != 0 || uid <= 0 || err == nil {
 		return

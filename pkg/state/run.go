@@ -11,8 +11,12 @@ import (
 
 const runsKept = 20
 
-// A Run is the folder of one up or provision.
-type Run struct{ dir string }
+// A Run is the folder of one up or provision. It is made only if there is something to record.
+type Run struct {
+	root    string
+	started time.Time
+	dir     string // once it is made
+}
 
 // Timings are a run's durations in seconds.
 type Timings struct {
@@ -21,16 +25,22 @@ type Timings struct {
 	Machines map[string]float64 `json:"machines"`
 }
 
-// NewRun makes the next run's folder and drops the oldest ones. The caller
-// holds the lock.
-func (d Dir) NewRun(now time.Time) (Run, error) {
-	root := filepath.Join(d.root, "runs")
-	if err := os.MkdirAll(root, 0o700); err != nil {
-		return Run{}, err
+// NewRun returns the next run.
+func (d Dir) NewRun(started time.Time) *Run {
+	return &Run{root: filepath.Join(d.root, "runs"), started: started}
+}
+
+// Create makes the run's folder, unless it has, and drops the oldest ones. The caller holds the lock.
+func (r *Run) Create() error {
+	if r.dir != "" {
+		return nil
 	}
-	entries, err := os.ReadDir(root)
+	if err := os.MkdirAll(r.root, 0o700); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(r.root)
 	if err != nil {
-		return Run{}, err
+		return err
 	}
 	// A serial number leads, so that the order survives a clock that jumps.
 	var runs []string
@@ -42,22 +52,26 @@ func (d Dir) NewRun(now time.Time) (Run, error) {
 		}
 	}
 	for _, old := range runs[:max(0, len(runs)+1-runsKept)] {
-		if err := os.RemoveAll(filepath.Join(root, old)); err != nil {
-			return Run{}, err
+		if err := os.RemoveAll(filepath.Join(r.root, old)); err != nil {
+			return err
 		}
 	}
-	run := Run{filepath.Join(root, fmt.Sprintf("%06d-%s", last+1, now.UTC().Format("20060102T150405Z")))}
-	return run, os.Mkdir(run.dir, 0o700)
+	dir := filepath.Join(r.root, fmt.Sprintf("%06d-%s", last+1, r.started.UTC().Format("20060102T150405Z")))
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	r.dir = dir
+	return nil
 }
 
 // WriteInventory stores the run's inventory and returns its path. The file is
 // complete before it has its name, and a second call fails.
-func (r Run) WriteInventory(data []byte) (string, error) {
+func (r *Run) WriteInventory(data []byte) (string, error) {
 	return writeOnce(filepath.Join(r.dir, "inventory.yaml"), data)
 }
 
 // WriteLaterInventory stores the nth inventory of a run in which an sshd has moved to another port.
-func (r Run) WriteLaterInventory(n int, data []byte) (string, error) {
+func (r *Run) WriteLaterInventory(n int, data []byte) (string, error) {
 	return writeOnce(filepath.Join(r.dir, fmt.Sprintf("inventory-%d.yaml", n)), data)
 }
 
@@ -69,11 +83,14 @@ func writeOnce(path string, data []byte) (string, error) {
 }
 
 // OpenLog opens the log of the run's provisioning, for appending.
-func (r Run) OpenLog() (*os.File, error) {
+func (r *Run) OpenLog() (*os.File, error) {
 	return os.OpenFile(filepath.Join(r.dir, "provision.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-// SaveTimings stores how long the run took.
-func (r Run) SaveTimings(t Timings) error {
+// SaveTimings stores how long the run took, if it has a folder.
+func (r *Run) SaveTimings(t Timings) error {
+	if r.dir == "" {
+		return nil
+	}
 	return writeJSON(filepath.Join(r.dir, "timings.json"), t)
 }

@@ -58,22 +58,23 @@ func TestReadingALabThatIsNotThereMakesNothing(t *testing.T) {
 	d := At(t.TempDir())
 	lab, labErr := d.Lab()
 	records, damaged, machinesErr := d.Machines()
-	owed, owedErr := d.Owed()
-	check(t, errors.Join(labErr, machinesErr, owedErr))
-	if lab.ID != "" || len(records)+len(damaged)+len(owed) > 0 || d.Exists() {
-		t.Errorf("got %v %v %v %v, and a folder: %v", lab, records, damaged, owed, d.Exists())
+	pending, pendingErr := d.PendingHooks()
+	check(t, errors.Join(labErr, machinesErr, pendingErr))
+	if lab.ID != "" || len(records)+len(damaged)+len(pending) > 0 || d.Exists() {
+		t.Errorf("got %v %v %v %v, and a folder: %v", lab, records, damaged, pending, d.Exists())
 	}
 }
 
 func TestTheFolderIsPrivateAndHidesFromGit(t *testing.T) {
 	d := newLab(t)
-	run, err := d.NewRun(time.Now())
+	run := d.NewRun(time.Now())
+	err := run.Create()
 	check(t, err)
 	log, err := run.OpenLog()
 	check(t, err)
 	_, err = d.SaveSSHConfig("web", "Host web\n")
-	farewell := Farewell{Machine: "web", UUID: "first", Hooks: []Hook{{Name: "revoke"}}}
-	check(t, errors.Join(err, log.Close(), run.SaveTimings(Timings{}), d.SaveFarewell(farewell), d.SaveOwed(farewell)))
+	hooks := DestroyHooks{Machine: "web", UUID: "first", Hooks: []Hook{{Name: "revoke"}}}
+	check(t, errors.Join(err, log.Close(), run.SaveTimings(Timings{}), d.SaveDestroyHooks(hooks), d.SavePendingHooks(hooks)))
 	check(t, filepath.Walk(d.Path(), func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Mode().Perm() != map[bool]fs.FileMode{true: 0o700, false: 0o600}[info.IsDir()] {
 			t.Errorf("%s has mode %v", path, info.Mode())
@@ -171,7 +172,8 @@ func TestTheLastTwentyRunsAreKeptThoughTheClockGoesBack(t *testing.T) {
 	write(t, filepath.Join(d.Path(), "runs", "notes.txt"), "not a run")
 	var want []string
 	for i := range 23 {
-		run, err := d.NewRun(time.Unix(1e9-int64(i)*3600, 0))
+		run := d.NewRun(time.Unix(1e9-int64(i)*3600, 0))
+		err := run.Create()
 		check(t, err)
 		want = append(want, run.dir)
 	}
@@ -181,7 +183,8 @@ func TestTheLastTwentyRunsAreKeptThoughTheClockGoesBack(t *testing.T) {
 }
 
 func TestAnInventoryIsWrittenOnceAndReadOnly(t *testing.T) {
-	run, err := At(t.TempDir()).NewRun(time.Now())
+	run := At(t.TempDir()).NewRun(time.Now())
+	err := run.Create()
 	check(t, err)
 	path, err := run.WriteInventory([]byte("first"))
 	check(t, err)
@@ -197,31 +200,31 @@ func TestAnInventoryIsWrittenOnceAndReadOnly(t *testing.T) {
 func TestARecreatedMachineKeepsNothingOfTheOldOne(t *testing.T) {
 	d := newLab(t)
 	old, err := d.Keys("web")
-	check(t, errors.Join(err, d.SaveFarewell(Farewell{Machine: "web", Hooks: []Hook{{Name: "revoke"}}})))
+	check(t, errors.Join(err, d.SaveDestroyHooks(DestroyHooks{Machine: "web", Hooks: []Hook{{Name: "revoke"}}})))
 	check(t, d.CreateMachine(Machine{Name: "web", UUID: "second"}))
 	keys, err := d.Keys("web")
 	check(t, err)
 	distinct := map[string]bool{old.Client.Public(): true, old.Host.Public(): true, keys.Client.Public(): true, keys.Host.Public(): true}
 	equal(t, len(distinct), 4)
 	equal(t, read(t, d.KnownHostsFile("web")), "* "+keys.Host.Public()+"\n")
-	equal(t, d.Farewell("web"), Farewell{})
+	equal(t, d.DestroyHooks("web"), DestroyHooks{})
 }
 
 func TestOwedHooksOutliveTheirMachineAndGoWithTheLastOne(t *testing.T) {
 	d := newLab(t)
-	first := Farewell{Format: Format, Machine: "web", UUID: "first", Hooks: []Hook{{Name: "revoke"}}}
-	second := Farewell{Format: Format, Machine: "web", UUID: "second", Hooks: []Hook{{Name: "notify"}}}
-	owes := func(err error, want ...Farewell) {
+	first := DestroyHooks{Format: Format, Machine: "web", UUID: "first", Hooks: []Hook{{Name: "revoke"}}}
+	second := DestroyHooks{Format: Format, Machine: "web", UUID: "second", Hooks: []Hook{{Name: "notify"}}}
+	owes := func(err error, want ...DestroyHooks) {
 		t.Helper()
-		got, readErr := d.Owed()
+		got, readErr := d.PendingHooks()
 		check(t, errors.Join(err, readErr))
 		equal(t, got, want)
 	}
-	write(t, filepath.Join(d.owedDir(), ".first.json123"), "{")
-	owes(errors.Join(d.SaveOwed(first), d.SaveOwed(second), d.RemoveMachine("web"), d.Forget()), first, second)
+	write(t, filepath.Join(d.pendingDir(), ".first.json123"), "{")
+	owes(errors.Join(d.SavePendingHooks(first), d.SavePendingHooks(second), d.RemoveMachine("web"), d.Forget()), first, second)
 	first.Hooks = nil
-	owes(d.SaveOwed(first), second)
-	owes(d.ForgetOwed())
+	owes(d.SavePendingHooks(first), second)
+	owes(d.ForgetPendingHooks())
 }
 
 func TestTheRuntimeFolderMustBeTheUsersAlone(t *testing.T) {

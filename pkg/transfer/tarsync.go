@@ -144,7 +144,7 @@ func (g guestFile) matches(info fs.FileInfo) bool {
 }
 
 // compare returns what belongs in the guest's folder and what is to be deleted there. It has
-// rsync rehearse the sync, into a folder of empty files with the guest's names.
+// rsync do a dry run of the sync, into a folder of empty files with the guest's names.
 func (r Rsync) compare(ctx context.Context, folder machinefile.Sync, present map[string]guestFile) (wanted, unwanted []string, err error) {
 	standIn, err := os.MkdirTemp("", "mctl-sync-")
 	if err != nil {

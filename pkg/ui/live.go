@@ -48,7 +48,7 @@ func (l *live) show(e event.Event, now time.Time) {
 	case event.Output:
 		l.passOutput(e)
 	case event.Phase, event.Step, event.StepDone, event.StepFailed, event.Summary:
-		l.settle(now)
+		l.finalize(now)
 		l.print(l.plain.line(e, now))
 		l.inStep = e.Kind == event.Step
 		if e.Kind == event.Phase {
@@ -61,7 +61,7 @@ func (l *live) show(e event.Event, now time.Time) {
 			l.frame(now)
 		}
 		if l.board.ended() {
-			l.settle(now)
+			l.finalize(now)
 		}
 	}
 }
@@ -118,15 +118,15 @@ func (l *live) frame(now time.Time) {
 	l.drawn = true
 }
 
-// settle replaces the block by its final state, whole however small the screen.
-func (l *live) settle(now time.Time) {
+// finalize replaces the block by its final state, whole however small the screen.
+func (l *live) finalize(now time.Time) {
 	l.erase()
 	l.print(strings.Join(layOut(l.board.final(now), unlimited, l.plain.palette), "\n"))
 	l.board = board{}
 }
 
 func (l *live) close(now time.Time) {
-	l.settle(now)
+	l.finalize(now)
 	l.endLine()
 	l.plain.close(now)
 }

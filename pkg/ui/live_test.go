@@ -134,10 +134,10 @@ func TestLiveViewLeavesOnlyFinalStates(t *testing.T) {
 	}
 
 	emit(3)
-	c.await("using TCG\n  * uploading lean: 1.0 MiB of 4.0 MiB (25%) [=====               ]")
+	c.await("using TCG\n  * uploading lean: 1 MiB of 4 MiB (25%) [=====               ]")
 	emit(5)
 	const top = `using TCG
-uploading lean: 4.0 MiB of 4.0 MiB (100%)
+uploading lean: 4 MiB of 4 MiB (100%)
 ==> boot: web, db
 warning: db: slow <disk>
 `

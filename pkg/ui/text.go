@@ -95,15 +95,3 @@ func duration(d time.Duration) string {
 	}
 	return fmt.Sprintf("%dh%02dm", s/3600, s/60%60)
 }
-
-func byteCount(n int64) string {
-	if n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	const prefixes = "KMGTPE"
-	amount, i := float64(n)/1024, 0
-	for ; amount >= 1024; i++ {
-		amount /= 1024
-	}
-	return fmt.Sprintf("%.1f %ciB", amount, prefixes[i])
-}

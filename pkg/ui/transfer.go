@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/model"
 )
 
 // transferName tells the transfers of Progress events apart.
@@ -16,9 +17,9 @@ func transferEnded(e event.Event) bool { return e.Total > 0 && e.Done >= e.Total
 // known.
 func transferAmount(e event.Event) string {
 	if e.Total <= 0 {
-		return byteCount(e.Done)
+		return model.Size(e.Done).String()
 	}
-	return fmt.Sprintf("%s of %s (%d%%)", byteCount(e.Done), byteCount(e.Total), share(e, 100))
+	return fmt.Sprintf("%s of %s (%d%%)", model.Size(e.Done).String(), model.Size(e.Total).String(), share(e, 100))
 }
 
 // share returns how many of the parts are through.

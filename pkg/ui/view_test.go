@@ -62,8 +62,8 @@ func TestPlainPrintsALineForEachChange(t *testing.T) {
 	stdout, stderr := show(t, Options{}, story()...)
 	equal(t, stdout, "\x1b[32mok\x1b[0m\n")
 	equal(t, stderr, `using TCG
-uploading lean: 0 B of 4.0 MiB (0%)
-uploading lean: 4.0 MiB of 4.0 MiB (100%)
+uploading lean: 0 B of 4 MiB (0%)
+uploading lean: 4 MiB of 4 MiB (100%)
 ==> boot: web, db
 web: starting (0.0s)
 web: waiting for SSH (0.2s)

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 const (
@@ -33,7 +33,7 @@ func (c *converter) readHardware(m *machine) {
 	}
 	// `customize` runs after VirtualBox's own settings, and so wins over them.
 	m.spec.set("cpus", integer(setting("--cpus", "cpus", "vmx.numvcpus"))).
-		set("memory", size(setting("--memory", "memory", "vmx.memsize"), machinefile.MiB, machinefile.MiB))
+		set("memory", size(setting("--memory", "memory", "vmx.memsize"), model.MiB, model.MiB))
 	if nested := setting("nested", "--nested-hw-virt"); nested.String() != "off" {
 		m.spec.set("nested", nested.ifYes())
 	}
@@ -79,7 +79,7 @@ func (c *converter) readCustomizations(m *machine) (disks []*value) {
 			}
 		case (verb == "createhd" || verb == "createmedium") && cmp.Or(flags.get("--size"), flags.get("--sizebyte")) != nil:
 			made[stem("--filename")] = true
-			disks = append(disks, cmp.Or(diskSize(flags.get("--size"), machinefile.MiB), diskSize(flags.get("--sizebyte"), 1)))
+			disks = append(disks, cmp.Or(diskSize(flags.get("--size"), model.MiB), diskSize(flags.get("--sizebyte"), 1)))
 		case verb == "storageattach" && made[stem("--medium")], verb == "storagectl":
 		case verb == "storageattach" && vdiSize(c.absolute(flags.get("--medium").String())) > 0:
 			// Files create a disk only while it is missing, so its size is no longer said.
@@ -108,7 +108,7 @@ func vdiSize(path string) int {
 }
 
 func (c *converter) readDisks(m *machine, otherDisks []*value) {
-	root := cmp.Or(diskSize(m.settings.take(libvirt+"machine_virtual_size"), machinefile.GiB), diskSize(m.settings.take("disksize.size"), machinefile.MiB))
+	root := cmp.Or(diskSize(m.settings.take(libvirt+"machine_virtual_size"), model.GiB), diskSize(m.settings.take("disksize.size"), model.MiB))
 	named := newMap(m.at)
 	for i, disk := range m.takeCalls("vm.disk") {
 		options := disk.options()
@@ -131,7 +131,7 @@ func (c *converter) readDisks(m *machine, otherDisks []*value) {
 			c.note(storage.At, "a %s drive has no equivalent", device)
 			continue
 		}
-		disk := diskSize(cmp.Or(options.take("size"), newText("10G", storage.At)), machinefile.GiB)
+		disk := diskSize(cmp.Or(options.take("size"), newText("10G", storage.At)), model.GiB)
 		if serial := options.take("serial").asText(); serial != nil {
 			disk = newMap(storage.At).set("size", disk).set("serial", serial)
 		}
@@ -196,20 +196,20 @@ func integer(v *value) *value {
 	return v.asText()
 }
 
-func diskSize(v *value, unit machinefile.Size) *value { return size(v, unit, machinefile.GiB) }
+func diskSize(v *value, unit model.Size) *value { return size(v, unit, model.GiB) }
 
 // size writes a size in its roundest unit. A bare number is so many of unit in
 // the Vagrantfile, and of ours in the machinefile.
-func size(v *value, unit, ours machinefile.Size) *value {
+func size(v *value, unit, ours model.Size) *value {
 	parts := regexp.MustCompile(`^(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?$`).FindStringSubmatch(strings.ToUpper(strings.TrimSpace(v.String())))
 	if parts == nil {
 		return v.asText()
 	}
 	if parts[2] != "" {
-		unit = machinefile.KiB << (10 * strings.Index("KMGT", parts[2]))
+		unit = model.KiB << (10 * strings.Index("KMGT", parts[2]))
 	}
 	number, _ := strconv.ParseFloat(parts[1], 64)
-	mebibytes := int(math.Ceil(number * float64(unit) / float64(machinefile.MiB)))
+	mebibytes := int(math.Ceil(number * float64(unit) / float64(model.MiB)))
 	result := newText(strconv.Itoa(mebibytes)+"MiB", v.at)
 	if mebibytes%1024 == 0 {
 		result.text = strconv.Itoa(mebibytes/1024) + "GiB"

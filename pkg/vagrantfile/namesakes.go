@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// separateGroupsFromMachines settles the names that a machine and a group share,
+// separateGroupsFromMachines resolves the names that a machine and a group share,
 // which Ansible only warns of and mctl refuses. A play finds the machine by that
 // name whichever of the two keeps it.
 func (c *converter) separateGroupsFromMachines() {

@@ -1,13 +1,13 @@
 package vagrantfile
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
-	"gopkg.in/yaml.v3"
+	"mctl/pkg/yaml11"
+
+	"github.com/mitchellh/go-wordwrap"
 )
 
 // The YAML library decides what needs quotes. The layout is done here, because
@@ -38,15 +38,9 @@ func render(source string, notes []Note, doc *value) []byte {
 	return []byte(strings.Join(lines, "\n") + "\n")
 }
 
-func wrap(text, first, later string) (lines []string) {
-	line := first
-	for i, word := range strings.Fields(text) {
-		if i > 0 && len(line)+len(word) > lineWidth {
-			lines, line = append(lines, strings.TrimRight(line, " ")), later
-		}
-		line += word + " "
-	}
-	return append(lines, strings.TrimRight(line, " "))
+func wrap(text, first, later string) []string {
+	wrapped := wordwrap.WrapString(strings.Join(strings.Fields(text), " "), uint(lineWidth-len(later)))
+	return strings.Split(strings.TrimRight(first+strings.ReplaceAll(wrapped, "\n", "\n"+later), " "), "\n")
 }
 
 func indent(lines []string) []string {
@@ -69,7 +63,7 @@ func collectionLines(v *value, compact bool) (lines []string) {
 	for i, item := range v.items {
 		lead := "-"
 		if v.kind == mapping {
-			lead = quoted(v.keys[i], false) + ":"
+			lead = yaml11.Scalar(v.keys[i]) + ":"
 		}
 		switch {
 		case isBlockText(item):
@@ -77,7 +71,7 @@ func collectionLines(v *value, compact bool) (lines []string) {
 		case item.is(literal):
 			lines = append(lines, lead+" "+item.text)
 		case item.is(text):
-			lines = append(lines, lead+" "+quoted(item.text, false))
+			lines = append(lines, lead+" "+yaml11.Scalar(item.text))
 		case len(item.items) == 0 || compact && fitsOnALine(lead, item):
 			lines = append(lines, lead+" "+flow(item))
 		case v.kind == mapping:
@@ -106,7 +100,7 @@ func flow(v *value) string {
 	var parts []string
 	for i, item := range v.items {
 		if v.kind == mapping {
-			parts = append(parts, quoted(v.keys[i], true)+": "+flow(item))
+			parts = append(parts, yaml11.Scalar(v.keys[i])+": "+flow(item))
 		} else {
 			parts = append(parts, flow(item))
 		}
@@ -117,27 +111,11 @@ func flow(v *value) string {
 	case sequence:
 		return "[" + strings.Join(parts, ", ") + "]"
 	case text:
-		return quoted(v.text, true)
+		return yaml11.Scalar(v.text)
 	case literal:
 		return v.text
 	}
 	return "null"
-}
-
-// quoted returns text as it is if it reads back as that text.
-func quoted(s string, inBrackets bool) string {
-	written, _ := yaml.Marshal(s)
-	risky := `[^ -~\pL]|^\$\{[^}]*\}$|^<<$|^[\d:]+(/udp)?$`
-	if inBrackets {
-		risky += `|[][{},:?]`
-	}
-	if string(written) == s+"\n" && !regexp.MustCompile(risky).MatchString(s) {
-		return s
-	}
-	if strings.ContainsAny(s, `"\`) && !strings.ContainsFunc(s, func(r rune) bool { return r == '\'' || !unicode.IsPrint(r) }) {
-		return "'" + s + "'"
-	}
-	return strconv.Quote(s) // whose escapes are all YAML's too
 }
 
 func isBlockText(v *value) bool {

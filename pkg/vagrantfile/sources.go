@@ -11,7 +11,7 @@ import (
 // become a reference.
 type sources map[string]map[Place][]string
 
-// findSources compares the real run with the rehearsals.
+// findSources compares the real run with the dry runs.
 func findSources(rec recording) sources {
 	base, found := argumentsByLine(rec.Lab), sources{}
 	for name := range base {
@@ -49,7 +49,7 @@ func argumentsByLine(lab *recordedLab) map[string]map[Place][]*value {
 }
 
 // alike reports whether two machines' values are equal whatever the environment.
-// A machine that only a rehearsal has goes by its value alone.
+// A machine that only a dry run has goes by its value alone.
 func (s sources) alike(m *machine, v *value, other *machine, others *value) bool {
 	return v.equal(others) && (s[m.original] == nil || s[other.original] == nil || maps.Equal(s.of(m, v), s.of(other, others)))
 }

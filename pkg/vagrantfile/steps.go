@@ -28,12 +28,12 @@ func (c *converter) readSteps() []*step {
 		}
 		steps = c.weave(steps, own)
 	}
-	var settled []*step
+	var resolved []*step
 	for _, s := range steps {
-		settled = append(settled, c.settleExtraVars(s)...)
+		resolved = append(resolved, c.resolveExtraVars(s)...)
 	}
-	c.noteSideBySide(settled)
-	return settled
+	c.noteSideBySide(resolved)
+	return resolved
 }
 
 // weave adds a machine's steps to those of the machines before it. What is new
@@ -72,10 +72,10 @@ func (c *converter) sameAs(s *step) func(*step) bool {
 	}
 }
 
-// settleExtraVars keeps the variables that all of a step's machines agree on, and
+// resolveExtraVars keeps the variables that all of a step's machines agree on, and
 // makes host variables of the others. If another step has given a machine a
 // different value, the machines get a step each instead.
-func (c *converter) settleExtraVars(s *step) []*step {
+func (c *converter) resolveExtraVars(s *step) []*step {
 	if len(s.extraVars) == 0 {
 		return []*step{s}
 	}

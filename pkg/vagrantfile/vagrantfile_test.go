@@ -14,6 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/txtar"
 
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 var update = flag.Bool("update", false, "rewrite the machinefiles in testdata")
@@ -158,7 +159,7 @@ end`)
 	p.env["NODES"] = "3"
 	text := p.mustTranslate(t)
 	p.env["NODES"], p.env["MEM"] = "5", "640"
-	if last := p.load(t, text).Machines[4]; last.Memory != 640*machinefile.MiB || last.NICs[0].IP.String() != "10.9.0.15" {
+	if last := p.load(t, text).Machines[4]; last.Memory != 640*model.MiB || last.NICs[0].IP.String() != "10.9.0.15" {
 		t.Errorf("the fifth machine is %+v", last)
 	}
 	delete(p.env, "NODES")

@@ -12,7 +12,7 @@ type variable struct {
 	Name string
 	At   Place
 	Set  bool
-	// The file was rehearsed with other values. Where one comes out in the
+	// The file was run again with other values. Where one comes out in the
 	// machinefile, and nothing else changes, a reference can stand.
 	Text, Number, Unset trial
 }

@@ -1,4 +1,4 @@
-// Package yaml11 writes YAML for Ansible and cloud-init. They read YAML 1.1 and
+// Package yaml11 writes all of mctl's YAML. Ansible and cloud-init read YAML 1.1 and
 // yaml.v3 writes 1.2, which disagree about which bare words are strings and about
 // the form of a float. So scalars are spelled here, and the encoder only lays
 // them out.
@@ -9,14 +9,16 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
-	"gopkg.in/yaml.v3"
+	"mctl/pkg/model"
 
-	"mctl/pkg/machinefile"
+	"gopkg.in/yaml.v3"
 )
 
 // Literal is a string of mctl's own, which Ansible must never template.
@@ -58,7 +60,7 @@ func Marshal(m Mapping) ([]byte, error) {
 	return b.Bytes(), nil
 }
 
-// Node spells the values that machinefile.Vars holds, a Literal or a Mapping.
+// Node spells the values that model.Vars holds, a Literal or a Mapping.
 func Node(value any) (*yaml.Node, error) {
 	switch v := value.(type) {
 	case nil:
@@ -79,7 +81,7 @@ func Node(value any) (*yaml.Node, error) {
 		return sequenceNode(v)
 	case map[string]any:
 		return mappingNode(Sorted(v))
-	case machinefile.Vars:
+	case model.Vars:
 		return mappingNode(Sorted(v))
 	case Mapping:
 		return mappingNode(v)
@@ -94,7 +96,7 @@ func stringNode(s string) (*yaml.Node, error) {
 		return nil, fmt.Errorf("%q is not UTF-8, and YAML holds nothing else", s)
 	}
 	n := bare(s)
-	if !isWord(s) {
+	if !isPlain(s) {
 		n.Style = yaml.DoubleQuotedStyle
 	}
 	return n, nil
@@ -138,19 +140,25 @@ func mappingNode(m Mapping) (*yaml.Node, error) {
 	return n, nil
 }
 
-// isWord reports whether every version of YAML reads s, unquoted, as a string.
-func isWord(s string) bool {
-	switch strings.ToLower(s) {
-	case "", "y", "n", "yes", "no", "on", "off", "true", "false", "null":
-		return false
+var (
+	// Words, paths, sizes, durations and IPv4 addresses.
+	plain    = regexp.MustCompile(`^((\.?[A-Za-z]|\.{0,2}/)([\w./@ -]*[\w./@-])?|\.|\d+([MGT]iB|[smh])|\d+(\.\d+){3}(/\d+)?)$`)
+	reserved = regexp.MustCompile(`(?i)^(y|n|yes|no|on|off|true|false|null|\.inf|\.nan)$`)
+)
+
+// isPlain is the one rule for quoting: it reports whether every version of YAML reads s as a string
+// without quotes, also inside brackets.
+func isPlain(s string) bool { return plain.MatchString(s) && !reserved.MatchString(s) }
+
+// Scalar returns a string as it is written on one line of a document.
+func Scalar(s string) string {
+	switch {
+	case isPlain(s):
+		return s
+	case strings.ContainsAny(s, `"\`) && !strings.ContainsFunc(s, func(r rune) bool { return r == '\'' || !unicode.IsPrint(r) }):
+		return "'" + s + "'"
 	}
-	for i, r := range s {
-		letter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
-		if !letter && (i == 0 || !strings.ContainsRune("0123456789_-.", r)) {
-			return false
-		}
-	}
-	return true
+	return strconv.Quote(s) // whose escapes are all YAML's too
 }
 
 // spellFloat always writes a point, without which YAML 1.1 reads 1e+21 as a

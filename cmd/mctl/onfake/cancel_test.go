@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -6,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/hypervisor"
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
+	"mctl/pkg/engine/libvirt/hypervisor"
 )
 
 // The watch on a booting machine is cancelled whenever the machine is ready, at

@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -7,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 // A crash is a command that is killed, and what must hold once the next has run.

@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -8,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 const sevenMachines = `

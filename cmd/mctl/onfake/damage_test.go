@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -6,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 const twins = `

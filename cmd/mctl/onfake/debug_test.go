@@ -1,10 +1,12 @@
+//go:build rig
+
 package onfake
 
 import (
 	"strings"
 	"testing"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 func TestTheDebugLogFollowsAnUpAndHoldsNoSecret(t *testing.T) {

@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -5,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 const faultyQEMU = 7_002_000

@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -10,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 // A moment is just before or after a step. Machines work side by side, so it

@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -16,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 // A lab is a host of its own: a fake daemon, and under root a lab's folder and

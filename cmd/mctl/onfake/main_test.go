@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -20,7 +22,7 @@ import (
 	"go.uber.org/goleak"
 
 	"mctl/pkg/cli"
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/guest/guesttest"
 )
 
 // scratch holds the binary and the images.
@@ -47,7 +49,7 @@ func TestMain(m *testing.M) {
 
 func setUp() (err error) {
 	if os.Getenv("MCTL_RIG") == "" {
-		return errors.New("these tests need the rig: run `hack/rig --no-daemon go test ./cmd/mctl/onfake`")
+		return errors.New("these tests need the rig: run `hack/rig --no-daemon go test -tags rig ./cmd/mctl/onfake`")
 	}
 	// The rig's /run is in memory, which spares the disk thousands of syncs.
 	if scratch, err = os.MkdirTemp("/run", "onfake"); err != nil {
@@ -56,7 +58,7 @@ func setUp() (err error) {
 	if out, err := exec.Command("go", "build", fmt.Sprint("-race=", racing()), "-buildvcs=false", "-o", inScratch("mctl"), "..").CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
-	return errors.Join(fakevirt.WriteBox(inScratch("fake.box")), fakevirt.WriteCloudImage(inScratch("cloud.img")))
+	return errors.Join(guesttest.WriteBox(inScratch("fake.box")), guesttest.WriteCloudImage(inScratch("cloud.img")))
 }
 
 // racing reports whether the tests, and so mctl, have the race detector in them.

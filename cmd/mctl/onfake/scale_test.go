@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -6,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 // Half of the machines are cloud images that depend on all the boxes, and each

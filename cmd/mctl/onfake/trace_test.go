@@ -1,3 +1,5 @@
+//go:build rig
+
 package onfake
 
 import (
@@ -14,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"mctl/pkg/hypervisor/fakevirt"
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 // trace runs a command under ptrace, and shows each change that it makes to a

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Readies a template to be saved, and leaves behind the process that will run a
-# clone's letter. DISK_SERIAL is the serial of the disk that both sides write to.
+# clone's script. DISK_SERIAL is the serial of the disk that both sides write to.
 for dir in /sys/block/vd*; do
 	read -r serial <"$dir/serial" || : # it has no newline
 	[ "$serial" != "$DISK_SERIAL" ] || mailbox=/dev/${dir##*/} mailbox_slot=$(readlink -f "$dir/device/..")
@@ -40,7 +40,7 @@ park() {
 	sync
 
 	# The kernel forgets what it has read of a disk when that is closed.
-	until read -r word <"$mailbox" && [ "$word" = "$LETTER" ]; do
+	until read -r word <"$mailbox" && [ "$word" = "$CLONE_HEADING" ]; do
 		sleep 0.05 || sleep 1
 	done
 	trap - HUP PIPE

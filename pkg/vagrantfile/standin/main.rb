@@ -1,7 +1,7 @@
 # Usage: ruby main.rb VAGRANTFILE RESULT
 #
 # Runs a Vagrantfile against the stand-in, and writes what it asked for to RESULT
-# as JSON. It runs once for real. Then it is rehearsed, without side effects,
+# as JSON. It runs once for real. Then it is run again, without side effects,
 # with other values for the environment variables that it read, so that mctl can
 # see where each of them goes.
 
@@ -13,7 +13,7 @@
   Tempfile: "tempfile", URI: "uri"
 }.each { |constant, name| Object.autoload(constant, name) unless Object.const_defined?(constant) }
 
-%w[run recorder vagrant environment host rehearsal].each { |name| require_relative name }
+%w[run recorder vagrant environment host dry_run].each { |name| require_relative name }
 
 module Mctl
   MOST_VARIABLES = 60
@@ -61,8 +61,8 @@ module Mctl
     real, assumed = first_success(file)
     return real.slice(:error) if real[:error]
 
-    rehearse = ->(changes) { attempt(file, replay: real[:transcript], changes: changes, **assumed) }
-    masked = real[:secrets].empty? ? real : rehearse.call({})
+    dry_run = ->(changes) { attempt(file, replay: real[:transcript], changes: changes, **assumed) }
+    masked = real[:secrets].empty? ? real : dry_run.call({})
     if masked[:error]
       masked = real
       warning = "the file needs this secret's real value: that was taken out, but not what was computed from it, so check before you share the machinefile"
@@ -70,7 +70,7 @@ module Mctl
     end
     variables = real[:variables].each_with_index.map do |variable, i|
       values = i < MOST_VARIABLES ? PROBES.merge(variable[:set] ? { unset: nil } : {}) : {}
-      trials = values.transform_values { |value| { value: value, lab: rehearse.call(variable[:name] => value)[:lab] } }
+      trials = values.transform_values { |value| { value: value, lab: dry_run.call(variable[:name] => value)[:lab] } }
       variable.merge(trials)
     end
     { lab: masked[:lab], notes: real[:notes], variables: variables, secrets: real[:secrets] | masked[:secrets] }

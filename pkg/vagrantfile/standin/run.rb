@@ -14,7 +14,7 @@ module Mctl
     end
   end
 
-  # One evaluation of the Vagrantfile. With a replay, it is a rehearsal.
+  # One evaluation of the Vagrantfile. With a replay, it is a dry run.
   class Run
     attr_reader :recorder, :environment, :absent, :skipped
     attr_accessor :plugin
@@ -34,7 +34,7 @@ module Mctl
       srand(1) # so that runs differ only by their variables
       environment.watch
       Host.watch
-      Rehearsal.start if @replay
+      DryRun.start if @replay
       lab = evaluate
       { lab: lab, notes: @notes.uniq, variables: environment.variables, secrets: environment.secrets, transcript: {}.merge(@transcript) }
     rescue Exception => e # also exit, abort and syntax errors
@@ -55,12 +55,12 @@ module Mctl
       nil
     end
 
-    # Does something to the world, or in a rehearsal recalls the list of what came of it.
+    # Does something to the world, or in a dry run recalls the list of what came of it.
     def once(kind)
       key = [kind, place]
       return yield.tap { |result| @transcript[key] << result.map { |part| environment.conceal_output(part) } } unless @replay
 
-      results = @replay.fetch(key) { raise Rehearsal::Refused }
+      results = @replay.fetch(key) { raise DryRun::Refused }
       results.size > 1 ? results.shift : results.first
     end
 

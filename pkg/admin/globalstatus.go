@@ -1,0 +1,60 @@
+// Package admin has the operations that are about a host and not one lab's machines: doctor,
+// global-status, prune, images, and writing a first machinefile.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/model"
+	"mctl/pkg/workspace"
+)
+
+// A GlobalMachine is a machine of any lab. Its JSON form is a contract.
+type GlobalMachine struct {
+	Lab   string      `json:"lab"`
+	Name  string      `json:"name"`
+	State model.State `json:"state"`
+	URI   string      `json:"uri"`
+	// Client is the host on which Path is the lab's folder.
+	Client string `json:"client"`
+	Path   string `json:"path"`
+}
+
+// GlobalStatus returns the machines of all labs on the engine that an up would use, and on this host's others.
+func GlobalStatus(ctx context.Context, o workspace.Options) ([]GlobalMachine, error) {
+	engines, err := openAll(ctx, o, engine.ToListMachines)
+	if err != nil {
+		return nil, err
+	}
+	defer engine.CloseAll(engines)
+	all := []GlobalMachine{}
+	for _, e := range engines {
+		machines, err := e.Machines(ctx, anyLab)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range machines {
+			all = append(all, GlobalMachine{m.Label.Slug, m.Name, m.State, e.Info().URI, m.Label.Client, m.Label.Path})
+		}
+	}
+	slices.SortFunc(all, func(a, b GlobalMachine) int { return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Name, b.Name)) })
+	return all, nil
+}
+
+func anyLab(engine.Label) bool { return true }
+
+// openAll lets the lab of this folder, if there is one, have its say in the choice of engines.
+func openAll(ctx context.Context, o workspace.Options, purpose engine.Purpose) ([]engine.Engine, error) {
+	request, err := o.Request(purpose)
+	if err != nil {
+		return nil, err
+	}
+	if f, err := workspace.Load(o); err == nil {
+		record, _ := f.State.Lab()
+		request.File, request.Recorded = f.File.Libvirt, record.Backend
+	}
+	return o.Engines.OpenAll(ctx, request)
+}

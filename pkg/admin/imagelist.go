@@ -1,0 +1,145 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/image"
+	"mctl/pkg/workspace"
+)
+
+// A ListedImage is one digest, wherever it lies. Its JSON form is a contract.
+type ListedImage struct {
+	// Digest has only its first 32 digits if all that is known is a pool's copy.
+	Digest string       `json:"sha256"`
+	Kind   image.Kind   `json:"kind,omitempty"`
+	Names  []image.Name `json:"names"`
+	Paths  []string     `json:"paths"`
+	Size   int64        `json:"size"` // in the store
+	Copies []PoolCopy   `json:"copies"`
+
+	known, wanted bool // to the store
+}
+
+// A PoolCopy is a volume that was made from an image. Its JSON form is a contract.
+type PoolCopy struct {
+	URI    string   `json:"uri"`
+	Pool   string   `json:"pool"`
+	Volume string   `json:"volume"`
+	Size   int64    `json:"size"`
+	UsedBy []string `json:"used_by"`
+	// Template names the template for warm starts that it is part of, if any.
+	Template string `json:"template,omitempty"`
+
+	// remove must itself refuse a volume that has come into use since.
+	remove func(context.Context) error
+}
+
+// Labels returns what people know the image by.
+func (i ListedImage) Labels() []string {
+	var labels []string
+	for _, n := range i.Names {
+		if label := n.String(); n.Arch == image.AMD64 {
+			labels = append(labels, label)
+		} else {
+			labels = append(labels, label+" ("+n.Arch+")")
+		}
+	}
+	if len(labels) == 0 {
+		return i.Paths
+	}
+	slices.Sort(labels)
+	return labels
+}
+
+func (i ListedImage) String() string { return append(i.Labels(), i.Digest[:12])[0] }
+
+// Templates returns how many templates for warm starts are among its copies.
+func (i ListedImage) Templates() int {
+	names := map[[2]string]bool{}
+	for _, c := range i.Copies {
+		if c.Template != "" {
+			names[[2]string{c.URI, c.Template}] = true
+		}
+	}
+	return len(names)
+}
+
+// Users returns the domains and volumes that need any of its copies.
+func (i ListedImage) Users() []string {
+	var users []string
+	for _, c := range i.Copies {
+		users = append(users, c.UsedBy...)
+	}
+	slices.Sort(users)
+	return slices.Compact(users)
+}
+
+// An imageInventory is the store, and the engines that may hold copies of its images.
+type imageInventory struct {
+	workspace.Options
+	store   *image.Store
+	engines []engine.Engine
+}
+
+func openImages(ctx context.Context, o workspace.Options) (*imageInventory, error) {
+	store, err := o.Store()
+	if err != nil {
+		return nil, err
+	}
+	engines, err := openAll(ctx, o, engine.ToListImages)
+	return &imageInventory{o, store, engines}, err
+}
+
+func (inv *imageInventory) close() { engine.CloseAll(inv.engines) }
+
+func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
+	entries, err := inv.store.Entries()
+	if err != nil {
+		return nil, err
+	}
+	byDigest := map[string]ListedImage{}
+	for _, e := range entries {
+		byDigest[engine.ShortDigest(e.Digest)] = ListedImage{Digest: e.Digest, Kind: e.Kind, Names: e.Names, Paths: e.Paths, Size: e.Size, known: true, wanted: e.Wanted}
+	}
+	for _, e := range inv.engines {
+		copies, err := e.Images(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", e.Info().URI, err)
+		}
+		for _, c := range copies {
+			i := byDigest[c.Digest]
+			i.Digest = cmp.Or(i.Digest, c.Digest)
+			i.Copies = append(i.Copies, PoolCopy{e.Info().URI, c.Storage, c.Name, c.Size, orEmpty(c.UsedBy), c.Template, c.Remove})
+			byDigest[c.Digest] = i
+		}
+	}
+	all := []ListedImage{}
+	for _, i := range byDigest {
+		if i.Size > 0 || len(i.Names) > 0 || len(i.Copies) > 0 { // else it is only a file of the user's
+			i.Names, i.Paths, i.Copies = orEmpty(i.Names), orEmpty(i.Paths), orEmpty(i.Copies)
+			all = append(all, i)
+		}
+	}
+	slices.SortFunc(all, func(a, b ListedImage) int {
+		return cmp.Or(cmp.Compare(a.String(), b.String()), cmp.Compare(a.Digest, b.Digest))
+	})
+	return all, nil
+}
+
+// orEmpty keeps a list from being null in JSON.
+func orEmpty[T any](items []T) []T { return append([]T{}, items...) }
+
+// ListImages returns the images in the store and on the engine that the command
+// names, or else on this host's engines and that of this folder's lab.
+func ListImages(ctx context.Context, o workspace.Options) ([]ListedImage, error) {
+	inv, err := openImages(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	defer inv.close()
+	return inv.list(ctx)
+}

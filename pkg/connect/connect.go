@@ -1,0 +1,95 @@
+// Package connect turns a URI into an engine. It alone knows which engines there are.
+package connect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/libvirt"
+	"mctl/pkg/usage"
+)
+
+// Engines is the engine.Connector of the program.
+type Engines struct{}
+
+// chooseURI is the one rule of precedence. It returns nothing if no source names an engine.
+func chooseURI(r engine.Request) (string, error) {
+	if uri := cmp.Or(fromCommand(r), r.Recorded.URI, r.File.URI); uri != "" {
+		return cleanURI(uri)
+	}
+	uri, err := cleanURI(r.Getenv("LIBVIRT_DEFAULT_URI"))
+	if err != nil {
+		return "", fmt.Errorf("LIBVIRT_DEFAULT_URI: %w", err)
+	}
+	return uri, nil
+}
+
+func fromCommand(r engine.Request) string { return cmp.Or(r.URI, r.Getenv("MCTL_URI")) }
+
+// named returns the URI that the user has given for this lab, if any.
+func named(r engine.Request) (string, error) { return cleanURI(cmp.Or(fromCommand(r), r.File.URI)) }
+
+func cleanURI(uri string) (string, error) {
+	if uri == "" {
+		return "", nil
+	}
+	uri, err := libvirt.CleanURI(uri)
+	return uri, usage.Wrap(err)
+}
+
+// Check implements engine.Connector.
+func (Engines) Check(r engine.Request) error {
+	_, err := named(r)
+	return err
+}
+
+// Open implements engine.Connector.
+func (Engines) Open(ctx context.Context, r engine.Request) (engine.Engine, error) {
+	wanted, err := named(r)
+	if err != nil {
+		return nil, err
+	}
+	if home := r.Recorded.URI; home != "" && wanted != "" && wanted != home {
+		return nil, usage.Errorf("this lab's machines are on %s, not %s: go on with `--uri %[1]s`, or destroy them there first", home, wanted)
+	}
+	uri, err := chooseURI(r)
+	if err != nil {
+		return nil, err
+	}
+	e, err := libvirt.Open(ctx, uri, r)
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// OpenAll implements engine.Connector.
+func (Engines) OpenAll(ctx context.Context, r engine.Request) (all []engine.Engine, err error) {
+	chosen, err := chooseURI(r)
+	if err != nil {
+		return nil, err
+	}
+	if chosen != "" {
+		e, err := libvirt.Open(ctx, chosen, r)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, e)
+	}
+	for _, uri := range libvirt.LocalURIs() {
+		if uri == chosen || fromCommand(r) != "" {
+			continue
+		}
+		e, err := libvirt.OpenIfThere(ctx, uri, r)
+		if err != nil {
+			engine.CloseAll(all)
+			return nil, err
+		}
+		if e != nil {
+			all = append(all, e)
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+
+	"mctl/pkg/ipam"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
+	"mctl/pkg/ssh"
+	"mctl/pkg/state"
+)
+
+// A Lab is one lab's machines and networks. A machine is given as its record, of which the name
+// and the UUID are enough to stop or remove it. What an engine may lack is in optional.go.
+type Lab interface {
+	Guests
+	Networks
+
+	// Inspect returns the condition of the machines of the records, and of any others that the
+	// lab has data of. It changes nothing. If the storage cannot be read, it returns what else it
+	// has found beside the error.
+	Inspect(ctx context.Context, records []state.Machine) (map[string]Condition, error)
+	// Relabel gives the lab's machines and networks its present label.
+	Relabel(ctx context.Context) error
+	// EnsureImage gives the engine a copy of an image, unless it has a complete one, and keeps that
+	// until the machine is removed. It returns the copy's name, for the records' Image.Base.
+	EnsureImage(ctx context.Context, machine string, image Image) (string, error)
+	// Create makes whatever is missing of a machine that is off, and applies its record's
+	// settings. Disks keep their data, and may grow. However far it gets, Remove undoes it.
+	Create(ctx context.Context, spec Spec) error
+	// Start makes a machine run: by booting it, or by resuming it.
+	Start(ctx context.Context, m state.Machine) error
+	// EndStuckStart gives a machine that is Starting some time to finish, and then powers it off.
+	EndStuckStart(ctx context.Context, m state.Machine) (ended bool, err error)
+	// Shutdown asks a running guest to shut down, and does not wait. One that is booting may miss it.
+	Shutdown(ctx context.Context, m state.Machine) error
+	// PowerOff stops a machine at once, discards its saved memory and frees its ports.
+	PowerOff(ctx context.Context, m state.Machine) error
+	// Remove powers a machine off and removes it, with the parts that Inspect has found of it.
+	Remove(ctx context.Context, m state.Machine, parts []string) error
+}
+
+// A Condition says what is wrong with a machine. The zero value is that of a sound one.
+type Condition struct {
+	// Parts are the engine's own names for what it stores for the machine.
+	Parts []string
+	// The root disk is gone, the image under it, or the further disks with these serials.
+	RootDiskGone, ImageGone bool
+	DisksGone               []string
+	// LostNetworks are those that were removed, or stopped while the machine ran. Suspending
+	// and resuming it attaches it again.
+	LostNetworks []string
+	// CannotSuspend says why the machine would not come back from a suspend, or nothing.
+	CannotSuspend string
+	// Location says where its disks belong, such as the path of a folder.
+	Location string
+}
+
+// An Image is a disk that machines are made from.
+type Image struct {
+	Digest string
+	Label  string // for people
+	Size   int64
+	Open   func() (io.ReadCloser, error)
+}
+
+// A Spec is all that a machine is made from.
+type Spec struct {
+	Machine  state.Machine
+	Networks []state.Network
+	// Seed has the files for cloud-init by name. A box has none.
+	Seed map[string][]byte
+}
+
+// Guests is the way to running machines, and what can be seen of them from outside.
+type Guests interface {
+	// Connect opens the way to a running machine's sshd and its forwarded ports. It enters the
+	// ports that it took in the record. Each start needs a new call.
+	Connect(ctx context.Context, m *state.Machine) error
+	// Endpoint returns where OpenSSH finds the machine's sshd, without the user and the keys.
+	Endpoint(m state.Machine) ssh.Endpoint
+	// Dial makes one brief attempt to connect there. Silence is ssh.ErrNoAnswer.
+	Dial(ctx context.Context, m state.Machine) (net.Conn, error)
+	// State returns what a machine is doing, which is NotCreated if the engine does not know it.
+	State(ctx context.Context, m state.Machine) (model.State, error)
+	// WhyNotRunning explains any other state than Running, as a clause.
+	WhyNotRunning(ctx context.Context, m state.Machine, s model.State) string
+	// WatchBoot returns why the machine no longer runs, which may be a *FrozenError, or nil when ctx ends.
+	WatchBoot(ctx context.Context, m state.Machine) error
+	// Activity returns something other than last if the guest has shown a sign of life since.
+	Activity(ctx context.Context, m state.Machine, last Activity) (Activity, error)
+	// Log returns the console's output from offset on, or its last -offset bytes, and its whole length.
+	Log(ctx context.Context, m state.Machine, offset int64) (text []byte, size int64, err error)
+	// Hints returns advice, in whole sentences, on a guest that did not become ready.
+	Hints(ctx context.Context, m state.Machine, s Symptoms) []string
+}
+
+// A FrozenError says that a fault of the hypervisor has stopped a guest.
+type FrozenError struct {
+	By string
+	// Thaw lets the guest go on as after a suspend. It is nil if that cannot be done.
+	Thaw func(context.Context) error
+}
+
+func (e *FrozenError) Error() string { return e.By + " has frozen it" }
+
+// Activity counts what a guest has done.
+type Activity struct{ PacketsSent, DiskReads int64 }
+
+// Symptoms are what was seen of a guest that did not become ready.
+type Symptoms struct {
+	TimedOut, Frozen bool
+	NoAnswer         bool   // nothing answered at its address
+	LastLine         string // of its console
+}
+
+// Networks are those of one lab.
+type Networks interface {
+	// Survey finds what is in the way of the lab's networks, and what they can join.
+	Survey(ctx context.Context, declared []machinefile.Network) (ipam.Host, error)
+	// EnsureNetworks makes the networks exist and run, with these machines on them. It does not
+	// change the settings of one that exists.
+	EnsureNetworks(ctx context.Context, layout ipam.Layout) error
+	// StopNetworks ends what only running machines need.
+	StopNetworks(ctx context.Context) error
+	// RemoveNetworks removes the lab's networks, but for those to keep.
+	RemoveNetworks(ctx context.Context, keep ...state.Network) error
+	// CheckPorts fails if a port of a machine that is to start is taken, other than by one that is stopping.
+	CheckPorts(starting, stopping []state.Machine) error
+	// DeadHelper says what a running machine has lost with a helper process on this client, or nothing.
+	DeadHelper(m state.Machine) string
+}
+
+// ErrSubnetTaken says that someone has taken a subnet since the survey. The caller plans again.
+var ErrSubnetTaken = errors.New("its subnet is taken")

@@ -1,0 +1,233 @@
+package libvirt
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"mctl/pkg/engine/libvirt/hypervisor"
+	"mctl/pkg/ipam"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
+	"mctl/pkg/relay"
+	"mctl/pkg/ssh"
+	"mctl/pkg/state"
+)
+
+// bridged wires a lab with libvirt's networks: the system backend, and the
+// remote one, which reaches its guests through a jump.
+type bridged struct {
+	hv      *hypervisor.Hypervisor
+	owner   hypervisor.Owner
+	runtime string
+}
+
+func (b bridged) refusals(file *machinefile.Lab, _ hypervisor.Platform) []string {
+	var refusals []string
+	for _, m := range file.Machines {
+		for _, port := range m.Ports {
+			if port.Protocol == model.UDP && b.hv.Address().Backend == hypervisor.Remote {
+				refusals = append(refusals, fmt.Sprintf("%s: port %s: SSH cannot carry UDP", m.Name, port))
+			}
+		}
+	}
+	return refusals
+}
+
+func (b bridged) Survey(ctx context.Context, declared []machinefile.Network) (ipam.Host, error) {
+	s := ipam.Host{LabID: b.owner.ID, MaxNetworks: maxNetworks, Bridges: map[string]string{}, Own: map[string]netip.Prefix{}, External: map[string]ipam.External{}}
+	networks, err := b.hv.Networks(ctx)
+	if err != nil {
+		return s, err
+	}
+	routes, err := b.hv.Routes(ctx)
+	if err != nil {
+		return s, err
+	}
+	interfaces, err := b.hv.Interfaces(ctx)
+	if err != nil {
+		return s, err
+	}
+	for _, name := range interfaces {
+		s.Bridges[name] = "an interface of the host"
+	}
+	var ownBridges []string
+	for _, n := range networks {
+		if n.Owner.ID != "" && n.Owner.ID == b.owner.ID {
+			if n.Active && len(n.Subnets) > 0 {
+				s.Own[n.LabName], ownBridges = n.Subnets[0], append(ownBridges, n.Bridge)
+				delete(s.Bridges, n.Bridge)
+			}
+			continue
+		}
+		holder := "libvirt's network " + n.Name
+		if n.Owner.ID != "" {
+			holder += ", of the lab in " + n.Owner.Path
+		}
+		if len(n.Subnets) > 0 { // else it only borrows its bridge
+			s.Bridges[n.Bridge] = holder
+		}
+		for _, subnet := range n.Subnets {
+			s.Claims = append(s.Claims, ipam.Claim{Subnet: subnet, Holder: holder, Firm: n.Active})
+		}
+	}
+	s.Claims = append(s.Claims, routeClaims(routes, ownBridges)...)
+	for _, n := range declared {
+		if n.Mode == model.ModeExternal {
+			s.External[n.External] = b.external(networks, n.External)
+		}
+	}
+	return s, nil
+}
+
+func (b bridged) external(networks []hypervisor.Network, name string) ipam.External {
+	i := slices.IndexFunc(networks, func(n hypervisor.Network) bool {
+		return n.Name == name && (n.Owner.ID == "" || n.Owner.ID != b.owner.ID)
+	})
+	switch {
+	case i < 0:
+		return ipam.External{Err: fmt.Errorf("libvirt has no network %q: `virsh net-list --all` shows those it has", name)}
+	case !networks[i].Active:
+		return ipam.External{Err: fmt.Errorf("libvirt's network %q is stopped, and mctl leaves it alone: run `virsh net-start %[1]s`", name)}
+	case len(networks[i].Subnets) > 0:
+		return ipam.External{Subnet: networks[i].Subnets[0]}
+	}
+	return ipam.External{}
+}
+
+func routeClaims(routes []hypervisor.Route, except []string) []ipam.Claim {
+	var claims []ipam.Claim
+	for _, r := range routes {
+		// Anything wider is a default route, whole or in halves.
+		if r.Subnet.Bits() >= 8 && !slices.Contains(except, r.Interface) {
+			claims = append(claims, ipam.Claim{Subnet: r.Subnet, Holder: "the host's route over " + r.Interface, Firm: r.Subnet.Bits() >= 24 || (r.OnLink && r.Subnet.Bits() >= 16)})
+		}
+	}
+	return claims
+}
+
+func (b bridged) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
+	for _, network := range layout.Networks {
+		if !network.Mode.Managed() {
+			continue
+		}
+		spec := hypervisor.NetworkSpec{Network: network, Owner: b.owner}
+		named := map[string]bool{}
+		for _, m := range layout.Machines {
+			member := hypervisor.Member{MAC: m.MAC, IP: m.IP}
+			if network.Name != state.Management {
+				i := slices.IndexFunc(m.NICs, func(nic state.NIC) bool { return nic.Network == network.Name })
+				if i < 0 {
+					continue
+				}
+				member = hypervisor.Member{MAC: m.NICs[i].MAC, IP: m.NICs[i].Address.Addr(), Names: ipam.Names(m, network.Domain)}
+			}
+			// libvirt refuses a name twice, which a machine that is left over can cause.
+			member.Names = slices.DeleteFunc(member.Names, func(name string) bool {
+				defer func() { named[name] = true }()
+				return named[name]
+			})
+			// A stopped machine may still have its address from before the network moved.
+			if network.CIDR.Contains(member.IP) {
+				spec.Members = append(spec.Members, member)
+			}
+		}
+		if err := b.hv.EnsureNetwork(ctx, spec); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (bridged) StopNetworks(context.Context) error { return nil }
+
+func (b bridged) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
+	networks, err := b.hv.Networks(ctx)
+	if err != nil {
+		return err
+	}
+	for _, n := range networks {
+		if _, kept := ipam.Find(keep, n.LabName); n.Owner.ID == b.owner.ID && !kept {
+			err = errors.Join(err, b.hv.RemoveNetwork(ctx, n.Owner, n.LabName))
+		}
+	}
+	return err
+}
+
+func (b bridged) interfaces(networks []state.Network, m state.Machine) []hypervisor.Interface {
+	interfaces := []hypervisor.Interface{{MAC: m.MAC, Network: b.owner.Name(state.Management)}}
+	for _, nic := range m.NICs {
+		i := hypervisor.Interface{MAC: nic.MAC}
+		switch network, _ := ipam.Find(networks, nic.Network); network.Mode {
+		case model.ModeBridge:
+			i.Bridge = network.Bridge
+		case model.ModeExternal:
+			i.Network = network.External
+		default:
+			i.Network = b.owner.Name(nic.Network)
+		}
+		interfaces = append(interfaces, i)
+	}
+	return interfaces
+}
+
+func (b bridged) forwarder(machine string) string { return b.owner.ID + "-" + token(machine) }
+
+// token stands for a name in a socket's path.
+func token(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%x", sum[:5])
+}
+
+func (b bridged) Connect(ctx context.Context, m *state.Machine) error {
+	if len(m.Ports) == 0 {
+		return b.disconnect(ctx, m.Name)
+	}
+	label := fmt.Sprintf("machine %s of the lab in %s", m.Name, b.owner.Path)
+	return relay.EnsureForwarder(ctx, b.runtime, b.forwarder(m.Name), label, m.Ports, m.IP, b.hv.Address().Jump.Command())
+}
+
+func (b bridged) DeadHelper(m state.Machine) string {
+	if len(m.Ports) == 0 || b.hasForwarder(m.Name) {
+		return ""
+	}
+	return "its ports are closed, because their forwarder has ended"
+}
+
+func (b bridged) disconnect(ctx context.Context, machine string) error {
+	return relay.Stop(ctx, b.runtime, b.forwarder(machine))
+}
+
+func (b bridged) hasForwarder(machine string) bool {
+	return relay.Running(b.runtime, b.forwarder(machine))
+}
+
+func (b bridged) Endpoint(m state.Machine) ssh.Endpoint {
+	return ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Jump: b.hv.Address().Jump}
+}
+
+func (b bridged) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
+	// A fresh SYN is quicker than the kernel's ever later repeats of the first.
+	patience := 500 * time.Millisecond
+	if b.hv.Address().Backend == hypervisor.Remote {
+		patience = 5 * time.Second
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := b.hv.DialTCP(ctx, b.Endpoint(m).Address())
+	if failed, ok := errors.AsType[*os.SyscallError](err); ok {
+		err = failed.Err
+	} else if errors.Is(err, context.DeadlineExceeded) || os.IsTimeout(err) {
+		err = ssh.ErrNoAnswer
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", m.IP, err)
+	}
+	return conn, nil
+}

@@ -1,0 +1,222 @@
+package hypervisor
+
+import (
+	"fmt"
+	"strings"
+
+	"libvirt.org/go/libvirtxml"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/model"
+	"mctl/pkg/state"
+)
+
+// translationCache bounds an emulated guest's code cache, which would otherwise
+// grow to 1 GiB.
+const translationCache = 128 * model.MiB
+
+// Every device has a fixed PCI slot, so that its name in the guest does not
+// depend on which others there are.
+const (
+	slotVideo      = 2
+	slotRoot       = 3
+	slotRNG        = 4
+	slotFirstNIC   = 5 // where boxes built for libvirt expect it
+	slotFirstDisk  = slotFirstNIC + MaxInterfaces
+	slotFirstShare = slotSeed - maxShares
+	slotSeed       = 31
+	maxShares      = 6
+	slotMailbox    = slotFirstShare // a machine with shares cannot be saved
+
+	// MaxInterfaces is how many NICs a machine can have.
+	MaxInterfaces = 12
+)
+
+// The volumes of a machine, as parts of their names.
+const (
+	RootVolume    = "root.qcow2"
+	SeedVolume    = "seed.iso"
+	ConsoleVolume = "console.log"
+	MailboxVolume = "mailbox"
+)
+
+// A Mailbox is the small disk through which mctl reaches a template and its clones.
+type Mailbox int
+
+// How a guest may use its mailbox, if it has one.
+const (
+	MailboxToWrite Mailbox = iota + 1 // a template
+	MailboxToRead                     // a clone, whose snapshots could not hold a raw disk
+)
+
+// DiskVolume returns the part of a further disk's volume name.
+func DiskVolume(d state.Disk) string { return "disk-" + d.Serial + ".qcow2" }
+
+// A Spec is a machine, and where it is to run.
+type Spec struct {
+	state.Machine
+	Owner      Owner
+	Platform   Platform
+	Pool       Pool
+	Interfaces []Interface
+	Mailbox    Mailbox
+}
+
+func (s Spec) path(part string) string { return s.Pool.Path(s.Owner.Volume(s.Name, part)) }
+
+// An Interface is a NIC and what it is plugged into. With none of Network,
+// Bridge, Socket and Unplugged, that is QEMU's user-mode network.
+type Interface struct {
+	MAC     string
+	Network string
+	Bridge  string
+	// Socket is where the NIC receives frames, and Switch where it sends them.
+	Socket, Switch string
+	Unplugged      bool
+	// ViaHub puts a hub between the NIC and the user-mode network, which can then be removed
+	// from a running guest. QEMU 10 keeps a NIC's own network for as long as the NIC.
+	ViaHub bool
+}
+
+func (s Spec) xml() (string, error) {
+	owner, err := s.Owner.metadata(namespace, s.Name)
+	if err != nil {
+		return "", err
+	}
+	d := &libvirtxml.Domain{
+		Name:     s.Owner.Name(s.Name),
+		UUID:     s.UUID,
+		Metadata: &libvirtxml.DomainMetadata{XML: owner},
+		Memory:   &libvirtxml.DomainMemory{Unit: "KiB", Value: uint(s.Memory / model.KiB)},
+		VCPU:     &libvirtxml.DomainVCPU{Value: uint(s.CPUs)},
+		OS:       &libvirtxml.DomainOS{BootDevices: []libvirtxml.DomainBootDevice{{Dev: "hd"}}},
+		Features: &libvirtxml.DomainFeatureList{},
+		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
+		Devices: &libvirtxml.DomainDeviceList{
+			Disks:       []libvirtxml.DomainDisk{disk(s.path(RootVolume), "qcow2", "vda", slotRoot)},
+			Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
+			Serials:     []libvirtxml.DomainSerial{s.serial()},
+			MemBalloon:  &libvirtxml.DomainMemBalloon{Model: "none"},
+			RNGs: []libvirtxml.DomainRNG{{
+				Model: "virtio", Address: pci(slotRNG),
+				Backend: &libvirtxml.DomainRNGBackend{Random: &libvirtxml.DomainRNGBackendRandom{Device: "/dev/urandom"}},
+			}},
+		},
+	}
+	s.addBoard(d)
+	s.addCPU(d)
+	s.addFirmware(d)
+	s.addShares(d)
+	s.addSecurityLabel(d)
+	for i, further := range s.Disks {
+		def := disk(s.path(DiskVolume(further)), "qcow2", fmt.Sprintf("vd%c", 'b'+i), uint(slotFirstDisk+i))
+		def.Serial = further.Serial
+		d.Devices.Disks = append(d.Devices.Disks, def)
+	}
+	if !s.Image.Box {
+		// By virtio, since cloud kernels have no driver for a CD drive.
+		seed := disk(s.path(SeedVolume), "raw", "vdz", s.Platform.board().seedSlot)
+		seed.ReadOnly, seed.Driver.Discard = &libvirtxml.DomainDiskReadOnly{}, ""
+		d.Devices.Disks = append(d.Devices.Disks, seed)
+	}
+	s.addMailbox(d)
+	for i, nic := range s.Interfaces {
+		nic.addTo(d, s.Platform.board().bus, uint(slotFirstNIC+i))
+	}
+	return d.Marshal()
+}
+
+func (s Spec) addMailbox(d *libvirtxml.Domain) {
+	mailbox := disk(s.path(MailboxVolume), "raw", "vdy", slotMailbox)
+	mailbox.Serial, mailbox.Driver.Discard = engine.MailboxSerial, ""
+	switch s.Mailbox {
+	case MailboxToWrite:
+		d.Metadata = nil // a template is of no lab
+	case MailboxToRead:
+		mailbox.ReadOnly = &libvirtxml.DomainDiskReadOnly{}
+	default:
+		return
+	}
+	d.Devices.Disks = append(d.Devices.Disks, mailbox)
+}
+
+// addSecurityLabel leaves a rootless guest unconfined by SELinux, whose policy lets it neither
+// bind the socket of a NIC nor send to the lab's switch. QEMU would drop the frames in silence.
+func (s Spec) addSecurityLabel(d *libvirtxml.Domain) {
+	if s.Platform.selinux && s.Platform.backend == Rootless {
+		d.SecLabel = []libvirtxml.DomainSecLabel{{Type: "none", Model: "selinux"}}
+	}
+}
+
+// serial logs the console into the pool, from where any client can read it
+// through libvirt. SELinux forbids the system daemon's log writer that folder, and
+// the machine would not start.
+func (s Spec) serial() libvirtxml.DomainSerial {
+	serial := libvirtxml.DomainSerial{Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}}}
+	if !s.Platform.selinux || s.Platform.backend == Rootless {
+		serial.Log = &libvirtxml.DomainChardevLog{File: s.path(ConsoleVolume), Append: "off"}
+	}
+	return serial
+}
+
+// disk names a file rather than a volume, which AppArmor's helper mishandles.
+func disk(path, format, device string, slot uint) libvirtxml.DomainDisk {
+	return libvirtxml.DomainDisk{
+		Device:  "disk",
+		Driver:  &libvirtxml.DomainDiskDriver{Name: "qemu", Type: format, Discard: "unmap"},
+		Source:  &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path}},
+		Target:  &libvirtxml.DomainDiskTarget{Dev: device, Bus: "virtio"},
+		Address: pci(slot),
+	}
+}
+
+func pci(slot uint) *libvirtxml.DomainAddress {
+	return &libvirtxml.DomainAddress{PCI: &libvirtxml.DomainAddressPCI{Domain: new(uint), Bus: new(uint), Slot: &slot, Function: new(uint)}}
+}
+
+func (i Interface) addTo(d *libvirtxml.Domain, bus string, slot uint) {
+	source := &libvirtxml.DomainInterfaceSource{}
+	switch {
+	case i.Socket != "" || i.Unplugged || i.ViaHub:
+		i.addPastLibvirt(d, bus, slot)
+		return
+	case i.Network != "":
+		source.Network = &libvirtxml.DomainInterfaceSourceNetwork{Network: i.Network}
+	case i.Bridge != "":
+		source.Bridge = &libvirtxml.DomainInterfaceSourceBridge{Bridge: i.Bridge}
+	default:
+		source.User = &libvirtxml.DomainInterfaceSourceUser{}
+	}
+	d.Devices.Interfaces = append(d.Devices.Interfaces, libvirtxml.DomainInterface{
+		MAC:     &libvirtxml.DomainInterfaceMAC{Address: i.MAC},
+		Source:  source,
+		Model:   &libvirtxml.DomainInterfaceModel{Type: "virtio"},
+		ROM:     &libvirtxml.DomainROM{Enabled: "no"},
+		Address: pci(slot),
+	})
+}
+
+// addPastLibvirt is for a NIC that libvirt cannot describe. Its own socket
+// interfaces are all TCP or UDP, and so open to every local user.
+func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, slot uint) {
+	if d.QEMUCommandline == nil {
+		d.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{}
+	}
+	var args []string
+	device := "virtio-net-pci"
+	switch {
+	case i.ViaHub:
+		args = []string{
+			"-netdev", "user,id=" + userNetdev, "-netdev", "hubport,id=outer,hubid=0,netdev=" + userNetdev,
+			"-netdev", "hubport,id=inner,hubid=0",
+		}
+		device += ",netdev=inner"
+	case !i.Unplugged:
+		text := strings.NewReplacer(",", ",,").Replace
+		args = []string{"-netdev", fmt.Sprintf("dgram,id=mctl%d,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", slot, text(i.Socket), text(i.Switch))}
+		device += fmt.Sprintf(",netdev=mctl%d", slot)
+	}
+	for _, arg := range append(args, "-device", fmt.Sprintf("%s,mac=%s,bus=%s,addr=%#x,romfile=", device, i.MAC, bus, slot)) {
+		d.QEMUCommandline.Args = append(d.QEMUCommandline.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
+	}
+}

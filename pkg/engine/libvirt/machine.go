@@ -1,0 +1,206 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/libvirt/hypervisor"
+	"mctl/pkg/state"
+)
+
+// A lab is an engine.Lab, with every optional interface.
+type lab struct {
+	engine *Engine
+	hv     *hypervisor.Hypervisor
+	owner  hypervisor.Owner
+	wiring
+}
+
+var _ interface {
+	engine.Lab
+	engine.Suspender
+	engine.Snapshotter
+	engine.Cloner
+	engine.Exporter
+	engine.Consoler
+} = lab{}
+
+func (l lab) pool(ctx context.Context) (hypervisor.Pool, error) {
+	return l.engine.getPool(ctx, l.owner.Storage)
+}
+
+func (l lab) volume(m state.Machine, part string) string { return l.owner.Volume(m.Name, part) }
+
+// neededVolumes returns those that a machine cannot start without.
+func (l lab) neededVolumes(m state.Machine) []string {
+	needed := []string{l.volume(m, hypervisor.RootVolume), m.Image.Base}
+	for _, disk := range m.Disks {
+		needed = append(needed, l.volume(m, hypervisor.DiskVolume(disk)))
+	}
+	if !m.Image.Box {
+		needed = append(needed, l.volume(m, hypervisor.SeedVolume))
+	}
+	return needed
+}
+
+func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]engine.Condition, error) {
+	conditions, needed := map[string]engine.Condition{}, map[string]bool{}
+	for _, m := range records {
+		lost, _ := l.hv.Unplugged(ctx, m.UUID) // a network that libvirt will not tell about is left alone
+		conditions[m.Name] = engine.Condition{LostNetworks: lost, CannotSuspend: hypervisor.CannotSave(m)}
+		for _, volume := range l.neededVolumes(m) {
+			needed[volume] = true
+		}
+	}
+	dir, volumes, err := l.hv.ReadPool(ctx, l.owner.Storage, needed)
+	if err != nil {
+		return conditions, err
+	}
+	exists := map[string]bool{}
+	for _, volume := range volumes {
+		exists[volume] = true
+		if name, ours := l.owner.MachineOf(volume); ours {
+			c := conditions[name]
+			c.Parts = append(c.Parts, volume)
+			conditions[name] = c
+		}
+	}
+	for _, m := range records {
+		c := conditions[m.Name]
+		c.ImageGone = !exists[m.Image.Base]
+		for _, disk := range m.Disks {
+			if !exists[l.volume(m, hypervisor.DiskVolume(disk))] {
+				c.DisksGone = append(c.DisksGone, disk.Serial)
+			}
+		}
+		// A volume that was removed lasts only while QEMU has it open.
+		for _, volume := range l.neededVolumes(m) {
+			if !exists[volume] && c.CannotSuspend == "" {
+				c.CannotSuspend = "its volume " + volume + " was removed, so it could not be resumed"
+			}
+		}
+		conditions[m.Name] = c
+	}
+	for name, c := range conditions {
+		c.RootDiskGone, c.Location = !exists[l.owner.Volume(name, hypervisor.RootVolume)], dir
+		conditions[name] = c
+	}
+	return conditions, nil
+}
+
+func (l lab) Relabel(ctx context.Context) error {
+	if err := l.hv.RelabelNetworks(ctx, l.owner); err != nil {
+		return err
+	}
+	stale, err := l.hv.Domains(ctx, func(label engine.Label) bool { return label.ID == l.owner.ID && label != engine.Label(l.owner) })
+	for _, d := range stale {
+		if err := l.hv.Relabel(ctx, d, l.owner); err != nil {
+			return fmt.Errorf("%s: %w", d.Name, err)
+		}
+	}
+	return err
+}
+
+func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image) (string, error) {
+	pool, err := l.pool(ctx)
+	if err != nil {
+		return "", err
+	}
+	return pool.EnsureBase(ctx, l.owner, machine, image)
+}
+
+func (l lab) domainSpec(ctx context.Context, spec engine.Spec) (d hypervisor.Spec, err error) {
+	d = hypervisor.Spec{Machine: spec.Machine, Owner: l.owner, Interfaces: l.interfaces(spec.Networks, spec.Machine)}
+	if d.Platform, err = l.engine.getPlatform(ctx); err == nil {
+		d.Pool, err = l.pool(ctx)
+	}
+	return d, err
+}
+
+// Create defines the domain first, because its metadata is what leads back to the lab: no volume
+// is ever without one.
+func (l lab) Create(ctx context.Context, spec engine.Spec) error {
+	domain, err := l.domainSpec(ctx, spec)
+	if err != nil {
+		return err
+	}
+	if err := l.hv.Define(ctx, domain); err != nil {
+		return err
+	}
+	return l.makeVolumes(ctx, domain.Pool, spec)
+}
+
+func (l lab) makeVolumes(ctx context.Context, pool hypervisor.Pool, spec engine.Spec) error {
+	m := spec.Machine
+	if err := pool.EnsureDisk(ctx, l.volume(m, hypervisor.RootVolume), m.Disk, hypervisor.Backing{Volume: m.Image.Base, Format: m.Image.Format}); err != nil {
+		return err
+	}
+	for _, disk := range m.Disks {
+		if err := pool.EnsureDisk(ctx, l.volume(m, hypervisor.DiskVolume(disk)), disk.Size, hypervisor.Backing{}); err != nil {
+			return err
+		}
+	}
+	if err := pool.EnsureFile(ctx, l.volume(m, hypervisor.ConsoleVolume)); err != nil || spec.Seed == nil {
+		return err
+	}
+	seed, err := seedDisk(spec.Seed)
+	if err != nil {
+		return fmt.Errorf("making its cloud-init seed: %w", err)
+	}
+	return pool.Write(ctx, l.volume(m, hypervisor.SeedVolume), seed)
+}
+
+func (l lab) Start(ctx context.Context, m state.Machine) error { return l.hv.Start(ctx, m.UUID) }
+
+func (l lab) EndStuckStart(ctx context.Context, m state.Machine) (bool, error) {
+	return l.hv.EndStuckStart(ctx, m.UUID)
+}
+
+func (l lab) Shutdown(ctx context.Context, m state.Machine) error {
+	return l.hv.PressPowerButton(ctx, m.UUID)
+}
+
+func (l lab) PowerOff(ctx context.Context, m state.Machine) error {
+	if err := errors.Join(l.hv.PowerOff(ctx, m.UUID), l.hv.DiscardMemory(ctx, m.UUID)); err != nil {
+		return err
+	}
+	return l.disconnect(ctx, m.Name)
+}
+
+func (l lab) Suspend(ctx context.Context, m state.Machine) error {
+	if err := l.hv.Suspend(ctx, m.UUID); err != nil {
+		return err
+	}
+	return l.disconnect(ctx, m.Name)
+}
+
+// Remove undefines the domain last, because that is how a later run finds the rest.
+func (l lab) Remove(ctx context.Context, m state.Machine, volumes []string) error {
+	if m.UUID != "" {
+		if err := l.hv.PowerOff(ctx, m.UUID); err != nil {
+			return err
+		}
+	}
+	if err := l.disconnect(ctx, m.Name); err != nil {
+		return err
+	}
+	if err := l.removeVolumes(ctx, volumes...); err != nil || m.UUID == "" {
+		return err
+	}
+	return l.hv.Undefine(ctx, m.UUID)
+}
+
+func (l lab) removeVolumes(ctx context.Context, volumes ...string) error {
+	for _, volume := range volumes {
+		pool, err := l.pool(ctx)
+		if err == nil {
+			err = pool.Remove(ctx, volume)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package guesttest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A guest has no shell. It reads the inputs of mctl's own scripts and acts as
+// they would, and knows a few commands for tests to leave data with.
+
+// word returns the shell word that text begins with, and what follows it.
+func word(text string) (value, rest string) {
+	var b strings.Builder
+	for text != "" && text[0] != ' ' && text[0] != '\n' {
+		if quote := text[:1]; quote == `'` || quote == `"` {
+			var quoted string
+			quoted, text, _ = strings.Cut(text[1:], quote)
+			b.WriteString(quoted)
+		} else {
+			b.WriteByte(text[0])
+			text = text[1:]
+		}
+	}
+	return b.String(), text
+}
+
+// words returns those of the command that text begins with, and whether its
+// line is complete.
+func words(text string) (all []string, complete bool) {
+	for text = strings.TrimLeft(text, " "); text != "" && text[0] != '\n'; text = strings.TrimLeft(text, " ") {
+		var value string
+		value, text = word(text)
+		all = append(all, value)
+	}
+	return all, text != ""
+}
+
+// input returns the value that a script gives a variable.
+func input(script, name string) (value string, given bool) {
+	_, rest, given := strings.Cut(script, "\n"+name+"=")
+	value, _ = word(rest)
+	return value, given
+}
+
+// SetUp does what a set-up script would.
+func (f Files) SetUp(script string) {
+	for name, file := range map[string]string{
+		"HOST_NAME": "/etc/hostname", "HOSTS": "/etc/hosts", "NICS": nicsFile, "CLIENT_PUBLIC": authorizedFile, "HOST_PRIVATE": hostKeyFile,
+		"PARKED": MailboxFile,
+	} {
+		if value, given := input(script, name); given {
+			f[file] = value + "\n"
+		}
+	}
+	for line := range strings.Lines(script) {
+		if stamp, found := strings.CutPrefix(line, "stamp "); found {
+			part, value, _ := strings.Cut(stamp, " ")
+			f[stampFiles+part] = value
+		}
+	}
+}
+
+const stampFiles = "/etc/mctl-"
+
+// probe prints what the probe script would.
+func (s Server) probe() string {
+	if time.Now().Before(s.Settled) {
+		return "busy cloud-init\n"
+	}
+	var out strings.Builder
+	for file, content := range s.Files {
+		if part, found := strings.CutPrefix(file, stampFiles); found {
+			fmt.Fprintf(&out, "stamp %s %s", part, content)
+		}
+	}
+	for nic := range strings.FieldsSeq(s.Files[nicsFile]) {
+		mac, address, _ := strings.Cut(nic, "=")
+		if i := slices.Index(s.MACs, mac); i >= 0 {
+			fmt.Fprintf(&out, "link eth%d %s\n%[1]d: eth%[1]d inet %[3]s\n", i, mac, address)
+		}
+	}
+	return out.String()
+}
+
+// job returns the command line of the job that a script holds, once that is
+// complete. Its stdin stays open, so nothing else tells.
+func job(script string) (line string, complete bool) {
+	for call, position := range map[string]int{"run_program": -1, "run_line": 0, "run_script": 1} {
+		_, rest, found := strings.Cut(script, "\n}\n"+call+" ")
+		if args, complete := words(rest); found && complete && strings.HasSuffix(rest, "\n}\n") {
+			if position < 0 {
+				return strings.Join(args, " "), true
+			}
+			return args[position], true
+		}
+	}
+	return "", false
+}
+
+// run knows `true`, `cat FILE`, and `echo WORDS` with or without `> FILE`.
+func (f Files) run(line string) (output string, status uint32) {
+	args, _ := words(line)
+	switch n := len(args); {
+	case n == 1 && args[0] == "true":
+		return "", 0
+	case n == 2 && args[0] == "cat":
+		if content, exists := f[args[1]]; exists {
+			return content, 0
+		}
+		return "cat: no such file\n", 1
+	case n >= 3 && args[0] == "echo" && args[n-2] == ">":
+		f[args[n-1]] = strings.Join(args[1:n-2], " ") + "\n"
+		return "", 0
+	case n >= 1 && args[0] == "echo":
+		return strings.Join(args[1:], " ") + "\n", 0
+	}
+	return fmt.Sprintf("a fake guest cannot run %q\n", line), 127
+}

@@ -1,0 +1,77 @@
+package guest
+
+import (
+	"context"
+	"net"
+	"net/netip"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/event"
+	"mctl/pkg/ipam"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/ssh"
+	"mctl/pkg/state"
+)
+
+// A Lab is the way to one lab's guests. It is never changed, so any goroutine may use it.
+type Lab struct {
+	File   *machinefile.Lab
+	State  state.Dir
+	Engine engine.Guests
+	Info   engine.Info
+	Layout ipam.Layout
+	Emit   event.Sink
+}
+
+// A Host is how a machine is reached.
+type Host struct {
+	Name     string
+	SSH      ssh.Endpoint
+	IP       netip.Addr            // its management address
+	Networks map[string]netip.Addr // its address on each of the lab's networks
+	Doas     bool                  // it has doas in place of sudo
+}
+
+// Host returns how to reach the machine of a record.
+func (l Lab) Host(record state.Machine) Host {
+	config, _ := l.File.Machine(record.Name)
+	endpoint := l.Engine.Endpoint(record)
+	endpoint.User, endpoint.ForwardAgent = record.User, config.SSH.ForwardAgent
+	endpoint.KeyFile, endpoint.KnownHostsFile = l.State.KeyFile(record.Name), l.State.KnownHostsFile(record.Name)
+	return Host{Name: record.Name, SSH: endpoint, IP: record.IP, Networks: record.Addresses(), Doas: record.Doas}
+}
+
+// Guest returns a running machine's guest, as its record has it now.
+func (l Lab) Guest(name string) (Guest, error) {
+	record, err := l.State.Machine(name)
+	if err != nil {
+		return Guest{}, err
+	}
+	return l.guest(record)
+}
+
+func (l Lab) guest(record state.Machine) (Guest, error) {
+	keys, err := l.State.Keys(record.Name)
+	return Guest{Record: record, Keys: keys, Dial: func(ctx context.Context) (net.Conn, error) {
+		conn, _, err := l.dialEach(ctx, record)
+		return conn, err
+	}}, err
+}
+
+// Login connects to a running machine.
+func (l Lab) Login(ctx context.Context, name string) (*ssh.Client, error) {
+	g, err := l.Guest(name)
+	if err != nil {
+		return nil, err
+	}
+	return g.Login(ctx)
+}
+
+// AwaitReady takes a running machine through the readiness checks once more.
+func (l Lab) AwaitReady(ctx context.Context, name string) error {
+	record, err := l.State.Machine(name)
+	if err == nil {
+		_, err = l.Machine(record).Check(ctx, func(string) {})
+	}
+	return err
+}

@@ -1,0 +1,66 @@
+package guest
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"mctl/pkg/state"
+)
+
+// Provisioning may move a guest's sshd to the machine's ssh.port, at a moment that mctl does
+// not learn of. So such a guest is looked for on each port that it may have.
+
+// expectSSHOn makes a port the first on which a machine's sshd is looked for. Those named before
+// stay, because sshd may not have left them yet.
+func expectSSHOn(m *state.Machine, port uint16) {
+	if port == 0 || port == state.DefaultSSHPort {
+		return
+	}
+	first, others := state.SSHPort{Guest: port}, slices.Clone(m.OtherSSHPorts)
+	if i := slices.IndexFunc(others, func(p state.SSHPort) bool { return p.Guest == port }); i >= 0 {
+		first = others[i]
+		others = slices.Delete(others, i, i+1)
+	}
+	m.OtherSSHPorts = append([]state.SSHPort{first}, others...)
+}
+
+func (l Lab) dialEach(ctx context.Context, m state.Machine) (conn net.Conn, moved uint16, err error) {
+	for _, port := range append(slices.Clone(m.OtherSSHPorts), state.SSHPort{}) {
+		m.MovedSSH = port.Guest
+		if conn, err = l.Engine.Dial(ctx, m); err == nil {
+			break
+		}
+	}
+	return conn, m.MovedSSH, err
+}
+
+// LocateSSH returns the record with the port on which its sshd answers now, if it does. It waits
+// a little for an sshd that the last step has restarted.
+func (l Lab) LocateSSH(ctx context.Context, m state.Machine) state.Machine {
+	if len(m.OtherSSHPorts) == 0 {
+		return m
+	}
+	for deadline := time.Now().Add(5 * time.Second); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
+		if conn, moved, err := l.dialEach(ctx, m); err == nil {
+			_ = conn.Close()
+			m.MovedSSH = moved
+			break
+		}
+	}
+	return m
+}
+
+// Relocate returns the host with the port on which its sshd answers now, and records that.
+func (l Lab) Relocate(ctx context.Context, host Host) Host {
+	record, err := l.State.Machine(host.Name)
+	if err != nil || len(record.OtherSSHPorts) == 0 {
+		return host
+	}
+	record = l.LocateSSH(ctx, record)
+	if err := l.State.SaveMachine(record); err != nil {
+		l.Emit.Warn("%v", err)
+	}
+	return l.Host(record)
+}

@@ -1,0 +1,163 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/model"
+	"mctl/pkg/ssh"
+	"mctl/pkg/state"
+)
+
+// This file notices that a machine is lost while a command works in it. It judges from outside
+// the guest, because a busy guest and a frozen one look the same over SSH: the busy one's kernel
+// still acknowledges the connection's keep-alives, and one that reboots reads its disk.
+
+const (
+	watchEvery = 4 * time.Second
+	// A pause may be brief, and a guest that reboots is quiet for a while. Both limits leave
+	// time to end the command within a minute.
+	longestPause   = 15 * time.Second
+	longestSilence = 35 * time.Second
+)
+
+// A LostError says that a guest was given up in the middle of some work.
+type LostError struct{ Machine, Why string }
+
+func (e *LostError) Error() string { return e.Machine + " was lost: " + e.Why }
+
+// NamesMachine makes it a tasks.MachineError.
+func (*LostError) NamesMachine() {}
+
+// During runs work, and ends it with a *LostError if the machine stops or freezes.
+func (l Lab) During(ctx context.Context, machine string, work func(context.Context) error) error {
+	working, end := context.WithCancelCause(ctx)
+	lost := make(chan error, 1)
+	go func() {
+		err := l.AwaitLoss(working, machine, func() bool { return true })
+		end(err)
+		lost <- err
+	}()
+	err := work(working)
+	end(nil)
+	_, ran := errors.AsType[*ssh.ExitError](err)
+	switch why := <-lost; {
+	case err == nil || ran || ctx.Err() != nil:
+		return err
+	case why != nil:
+		return why
+	}
+	if why := l.WhyUnreachable(ctx, machine); why != nil && !errors.Is(err, ssh.ErrHostKey) {
+		return why
+	}
+	return err
+}
+
+// latestRecord returns the record from before if a destroy has taken the file, and zero for a
+// host of another inventory.
+func (l Lab) latestRecord(machine string) state.Machine {
+	record, err := l.State.Machine(machine)
+	if err != nil {
+		return l.Layout.Machine(machine)
+	}
+	return record
+}
+
+// WhyUnreachable returns why a machine cannot be reached, if the engine or its host key says.
+func (l Lab) WhyUnreachable(ctx context.Context, machine string) error {
+	ctx, cancel := context.WithTimeout(ctx, watchEvery)
+	defer cancel()
+	record := l.latestRecord(machine)
+	if record.UUID == "" {
+		return nil
+	}
+	if current, err := l.Engine.State(ctx, record); err == nil && current != model.Running {
+		return &LostError{Machine: machine, Why: l.Engine.WhyNotRunning(ctx, record, current)}
+	}
+	client, err := l.Login(ctx, machine)
+	if err == nil {
+		client.Close()
+	} else if errors.Is(err, ssh.ErrHostKey) {
+		return fmt.Errorf("%s: %w", machine, err)
+	}
+	return nil
+}
+
+// AwaitLoss returns a *LostError once the machine is lost and waitedFor agrees, or nil when ctx
+// ends. waitedFor is asked at each look at a machine that seems lost.
+func (l Lab) AwaitLoss(ctx context.Context, machine string, waitedFor func() bool) error {
+	w := watch{Lab: l, lastSign: time.Now(), lastRunning: time.Now()}
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(watchEvery):
+		}
+		if w.record.UUID == "" { // not read before, since most work is over by now
+			w.record = l.latestRecord(machine)
+		}
+		if why := w.whyLost(ctx); why != "" && ctx.Err() == nil && waitedFor() {
+			return &LostError{Machine: machine, Why: why}
+		}
+	}
+}
+
+// A watch is what has been seen of one machine.
+type watch struct {
+	Lab
+	record                state.Machine
+	activity              engine.Activity
+	lastSign, lastRunning time.Time
+}
+
+// whyLost returns why the machine counts as lost, or nothing.
+func (w *watch) whyLost(ctx context.Context) string {
+	current, err := w.Engine.State(ctx, w.record)
+	if errors.Is(err, ssh.ErrLinkLost) {
+		return err.Error()
+	}
+	// A snapshot of the lab keeps its guests paused for as long as it takes.
+	if lab, _ := w.State.Lab(); err != nil || (current == model.Paused && lab.Saving.ID != "") {
+		w.lastSign, w.lastRunning = time.Now(), time.Now()
+		return ""
+	}
+	if current == model.Running {
+		w.lastRunning = time.Now()
+		return w.whyFrozen(ctx)
+	}
+	w.lastSign = time.Now()
+	if current == model.Paused && time.Since(w.lastRunning) < longestPause {
+		return ""
+	}
+	return w.Engine.WhyNotRunning(ctx, w.record, current)
+}
+
+// whyFrozen looks for a sign of life in a running machine. What the engine cannot count is taken for one.
+func (w *watch) whyFrozen(ctx context.Context) string {
+	// One question waits out the whole silence. Each would hold one of the daemon's few workers.
+	asking, cancel := context.WithTimeout(ctx, max(watchEvery, longestSilence-time.Since(w.lastSign)))
+	defer cancel()
+	activity, err := w.Engine.Activity(asking, w.record, w.activity)
+	switch {
+	case asking.Err() != nil:
+		return fmt.Sprintf("%s says that it runs, but its %s no longer answers", w.Info.Name, w.Info.Hypervisor)
+	case err != nil || activity != w.activity:
+		w.activity, w.lastSign = activity, time.Now()
+		return ""
+	case time.Since(w.lastSign) < longestSilence:
+		return ""
+	}
+	why := fmt.Sprintf("%s says that it runs, but it is frozen or off the network: it has sent nothing for %s", w.Info.Name, longestSilence)
+	log, _, _ := w.Engine.Log(ctx, w.record, -16<<10)
+	for _, line := range slices.Backward(lastLines(string(log), 100)) {
+		if strings.Contains(line, "Kernel panic") {
+			return why + " (console: " + line + ")"
+		}
+	}
+	return why
+}

@@ -1,0 +1,76 @@
+package ipam
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"mctl/pkg/machinefile"
+	"mctl/pkg/state"
+)
+
+// CompareNICs describes a machine's NICs as they are and as the file has them.
+// The two are equal unless rewiring the machine would change something.
+func CompareNICs(m state.Machine, config machinefile.Machine) (is, wanted string) {
+	var from, to []string
+	for _, want := range config.NICs {
+		to = append(to, describeNIC(want))
+	}
+	for _, nic := range m.NICs {
+		if nic.Network == state.Management {
+			continue
+		}
+		// What the file leaves open is whatever it is.
+		has := machinefile.NIC{Network: nic.Network, Configure: nic.Configure}
+		if i := slices.IndexFunc(config.NICs, func(n machinefile.NIC) bool { return n.Network == nic.Network }); i >= 0 {
+			if config.NICs[i].IP.IsValid() {
+				has.IP = nic.Address.Addr()
+			}
+			if config.NICs[i].MAC != "" {
+				has.MAC = nic.MAC
+			}
+		}
+		from = append(from, describeNIC(has))
+	}
+	return strings.Join(from, ", "), strings.Join(to, ", ")
+}
+
+func describeNIC(nic machinefile.NIC) string {
+	text := nic.Network
+	if nic.IP.IsValid() {
+		text += "=" + nic.IP.String()
+	}
+	if nic.MAC != "" {
+		text += " " + nic.MAC
+	}
+	if !nic.Configure {
+		text += " unconfigured"
+	}
+	return text
+}
+
+// CheckAddresses says which of the named machines cannot run as the layout has
+// them: a network of theirs is gone or has moved, or another has their address.
+func CheckAddresses(layout Layout, machines []string, host Host) (err error) {
+	for _, m := range layout.Machines {
+		if !slices.Contains(machines, m.Name) {
+			continue
+		}
+		for _, nic := range m.NICs {
+			network, exists := Find(layout.Networks, nic.Network)
+			if !exists || (network.Mode.Managed() && network.CIDR != nic.Address.Masked()) {
+				err = errors.Join(err, fmt.Errorf("%s was on %s, which has been removed or moved", m.Name, describe(nic.Network)))
+			}
+			for _, other := range layout.Machines {
+				if other.Name != m.Name && nic.Address.IsValid() && other.Addresses()[nic.Network] == nic.Address.Addr() {
+					err = errors.Join(err, fmt.Errorf("%s had %s, which now belongs to %s", m.Name, nic.Address.Addr(), other.Name))
+				}
+			}
+		}
+		if network, _ := Find(layout.Networks, state.Management); m.IP != host.PrivateIP && !network.CIDR.Contains(m.IP) {
+			err = errors.Join(err, fmt.Errorf("%s was on %s, which has moved", m.Name, describe(state.Management)))
+		}
+	}
+	return err
+}

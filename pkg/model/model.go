@@ -1,0 +1,50 @@
+// Package model has the plain values that the machinefile, the stored records and the engines
+// share. The text of each constant is part of a stored format or of the JSON output.
+package model
+
+// A State is what a machine is doing.
+type State string
+
+// The states of a machine.
+const (
+	NotCreated State = "not_created"
+	Running    State = "running"
+	Stopped    State = "stopped"
+	Suspended  State = "suspended" // its memory is saved on disk
+	Paused     State = "paused"
+	Crashed    State = "crashed"
+)
+
+// Active reports whether the machine has a process on the host.
+func (s State) Active() bool { return s == Running || s == Paused }
+
+// Cold reports whether starting the machine boots it, rather than resuming it.
+func (s State) Cold() bool { return !s.Active() && s != Suspended }
+
+// Firmware is what a machine boots with.
+type Firmware string
+
+// The values of a machine's firmware.
+const (
+	BIOS Firmware = "bios"
+	UEFI Firmware = "uefi"
+)
+
+// HookEvent is when a hook runs.
+type HookEvent string
+
+// The events of a machine, and then those of a lab.
+const (
+	BeforeBoot    HookEvent = "before_boot"
+	AfterReady    HookEvent = "after_ready"
+	BeforeHalt    HookEvent = "before_halt"
+	BeforeDestroy HookEvent = "before_destroy"
+	AfterDestroy  HookEvent = "after_destroy"
+
+	AfterUp        HookEvent = "after_up"
+	AfterProvision HookEvent = "after_provision"
+)
+
+// Vars are the user's own data, for Ansible. A value is nil, bool, int64,
+// float64, string, []any or map[string]any.
+type Vars map[string]any

@@ -1,0 +1,90 @@
+package plan
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"mctl/pkg/image/ref"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
+	"mctl/pkg/state"
+)
+
+// defaultCloudDisk is the least root disk of a cloud image's machine. Publishers make theirs as
+// small as they can, and an overlay takes only the room that is written.
+const defaultCloudDisk = 20 * model.GiB
+
+// NextRecord returns the record that the machine is to have, but for its addresses. The file's
+// edits apply when it starts cold. Only a new machine needs an image and a UUID.
+func (d Decision) NextRecord(file *machinefile.Lab, image state.Image, uuid string) state.Machine {
+	config, _ := file.Machine(d.Name)
+	switch {
+	case d.IsNew():
+		image.Relative, _ = filepath.Rel(file.Dir, image.Source)
+		record := newRecord(config, image)
+		record.UUID = uuid
+		return edited(record, config)
+	case d.From.Cold():
+		return edited(d.Record, config)
+	}
+	return d.Record
+}
+
+// ImageSource returns a machine's image as it may be shown and recorded, without any password.
+func ImageSource(config machinefile.Machine) string {
+	r, _ := ref.Parse(config.Image) // it was checked with the machinefile
+	return r.String()
+}
+
+// newRecord returns what is fixed for a machine's life.
+func newRecord(config machinefile.Machine, image state.Image) state.Machine {
+	record := state.Machine{
+		Name: config.Name, Image: image, User: cmp.Or(config.SSH.User, "mctl"),
+		Firmware: config.Firmware, CloudInit: digest(config.CloudInit),
+	}
+	if image.Box {
+		record.User = cmp.Or(config.SSH.User, "vagrant")
+	} else if config.Disk == 0 {
+		record.Disk = defaultCloudDisk
+	}
+	if image.NeedsUEFI {
+		record.Firmware = model.UEFI
+	}
+	return record
+}
+
+func digest(data model.Vars) string {
+	if len(data) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(data)
+	sum := sha256.Sum256(text)
+	return fmt.Sprintf("%x", sum[:6])
+}
+
+// edited returns a record with those edits applied that lose nothing, but for
+// the NICs, which package ipam sees to.
+func edited(record state.Machine, config machinefile.Machine) state.Machine {
+	record.Hostname, record.CPUs, record.Memory = config.Hostname, config.CPUs, config.Memory
+	record.CPUModel, record.Nested, record.Ports = config.CPUModel, config.Nested, config.Ports
+	record.Disk = max(record.Disk, record.Image.Size, config.Disk)
+	record.Disks = slices.Clone(record.Disks)
+	for _, disk := range config.Disks {
+		if i := slices.IndexFunc(record.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
+			record.Disks[i].Size = max(record.Disks[i].Size, disk.Size)
+		} else {
+			record.Disks = append(record.Disks, state.Disk(disk))
+		}
+	}
+	record.Shares = nil
+	for _, sync := range config.Syncs {
+		if sync.Type == machinefile.VirtioFS {
+			record.Shares = append(record.Shares, state.Share{From: sync.From, To: sync.To})
+		}
+	}
+	return record
+}
