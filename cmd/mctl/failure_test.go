@@ -60,34 +60,36 @@ provision:
 	equal(t, "the unbootable machine, kept for inspection", status["unbootable"].State, "running")
 	equal(t, "the dependent machine", status["dependent"].State, "not_created")
 
-	l.edit("15s", "1s")
-	l.says(3, words("up unbootable good --keep-going"), "1 of 2 machines ready and provisioned")
-	equal(t, "the inventory", l.ssh("good", "cat /tmp/peers"), "good")
-	l.says(3, words("provision"), "killed is stopped")
-
-	t.Log("a guest is not ready while nologin keeps users out")
-	l.run("destroy", "-f", "unbootable", "killed", "dependent")
-	l.ssh("good", "echo data >kept; sudo touch /run/nologin; sudo sh -c '(until [ -e /tmp/open ]; do sleep 1; done; rm /run/nologin) >/dev/null 2>&1 &'; (sleep 8; touch /tmp/open) >/dev/null 2>&1 &")
-	l.run("up", "good")
-	l.ssh("good", "test ! -e /run/nologin")
-
-	t.Log("a definition that libvirt rejects loses nothing")
-	l.ssh("good", "sync")
-	l.virsh(t, "destroy", l.domain("good"))
-	l.edit("memory: 256MiB", "memory: 256MiB, cpus: 300")
-	l.says(3, words("up good"), "good did not become ready: defining it")
-	l.edit(", cpus: 300", "")
-
-	t.Log("nor does a domain that is removed by hand")
-	l.virsh(t, "undefine", l.domain("good"))
-	contains(t, l.run("status", "good"), "not_created", "its domain was removed")
-	l.run("up", "good")
-	equal(t, "the guest's data", l.ssh("good", "cat kept"), "data")
-
-	t.Log("a guest with another host key is refused")
-	l.ssh("good", "sudo sh -c 'rm /etc/ssh/ssh_host_ed25519_key*; ssh-keygen -q -t ed25519 -N \"\" -f /etc/ssh/ssh_host_ed25519_key; kill -HUP $(cat /run/sshd.pid)'")
-	l.says(3, words("up good"), "another host key than the pinned one")
-	l.says(255, words("ssh good -c true"), "Host key verification failed")
+	l.part("the others are provisioned on request", func(t *testing.T, l *lab) {
+		l.edit("15s", "1s")
+		l.says(3, words("up unbootable good --keep-going"), "1 of 2 machines ready and provisioned")
+		equal(t, "the inventory", l.ssh("good", "cat /tmp/peers"), "good")
+		l.says(3, words("provision"), "killed is stopped")
+	})
+	l.part("nologin keeps a guest from being ready", func(_ *testing.T, l *lab) {
+		l.run("destroy", "-f", "unbootable", "killed", "dependent")
+		l.ssh("good", "echo data >kept; sudo touch /run/nologin; sudo sh -c '(until [ -e /tmp/open ]; do sleep 1; done; rm /run/nologin) >/dev/null 2>&1 &'; (sleep 8; touch /tmp/open) >/dev/null 2>&1 &")
+		l.run("up", "good")
+		l.ssh("good", "test ! -e /run/nologin")
+	})
+	l.part("a definition that libvirt rejects loses nothing", func(t *testing.T, l *lab) {
+		l.ssh("good", "sync")
+		l.virsh(t, "destroy", l.domain("good"))
+		l.edit("memory: 256MiB", "memory: 256MiB, cpus: 300")
+		l.says(3, words("up good"), "good did not become ready: defining it")
+		l.edit(", cpus: 300", "")
+	})
+	l.part("a domain that is removed by hand loses nothing", func(t *testing.T, l *lab) {
+		l.virsh(t, "undefine", l.domain("good"))
+		contains(t, l.run("status", "good"), "not_created", "its domain was removed")
+		l.run("up", "good")
+		equal(t, "the guest's data", l.ssh("good", "cat kept"), "data")
+	})
+	l.part("a guest with another host key is refused", func(_ *testing.T, l *lab) {
+		l.ssh("good", "sudo sh -c 'rm /etc/ssh/ssh_host_ed25519_key*; ssh-keygen -q -t ed25519 -N \"\" -f /etc/ssh/ssh_host_ed25519_key; kill -HUP $(cat /run/sshd.pid)'")
+		l.says(3, words("up good"), "another host key than the pinned one")
+		l.says(255, words("ssh good -c true"), "Host key verification failed")
+	})
 }
 
 func TestABoxBootstrapThatIsCutOffIsFinishedByTheNextUp(t *testing.T) {

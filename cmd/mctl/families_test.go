@@ -81,28 +81,32 @@ provision:
 		f.more(t, l)
 	}
 
-	l.ssh("web", "echo stray >/srv/app/stray; echo kept >/srv/app/guest.log")
-	l.write("app/hello", "two\n")
-	l.run("sync")
-	equal(t, "the folder after a second sync", l.ssh("web", "cat /srv/app/*"), "kept\ntwo")
-
-	if f.uefi {
-		l.says(2, words("snapshot save clean"), "UEFI", "halt it first")
-		l.run("halt")
-	}
-	l.run("snapshot", "save", "clean")
-	if f.uefi {
-		l.run("up")
-	}
-	l.run("exec", "--sudo", "--", "rm /etc/by-shell; sync")
-	l.run("snapshot", "restore", "clean")
-
-	l.edit("networks: [one]", "networks: [one, two, office]")
-	l.run("reload")
-	equal(t, "the file after a restore", l.ssh("web", "cat /etc/by-shell"), "root")
-	equal(t, "the NICs after a reload", l.addresses("web"), fmt.Sprintf("%s.11/24 %s.11/24 %s.77/24", one, two, office))
-	eventually(t, "the second way out has a high metric", func() bool {
-		return strings.Contains(l.ssh("web", "ip -4 route show default via "+office+".1"), "metric 2000")
+	l.part("sync", func(t *testing.T, l *lab) {
+		l.ssh("web", "echo stray >/srv/app/stray; echo kept >/srv/app/guest.log")
+		l.write("app/hello", "two\n")
+		l.run("sync")
+		equal(t, "the folder after a second sync", l.ssh("web", "cat /srv/app/*"), "kept\ntwo")
+	})
+	l.part("snapshot", func(_ *testing.T, l *lab) {
+		if f.uefi {
+			l.says(2, words("snapshot save clean"), "UEFI", "halt it first")
+			l.run("halt")
+		}
+		l.run("snapshot", "save", "clean")
+		if f.uefi {
+			l.run("up")
+		}
+		l.run("exec", "--sudo", "--", "rm /etc/by-shell; sync")
+		l.run("snapshot", "restore", "clean")
+	})
+	l.part("reload after a network edit", func(t *testing.T, l *lab) {
+		l.edit("networks: [one]", "networks: [one, two, office]")
+		l.run("reload")
+		equal(t, "the file after a restore", l.ssh("web", "cat /etc/by-shell"), "root")
+		equal(t, "the NICs after a reload", l.addresses("web"), fmt.Sprintf("%s.11/24 %s.11/24 %s.77/24", one, two, office))
+		eventually(t, "the second way out has a high metric", func() bool {
+			return strings.Contains(l.ssh("web", "ip -4 route show default via "+office+".1"), "metric 2000")
+		})
 	})
 }
 

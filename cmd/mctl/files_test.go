@@ -43,9 +43,9 @@ func TestScriptsAndFilesReachTheirOwnGuests(t *testing.T) {
 		l.write("app/version", "v1")
 		l.write("app/.mctl/key", "secret")
 		// Each part builds on the guests that the one before has left.
-		showSteps(t, l)
-		showExecAndCopy(t, l)
-		showSync(t, l)
+		l.part("steps", showSteps)
+		l.part("exec and cp", showExecAndCopy)
+		l.part("sync", showSync)
 	})
 }
 

@@ -41,26 +41,15 @@ func TestAGuestStaysUsableWhateverIsDoneToIt(t *testing.T) {
 		l.write("note.sh", "#!/bin/sh\necho \"$1$PASSWORD\" >>/var/tmp/notes\n")
 		l.write("site.yml", `[{hosts: all, gather_facts: false, tasks: [{raw: 'echo "${SSH_CONNECTION##* }" >/tmp/port'}]}]`)
 		l.run("up")
-		for _, part := range []struct {
-			name string
-			test func(t *testing.T, l *lab)
-		}{
-			{"a step moves sshd to another port", testMovedSSH},
-			{"a step is put above one like it", testInsertedStep},
-			{"a forwarder dies", func(t *testing.T, l *lab) { testDeadForwarder(t, l, port) }},
-			{"root and chmod visit the folder", testOwnerAndModes},
-			{"a restore is cut off", testCutRestore},
-			{"an upload does not fit", testFailedUpload},
-			{"the login shell greets", testGreeting},
-			{"the host keys are made anew", testNewHostKeys},
-			{"the clock falls behind, and sudo asks for a password", testClockAndSudo},
-		} {
-			t.Run(part.name, func(t *testing.T) {
-				shared := *l
-				shared.t = t
-				part.test(t, &shared)
-			})
-		}
+		l.part("a step moves sshd to another port", testMovedSSH)
+		l.part("a step is put above one like it", testInsertedStep)
+		l.part("a forwarder dies", func(t *testing.T, l *lab) { testDeadForwarder(t, l, port) })
+		l.part("root and chmod visit the folder", testOwnerAndModes)
+		l.part("a restore is cut off", testCutRestore)
+		l.part("an upload does not fit", testFailedUpload)
+		l.part("the login shell greets", testGreeting)
+		l.part("the host keys are made anew", testNewHostKeys)
+		l.part("the clock falls behind, and sudo asks for a password", testClockAndSudo)
 	})
 }
 

@@ -54,6 +54,15 @@ func newLabIn(t *testing.T, b backend, folder, machinefile string) *lab {
 	return l
 }
 
+// part runs a subtest on the lab's guests, so that its failure does not hide the later parts.
+func (l *lab) part(name string, test func(t *testing.T, l *lab)) {
+	l.t.Run(name, func(t *testing.T) {
+		shared := *l
+		shared.t = t
+		test(t, &shared)
+	})
+}
+
 // write puts a file, which may be run, into the lab's folder.
 func (l *lab) write(name, content string) {
 	l.t.Helper()

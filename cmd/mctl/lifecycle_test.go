@@ -60,82 +60,91 @@ hooks:
   - {event: before_halt, in: guest, command: 'echo "goodbye from $(hostname)"'}
   - {event: before_destroy, in: guest, hosts: db, command: 'echo "last words of $MCTL_HOSTNAME"'}
 `, port))
-		l.run("up")
-		status := l.status()
-		equal(t, "the states", l.states(), "running running not_created")
-		equal(t, "the hooks", l.read("events"), fmt.Sprintf("boot db %s\nready db\nboot web %s\nup db web 2\n", status["db"].IP, status["web"].IP))
-		dbEnv, webEnv := l.run("ssh", "-c", "cat /var/tmp/env"), l.ssh("web", "cat /var/tmp/env")
-		contains(t, dbEnv, "MCTL_MACHINE=db\n", "MCTL_VAR_SECRET=of db\n", "MCTL_EVENT=after_provision")
-		contains(t, webEnv, "MCTL_VAR_ONLY_WEB=[1,2]", "MCTL_IP="+status["web"].IP)
-		lacks(t, dbEnv, "only_web", status["web"].IP)
-		lacks(t, webEnv, "of db")
-
 		// /dev/shm is memory, so only a snapshot with memory brings it back.
 		const marks = "cat /dev/shm/mark mark /var/tmp/provisioned"
 		mark := func(text string) string { return "echo " + text + " | tee /dev/shm/mark >mark; " + setClockBack }
-		l.run("exec", "--", mark("clean"))
-		l.run("snapshot", "save", "clean slate")
-		l.says(2, []string{"snapshot", "save", "clean slate"}, "-f to replace")
-		l.ssh("web", mark("pushed"))
-		l.run("snapshot", "push", "web")
-		l.run("exec", "--", mark("dirty"))
-		l.run("snapshot", "pop")
-		equal(t, "web after the pop", l.ssh("web", marks), "pushed\npushed\nonce")
-		equal(t, "db after the pop", l.ssh("db", marks), "dirty\ndirty\nonce")
-		l.says(2, words("snapshot pop"), "no snapshot to pop")
-		l.says(2, words("snapshot restore clean-slate"), `did you mean "clean slate"`)
-		l.says(0, []string{"snapshot", "restore", "clean slate"}, "2 machines ready")
-		equal(t, "web after the restore", l.ssh("web", "ping -c1 db >/dev/null && "+marks), "clean\nclean\nonce")
-		equal(t, "the forwarded port after the restore", greeting(port), "SSH-2.0-")
-		l.checkClock("db")
-		var listed struct {
-			Snapshots []struct {
-				Name     string
-				Machines []string
-				Memory   bool
-			}
-		}
-		_ = json.Unmarshal([]byte(l.run("snapshot", "list", "--json")), &listed)
-		equal(t, "the snapshots", fmt.Sprint(listed.Snapshots), "[{clean slate [db web] true}]")
-
-		l.ssh("db", mark("asleep"))
-		before(t, l.says(0, words("suspend")), "web: suspended", "db: saving")
-		equal(t, "the states", l.states(), "suspended suspended not_created")
-		portIsFree(t, port)
-		l.run("resume")
-		equal(t, "db after the resume", l.ssh("db", "ping -c1 web >/dev/null && "+marks), "asleep\nasleep\nonce")
-		equal(t, "the forwarded port after the resume", greeting(port), "SSH-2.0-")
-		l.checkClock("db")
-
-		l.edit(fmt.Sprintf(`ports: "%d:22"`, port), fmt.Sprintf(`ports: "%d:22", cpus: 2, memory: 320MiB, networks: back, disk: 9, disks: [{size: 1, serial: data}], cpu_model: Nehalem, nested: true`, port+1))
-		l.edit("depends_on: db", "depends_on: db, firmware: uefi")
-		contains(t, l.run("status"), "cpus: 1 -> 2 (reload)", "memory: 256 MiB -> 320 MiB", "networks: none -> back", "disks.data: none -> 1 GiB", "firmware: bios -> uefi (up --recreate)")
-		contains(t, l.run("up", "--dry-run"), "keep", "cpus: 1 -> 2 (reload)")
-		l.edit(", firmware: uefi", "")
-		output := l.says(0, words("halt"), "goodbye from web", "goodbye from db")
-		before(t, output, "web: stopped", "db: shutting down")
-		lacks(t, output, "did not shut down")
-		portIsFree(t, port)
+		l.run("up")
 		id, _ := l.identity()
-		for process := range strings.Lines(sh(t, "ps", "axww")) {
-			if !strings.Contains(process, "dnsmasq") { // libvirt's, which stays with the networks
-				lacks(t, process, id)
+		l.part("hooks", func(t *testing.T, l *lab) {
+			status := l.status()
+			equal(t, "the states", l.states(), "running running not_created")
+			equal(t, "the hooks", l.read("events"), fmt.Sprintf("boot db %s\nready db\nboot web %s\nup db web 2\n", status["db"].IP, status["web"].IP))
+			dbEnv, webEnv := l.run("ssh", "-c", "cat /var/tmp/env"), l.ssh("web", "cat /var/tmp/env")
+			contains(t, dbEnv, "MCTL_MACHINE=db\n", "MCTL_VAR_SECRET=of db\n", "MCTL_EVENT=after_provision")
+			contains(t, webEnv, "MCTL_VAR_ONLY_WEB=[1,2]", "MCTL_IP="+status["web"].IP)
+			lacks(t, dbEnv, "only_web", status["web"].IP)
+			lacks(t, webEnv, "of db")
+		})
+		l.part("snapshots", func(t *testing.T, l *lab) {
+			l.run("exec", "--", mark("clean"))
+			l.run("snapshot", "save", "clean slate")
+			l.says(2, []string{"snapshot", "save", "clean slate"}, "-f to replace")
+			l.ssh("web", mark("pushed"))
+			l.run("snapshot", "push", "web")
+			l.run("exec", "--", mark("dirty"))
+			l.run("snapshot", "pop")
+			equal(t, "web after the pop", l.ssh("web", marks), "pushed\npushed\nonce")
+			equal(t, "db after the pop", l.ssh("db", marks), "dirty\ndirty\nonce")
+			l.says(2, words("snapshot pop"), "no snapshot to pop")
+			l.says(2, words("snapshot restore clean-slate"), `did you mean "clean slate"`)
+			l.says(0, []string{"snapshot", "restore", "clean slate"}, "2 machines ready")
+			equal(t, "web after the restore", l.ssh("web", "ping -c1 db >/dev/null && "+marks), "clean\nclean\nonce")
+			equal(t, "the forwarded port after the restore", greeting(port), "SSH-2.0-")
+			l.checkClock("db")
+			var listed struct {
+				Snapshots []struct {
+					Name     string
+					Machines []string
+					Memory   bool
+				}
 			}
-		}
-
-		l.run("reload", "db")
-		contains(t, l.ssh("db", "cat mark; nproc; ls /sys/block/*/serial | xargs cat; echo; df -BG --output=size /; grep -o -m1 -e Nehalem -e ' svm' /proc/cpuinfo; grep -wo -m1 svm /proc/cpuinfo"), "asleep\n2\ndata\n", "9G", "Nehalem", "svm")
-		contains(t, l.addresses("db"), l.status()["db"].Networks["back"])
-		equal(t, "the new forwarded port", greeting(port+1), "SSH-2.0-")
-		lacks(t, l.run("status"), "->")
-
-		// The snapshot is of the old hardware, and of a lab that was running.
-		l.run("snapshot", "restore", "clean slate")
-		equal(t, "db after the second restore", l.ssh("db", "nproc; "+marks), "1\nclean\nclean\nonce")
-		equal(t, "the old forwarded port", greeting(port), "SSH-2.0-")
-		l.run("suspend", "web")
-		l.says(0, words("destroy -f"), "last words of db")
-		l.checkGone(id)
+			_ = json.Unmarshal([]byte(l.run("snapshot", "list", "--json")), &listed)
+			equal(t, "the snapshots", fmt.Sprint(listed.Snapshots), "[{clean slate [db web] true}]")
+		})
+		l.part("suspend and resume", func(t *testing.T, l *lab) {
+			l.ssh("db", mark("asleep"))
+			before(t, l.says(0, words("suspend")), "web: suspended", "db: saving")
+			equal(t, "the states", l.states(), "suspended suspended not_created")
+			portIsFree(t, port)
+			l.run("resume")
+			equal(t, "db after the resume", l.ssh("db", "ping -c1 web >/dev/null && "+marks), "asleep\nasleep\nonce")
+			equal(t, "the forwarded port after the resume", greeting(port), "SSH-2.0-")
+			l.checkClock("db")
+		})
+		l.part("edits and halt", func(t *testing.T, l *lab) {
+			l.edit(fmt.Sprintf(`ports: "%d:22"`, port), fmt.Sprintf(`ports: "%d:22", cpus: 2, memory: 320MiB, networks: back, disk: 9, disks: [{size: 1, serial: data}], cpu_model: Nehalem, nested: true`, port+1))
+			l.edit("depends_on: db", "depends_on: db, firmware: uefi")
+			contains(t, l.run("status"), "cpus: 1 -> 2 (reload)", "memory: 256 MiB -> 320 MiB", "networks: none -> back", "disks.data: none -> 1 GiB", "firmware: bios -> uefi (up --recreate)")
+			contains(t, l.run("up", "--dry-run"), "keep", "cpus: 1 -> 2 (reload)")
+			l.edit(", firmware: uefi", "")
+			output := l.says(0, words("halt"), "goodbye from web", "goodbye from db")
+			before(t, output, "web: stopped", "db: shutting down")
+			lacks(t, output, "did not shut down")
+			portIsFree(t, port)
+			for process := range strings.Lines(sh(t, "ps", "axww")) {
+				if !strings.Contains(process, "dnsmasq") { // libvirt's, which stays with the networks
+					lacks(t, process, id)
+				}
+			}
+		})
+		l.part("reload", func(t *testing.T, l *lab) {
+			l.run("reload", "db")
+			contains(t, l.ssh("db", "cat mark; nproc; ls /sys/block/*/serial | xargs cat; echo; df -BG --output=size /; grep -o -m1 -e Nehalem -e ' svm' /proc/cpuinfo; grep -wo -m1 svm /proc/cpuinfo"), "asleep\n2\ndata\n", "9G", "Nehalem", "svm")
+			contains(t, l.addresses("db"), l.status()["db"].Networks["back"])
+			equal(t, "the new forwarded port", greeting(port+1), "SSH-2.0-")
+			lacks(t, l.run("status"), "->")
+		})
+		l.part("a snapshot of older hardware", func(t *testing.T, l *lab) {
+			// The snapshot is of the old hardware, and of a lab that was running.
+			l.run("snapshot", "restore", "clean slate")
+			equal(t, "db after the second restore", l.ssh("db", "nproc; "+marks), "1\nclean\nclean\nonce")
+			equal(t, "the old forwarded port", greeting(port), "SSH-2.0-")
+		})
+		l.part("destroy", func(_ *testing.T, l *lab) {
+			l.run("suspend", "web")
+			l.says(0, words("destroy -f"), "last words of db")
+			l.checkGone(id)
+		})
 	})
 }
 

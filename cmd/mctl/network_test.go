@@ -132,39 +132,46 @@ provision:
 
 		db := l.status()["db"]
 		declared := fmt.Sprintf("%s.200/24 %s.5/24 %s/24", back, front, db.Networks["spare"])
-		check := func(when string) {
+		check := func(t *testing.T, l *lab, when string) {
 			if got := l.addresses("db"); !strings.HasPrefix(got, declared) {
 				t.Errorf("db's NICs %s: %s, want %s first", when, got, declared)
 			}
 			equal(t, "the forwarded port "+when, greeting(port), "SSH-2.0-")
 		}
-		check("at first")
-		contains(t, l.ssh("web", "ping -c1 db && ping -c1 data.shop.test && ping -c1 "+db.IP), "("+front+".5)")
-		contains(t, l.ssh("db", "ping -c1 web && getent hosts $(hostname)"), "("+front+".11)", back+".200 ")
-		l.reboot("db")
-		check("after a reboot")
-		if b != remote {
-			server := l.start("ssh", "db", "-c", udpEcho)
-			equal(t, "the answer by UDP", udpAnswer(t, port), "HELLO")
-			server.exits(0)
-		}
-		var listed struct{ Ports []struct{ Host, Guest int } }
-		if err := json.Unmarshal([]byte(l.run("port", "--json")), &listed); err != nil || listed.Ports[0].Host != port || listed.Ports[0].Guest != 22 {
-			t.Errorf("mctl port gave %v, %v", listed, err)
-		}
-		if b == remote {
-			// Neither the guests nor their files are within the client's reach.
-			if conn, err := net.DialTimeout("tcp", db.IP+":22", time.Second); err == nil {
-				conn.Close()
-				t.Error("the client reaches the guest without the jump")
+		l.part("addresses and names", func(t *testing.T, l *lab) {
+			check(t, l, "at first")
+			contains(t, l.ssh("web", "ping -c1 db && ping -c1 data.shop.test && ping -c1 "+db.IP), "("+front+".5)")
+			contains(t, l.ssh("db", "ping -c1 web && getent hosts $(hostname)"), "("+front+".11)", back+".200 ")
+		})
+		l.part("a reboot", func(t *testing.T, l *lab) {
+			l.reboot("db")
+			check(t, l, "after a reboot")
+		})
+		l.part("ports", func(t *testing.T, l *lab) {
+			if b != remote {
+				server := l.start("ssh", "db", "-c", udpEcho)
+				equal(t, "the answer by UDP", udpAnswer(t, port), "HELLO")
+				server.exits(0)
 			}
-			if _, err := os.Stat("/var/lib/libvirt/images/" + l.domain("db") + "+root.qcow2"); err == nil {
-				t.Error("the client sees the far host's pool")
+			var listed struct{ Ports []struct{ Host, Guest int } }
+			if err := json.Unmarshal([]byte(l.run("port", "--json")), &listed); err != nil || listed.Ports[0].Host != port || listed.Ports[0].Guest != 22 {
+				t.Errorf("mctl port gave %v, %v", listed, err)
 			}
-		}
-
-		l.run("destroy", "-f", "db")
-		portIsFree(t, port)
-		lacks(t, l.ssh("web", "cat /etc/hosts"), "db", "data")
+			if b == remote {
+				// Neither the guests nor their files are within the client's reach.
+				if conn, err := net.DialTimeout("tcp", db.IP+":22", time.Second); err == nil {
+					conn.Close()
+					t.Error("the client reaches the guest without the jump")
+				}
+				if _, err := os.Stat("/var/lib/libvirt/images/" + l.domain("db") + "+root.qcow2"); err == nil {
+					t.Error("the client sees the far host's pool")
+				}
+			}
+		})
+		l.part("a neighbour is destroyed", func(t *testing.T, l *lab) {
+			l.run("destroy", "-f", "db")
+			portIsFree(t, port)
+			lacks(t, l.ssh("web", "cat /etc/hosts"), "db", "data")
+		})
 	})
 }

@@ -196,42 +196,49 @@ provision:
 
 		l.run("up", "--no-provision")
 		equal(t, "provisioned after --no-provision", l.status()["no"].Provisioned, false)
-		l.says(4, words("up"), "step ansible failed", "provision.log")
-		equal(t, "the state after a failed playbook", l.status()["no"].State, "running")
-		l.edit("site.yml}", `site.yml, extra_vars: {release: "7"}}`)
-		l.says(0, words("up"), "no | SUCCESS")
-		equal(t, "provisioned after the retry", l.status()["no"].Provisioned, true)
-		// The other machine is left out of the run, and stays in its inventory.
-		l.ssh(long, "touch /tmp/fail")
-		l.says(0, words("provision no --diff -- -v"), "no | SUCCESS")
-
-		t.Run("ssh", func(t *testing.T) { testSSH(t, &lab{t, l.backend, l.dir, l.env}, "no") })
-
-		l.write("ssh.conf", l.run("ssh-config"))
-		equal(t, "plain ssh", l.startProgram(l.program("ssh", "-F", "ssh.conf", long, "hostname")).exits(0).stdout.String(), long+"\n")
-		l.write("inventory.yaml", l.run("inventory"))
-		l.startProgram(l.program("chmod", "-x", "inventory.yaml")).exits(0)
-		contains(t, l.startProgram(l.program("ansible", "-i", "inventory.yaml", "far", "-m", "raw", "-a", "hostname")).exits(0).output(), long+" | CHANGED")
-
-		// The box's shared key opens neither its user nor root.
-		l.write("shared_key", sh(t, "tar", "-xOf", image("lean.box"), "--wildcards", "*vagrant_private_key")+"\n")
-		sh(t, "chmod", "600", l.path("shared_key"))
-		l.write("shared.conf", strings.ReplaceAll(l.read("ssh.conf"), "IdentityFile", "IdentityFile shared_key\n#"))
-		for _, user := range []string{"vagrant", "root"} {
-			contains(t, l.startProgram(l.program("ssh", "-F", "shared.conf", user+"@no", "true")).exits(255).output(), "Permission denied")
-		}
-
-		// Ctrl-C ends Ansible, and the next up takes the step up again.
-		l.write("plays/site.yml", "- {hosts: all, gather_facts: false, tasks: [{name: long, raw: touch /tmp/begun; sleep 600}]}\n")
-		run := l.start("provision", "no")
-		l.ssh("no", "until [ -e /tmp/begun ]; do sleep 1; done")
-		_ = run.Process.Signal(os.Interrupt)
-		run.exits(130)
-		equal(t, "provisioned after Ctrl-C", l.status()["no"].Provisioned, false)
-		lacks(t, sh(t, "ps", "axww"), filepath.Dir(l.dir))
-
-		l.says(2, words("destroy"), "no terminal", "-f")
-		equal(t, "the state after a refused destroy", l.status()["no"].State, "running")
+		l.part("a failed playbook is tried again", func(t *testing.T, l *lab) {
+			l.says(4, words("up"), "step ansible failed", "provision.log")
+			equal(t, "the state after a failed playbook", l.status()["no"].State, "running")
+			l.edit("site.yml}", `site.yml, extra_vars: {release: "7"}}`)
+			l.says(0, words("up"), "no | SUCCESS")
+			equal(t, "provisioned after the retry", l.status()["no"].Provisioned, true)
+			// The other machine is left out of the run, and stays in its inventory.
+			l.ssh(long, "touch /tmp/fail")
+			l.says(0, words("provision no --diff -- -v"), "no | SUCCESS")
+		})
+		l.part("ssh", func(t *testing.T, l *lab) {
+			testSSH(t, l, "no")
+		})
+		l.part("plain ssh and Ansible", func(t *testing.T, l *lab) {
+			l.write("ssh.conf", l.run("ssh-config"))
+			equal(t, "plain ssh", l.startProgram(l.program("ssh", "-F", "ssh.conf", long, "hostname")).exits(0).stdout.String(), long+"\n")
+			l.write("inventory.yaml", l.run("inventory"))
+			l.startProgram(l.program("chmod", "-x", "inventory.yaml")).exits(0)
+			contains(t, l.startProgram(l.program("ansible", "-i", "inventory.yaml", "far", "-m", "raw", "-a", "hostname")).exits(0).output(), long+" | CHANGED")
+		})
+		l.part("the shared key", func(t *testing.T, l *lab) {
+			// The box's shared key opens neither its user nor root.
+			l.write("shared_key", sh(t, "tar", "-xOf", image("lean.box"), "--wildcards", "*vagrant_private_key")+"\n")
+			sh(t, "chmod", "600", l.path("shared_key"))
+			l.write("shared.conf", strings.ReplaceAll(l.read("ssh.conf"), "IdentityFile", "IdentityFile shared_key\n#"))
+			for _, user := range []string{"vagrant", "root"} {
+				contains(t, l.startProgram(l.program("ssh", "-F", "shared.conf", user+"@no", "true")).exits(255).output(), "Permission denied")
+			}
+		})
+		l.part("Ctrl-C", func(t *testing.T, l *lab) {
+			// Ctrl-C ends Ansible, and the next up takes the step up again.
+			l.write("plays/site.yml", "- {hosts: all, gather_facts: false, tasks: [{name: long, raw: touch /tmp/begun; sleep 600}]}\n")
+			run := l.start("provision", "no")
+			l.ssh("no", "until [ -e /tmp/begun ]; do sleep 1; done")
+			_ = run.Process.Signal(os.Interrupt)
+			run.exits(130)
+			equal(t, "provisioned after Ctrl-C", l.status()["no"].Provisioned, false)
+			lacks(t, sh(t, "ps", "axww"), filepath.Dir(l.dir))
+		})
+		l.part("destroy without a terminal", func(t *testing.T, l *lab) {
+			l.says(2, words("destroy"), "no terminal", "-f")
+			equal(t, "the state after a refused destroy", l.status()["no"].State, "running")
+		})
 	})
 }
 

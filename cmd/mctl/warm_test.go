@@ -144,21 +144,23 @@ provision:
 	if !soaking() {
 		return l
 	}
-	l.ssh("web1", "ping -c1 web2 && echo kept | sudo tee /dev/vdb")
+	l.part("a clone is saved, suspended and booted", func(t *testing.T, l *lab) {
+		l.ssh("web1", "ping -c1 web2 && echo kept | sudo tee /dev/vdb")
 
-	l.ssh("web1", "echo saved >/dev/shm/mark")
-	l.run("snapshot", "save", "one", "web1")
-	l.ssh("web1", "echo dirty >/dev/shm/mark")
-	before := l.ssh("web1", ownTraits)
-	l.run("suspend", "web1")
-	l.run("resume", "web1")
-	l.run("reload", "web1")
-	equal(t, "the identity after a cold boot", l.ssh("web1", ownTraits), before)
-	equal(t, "the data after a cold boot", l.ssh("web1", "ping -c1 web2 >/dev/null; cat /var/tmp/provisioned; sudo head -c4 /dev/vdb"), "web1\nkept")
-	if image == "LEAN" {
-		l.run("snapshot", "restore", "one")
-		equal(t, "the memory after a restore", l.ssh("web1", "ping -c1 web2 >/dev/null; cat /dev/shm/mark"), "saved")
-	}
+		l.ssh("web1", "echo saved >/dev/shm/mark")
+		l.run("snapshot", "save", "one", "web1")
+		l.ssh("web1", "echo dirty >/dev/shm/mark")
+		before := l.ssh("web1", ownTraits)
+		l.run("suspend", "web1")
+		l.run("resume", "web1")
+		l.run("reload", "web1")
+		equal(t, "the identity after a cold boot", l.ssh("web1", ownTraits), before)
+		equal(t, "the data after a cold boot", l.ssh("web1", "ping -c1 web2 >/dev/null; cat /var/tmp/provisioned; sudo head -c4 /dev/vdb"), "web1\nkept")
+		if image == "LEAN" {
+			l.run("snapshot", "restore", "one")
+			equal(t, "the memory after a restore", l.ssh("web1", "ping -c1 web2 >/dev/null; cat /dev/shm/mark"), "saved")
+		}
+	})
 	return l
 }
 
