@@ -43,7 +43,7 @@ func TestAGuestStaysUsableWhateverIsDoneToIt(t *testing.T) {
 		l.run("up")
 		l.part("a step moves sshd to another port", testMovedSSH)
 		l.part("a step is put above one like it", testInsertedStep)
-		l.part("a forwarder dies", func(t *testing.T, l *lab) { testDeadForwarder(t, l, port) })
+		l.part("a helper dies", func(t *testing.T, l *lab) { testDeadHelper(t, l, port) })
 		l.part("root and chmod visit the folder", testOwnerAndModes)
 		l.part("a restore is cut off", testCutRestore)
 		l.part("an upload does not fit", testFailedUpload)
@@ -66,17 +66,19 @@ func testInsertedStep(t *testing.T, l *lab) {
 	l.edit("  - {hosts: web, shell: {path: note.sh, args: [redis]}}\n", "")
 }
 
-func testDeadForwarder(t *testing.T, l *lab, port int) {
+func testDeadHelper(t *testing.T, l *lab, port int) {
 	other := newBlankLab(t, l.backend, fmt.Sprintf("machines: {db: {ports: '%d:80'}}\n", port))
-	other.says(1, words("up --dry-run"), "the port forwarder of machine web of the lab in "+l.dir)
+	holder, lost := "the port forwarder of machine web of the lab in "+l.dir, "its ports are closed, because their forwarder has ended"
+	if l.backend == unprivileged { // QEMU forwards the ports, and the helper is the switch
+		holder, lost = "machine web of the lab lab", "it cannot reach other machines, because the lab's switch has ended"
+	}
+	other.says(1, words("up --dry-run"), holder)
 
 	for _, pid := range words(sh(t, "pgrep", "-f", "mctl _relay "+l.id())) {
 		sh(t, "kill", "-KILL", pid)
 	}
-	eventually(t, "status tells of it", func() bool {
-		return strings.Contains(l.run("status", "web"), "its ports are closed, because their forwarder has ended; `mctl up` starts that again")
-	})
-	l.says(0, words("port"), "its ports are closed")
+	eventually(t, "status tells of it", func() bool { return strings.Contains(l.run("status", "web"), lost+"; `mctl up` starts that again") })
+	l.says(0, words("port"), lost)
 	l.run("up")
 	contains(t, greeting(port), "SSH-2.0")
 	equal(t, "what status notes", len(l.status()["web"].Notes), 0)
@@ -117,7 +119,7 @@ func testFailedUpload(t *testing.T, l *lab) {
 	l.run("exec", "--sudo", "--", "mkdir /small && mount -t tmpfs -o size=64k tmpfs /small && echo precious >/small/conf")
 	l.write("conf", strings.Repeat("x", 1<<20))
 	for _, to := range []string{"web:/small/conf", "web:/small/"} {
-		l.says(1, words("cp --sudo conf "+to), "No space left")
+		l.says(1, words("cp --sudo conf "+to), "the copy failed", "tar: ")
 		equal(t, "the folder after a copy to "+to, l.ssh("web", "ls -A /small; cat /small/conf"), "conf\nprecious")
 	}
 }

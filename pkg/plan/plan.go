@@ -208,10 +208,10 @@ func (in Input) notes(m Machine) (notes []string) {
 	case !m.Made() && m.State.Active():
 		notes = append(notes, "not fully created")
 	case !m.Made():
-	case m.Found.Starting:
-		notes = append(notes, "its start has not finished; if that lasts, `mctl up` starts it anew")
 	case slices.Contains(in.Record.Restoring.Machines, m.Name):
 		notes = append(notes, "its restore has not ended; if that was cut off, `mctl up` finishes it")
+	case m.Found.Starting:
+		notes = append(notes, "its start has not finished; if that lasts, `mctl up` starts it anew")
 	case c.RootDiskGone && c.ImageGone:
 		notes = append(notes, "its disk is not in the pool, which may not be mounted")
 	case c.RootDiskGone:

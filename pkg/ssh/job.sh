@@ -30,7 +30,11 @@ run_program() {
 	exit "$status"
 }
 
-run_line() { run_program "$shell" -c "$1"; }
+run_line() {
+	# Under sshd, bash would read ~/.bashrc a second time, and print its greeting among the output.
+	[ "$shell" != /bin/bash ] || run_program "$shell" --norc -c "$1"
+	run_program "$shell" -c "$1"
+}
 
 # Arguments: a name for the file, its text, the interpreter and its option (both
 # may be empty), and the script's own. Naming the interpreter suits a noexec /tmp.
