@@ -153,7 +153,7 @@ func testNewHostKeys(t *testing.T, l *lab) {
 	}
 }
 
-func testClockAndSudo(t *testing.T, l *lab) {
+func testClockAndSudo(_ *testing.T, l *lab) {
 	const fallBehind = `date -s "-3 hours"`
 	l.run("exec", "--sudo", "--", fallBehind)
 	l.says(0, words("up"), "setting its clock")

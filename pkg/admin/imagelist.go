@@ -42,7 +42,8 @@ type PoolCopy struct {
 func (i ListedImage) Labels() []string {
 	var labels []string
 	for _, n := range i.Names {
-		if label := n.String(); n.Arch == image.AMD64 {
+		label := n.String()
+		if n.Arch == image.AMD64 {
 			labels = append(labels, label)
 		} else {
 			labels = append(labels, label+" ("+n.Arch+")")

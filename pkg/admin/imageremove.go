@@ -64,6 +64,9 @@ func RemoveImages(ctx context.Context, o workspace.Options, targets []string) ([
 	return removals, failures
 }
 
+// From where an image is removed.
+const everywhere, enginesOnly = true, false
+
 // A choice is how the command line has named an image.
 type choice struct {
 	label string
@@ -99,11 +102,11 @@ func (inv *imageInventory) removeChosen(ctx context.Context, i ListedImage, c ch
 	removal := Removal{Name: c.label, Digest: i.Digest}
 	other := slices.IndexFunc(i.Names, func(n image.Name) bool { return n.Added && !slices.Contains(c.names, n) })
 	if other < 0 || c.whole {
-		return removal.of(i, true), inv.remove(ctx, i, true)
+		return removal.of(i, everywhere), inv.remove(ctx, i, everywhere)
 	}
 	removal.Kept = "its data stays as " + i.Names[other].String()
 	if len(c.names) == 0 { // it was named by its file
-		return removal.of(i, false), inv.remove(ctx, i, false)
+		return removal.of(i, enginesOnly), inv.remove(ctx, i, enginesOnly)
 	}
 	for _, n := range c.names {
 		if err := inv.store.Forget(n); err != nil {
@@ -170,7 +173,8 @@ func PruneImages(ctx context.Context, o workspace.Options, all, dryRun bool) ([]
 		if !dryRun {
 			failure = inv.remove(ctx, i, stored)
 		}
-		if _, used := errors.AsType[*engine.InUseError](failure); failure == nil {
+		_, used := errors.AsType[*engine.InUseError](failure)
+		if failure == nil {
 			removals = append(removals, removal)
 		} else if !used && !errors.Is(failure, image.ErrHeld) {
 			err = errors.Join(err, fmt.Errorf("%s: %w", i, failure))

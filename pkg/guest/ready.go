@@ -131,7 +131,8 @@ func (w *wait) explainWait(check string, err error) {
 func (w *wait) pauseAfter(err error) time.Duration {
 	switch {
 	case errors.Is(err, ssh.ErrDenied):
-		if w.denials++; w.denials > 1 {
+		w.denials++
+		if w.denials > 1 {
 			return deniedEvery
 		}
 		return retryEvery
@@ -181,12 +182,16 @@ func (w *wait) setUpResult(err error) error {
 	const loginsClosed = 254 // sshd's own status, while nologin exists
 	if exit, failed := errors.AsType[*ssh.ExitError](err); failed && exit.Status != loginsClosed {
 		err = fmt.Errorf("the set-up script failed: %w", err)
-		if w.failures++; w.failures == setUpTries {
+		w.failures++
+		if w.failures == setUpTries {
 			return permanent{err}
 		}
 	}
 	return err
 }
+
+// When a guest answers with its facts.
+const atOnce, afterCloudInit = false, true
 
 func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err error) {
 	asked := time.Now()
@@ -196,7 +201,8 @@ func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err err
 		w.Record.ClockBehind = true
 		w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
 	}
-	if w.fresh = err == nil; w.fresh {
+	w.fresh = err == nil
+	if w.fresh {
 		w.Record.ClockBehind, w.Record.Doas = false, w.facts.doas
 		w.CheckClock = w.CheckClock && w.facts.clock.IsZero()
 	} else if w.Record.ClockBehind {
@@ -206,12 +212,12 @@ func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err err
 }
 
 func (w *wait) booted(ctx context.Context) error {
-	if err := w.refreshFacts(ctx, false); err != nil {
+	if err := w.refreshFacts(ctx, atOnce); err != nil {
 		return err
 	}
 	if w.facts.busy == "cloud-init" {
 		w.stage("waiting for cloud-init")
-		if err := w.refreshFacts(ctx, true); err != nil {
+		if err := w.refreshFacts(ctx, afterCloudInit); err != nil {
 			return fmt.Errorf("cloud-init has not finished: %w", err)
 		}
 	}
@@ -245,7 +251,7 @@ func (w *wait) configure(ctx context.Context) error {
 func (w *wait) addressed(ctx context.Context) error {
 	for i, nic := range w.Record.NICs {
 		if !w.fresh {
-			if err := w.refreshFacts(ctx, false); err != nil {
+			if err := w.refreshFacts(ctx, atOnce); err != nil {
 				return err
 			}
 		}

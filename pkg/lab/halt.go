@@ -58,7 +58,8 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 		switch {
 		case m.State.Cold():
 		case o.Force:
-			if err := hooks.RunForMachine(ctx, model.BeforeHalt, m, stage); ctx.Err() != nil {
+			err := hooks.RunForMachine(ctx, model.BeforeHalt, m, stage)
+			if ctx.Err() != nil {
 				return ctx.Err()
 			} else if err != nil {
 				l.Emit.Warn("%v", err)

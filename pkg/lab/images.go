@@ -99,7 +99,8 @@ func (l *lab) upload(ctx context.Context, machine string, i foundImage) (string,
 func (l *lab) uploadImages(ctx context.Context, records []state.Machine, all images) (err error) {
 	names := map[string]string{}
 	for i, record := range records {
-		if digest := record.Image.Digest; !record.HasDisk {
+		digest := record.Image.Digest
+		if !record.HasDisk {
 			if names[digest] == "" {
 				if names[digest], err = l.upload(ctx, record.Name, all[record.Name]); err != nil {
 					return err

@@ -8,8 +8,8 @@ import (
 	"mctl/pkg/event"
 )
 
-func (b *bench) save(name string, targets ...string) error {
-	return SaveSnapshot(b.Context(), b.folder(), name, targets, false)
+func (b *bench) save(name string) error {
+	return SaveSnapshot(b.Context(), b.folder(), name, nil, false)
 }
 
 func (b *bench) restore(name string, targets ...string) error {

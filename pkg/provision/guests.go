@@ -74,7 +74,7 @@ func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []strin
 			v.disconnect() // one for each machine would use up the file descriptors
 		}
 		if err == nil {
-			err = r.mark(step, []string{name}, true)
+			err = r.mark(step, []string{name}, passed)
 		}
 		if err != nil && ctx.Err() == nil {
 			r.Emit(event.Event{Kind: event.Failed, Machine: name, Name: step.Name, Message: err.Error(), Elapsed: time.Since(started)})

@@ -171,7 +171,7 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 		r.disconnect() // a play may reboot a machine, or change its user's groups
 	}
 	if reach == whole {
-		if err := r.mark(step, hosts, false); err != nil {
+		if err := r.mark(step, hosts, notPassed); err != nil {
 			return err
 		}
 	}
@@ -183,15 +183,18 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 		if reach != whole || step.Ansible == nil { // inGuests marks as it goes
 			return nil
 		}
-		return r.mark(step, hosts, true)
+		return r.mark(step, hosts, passed)
 	}
 	r.Emit(event.Event{Kind: event.StepFailed, Name: step.Name, Message: err.Error(), Elapsed: time.Since(started)})
 	err = &StepError{step.Name, err, r.log.Name(), step.Run == machinefile.RunNever}
 	if reach == part {
-		err = errors.Join(err, r.mark(step, hosts, false))
+		err = errors.Join(err, r.mark(step, hosts, notPassed))
 	}
 	return err
 }
+
+// What mark records of a step.
+const passed, notPassed = true, false
 
 func (r *run) mark(step machinefile.Step, hosts []string, done bool) error {
 	for _, name := range hosts {

@@ -62,7 +62,8 @@ func (v *connection) awaitNewBoot(ctx context.Context, before string, obstacle f
 		case err == nil:
 			last = errors.New("it has not gone down")
 		default:
-			if v.disconnect(); ctx.Err() == nil {
+			v.disconnect()
+			if ctx.Err() == nil {
 				last = err
 			}
 			if why := obstacle(); why != nil {

@@ -76,7 +76,8 @@ func (l lab) Inspect(_ context.Context, records []state.Machine) (map[string]eng
 		conditions[record.Name] = c
 	}
 	for p := range l.e.disks {
-		if c := conditions[p.machine]; p.lab == l.label.ID {
+		c := conditions[p.machine]
+		if p.lab == l.label.ID {
 			c.Parts, c.RootDiskGone = append(c.Parts, p.name), !l.has(p.machine, rootDisk)
 			conditions[p.machine] = c
 		}

@@ -92,7 +92,8 @@ func (s Server) exec(line string, stdio io.ReadWriter) (output string, status ui
 		line, _ = job(script)
 	}
 	step, work := "set-up", func() { s.Files.SetUp(script) }
-	if wait, probing := input(script, "WAIT"); line != "" {
+	wait, probing := input(script, "WAIT")
+	if line != "" {
 		step, work = "command", func() { output, status = s.Files.run(line) }
 	} else if probing {
 		if wait != "" {

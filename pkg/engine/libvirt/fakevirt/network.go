@@ -107,7 +107,8 @@ func (d *Daemon) stopNetwork(a libvirt.NetworkDestroyArgs) (none, error) {
 			delete(d.leases, ip)
 		}
 	}
-	if n.live = nil; n.stored == nil {
+	n.live = nil
+	if n.stored == nil {
 		delete(d.networks, a.Net.Name)
 	}
 	return none{}, nil
@@ -118,7 +119,8 @@ func (d *Daemon) undefineNetwork(a libvirt.NetworkUndefineArgs) (none, error) {
 	if err != nil {
 		return none{}, err
 	}
-	if n.stored = nil; n.live == nil {
+	n.stored = nil
+	if n.live == nil {
 		delete(d.networks, a.Net.Name)
 	}
 	return none{}, nil

@@ -138,7 +138,8 @@ func (h *Hypervisor) dialSession(ctx context.Context) (net.Conn, error) {
 			return nil, context.Cause(ctx)
 		case err := <-exited:
 			// One that is just leaving for idleness still holds the pid file.
-			if exited = nil; starts == 10 {
+			exited = nil
+			if starts == 10 {
 				said, _ := os.ReadFile(log)
 				return nil, fmt.Errorf("libvirt ended as it started (%w): %s", err, strings.TrimSpace(string(said)))
 			}
