@@ -91,6 +91,7 @@ func testOwnerAndModes(t *testing.T, l *lab) {
 		equal(t, "root's files", sh(t, "find", l.dir, "-user", "root"), "")
 	}
 	sh(t, "chmod", "-R", "a+rwX", l.path(".mctl"))
+	sh(t, "chmod", "u-r", l.path(".mctl/machines/web/machine.json"))
 	l.ssh("web", "true")
 	equal(t, "what others may read", sh(t, "find", l.path(".mctl/machines"), "-perm", "/077"), "")
 

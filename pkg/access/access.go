@@ -22,6 +22,12 @@ type lab struct {
 	guests guest.Lab
 }
 
+// openToLogIn is open for the commands that need the machines' keys.
+func openToLogIn(ctx context.Context, f workspace.Folder) (lab, error) {
+	f.State.RepairModes()
+	return open(ctx, f)
+}
+
 func open(ctx context.Context, f workspace.Folder) (lab, error) {
 	w, err := f.Open(ctx, workspace.Read)
 	if err != nil {
@@ -33,7 +39,6 @@ func open(ctx context.Context, f workspace.Folder) (lab, error) {
 // running returns the targets, or with no targets every machine that is running. It returns an error
 // beside the targets if any of them is not.
 func (l lab) running(ctx context.Context, targets []string) ([]plan.Machine, error) {
-	l.State.RepairModes()
 	chosen, err := l.Choose(targets)
 	if err != nil {
 		return nil, err
@@ -73,7 +78,7 @@ func (l lab) one(ctx context.Context, target []string) (plan.Machine, error) {
 
 // SSH runs OpenSSH on a machine, and returns the remote command's status.
 func SSH(ctx context.Context, f workspace.Folder, target, args []string, command ssh.Command) (int, error) {
-	l, err := open(ctx, f)
+	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return 0, err
 	}
@@ -97,7 +102,7 @@ func SSH(ctx context.Context, f workspace.Folder, target, args []string, command
 
 // SSHConfig returns an OpenSSH configuration for the running machines.
 func SSHConfig(ctx context.Context, f workspace.Folder, targets []string) (string, error) {
-	l, err := open(ctx, f)
+	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return "", err
 	}
@@ -116,7 +121,7 @@ func SSHConfig(ctx context.Context, f workspace.Folder, targets []string) (strin
 // Inventory returns an Ansible inventory of the machines that are running and
 // passed their last readiness check.
 func Inventory(ctx context.Context, f workspace.Folder) ([]byte, error) {
-	l, err := open(ctx, f)
+	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ const (
 // Console joins in and out to a machine's serial port, until Ctrl-] is typed,
 // in ends or the machine stops. It calls attached first, and what that returns last.
 func Console(ctx context.Context, f workspace.Folder, target []string, in io.Reader, out io.Writer, attached func(machine string) (detach func(), err error)) error {
-	l, err := open(ctx, f)
+	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func Copy(ctx context.Context, f workspace.Folder, args []string, sudo bool) err
 	if err != nil {
 		return usage.Wrap(err)
 	}
-	l, err := open(ctx, f)
+	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return err
 	}

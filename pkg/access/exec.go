@@ -43,7 +43,7 @@ type ExecResult struct {
 // Exec runs a command on machines side by side. If the
 // command fails on any, it returns an error beside the results.
 func Exec(ctx context.Context, f workspace.Folder, o ExecOptions) ([]ExecResult, error) {
-	l, err := open(ctx, f)
+	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return nil, err
 	}

@@ -58,7 +58,7 @@ func CheckSync(file *machinefile.Lab, machines []string) error {
 // Sync sends their folders of type rsync to running machines. With watch it
 // goes on doing so after each change, until ctx ends.
 func Sync(ctx context.Context, f workspace.Folder, targets []string, watch bool) error {
-	l, err := open(ctx, f)
+	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,8 @@ func openAll(ctx context.Context, o workspace.Options, purpose engine.Purpose) (
 	}
 	if f, err := workspace.Load(o); err == nil {
 		record, _ := f.State.Lab()
-		request.File, request.Recorded = f.File.Libvirt, record.Backend
+		// Not the lab's rootless session: that may be another user's, whose daemon root must not start.
+		request.File, request.Recorded.URI = f.File.Libvirt, record.Backend.URI
 	}
 	return o.Engines.OpenAll(ctx, request)
 }

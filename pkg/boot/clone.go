@@ -15,10 +15,21 @@ func (p Phase) bootWarm(ctx context.Context, m *Machine, stage func(string)) (gu
 	if err != nil {
 		return guest.Ready{}, err
 	}
-	ready, why := m.clone(ctx, spec, stage)
-	// A clone that has shown its keys is the machine, whatever else is wrong with it.
-	if m.Record.Secured || ctx.Err() != nil {
-		return ready, why
+	why := m.clone(ctx, spec, stage)
+	if why == nil {
+		// A port that is taken is no fault of the template, and would stop a cold boot too.
+		if err := m.Connect(ctx); err != nil {
+			return guest.Ready{}, err
+		}
+		ready, err := m.awaitClone(ctx, stage)
+		// A clone that has shown its keys is the machine, whatever else is wrong with it.
+		if m.Record.Secured {
+			return ready, err
+		}
+		why = err
+	}
+	if ctx.Err() != nil {
+		return guest.Ready{}, why
 	}
 	p.Emit.Warn("booting %s cold: %v", m.Record.Name, why)
 	m.Cloned = false
@@ -29,21 +40,22 @@ func (p Phase) bootWarm(ctx context.Context, m *Machine, stage func(string)) (gu
 }
 
 // clone leaves HasDisk unset: the disk is nobody's until the clone shows its keys.
-func (m *Machine) clone(ctx context.Context, spec engine.Spec, stage func(string)) (guest.Ready, error) {
+func (m *Machine) clone(ctx context.Context, spec engine.Spec, stage func(string)) error {
 	stage("cloning")
 	m.Cloned, m.Record.ClockBehind = true, true
 	g, err := m.Guest()
 	if err != nil {
-		return guest.Ready{}, err
+		return err
 	}
 	script, err := g.CloneScript(m.template.Machine())
-	if err == nil {
-		err = m.template.Clone(ctx, spec, script)
-	}
 	if err != nil {
-		return guest.Ready{}, err
+		return err
 	}
+	return m.template.Clone(ctx, spec, script)
+}
 
+// awaitClone waits for the guest, and removes the template if that never shows its keys.
+func (m *Machine) awaitClone(ctx context.Context, stage func(string)) (guest.Ready, error) {
 	// A clone that will never answer has to leave time for a boot.
 	half, cancel := context.WithTimeout(ctx, m.Config.BootTimeout/2)
 	defer cancel()

@@ -58,7 +58,7 @@ func (m *Machine) Check(ctx context.Context, stage func(string)) (Ready, error) 
 // Await opens the way to a machine that is running, and waits for its guest. It thaws the guest
 // whenever the hypervisor freezes it.
 func (m *Machine) Await(ctx context.Context, stage func(string)) (Ready, error) {
-	if err := m.connect(ctx); err != nil {
+	if err := m.Connect(ctx); err != nil {
 		return Ready{}, err
 	}
 	for {
@@ -77,7 +77,8 @@ func (m *Machine) Await(ctx context.Context, stage func(string)) (Ready, error) 
 	}
 }
 
-func (m *Machine) connect(ctx context.Context) error {
+// Connect opens the way to a machine that is running. Await does that too.
+func (m *Machine) Connect(ctx context.Context) error {
 	expectSSHOn(&m.Record, m.Config.SSH.Port)
 	if err := m.Lab.Engine.Connect(ctx, &m.Record); err != nil {
 		return err
@@ -105,7 +106,7 @@ func (m *Machine) thaw(parent context.Context, frozen *engine.FrozenError) error
 	if err := frozen.Thaw(ctx); err != nil {
 		return err
 	}
-	return m.connect(ctx)
+	return m.Connect(ctx)
 }
 
 // awaitOnce waits for the guest, but no longer than its machine runs.

@@ -59,7 +59,7 @@ func (l *lab) checkSuspendable(ctx context.Context, machines []plan.Machine) err
 		return err
 	}
 	for _, d := range p.Targets {
-		if !d.Made() {
+		if d.Lost != nil {
 			err = errors.Join(err, d.Unreachable())
 		} else if why := d.Condition.CannotSuspend; why != "" {
 			err = errors.Join(err, fmt.Errorf("%s cannot be suspended: %s", d.Name, why))

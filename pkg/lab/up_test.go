@@ -220,3 +220,16 @@ func TestANewHostKeyIsRefusedUntilItIsTrusted(t *testing.T) {
 	b.ok(trust(nil))
 	b.ok(b.up(UpOptions{}))
 }
+
+func TestAFaultOfTheHostDoesNotCostAWarmStartItsTemplate(t *testing.T) {
+	b := newBench(t, "machines: {db: {}, web: {ports: ['8080:80']}}")
+	b.ok(b.up(UpOptions{Targets: []string{"db"}, Warm: true}))
+	b.failOn("forward ports to web")
+	b.fails(b.up(UpOptions{Warm: true}), "web did not become ready: injected fault")
+	b.equal(b.did("clone", "discard", "start"), "clone web")
+
+	b.ok(Suspend(t.Context(), b.folder(), nil)) // the clone that is half made does not stop that
+	b.failOn()
+	b.ok(b.up(UpOptions{Warm: true}))
+	b.equal(b.did("clone", "save"), "clone web")
+}

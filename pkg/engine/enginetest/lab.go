@@ -184,7 +184,12 @@ func (l lab) Remove(ctx context.Context, record state.Machine, parts []string) e
 	})
 }
 
-func (lab) Connect(context.Context, *state.Machine) error { return nil }
+func (l lab) Connect(_ context.Context, m *state.Machine) error {
+	if len(m.Ports) == 0 || l.e.Before == nil {
+		return nil
+	}
+	return l.e.Before("forward ports to " + m.Name)
+}
 
 func (lab) Endpoint(m state.Machine) ssh.Endpoint {
 	return ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort())}

@@ -24,6 +24,9 @@ func (e *Engine) Check(ctx context.Context, file *machinefile.Lab) error {
 	if err != nil {
 		return err
 	}
+	if e.accel == machinefile.AccelKVM && !platform.KVM {
+		return fmt.Errorf("libvirt.accel is kvm rather than auto, but %w", platform.WhyTCG)
+	}
 	if err := e.refusals(file, platform); err != nil || !hasVirtiofs(file) {
 		return usage.Wrap(err)
 	}

@@ -24,7 +24,7 @@ type Platform struct {
 	KVM bool
 	// ARM says that the host is arm64. Guests have their host's architecture.
 	ARM bool
-	// WhyTCG says why guests are emulated although the choice was left open.
+	// WhyTCG says why guests are emulated although that was not asked for.
 	WhyTCG error
 	// Slow says why libvirt takes seconds over its answers, if it does.
 	Slow  error
@@ -40,7 +40,7 @@ type Platform struct {
 	backend Backend
 }
 
-// Platform looks at the host and chooses the accelerator.
+// Platform looks at the host and chooses KVM if that works, unless accel says tcg.
 func (h *Hypervisor) Platform(ctx context.Context, accel machinefile.Accel) (Platform, error) {
 	p := Platform{backend: h.address.Backend, nesting: "svm"} // the one that QEMU emulates
 	var caps libvirtxml.Caps
@@ -82,10 +82,9 @@ func (h *Hypervisor) Platform(ctx context.Context, accel machinefile.Accel) (Pla
 	if accel == machinefile.AccelTCG {
 		return p, nil
 	}
-	if p.WhyTCG = h.whyNoKVM(ctx, facts); p.WhyTCG == nil {
+	p.WhyTCG = h.whyNoKVM(ctx, facts)
+	if p.WhyTCG == nil {
 		p.KVM, p.nesting = true, h.kvmNesting(ctx)
-	} else if accel == machinefile.AccelKVM {
-		return Platform{}, fmt.Errorf("libvirt.accel is kvm rather than auto, but %w", p.WhyTCG)
 	}
 	return p, nil
 }
