@@ -23,7 +23,7 @@ func extraVarsReader() reader[extraVars] {
 	})
 	return reader[extraVars]{file.as(mapOrScalarForm).shape, func(s scope, n *node) (extraVars, bool) {
 		if n.kind == mapNode {
-			return extraVars{vars: s.dataMap(n)}, true
+			return extraVars{vars: s.vars(n)}, true
 		}
 		return file.read(s, n)
 	}}
@@ -67,7 +67,7 @@ func parseVerbosity(text string) (int, error) {
 	if letters := strings.TrimPrefix(word, "-"); letters != "" && len(letters) <= most && strings.Trim(letters, "v") == "" {
 		return len(letters), nil
 	}
-	switch value := typed(word).(type) {
+	switch value := inferType(word).(type) {
 	case bool:
 		if value {
 			return 1, nil

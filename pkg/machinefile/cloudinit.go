@@ -7,14 +7,6 @@ import (
 	"mctl/pkg/model"
 )
 
-// cloudConfigs are the files that cloud_init names. Each is parsed once, while
-// every machine gets a copy of its data.
-type cloudConfigs struct {
-	trees map[string]*node // by path; nil for one that is of no use
-	nodes int              // in all copies so far
-	text  model.Size
-}
-
 func cloudInitReader() reader[model.Vars] {
 	const noun = "a map, or the path of a #cloud-config file"
 	file := filePath(cloudInitFile)
@@ -38,7 +30,7 @@ func cloudInitReader() reader[model.Vars] {
 	}}
 }
 
-// cloudConfig refuses the keys that would undo the machine's identity.
+// cloudConfig returns the data in n, and refuses the keys that mctl sets itself.
 func (s scope) cloudConfig(n *node) model.Vars {
 	instead := map[string]string{
 		"user": `"ssh.user", or "users" for further ones`, "ssh_keys": "the host key that it makes",
@@ -47,29 +39,25 @@ func (s scope) cloudConfig(n *node) model.Vars {
 	}
 	for _, e := range n.entries {
 		if advice, ours := instead[e.key]; ours {
-			s.addf(e.own(), "mctl sets this itself; use %s", advice)
+			s.addf(e.keyPlace(), "mctl sets this itself; use %s", advice)
 		}
 	}
-	return s.dataMap(n)
+	return s.vars(n)
 }
 
 func (l *loader) copyCloudConfig(at *place, path string) (model.Vars, bool) {
-	c := &l.cloudConfigs
-	tree, known := c.trees[path]
+	tree, known := l.cloudConfigs[path]
 	if !known {
-		if c.trees == nil {
-			c.trees = map[string]*node{}
-		}
 		tree = l.parseCloudConfig(at, path)
-		c.trees[path] = tree
+		l.cloudConfigs[path] = tree
 	}
 	if tree == nil {
 		return nil, false
 	}
-	nodes, text := tree.weigh()
-	if c.nodes, c.text = c.nodes+nodes, c.text+text; c.nodes > maxMachineNodes || c.text > maxText {
+	l.cloudConfigUsage.add(tree, 1)
+	if l.cloudConfigUsage.overLimit() {
 		l.addf(at, "the machines' cloud-config adds up to more than the limit of 1,000,000 nodes or 32 MiB")
-		c.trees[path] = nil
+		l.cloudConfigs[path] = nil
 		return nil, false
 	}
 	return scope{loader: l, literal: true}.cloudConfig(tree), true
@@ -81,8 +69,8 @@ func (l *loader) parseCloudConfig(at *place, path string) *node {
 		l.addf(at, "%q %v", shortPath(path), err)
 		return nil
 	}
-	if sort, advice := otherUserData(text); sort != "" {
-		l.addf(at, "%q is %s, and only #cloud-config can be merged with mctl's; %s", shortPath(path), sort, advice)
+	if kind, advice := otherUserData(text); kind != "" {
+		l.addf(at, "%q is %s, and only #cloud-config can be merged with mctl's; %s", shortPath(path), kind, advice)
 		return nil
 	}
 	tree, ok := parseText(&l.report, "cloud-config", path, text)
@@ -97,7 +85,7 @@ func (l *loader) parseCloudConfig(at *place, path string) *node {
 }
 
 // otherUserData recognises the formats that cloud-init takes beside cloud-config.
-func otherUserData(text string) (sort, advice string) {
+func otherUserData(text string) (kind, advice string) {
 	starts := func(pattern string) bool { return regexp.MustCompile(`(?i)\A\s*(?:` + pattern + `)`).MatchString(text) }
 	switch {
 	case starts(`#!|#cloud-boothook`):

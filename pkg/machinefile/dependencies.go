@@ -7,9 +7,9 @@ import (
 
 // resolveDependencies resolves depends_on and refuses cycles.
 //
-// Through defaults or count, machines share one entry. Those of them that the
-// entry itself names are what the others wait for, so they wait neither for
-// themselves nor for each other.
+// Several machines can share one depends_on entry, through defaults or count. If
+// the entry names some of those machines, they wait neither for themselves nor for
+// each other, and the remaining machines wait for them.
 func (l *loader) resolveDependencies(machines []*machineSpec, targets *matcher) {
 	sharers := map[located[string]]nameSet{}
 	for _, m := range machines {
@@ -42,4 +42,44 @@ func (l *loader) resolveDependencies(machines []*machineSpec, targets *matcher) 
 // its name, which can only be a mistake.
 func namesOnlyItself(m *machineSpec, target located[string]) bool {
 	return target.value == m.Name && m.declared.step == m.Name && !strings.HasPrefix(target.node.path(), "defaults.")
+}
+
+// An edge points to a name. at is where the file declares it.
+type edge struct {
+	to string
+	at *place
+}
+
+// walk calls visit for each name, after all those that it leads to. It reports
+// cycles as "NOUN: a -> b -> a", but none that crosses one already reported.
+func (l *loader) walk(noun string, names []string, edges map[string][]edge, visit func(string)) {
+	var (
+		path    []string
+		places  []*place // of the edge out of each name on the path
+		descend func(string)
+	)
+	done, reported := nameSet{}, nameSet{}
+	descend = func(name string) {
+		if done[name] {
+			return
+		}
+		if start := slices.Index(path, name); start >= 0 {
+			if cycle := path[start:]; !slices.ContainsFunc(cycle, func(n string) bool { return reported[n] }) {
+				reported.add(cycle)
+				l.addf(places[start], "%s: %s -> %s", noun, strings.Join(cycle, " -> "), name)
+			}
+			return
+		}
+		depth := len(path)
+		for _, e := range edges[name] {
+			path, places = append(path[:depth], name), append(places[:depth], e.at)
+			descend(e.to)
+		}
+		path, places = path[:depth], places[:depth]
+		done[name] = true
+		visit(name)
+	}
+	for _, name := range names {
+		descend(name)
+	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"mctl/pkg/image/ref"
+
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -40,21 +42,18 @@ const (
 
 func (r fileRole) provisions() bool { return r != imageFile && r != keyFile && r != cloudInitFile }
 
-// admits reports whether the role is one for a folder, or one for a file.
-func (r fileRole) admits(folder bool) bool {
-	return r == stepFileOrFolder || folder == (r == syncFolder)
-}
+func (r fileRole) allowsFolder() bool { return r == stepFileOrFolder || r == syncFolder }
 
-// check tries the path. Its errors complete a sentence that starts with it.
+// check tries to open the path. Its errors complete a sentence that starts with the path.
 func (r fileRole) check(path string) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return unreadable(err)
 	}
-	if !info.IsDir() && !r.admits(false) {
+	if !info.IsDir() && r == syncFolder {
 		return errors.New("is not a folder")
 	}
-	if info.IsDir() && r.admits(true) {
+	if info.IsDir() && r.allowsFolder() {
 		folder, err := os.Open(path)
 		if err != nil {
 			return unreadable(err)
@@ -70,28 +69,23 @@ func (r fileRole) check(path string) error {
 
 // A fileRef is a file that the lab names, kept for checking when it is needed.
 type fileRef struct {
-	role        fileRole
-	at          *place
-	typed, path string
-	faults      []error // why there is no path
-}
-
-type fileKey struct {
-	position
-	path string
+	role          fileRole
+	at            *place
+	written, path string
+	errs          []error // why there is no path
 }
 
 // filePath reads a path and makes it absolute.
 func filePath(role fileRole) reader[string] {
 	noun := "a file's path"
-	if role.admits(true) {
+	if role.allowsFolder() {
 		noun = "a path"
 	}
 	return fileIn(role, noun, func(text string, locate func(string) string) (string, error) { return locate(text), nil })
 }
 
 // fileIn reads text that may have a path in it, which parse passes to locate.
-// Text with an unset variable gives the zero value, and a fault for CheckFiles.
+// Text with an unset variable gives the zero value, and an error for CheckFiles.
 func fileIn[V any](role fileRole, noun string, parse func(text string, locate func(string) string) (V, error)) reader[V] {
 	return reader[V]{shape{noun: noun}, func(s scope, n *node) (value V, ok bool) {
 		if n.kind != scalarNode {
@@ -102,24 +96,25 @@ func fileIn[V any](role fileRole, noun string, parse func(text string, locate fu
 		text, _, errs := s.substitute(n.text)
 		for _, err := range errs {
 			if _, unset := errors.AsType[unsetError](err); unset {
-				ref.faults = append(ref.faults, err)
+				ref.errs = append(ref.errs, err)
 			} else {
 				s.addError(&n.place, err)
 			}
 		}
-		if s.unused || len(ref.faults) < len(errs) {
+		if s.unused || len(ref.errs) < len(errs) {
 			return value, false
 		}
 		if len(errs) > 0 {
-			s.note(ref)
+			s.files = append(s.files, ref)
 			return value, true
 		}
-		value, err := parse(text, func(typed string) string {
-			path, err := s.locateFile(typed)
-			if ref.typed, ref.path = typed, path; err != nil {
-				ref.faults = []error{err}
+		value, err := parse(text, func(written string) string {
+			path, err := s.locateFile(written)
+			ref.written, ref.path = written, path
+			if err != nil {
+				ref.errs = []error{err}
 			}
-			s.note(ref)
+			s.files = append(s.files, ref)
 			return path
 		})
 		if err != nil {
@@ -129,17 +124,11 @@ func fileIn[V any](role fileRole, noun string, parse func(text string, locate fu
 	}}
 }
 
-func (l *loader) note(ref fileRef) {
-	if k := (fileKey{ref.at.position, ref.path}); !l.noted[k] {
-		l.noted[k], l.files = true, append(l.files, ref)
-	}
-}
-
-func (l *loader) locateFile(typed string) (string, error) {
-	if err := notBlank(typed); err != nil {
+func (l *loader) locateFile(written string) (string, error) {
+	if err := notBlank(written); err != nil {
 		return "", err
 	}
-	path, err := expandHome(typed, l.lookupEnv)
+	path, err := expandHome(written, l.lookupEnv)
 	if err != nil {
 		return "", err
 	}
@@ -181,10 +170,10 @@ func expandHome(path string, lookupEnv func(string) (string, bool)) (string, err
 
 func checkFiles(r *report, files []fileRef) {
 	for _, f := range files {
-		for _, err := range f.faults {
+		for _, err := range f.errs {
 			r.addError(f.at, err)
 		}
-		if f.path == "" || r.full() {
+		if f.path == "" {
 			continue
 		}
 		err := f.role.check(f.path)
@@ -204,19 +193,44 @@ func (f fileRef) hint() string {
 	entries, _ := os.ReadDir(filepath.Dir(f.path))
 	var siblings []string
 	for _, e := range entries {
-		if f.role.admits(e.IsDir()) {
+		if f.role == stepFileOrFolder || e.IsDir() == f.role.allowsFolder() {
 			siblings = append(siblings, e.Name())
 		}
 	}
 	if name := closest(filepath.Base(f.path), siblings); name != "" && name != filepath.Base(f.path) {
-		dir, _ := filepath.Split(f.typed)
+		dir, _ := filepath.Split(f.written)
 		return didYouMean(dir + name)
 	}
 	switch {
-	case strings.Contains(f.typed, `\`):
+	case strings.Contains(f.written, `\`):
 		return `; folders are separated by "/"`
-	case strings.Contains(f.typed, "$"):
+	case strings.Contains(f.written, "$"):
 		return "; a variable is written ${env:NAME}"
 	}
 	return ""
+}
+
+// imageReader reads an image's name, path or URL. Only a path is a file that the
+// lab needs; whether the others exist is found out when they are fetched.
+func imageReader() reader[string] {
+	const noun = "an image's name, path or URL"
+	return reader[string]{shape{noun: noun}, func(s scope, n *node) (string, bool) {
+		return fileIn(imageFile, noun, func(text string, locate func(string) string) (string, error) {
+			r, err := ref.Parse(text)
+			if err == nil && (r.Kind == ref.Path || r.Kind == ref.Name && s.hasFile(r.Target)) {
+				r.Target = locate(r.Target)
+				if r.Target == "" {
+					return "", nil
+				}
+			}
+			return r.Text(), err
+		}).read(s, n)
+	}}
+}
+
+// hasFile does not count a folder, which may share its name with an image by chance.
+func (l *loader) hasFile(written string) bool {
+	path, _ := l.locateFile(written)
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
 }

@@ -3,7 +3,6 @@ package machinefile
 import (
 	"errors"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,8 +48,8 @@ func FuzzSize(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if size, err := parseMemory(text); err == nil {
-			again, _ := parseMemory(strconv.FormatInt(int64(size/model.MiB), 10))
+		if size, err := memorySizes.parse(text); err == nil {
+			again, _ := memorySizes.parse(strconv.FormatInt(int64(size/model.MiB), 10))
 			equal(t, again, size)
 		}
 	})
@@ -107,18 +106,9 @@ func FuzzLimit(f *testing.F) {
 	})
 }
 
-func FuzzTerms(f *testing.F) {
-	colon, comma := regexp.MustCompile(`(?:\[[^\[\]]*\]|[^:\s])+`), regexp.MustCompile(`[^,\s]+`)
-	for _, seed := range []string{"web[1:2]:!db\t&a", "a[:b[c: d]e:", "a:b, c", ""} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, pattern string) {
-		term := colon
-		if strings.Contains(pattern, ",") {
-			term = comma
-		}
-		if got, want := HostPatternTerms(pattern), term.FindAllString(pattern, -1); !slices.Equal(got, want) {
-			t.Errorf("%q has the terms %q, want %q", pattern, got, want)
-		}
-	})
+func TestHostPatternsSplitAsInAnsible(t *testing.T) {
+	equal(t, HostPatternTerms("web[1:2]:!db\t&a"), []string{"web[1:2]", "!db", "&a"})
+	equal(t, HostPatternTerms("a[:b[c: d]e:"), []string{"a[", "b[c: d]e"})
+	equal(t, HostPatternTerms("a:b, c"), []string{"a:b", "c"})
+	equal(t, HostPatternTerms(""), nil)
 }

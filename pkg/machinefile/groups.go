@@ -15,7 +15,9 @@ type groupTable struct {
 
 func (t groupTable) add(name string, at *place) {
 	if t.groups[name] == nil {
-		t.groups[name], t.origin[name], t.direct[name] = &Group{Name: name}, at, nameSet{}
+		t.groups[name] = &Group{Name: name}
+		t.origin[name] = at
+		t.direct[name] = nameSet{}
 	}
 }
 
@@ -24,7 +26,7 @@ func (l *loader) resolveGroups(declared, counts []entry, machines []*machineSpec
 	t := groupTable{map[string]*Group{}, map[string]*place{}, map[string]nameSet{}}
 	specs := l.readGroups(declared, t)
 	for _, e := range counts {
-		t.add(e.key, e.own())
+		t.add(e.key, e.keyPlace())
 	}
 	var machineNames []string
 	for _, m := range machines {
@@ -42,17 +44,17 @@ func (l *loader) resolveGroups(declared, counts []entry, machines []*machineSpec
 	targets := newMatcher(machineNames, t.groups)
 	inner := map[string][]edge{}
 	for _, name := range names {
-		if targets.isKnown[name] {
+		if targets.isMachine[name] {
 			l.addf(t.origin[name], "%s is the name of both a machine and a group, which Ansible cannot tell apart", quote(name))
 		}
 		for _, child := range specs[name].children {
-			if l.admitChild(child, names, targets) && !slices.Contains(t.groups[name].Children, child.value) {
+			if l.checkChild(child, names, targets) && !slices.Contains(t.groups[name].Children, child.value) {
 				t.groups[name].Children = append(t.groups[name].Children, child.value)
 				inner[name] = append(inner[name], edge{child.value, &child.node.place})
 			}
 		}
 		for _, host := range specs[name].hosts {
-			if host.value != allGroup && t.groups[host.value] != nil && !targets.isKnown[host.value] {
+			if host.value != allGroup && t.groups[host.value] != nil && !targets.isMachine[host.value] {
 				inner[name] = append(inner[name], edge{host.value, &host.node.place})
 			}
 		}
@@ -62,7 +64,6 @@ func (l *loader) resolveGroups(declared, counts []entry, machines []*machineSpec
 			t.direct[name].add(l.match(targets, host))
 		}
 		t.groups[name].Hosts = targets.inOrder(t.direct[name])
-		delete(t.direct, name)
 	})
 
 	var groups []Group
@@ -86,19 +87,20 @@ func (l *loader) readGroups(entries []entry, t groupTable) map[string]groupSpec 
 		} else if err := checkInventoryName(e.key); err != nil {
 			l.addf(e.at, "%v", err)
 		}
-		t.add(e.key, e.own())
-		t.groups[e.key].Vars, specs[e.key] = spec.vars, spec
+		t.add(e.key, e.keyPlace())
+		t.groups[e.key].Vars = spec.vars
+		specs[e.key] = spec
 	}
 	return specs
 }
 
-func (l *loader) admitChild(child located[string], groups []string, targets *matcher) bool {
+func (l *loader) checkChild(child located[string], groups []string, targets *matcher) bool {
 	switch {
 	case targets.groups[child.value] != nil:
 		return true
-	case targets.isKnown[child.value]:
+	case targets.isMachine[child.value]:
 		l.addf(&child.node.place, `%s is a machine, not a group; list it under "hosts"`, quote(child.value))
-	case !l.full() && !l.mayBeLost(child.value):
+	case !l.mayBeDropped(child.value):
 		l.addf(&child.node.place, "unknown group %s%s", quote(child.value), Suggest(child.value, groups))
 	}
 	return false

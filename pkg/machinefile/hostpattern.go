@@ -3,7 +3,6 @@ package machinefile
 import (
 	"fmt"
 	"maps"
-	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,63 +13,38 @@ import (
 // here. Ansible would fail a run in which the limit leaves no host, and mctl
 // could not tell on which machines the step has run.
 
-var subscripted = regexp.MustCompile(`^(.+)\[(?:(-?\d{1,9})|(\d{1,9}):(\d{0,9}))\]$`)
+var (
+	subscripted = regexp.MustCompile(`^(.+)\[(?:(-?\d{1,9})|(\d{1,9}):(\d{0,9}))\]$`)
+	colonTerm   = regexp.MustCompile(`(?:\[[^\[\]]*\]|[^:\s])+`)
+	commaTerm   = regexp.MustCompile(`[^,\s]+`)
+)
 
 // HostPatternTerms returns the terms of one of Ansible's host patterns, each
 // with its ! or &. Colons separate them only where there is no comma, and only
 // outside brackets.
 func HostPatternTerms(pattern string) []string {
-	if !strings.Contains(pattern, ",") {
-		return colonSeparated(pattern)
+	if strings.Contains(pattern, ",") {
+		return commaTerm.FindAllString(pattern, -1)
 	}
-	return strings.FieldsFunc(pattern, func(r rune) bool { return r == ',' || strings.ContainsRune(blanks, r) })
+	return colonTerm.FindAllString(pattern, -1)
 }
 
-const blanks = " \t\n\f\r"
-
-func colonSeparated(pattern string) (terms []string) {
-	start := 0
-	for i := 0; i <= len(pattern); i++ {
-		switch {
-		case i == len(pattern) || strings.IndexByte(":"+blanks, pattern[i]) >= 0:
-			if i > start {
-				terms = append(terms, pattern[start:i])
-			}
-			start = i + 1
-		case pattern[i] == '[':
-			// Brackets do not nest, so many that are never closed cost one pass.
-			if n := strings.IndexAny(pattern[i+1:], "[]"); n >= 0 && pattern[i+1+n] == ']' {
-				i += n + 1
-			}
-		}
-	}
-	return terms
-}
-
-func parseHostPattern(text string) ([]string, error) {
-	terms := HostPatternTerms(text)
-	if len(terms) == 0 || slices.ContainsFunc(terms, func(t string) bool { return strings.HasPrefix(t, "@") }) {
-		return nil, fmt.Errorf(`expected a host pattern such as "web:!web1", found %s`, quote(text))
-	}
-	return terms, nil
-}
-
-// applyLimit returns those of the hosts that the limit selects, and whether it
-// says anything but all. As in Ansible, the order of its terms does not matter.
+// applyLimit returns the hosts that the limit selects, and whether the limit is anything other
+// than "all". As in Ansible, the order of its terms does not matter.
 func (l *loader) applyLimit(hosts []string, limit []located[string], targets *matcher) (selected []string, narrows bool) {
+	selected = slices.Clone(hosts)
 	union, hasUnion := nameSet{}, false
-	excluded, required, intersections := nameSet{}, map[string]int{}, 0
 	for _, pattern := range limit {
-		terms, err := parseHostPattern(pattern.value)
-		if err != nil {
-			l.addError(&pattern.node.place, err)
+		terms := HostPatternTerms(pattern.value)
+		if len(terms) == 0 || slices.ContainsFunc(terms, func(t string) bool { return strings.HasPrefix(t, "@") }) {
+			l.addError(&pattern.node.place, fmt.Errorf(`expected a host pattern such as "web:!web1", found %s`, quote(pattern.value)))
 			continue
 		}
 		narrows = narrows || !slices.Equal(terms, []string{allGroup})
 		for _, term := range terms {
 			bare := strings.TrimLeft(term, "!&")
 			names, err := targets.matchTerm(bare)
-			if err != nil && !l.mayBeLost(bare) {
+			if err != nil && !l.mayBeDropped(bare) {
 				l.addError(&pattern.node.place, err)
 			}
 			switch {
@@ -78,21 +52,13 @@ func (l *loader) applyLimit(hosts []string, limit []located[string], targets *ma
 				union.add(names)
 				hasUnion = true
 			case term[0] == '!':
-				excluded.add(names)
+				selected = slices.DeleteFunc(selected, func(name string) bool { return slices.Contains(names, name) })
 			default:
-				intersections++
-				for _, name := range names {
-					required[name]++
-				}
+				selected = slices.DeleteFunc(selected, func(name string) bool { return !slices.Contains(names, name) })
 			}
 		}
 	}
-	if !narrows {
-		return hosts, false
-	}
-	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool {
-		return hasUnion && !union[name] || excluded[name] || required[name] < intersections
-	}), true
+	return slices.DeleteFunc(selected, func(name string) bool { return hasUnion && !union[name] }), narrows
 }
 
 // matchTerm returns the machines of one term, in the lab's order.
@@ -102,11 +68,9 @@ func (m *matcher) matchTerm(term string) ([]string, error) {
 		return nil, nil
 	case !isPattern(term) && !strings.HasPrefix(term, "~"):
 		return m.match(term)
+	case len(term) > maxPattern:
+		return nil, patternTooLong(term)
 	}
-	return once(m.terms, term, m.searchTerm)
-}
-
-func (m *matcher) searchTerm(term string) ([]string, error) {
 	if expression, ok := strings.CutPrefix(term, "~"); ok {
 		re, err := regexp.Compile("^(?:" + expression + ")")
 		if err != nil {
@@ -134,14 +98,11 @@ func (m *matcher) searchTerm(term string) ([]string, error) {
 		}
 		return names[from:min(to+1, len(names))], nil
 	}
-	glob := strings.ReplaceAll(term, "[!", "[^")
-	return m.matchNames(term, func(name string) bool {
-		matched, _ := path.Match(glob, name)
-		return matched
-	})
+	return m.matchNames(term, matchesGlob(term))
 }
 
-// matchNames tries the names of groups too, which a target's pattern does not.
+// matchNames returns the machines whose own name or whose group's name matches. A target's
+// pattern, in contrast, is tried only on the names of machines.
 func (m *matcher) matchNames(term string, matches func(string) bool) ([]string, error) {
 	set, found := nameSet{}, false
 	for _, name := range slices.Concat(m.machines, slices.Collect(maps.Keys(m.groups))) {

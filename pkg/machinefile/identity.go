@@ -11,14 +11,15 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// This file has what steps and hooks are remembered by. These forms are part of the stored state.
+// This file makes the keys under which the state records that a step or a hook has run.
+// They are stored, so their forms must not change.
 
-// Key returns what the hook is remembered by: the name that the file gives it, or else what
-// it runs. The name that an unnamed one is shown by would not do, since it passes to another
-// when hooks are added or removed.
+// Key returns the hook's key in the state: its name if the file gives one, or else its
+// fingerprint. A generated name cannot be the key, because it changes when hooks are added or
+// removed.
 func (h Hook) Key() string { return cmp.Or(h.Fingerprint, h.Name) }
 
-// StepKeys says what each machine remembers each step by.
+// StepKeys gives the key of each step in each machine's state.
 type StepKeys struct {
 	// repeats counts from 2, for an unnamed step that a machine also gets earlier in the list.
 	repeats map[stepOnMachine]int
@@ -43,7 +44,8 @@ func (l *Lab) StepKeys() StepKeys {
 		seen := map[string]int{}
 		for _, s := range steps {
 			for _, machine := range s.Hosts {
-				if seen[machine]++; seen[machine] > 1 {
+				seen[machine]++
+				if seen[machine] > 1 {
 					keys.repeats[stepOnMachine{s.Name, machine}] = seen[machine]
 				}
 			}
@@ -52,7 +54,7 @@ func (l *Lab) StepKeys() StepKeys {
 	return keys
 }
 
-// Of returns the name that the file gives the step, or else stands for all that the step does.
+// Of returns the step's name if the file gives one, or else its fingerprint.
 func (k StepKeys) Of(s Step, machine string) string {
 	if n := k.repeats[stepOnMachine{s.Name, machine}]; n > 0 {
 		return fmt.Sprintf("%s-%d", s.Fingerprint, n)
@@ -67,7 +69,8 @@ func digest(content ...string) string {
 
 func hookFingerprint(h Hook) string { return string(h.Event) + "#" + digest(h.Command) }
 
-// stepFingerprint covers all that tells an unnamed step from another, wherever the lab's folder is.
+// stepFingerprint hashes everything that distinguishes an unnamed step. It stays the same when
+// the lab's folder moves.
 func (l *loader) stepFingerprint(s stepSpec) string {
 	paths := func(all ...string) string { return fmt.Sprintf("%q", l.portablePaths(all)) }
 	content := []string{fmt.Sprint(s.Run == RunNever)}
@@ -100,8 +103,8 @@ func (l *loader) portablePaths(paths []string) []string {
 	return portable
 }
 
-// oldFingerprint is what the first release knew an unnamed step by. It left out the folders
-// and the arguments, and that release composed the file's accents.
+// oldFingerprint is the key that the first release stored for an unnamed step. It leaves out
+// folders and arguments, and its text is in Unicode NFC.
 func oldFingerprint(s stepSpec) string {
 	var content []string
 	switch {

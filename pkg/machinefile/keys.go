@@ -10,7 +10,7 @@ import (
 	"mctl/pkg/model"
 )
 
-// This file is the machinefile's grammar: a table of keys for each sort of
+// This file is the machinefile's grammar: a table of keys for each kind of
 // map. A spec is what a table decodes into: the result, plus whatever can be
 // resolved only once the whole file is read.
 
@@ -30,7 +30,7 @@ func labReader() reader[labSpec] {
 		_, ok := machine.read(s, n)
 		return n, ok
 	}}
-	return object(inLab, func(*node) l { return l{Lab: Lab{Libvirt: Libvirt{Accel: AccelAuto}}} },
+	return object(func(*node) l { return l{Lab: Lab{Libvirt: Libvirt{Accel: AccelAuto}}} },
 		field("machines", "The machines, by name.",
 			named(machine.shape), func(l *l, v []entry) { l.machines = v }),
 		field("version", "The version of the file's format: 1.",
@@ -55,7 +55,7 @@ func labReader() reader[labSpec] {
 func versionReader() reader[int] { return unbounded(1) }
 
 func libvirtReader() reader[Libvirt] {
-	return object(inOther, func(*node) Libvirt { return Libvirt{Accel: AccelAuto} },
+	return object(func(*node) Libvirt { return Libvirt{Accel: AccelAuto} },
 		field("uri", "The libvirt connection, such as qemu:///system.",
 			checked("a URI", anyText), func(l *Libvirt, v string) { l.URI = v }),
 		field("pool", "The storage pool for the disks.",
@@ -83,7 +83,7 @@ func machineReader() reader[machineSpec] {
 			Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 		}}
 	}
-	return object(inOther, start,
+	return object(start,
 		field("image", "A cloud image or a Vagrant box: a name such as debian/13 or org/box@VERSION, a path or a URL.",
 			imageReader(), func(m *m, v string) { m.Image = v }),
 		field("checksum", "The digest that the image's file must have: sha256:HEX or sha512:HEX.",
@@ -91,7 +91,7 @@ func machineReader() reader[machineSpec] {
 		field("cpus", "Virtual CPUs. Default: 1.",
 			integer(1, 1024), func(m *m, v int) { m.CPUs = v }),
 		field("memory", "Memory, such as 512MiB or 2G; a bare number is MiB. Default: 1GiB.",
-			scalar("a size", parseMemory), func(m *m, v model.Size) { m.Memory = v }),
+			scalar("a size", memorySizes.parse), func(m *m, v model.Size) { m.Memory = v }),
 		// These two are read ahead, since they decide which machines there are.
 		field("count", "Makes this many numbered machines, and a group of them.",
 			countReader(), func(*m, int) {}),
@@ -126,7 +126,7 @@ func machineReader() reader[machineSpec] {
 		field("halt_timeout", "How long the machine may take to shut down; a bare number is seconds. Default: 1m.",
 			scalar("a time", parseDuration), func(m *m, v time.Duration) { m.HaltTimeout = v }),
 		field("disk", "The size of the root disk; a bare number is GiB. Default: the image's, and for a cloud image at least 20 GiB.",
-			scalar("a size", parseDiskSize), func(m *m, v model.Size) { m.Disk = v }),
+			scalar("a size", diskSizes.parse), func(m *m, v model.Size) { m.Disk = v }),
 		field("disks", "Further, empty disks.",
 			refine(list(diskReader()), resolveDisks), func(m *m, v []Disk) { m.Disks = v }),
 		field("firmware", "What the machine boots with. Default: bios. An image that boots only with UEFI gets that.",
@@ -138,33 +138,23 @@ func machineReader() reader[machineSpec] {
 		field("cloud_init", "Cloud-config to merge with mctl's: a map, or the path of a #cloud-config file.",
 			cloudInitReader(), func(m *m, v model.Vars) { m.CloudInit = v }),
 		field("sync", "Folders of the host that appear in the guest.",
-			refine(list(syncReader()), resolveSyncs), func(m *m, v []Sync) { m.Syncs = v }),
+			refine(list(locate(syncReader())), resolveSyncs), func(m *m, v []Sync) { m.Syncs = v }),
 	)
 }
 
-type diskSpec struct {
-	Disk
-	node *node
-}
-
-func diskReader() reader[diskSpec] {
-	type d = diskSpec
-	return abbreviated("size", requiring(object(inOther, func(n *node) d { return d{node: n} },
+func diskReader() reader[located[Disk]] {
+	disk := object(zero[Disk],
 		field("size", "The disk's size; a bare number is GiB.",
-			scalar("a size", parseDiskSize), func(d *d, v model.Size) { d.Size = v }),
+			scalar("a size", diskSizes.parse), func(d *Disk, v model.Size) { d.Size = v }),
 		field("serial", "The serial number, which names the disk in /dev/disk/by-id. Default: disk1, disk2 and so on.",
-			checked("a serial number", checkSerial), func(d *d, v string) { d.Serial = v }),
-	), "size"))
+			checked("a serial number", checkSerial), func(d *Disk, v string) { d.Serial = v }),
+	)
+	return abbreviated("size", locate(requiring(disk, "size")))
 }
 
-type syncSpec struct {
-	Sync
-	node *node
-}
-
-func syncReader() reader[syncSpec] {
-	type s = syncSpec
-	return requiring(object(inOther, func(n *node) s { return s{Sync{Type: Rsync}, n} },
+func syncReader() reader[Sync] {
+	type s = Sync
+	return requiring(object(func(*node) s { return s{Type: Rsync} },
 		field("from", "The folder on the host.",
 			filePath(syncFolder), func(s *s, v string) { s.From = v }),
 		field("to", "The absolute path of the folder in the guest.",
@@ -185,7 +175,7 @@ func firstReader() reader[int] { return integer(0, 999_999) }
 func targetsReader() reader[[]located[string]] { return list(locate(checked("a target", notBlank))) }
 
 func sshReader() reader[SSH] {
-	return object(inOther, zero[SSH],
+	return object(zero[SSH],
 		field("user", "The user to log in as. Default: the image's usual user.",
 			checked("a user name", checkUser), func(s *SSH, v string) { s.User = v }),
 		field("private_key", "The key that opens a box for the first time.",
@@ -207,7 +197,7 @@ func nicReader() reader[nicSpec] {
 	type n = nicSpec
 	start := func(from *node) n { return n{NIC{Configure: true}, from} }
 	name := checked("a network's name", notBlank)
-	full := object(inOther, start,
+	full := object(start,
 		field("name", "The network, as named under networks.",
 			name, func(n *n, v string) { n.Network = v }),
 		field("ip", "A static IPv4 address; it counts up with count. Default: automatic.",
@@ -235,14 +225,14 @@ func nicReader() reader[nicSpec] {
 type networkSpec struct {
 	Network
 	node    *node
-	subnet  *place // what gave it its CIDR
-	implied bool   // that was a static address
+	subnet  *place // where its CIDR comes from
+	implied bool   // the CIDR comes from a machine's static address
 }
 
 func networkReader() reader[networkSpec] {
 	type n = networkSpec
 	start := func(from *node) n { return n{Network: Network{Mode: model.ModeNAT, DHCP: true}, node: from} }
-	return object(inOther, start,
+	return object(start,
 		field("cidr", "The IPv4 subnet. Default: a free /24.",
 			locate(scalar("a subnet", parseCIDR)), func(n *n, v located[netip.Prefix]) { n.CIDR, n.subnet = v.value, &v.node.place }),
 		field("mode", "How the network reaches the world. Default: nat.",
@@ -269,7 +259,7 @@ type groupSpec struct {
 
 func groupReader() reader[groupSpec] {
 	type g = groupSpec
-	return object(inOther, zero[g],
+	return object(zero[g],
 		field("hosts", "Targets whose machines are in the group.",
 			targetsReader(), func(g *g, v []located[string]) { g.hosts = v }),
 		field("children", "Groups inside the group.",
@@ -289,7 +279,7 @@ type stepSpec struct {
 
 func stepReader() reader[stepSpec] {
 	type s = stepSpec
-	return object(inOther, func(n *node) s { return s{Step: Step{Run: RunOnce}, node: n} },
+	return object(func(n *node) s { return s{Step: Step{Run: RunOnce}, node: n} },
 		field("ansible", "Runs playbooks, all in one process.",
 			ansibleReader(), func(s *s, v ansibleSpec) { s.kind, s.Ansible, s.limit = "ansible", &v.Ansible, v.limit }),
 		field("shell", "Runs a script in each guest; text alone is the script.",
@@ -309,7 +299,7 @@ func stepReader() reader[stepSpec] {
 
 func shellReader() reader[Shell] {
 	type s = Shell
-	return abbreviated("inline", refine(object(inOther, func(*node) s { return s{Privileged: true} },
+	return abbreviated("inline", refine(object(func(*node) s { return s{Privileged: true} },
 		field("inline", "The script itself.",
 			checked("a script", checkCommand), func(s *s, v string) { s.Inline = v }),
 		field("path", "The script's file on the host.",
@@ -327,7 +317,7 @@ func shellReader() reader[Shell] {
 
 func fileReader() reader[File] {
 	type f = File
-	return requiring(object(inOther, func(*node) f { return f{Privileged: true} },
+	return requiring(object(func(*node) f { return f{Privileged: true} },
 		field("from", "The file or folder on the host.",
 			filePath(stepFileOrFolder), func(f *f, v string) { f.From = v }),
 		field("to", "Its path in the guest; a relative one begins at the user's home.",
@@ -345,7 +335,7 @@ type ansibleSpec struct {
 func ansibleReader() reader[ansibleSpec] {
 	type a = ansibleSpec
 	tags := list(checked("a tag", checkLabel))
-	return object(inOther, zero[a],
+	return object(zero[a],
 		field("playbook", "The playbook, or a list of them.",
 			list(filePath(stepFile)), func(a *a, v []string) { a.Playbooks = v }),
 		field("extra_vars", "Variables that take precedence over all others: a map, or a file's path.",
@@ -394,7 +384,7 @@ type hookSpec struct {
 func hookReader() reader[hookSpec] {
 	type h = hookSpec
 	start := func(n *node) h { return h{Hook: Hook{Timeout: 5 * time.Minute}, node: n} }
-	return requiring(object(inOther, start,
+	return requiring(object(start,
 		field("event", "When the hook runs.",
 			choice(model.BeforeBoot, model.AfterReady, model.BeforeHalt, model.BeforeDestroy, model.AfterDestroy, model.AfterUp, model.AfterProvision),
 			func(h *h, v model.HookEvent) { h.Event = v }),

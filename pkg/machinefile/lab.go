@@ -86,7 +86,7 @@ type Disk struct {
 	Size   model.Size
 }
 
-// Start is how a new machine comes to run.
+// Start says whether a new machine boots or is cloned.
 type Start string
 
 // The values of a machine's start.
@@ -137,7 +137,7 @@ type Network struct {
 	Name string
 	Mode model.Mode
 	// CIDR is zero when mctl is to choose the subnet, or when a bridge or
-	// external network leaves it unsaid.
+	// external network does not give one.
 	CIDR      netip.Prefix
 	Domain    string
 	LocalOnly bool
@@ -160,8 +160,8 @@ type Step struct {
 	// Name is unique in the lab. A step that the file leaves unnamed is called
 	// by its kind: ansible, ansible-2 and so on.
 	Name string
-	// Fingerprint is set if the file gives no name, and OldKey is then what the first
-	// release remembered the step by. See StepKeys.
+	// Fingerprint is set if the file gives no name, and OldKey is then the key that
+	// the first release stored for the step. See StepKeys.
 	Fingerprint, OldKey string
 	Hosts               []string // machine names, in the lab's order
 	Run                 Run

@@ -16,18 +16,19 @@ type loader struct {
 	machineReader reader[machineSpec]
 	root          *node
 	files         []fileRef
-	noted         map[fileKey]bool
 	relative      map[string]bool // the resolved paths that were written relative to the machinefile
 	substituted   model.Size
-	cloudConfigs  cloudConfigs
-	// unsure holds prefixes of names that a reported problem has kept out of
-	// the lab. Targets that may mean those are not reported as well.
-	unsure []string
+	// Each file that cloud_init names is parsed once, while every machine gets a copy of its data.
+	cloudConfigs     map[string]*node // by path; nil for a file with a problem
+	cloudConfigUsage usage            // of all copies so far
+	// dropped holds the name prefixes of machines and groups that were dropped because of
+	// a reported problem. A target that may refer to one of them is not reported again.
+	dropped []string
 }
 
 // Load reads the machinefile at path, with its local override. lookupEnv
 // answers ${env:NAME}; nil stands for an empty environment. Whatever the user
-// can put right is returned as Problems.
+// can fix is returned as Problems.
 //
 // Load succeeds although a file that the lab names is missing, or a variable in
 // such a path is unset (the path is then empty), so that a lab can always be
@@ -44,7 +45,13 @@ func Load(path string, lookupEnv func(string) (string, bool)) (*Lab, error) {
 	if lookupEnv == nil {
 		lookupEnv = func(string) (string, bool) { return "", false }
 	}
-	l := &loader{file: file, lookupEnv: lookupEnv, machineReader: machineReader(), noted: map[fileKey]bool{}, relative: map[string]bool{}}
+	l := &loader{
+		file:          file,
+		lookupEnv:     lookupEnv,
+		machineReader: machineReader(),
+		relative:      map[string]bool{},
+		cloudConfigs:  map[string]*node{},
+	}
 	var lab *Lab
 	if l.parse() && l.understandsVersion() {
 		lab = l.build()
@@ -63,21 +70,22 @@ func (l *loader) parse() bool {
 		files = files[:1]
 	}
 	if len(files) > 2 {
-		l.addf(&place{position: position{file: files[1]}}, "%s is in the same folder; keep one", filepath.Base(files[2]))
+		l.addf(wholeFile(files[1]), "%s is in the same folder; keep one", filepath.Base(files[2]))
 		return false
 	}
-	sound := true
+	valid := true
 	for _, file := range files {
 		tree, ok := parseFile(&l.report, file)
-		if sound = sound && ok; sound {
+		valid = valid && ok
+		if valid {
 			l.root = merge(l.root, tree)
 		}
 	}
-	return sound
+	return valid
 }
 
-// understandsVersion comes before all else, because the keys of a newer format
-// are not mistakes.
+// understandsVersion is checked first, so that the keys of a newer format are not reported as
+// mistakes.
 func (l *loader) understandsVersion() bool {
 	if n := l.root.get("version"); n != nil {
 		if version, _ := versionReader().read(scope{loader: l}, n); version > 1 {
@@ -101,7 +109,7 @@ func (l *loader) build() *Lab {
 		l.addf(at, `there are no machines; add one under "machines"`)
 	}
 	if len(spec.machines) == 0 || l.root.isMalformed("groups") {
-		l.unsure = append(l.unsure, "")
+		l.dropped = append(l.dropped, "")
 	}
 
 	lab := spec.Lab

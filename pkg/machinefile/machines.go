@@ -1,10 +1,11 @@
 package machinefile
 
 import (
+	"errors"
+	"fmt"
+	"path"
 	"strconv"
 	"strings"
-
-	"mctl/pkg/model"
 )
 
 // A declaration is one entry under machines, before its count is expanded.
@@ -18,9 +19,9 @@ type declaration struct {
 // expandMachines returns a spec for each machine, and the names of the entries
 // that have a count, which are groups.
 func (l *loader) expandMachines(entries []entry, defaults *node) (machines []*machineSpec, counts []entry) {
-	declarations, ok := l.declare(entries, defaults)
+	declarations, ok := l.readDeclarations(entries, defaults)
 	if !ok {
-		l.unsure = append(l.unsure, "")
+		l.dropped = append(l.dropped, "")
 		return nil, nil
 	}
 	taken := map[string]*machineSpec{}
@@ -28,7 +29,7 @@ func (l *loader) expandMachines(entries []entry, defaults *node) (machines []*ma
 		if d.count == 0 {
 			l.machineReader.read(scope{loader: l, unused: true}, d.settings)
 		} else if !d.value.hasKey("image") && !d.settings.hasKey("image") && !l.root.isMalformed("defaults") {
-			l.addf(d.own(), `"image" is missing; set it here or under defaults`)
+			l.addf(d.keyPlace(), `"image" is missing; set it here or under defaults`)
 		}
 		if d.counted {
 			counts = append(counts, d.entry)
@@ -44,28 +45,28 @@ func (l *loader) expandMachines(entries []entry, defaults *node) (machines []*ma
 				l.addf(m.declared, "the name %s is already taken by %s", quote(m.Name), other.declared.path())
 			default:
 				l.addf(m.declared, "the names %s and %s differ only in case", quote(m.Name), quote(other.Name))
-				l.unsure = append(l.unsure, m.Name)
+				l.dropped = append(l.dropped, m.Name)
 			}
 		}
 	}
 	return machines, counts
 }
 
-// declare reads the counts, and fails if they exceed a limit.
-func (l *loader) declare(entries []entry, defaults *node) ([]declaration, bool) {
+// readDeclarations reads the counts, and fails if they exceed a limit.
+func (l *loader) readDeclarations(entries []entry, defaults *node) ([]declaration, bool) {
 	const tooMany = "the lab would have more than the limit of 1,000 machines"
 	if len(entries) > maxMachines {
-		l.addf(entries[maxMachines].own(), tooMany)
+		l.addf(entries[maxMachines].keyPlace(), tooMany)
 		return nil, false
 	}
 	var (
-		declarations    []declaration
-		machines, nodes int
-		text            model.Size
+		declarations []declaration
+		machines     int
+		settings     usage
 	)
 	for _, e := range entries {
 		d := l.readCount(e, defaults)
-		at := d.own()
+		at := d.keyPlace()
 		if d.counted {
 			at = d.settings.at("count")
 		}
@@ -73,11 +74,9 @@ func (l *loader) declare(entries []entry, defaults *node) ([]declaration, bool) 
 			l.addf(at, tooMany)
 			return nil, false
 		}
-		eachNodes, eachText := d.settings.weigh()
 		machines += d.count
-		nodes += eachNodes * max(d.count, 1)
-		text += eachText * model.Size(max(d.count, 1))
-		if nodes > maxMachineNodes || text > maxText {
+		settings.add(d.settings, max(d.count, 1))
+		if settings.overLimit() {
 			l.addf(at, "the machines' settings add up to more than the limit of 1,000,000 nodes or 32 MiB; share large data through a group's vars")
 			return nil, false
 		}
@@ -91,33 +90,35 @@ func (l *loader) readCount(e entry, defaults *node) declaration {
 	if e.value.kind == nullNode && defaults != nil {
 		d.settings = defaults
 	}
-	s, sound := scope{loader: l}, true
+	s := scope{loader: l}
+	valid := true
 	if err := checkInventoryName(e.key); err != nil {
 		l.addf(e.at, "%v", err)
-		sound = false
+		valid = false
 	}
 	count, first := d.settings.get("count"), d.settings.get("first")
 	if count != nil {
 		var ok bool
 		d.count, ok = countReader().read(s, count)
-		d.counted, sound = true, sound && ok
+		d.counted = true
+		valid = valid && ok
 	} else if d.settings.hasKey("count") {
-		sound = false
+		valid = false
 	} else if own := e.value.get("first"); own != nil {
 		l.addf(&own.place, `"first" numbers the machines of a count, and there is no "count"`)
 	}
 	if first != nil {
 		var ok bool
 		d.first, ok = firstReader().read(s, first)
-		sound = sound && ok
+		valid = valid && ok
 	}
-	if !sound {
+	if !valid {
 		d.counted, d.count = false, 0
-		l.unsure = append(l.unsure, e.key)
+		l.dropped = append(l.dropped, e.key)
 		if groups := d.settings.get("groups"); groups != nil {
 			for _, group := range append([]*node{groups}, groups.items...) {
 				if group.kind == scalarNode {
-					l.unsure = append(l.unsure, group.text)
+					l.dropped = append(l.dropped, group.text)
 				}
 			}
 		}
@@ -134,13 +135,13 @@ func (l *loader) instantiate(d declaration, offset int) *machineSpec {
 		}
 	}
 	m, _ := l.machineReader.read(scope{loader: l, machine: &in}, d.settings)
-	m.Name, m.declared = in.name, d.own()
+	m.Name, m.declared = in.name, d.keyPlace()
 	m.Primary = m.Primary && offset == 0
 	return &m
 }
 
 // resolveHostnames fills in the default hostnames. Machines find each other by
-// name and by hostname, so none may answer to another's.
+// name and by hostname, so a hostname must differ from every other machine's name and hostname.
 func (l *loader) resolveHostnames(machines []*machineSpec) {
 	names, hostnames := map[string]*machineSpec{}, map[string]*machineSpec{}
 	for _, m := range machines {
@@ -184,4 +185,57 @@ func (l *loader) resolvePrimary(machines []*machineSpec) {
 			l.addf(m.node.at("primary"), "%s and %s would both be primary; only one machine can be", first.Name, m.Name)
 		}
 	}
+}
+
+// resolveDisks gives a disk without a serial number one from its position in the list.
+func resolveDisks(s scope, n *node, specs []located[Disk]) []Disk {
+	if len(specs) > maxDisks {
+		s.addf(&n.place, "%d disks are more than the limit of %d", len(specs), maxDisks)
+		return nil
+	}
+	var disks []Disk
+	taken := nameSet{}
+	for i, d := range specs {
+		if !d.node.hasKey("serial") {
+			d.value.Serial = "disk" + strconv.Itoa(i+1)
+		}
+		if d.value.Serial != "" && taken[d.value.Serial] {
+			s.addf(d.node.at("serial"), "another disk already has the serial number %s", quote(d.value.Serial))
+		}
+		taken[d.value.Serial] = true
+		disks = append(disks, d.value)
+	}
+	return disks
+}
+
+func parseGuestFolder(text string) (string, error) {
+	if err := checkLabel(text); err != nil {
+		return "", err
+	}
+	if !path.IsAbs(text) {
+		return "", fmt.Errorf(`%s must be an absolute path, starting with "/"`, quote(text))
+	}
+	folder := path.Clean(text)
+	if folder == "/" {
+		return "", errors.New("the guest's root cannot be synced; choose a folder in it")
+	}
+	return folder, nil
+}
+
+func resolveSyncs(s scope, _ *node, specs []located[Sync]) []Sync {
+	var syncs []Sync
+	taken := nameSet{}
+	for _, spec := range specs {
+		for _, key := range []string{"exclude", "delete"} {
+			if spec.value.Type == VirtioFS && spec.node.get(key) != nil {
+				s.addf(spec.node.at(key), "%q is for rsync; virtiofs shows the guest the folder as it is", key)
+			}
+		}
+		if spec.value.To != "" && taken[spec.value.To] {
+			s.addf(spec.node.at("to"), "another folder is already synced to %s", quote(spec.value.To))
+		}
+		taken[spec.value.To] = true
+		syncs = append(syncs, spec.value)
+	}
+	return syncs
 }

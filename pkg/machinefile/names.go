@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -18,15 +19,17 @@ const (
 	maxSerialLength   = 20 // what virtio passes to the guest
 )
 
-func isAlphanumeric(r rune) bool {
-	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
-}
+var (
+	wordForm     = regexp.MustCompile(`^\w[\w.-]*$`)
+	serialForm   = regexp.MustCompile(`^[\w-]+$`)
+	variableForm = regexp.MustCompile(`^\w+$`)
+	dnsLabelForm = regexp.MustCompile(`^[[:alnum:]]([[:alnum:]-]*[[:alnum:]])?$`)
+)
 
 // checkWord accepts what is safe as a file name, a command's argument, a Host
 // in ssh_config and a host in an Ansible pattern.
 func checkWord(noun, word string, most int) error {
-	unsafe := func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("-_.", r) }
-	if word == "" || word[0] == '-' || word[0] == '.' || strings.ContainsFunc(word, unsafe) {
+	if !wordForm.MatchString(word) {
 		return fmt.Errorf(`%s is not a valid %s: use a-z, A-Z, 0-9, "-", "_" and ".", and do not start with "-" or "."`, quote(word), noun)
 	}
 	if len(word) > most {
@@ -44,16 +47,14 @@ func checkUser(name string) error { return checkWord("user name", name, maxUserL
 func checkCPUModel(name string) error { return checkWord("CPU model", name, maxNameLength) }
 
 func checkSerial(serial string) error {
-	unsafe := func(r rune) bool { return !isAlphanumeric(r) && r != '-' && r != '_' }
-	if serial == "" || len(serial) > maxSerialLength || strings.ContainsFunc(serial, unsafe) {
+	if !serialForm.MatchString(serial) || len(serial) > maxSerialLength {
 		return fmt.Errorf(`%s is not a valid serial number: use 1 to %d of a-z, A-Z, 0-9, "-" and "_"`, quote(serial), maxSerialLength)
 	}
 	return nil
 }
 
 func checkVariableName(name string) error {
-	unsafe := func(r rune) bool { return !isAlphanumeric(r) && r != '_' }
-	if name == "" || unicode.IsDigit(rune(name[0])) || strings.ContainsFunc(name, unsafe) {
+	if !variableForm.MatchString(name) || unicode.IsDigit(rune(name[0])) {
 		return fmt.Errorf(`%s is not a valid name for an environment variable: use a-z, A-Z, 0-9 and "_", and do not start with a digit`, quote(name))
 	}
 	return nil
@@ -90,9 +91,8 @@ func checkDNSName(noun, name string, most int) error {
 	if len(name) > most {
 		return fmt.Errorf("%s is too long for a %s: the limit is %d characters", quote(name), noun, most)
 	}
-	unsafe := func(r rune) bool { return !isAlphanumeric(r) && r != '-' }
 	for label := range strings.SplitSeq(name, ".") {
-		if label == "" || len(label) > maxNameLength || strings.Trim(label, "-") != label || strings.ContainsFunc(label, unsafe) {
+		if !dnsLabelForm.MatchString(label) || len(label) > maxNameLength {
 			return fmt.Errorf(`%s is not a valid %s: between dots, use up to 63 of a-z, A-Z, 0-9 and "-", with no "-" at either end`, quote(name), noun)
 		}
 	}

@@ -1,8 +1,12 @@
 package machinefile
 
 import (
+	"encoding/binary"
+	"fmt"
+	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"mctl/pkg/model"
 )
@@ -25,7 +29,7 @@ func (l *loader) resolveNetworks(entries []entry, machines []*machineSpec) []Net
 		specs = append(specs, &n)
 	}
 	l.attach(machines, specs)
-	l.refuseOverlaps(specs)
+	l.checkOverlaps(specs)
 	var networks []Network
 	for _, n := range specs {
 		networks = append(networks, n.Network)
@@ -35,7 +39,7 @@ func (l *loader) resolveNetworks(entries []entry, machines []*machineSpec) []Net
 
 // Managed reports whether mctl makes the network, rather than joining one that
 // exists.
-func (n Network) Managed() bool { return n.Mode != model.ModeBridge && n.Mode != model.ModeExternal }
+func (n Network) Managed() bool { return n.Mode.Managed() }
 
 // checkMode refuses the keys that the network's mode would ignore.
 func (l *loader) checkMode(n *networkSpec) {
@@ -66,7 +70,8 @@ func (l *loader) attach(machines []*machineSpec, networks []*networkSpec) {
 	var names []string
 	byName := map[string]*networkSpec{}
 	for _, n := range networks {
-		names, byName[n.Name] = append(names, n.Name), n
+		names = append(names, n.Name)
+		byName[n.Name] = n
 	}
 	leases, macs := map[lease]string{}, map[string]string{}
 	for _, m := range machines {
@@ -74,7 +79,7 @@ func (l *loader) attach(machines []*machineSpec, networks []*networkSpec) {
 		for _, nic := range m.nics {
 			network := byName[nic.Network]
 			if network == nil {
-				l.refuseNetwork(nic, names)
+				l.reportUnknownNetwork(nic, names)
 				continue
 			}
 			if joined[nic.Network] {
@@ -82,7 +87,7 @@ func (l *loader) attach(machines []*machineSpec, networks []*networkSpec) {
 				continue
 			}
 			joined[nic.Network] = true
-			if nic.IP.IsValid() && l.admitAddress(network, m.Name, nic) {
+			if nic.IP.IsValid() && l.checkAddress(network, m.Name, nic) {
 				if other, taken := leases[lease{nic.Network, nic.IP}]; taken {
 					l.addf(nic.node.at("ip"), "%s and %s would both have the address %v", other, m.Name, nic.IP)
 				}
@@ -97,8 +102,8 @@ func (l *loader) attach(machines []*machineSpec, networks []*networkSpec) {
 	}
 }
 
-func (l *loader) refuseNetwork(nic nicSpec, known []string) {
-	if l.full() || len(known) == 0 && l.root.isMalformed("networks") {
+func (l *loader) reportUnknownNetwork(nic nicSpec, known []string) {
+	if len(known) == 0 && l.root.isMalformed("networks") {
 		return
 	}
 	hint := Suggest(nic.Network, known)
@@ -108,41 +113,40 @@ func (l *loader) refuseNetwork(nic nicSpec, known []string) {
 	l.addf(nic.node.at("name"), "unknown network %s%s", quote(nic.Network), hint)
 }
 
-// admitAddress checks a static address against its network's subnet. The first
+// checkAddress checks a static address against its network's subnet. The first
 // one on a managed network without a subnet decides that subnet.
-func (l *loader) admitAddress(n *networkSpec, machine string, nic nicSpec) bool {
+func (l *loader) checkAddress(n *networkSpec, machine string, nic nicSpec) bool {
 	at := nic.node.at("ip")
 	if !n.CIDR.IsValid() {
 		if !n.Managed() || n.node.hasKey("cidr") {
 			return true
 		}
-		n.CIDR, n.subnet, n.implied = netip.PrefixFrom(nic.IP, 24).Masked(), at, true
+		n.CIDR = netip.PrefixFrom(nic.IP, 24).Masked()
+		n.subnet = at
+		n.implied = true
 	}
-	var fault, hint string
+	var reason, hint string
 	switch {
 	case !n.CIDR.Contains(nic.IP):
-		fault = "outside"
+		reason = "outside"
 		if n.implied {
 			hint = `, which its first static address implies; set "cidr" for a larger subnet`
 		}
 	case nic.IP == n.CIDR.Addr():
-		fault = "the network address of"
+		reason = "the network address of"
 	case nic.IP == model.Broadcast(n.CIDR):
-		fault = "the broadcast address of"
-	case nic.IP == n.CIDR.Addr().Next() && n.Managed():
-		fault = "the gateway of"
+		reason = "the broadcast address of"
+	case nic.IP == model.Gateway(n.CIDR) && n.Managed():
+		reason = "the gateway of"
 	default:
 		return true
 	}
-	l.addf(at, "the address %v of %s is %s the network %s (%v)%s", nic.IP, machine, fault, quote(n.Name), n.CIDR, hint)
+	l.addf(at, "the address %v of %s is %s the network %s (%v)%s", nic.IP, machine, reason, quote(n.Name), n.CIDR, hint)
 	return false
 }
 
-func (l *loader) refuseOverlaps(networks []*networkSpec) {
+func (l *loader) checkOverlaps(networks []*networkSpec) {
 	for i, n := range networks {
-		if !n.CIDR.IsValid() {
-			continue
-		}
 		for _, other := range networks[:i] {
 			if n.CIDR.Overlaps(other.CIDR) {
 				l.addf(n.subnet, "the subnet %v of %s overlaps %v of %s", n.CIDR, quote(n.Name), other.CIDR, quote(other.Name))
@@ -150,4 +154,64 @@ func (l *loader) refuseOverlaps(networks []*networkSpec) {
 			}
 		}
 	}
+}
+
+// isHostAddress rules out 0/8, loopback, multicast and the reserved range.
+func isHostAddress(a netip.Addr) bool {
+	first := a.As4()[0]
+	return first != 0 && first != 127 && first < 224
+}
+
+func parseIP(text string, offset int) (netip.Addr, error) {
+	bare, _, hasPrefix := strings.Cut(strings.TrimSpace(text), "/")
+	ip, err := netip.ParseAddr(bare)
+	switch {
+	case err != nil:
+		return ip, fmt.Errorf("expected an IPv4 address such as 192.168.124.10, found %s", quote(text))
+	case !ip.Is4():
+		return ip, fmt.Errorf("%s is IPv6, and only IPv4 is supported", quote(text))
+	case hasPrefix:
+		return ip, fmt.Errorf(`write the address alone, as %v; the prefix comes from the network's "cidr"`, ip)
+	}
+	octets := ip.As4()
+	binary.BigEndian.PutUint32(octets[:], binary.BigEndian.Uint32(octets[:])+uint32(offset))
+	counted := netip.AddrFrom4(octets)
+	if !isHostAddress(ip) || !isHostAddress(counted) {
+		return ip, fmt.Errorf("%v is a reserved address that no machine can have", counted)
+	}
+	return counted, nil
+}
+
+func parseCIDR(text string) (netip.Prefix, error) {
+	const longest = 30 // leaves a gateway and one machine
+	p, err := netip.ParsePrefix(strings.TrimSpace(text))
+	switch {
+	case err != nil:
+		return p, fmt.Errorf("expected a subnet such as 192.168.124.0/24, found %s", quote(text))
+	case !p.Addr().Is4():
+		return p, fmt.Errorf("%s is IPv6, and only IPv4 is supported", quote(text))
+	case p.Bits() > longest:
+		return p, fmt.Errorf("%v has no room for machines; use /%d or a shorter prefix", p, longest)
+	case p != p.Masked():
+		return p, fmt.Errorf("%v has host bits set%s", p, didYouMean(p.Masked().String()))
+	case !isHostAddress(p.Addr()) || !isHostAddress(model.Broadcast(p)):
+		return p, fmt.Errorf("%v includes reserved addresses; use a private range such as 192.168.124.0/24", p)
+	}
+	return p, nil
+}
+
+func parseMAC(text string, offset int) (string, error) {
+	mac, err := net.ParseMAC(strings.TrimSpace(text))
+	switch {
+	case err != nil || len(mac) != 6 || mac.String() == "00:00:00:00:00:00":
+		return "", fmt.Errorf("expected a MAC address such as 52:54:00:12:34:56, found %s", quote(text))
+	case mac[0]&1 != 0:
+		return "", fmt.Errorf("%v is a multicast address; the first byte must be even, as in 52:54:00:12:34:56", mac)
+	}
+	vendor := mac[2]
+	binary.BigEndian.PutUint32(mac[2:], binary.BigEndian.Uint32(mac[2:])+uint32(offset))
+	if mac[2] != vendor {
+		return "", fmt.Errorf("%s counts up past ff:ff:ff", quote(text))
+	}
+	return mac.String(), nil
 }

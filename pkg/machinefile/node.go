@@ -14,7 +14,7 @@ const (
 	scalarNode
 	listNode
 	mapNode
-	brokenNode // already reported, and passed over in silence from here on
+	brokenNode // its problem is reported already, so readers skip it
 )
 
 // A node is a YAML value with its aliases and merge keys resolved. Scalars
@@ -34,8 +34,8 @@ type entry struct {
 	value *node
 }
 
-// own returns the key's position with the entry's own path.
-func (e entry) own() *place { return &place{e.at.position, e.value.parent, e.value.step} }
+// keyPlace returns the key's position with the entry's own path.
+func (e entry) keyPlace() *place { return &place{e.at.position, e.value.parent, e.value.step} }
 
 // get returns the value of a key, or nil if it is absent or null. n may be nil.
 func (n *node) get(key string) *node {
@@ -58,8 +58,9 @@ func (n *node) at(key string) *place {
 	return &n.place
 }
 
-// hasKey reports whether the user wrote key, even if misspelt, or wrote
-// something unreadable in the map's stead. Its absence is then no news.
+// hasKey reports whether the user wrote key, even misspelt, or wrote something other than a
+// map. In those cases a problem is reported already, so the key is not also reported as
+// missing.
 func (n *node) hasKey(key string) bool {
 	if n == nil || n.kind == nullNode {
 		return false
@@ -69,31 +70,35 @@ func (n *node) hasKey(key string) bool {
 	})
 }
 
-// isMalformed reports whether key was attempted but holds no readable map.
+// isMalformed reports whether the user wrote key, but misspelt it or did not give it a map.
 func (n *node) isMalformed(key string) bool {
 	value := n.get(key)
 	return n.hasKey(key) && (value == nil || value.kind != mapNode)
 }
 
-// weigh counts the nodes and the text in and under n.
-func (n *node) weigh() (nodes int, text model.Size) {
-	nodes, text = 1, model.Size(len(n.text))
-	add := func(child *node) {
-		childNodes, childText := child.weigh()
-		nodes, text = nodes+childNodes, text+childText
-	}
-	for _, item := range n.items {
-		add(item)
-	}
-	for _, e := range n.entries {
-		add(e.value)
-		text += model.Size(len(e.key))
-	}
-	return nodes, text
+// usage counts nodes and text towards the limits on what all machines hold together.
+type usage struct {
+	nodes int
+	text  model.Size
 }
 
-// merge lays over on base, changing neither: maps merge and the rest is
-// replaced. A key with nothing after it leaves a map as it is.
+// add counts so many copies of n and of everything under it.
+func (u *usage) add(n *node, copies int) {
+	u.nodes += copies
+	u.text += model.Size(copies * len(n.text))
+	for _, item := range n.items {
+		u.add(item, copies)
+	}
+	for _, e := range n.entries {
+		u.text += model.Size(copies * len(e.key))
+		u.add(e.value, copies)
+	}
+}
+
+func (u usage) overLimit() bool { return u.nodes > maxMachineNodes || u.text > maxText }
+
+// merge returns base overridden by over, and changes neither. Maps are merged, and other
+// values are replaced. A key with nothing after it leaves a map as it is.
 func merge(base, over *node) *node {
 	if base == nil || base.kind != mapNode {
 		return over
@@ -105,12 +110,8 @@ func merge(base, over *node) *node {
 		return over
 	}
 	merged := &node{place: over.place, kind: mapNode, entries: slices.Clone(base.entries)}
-	index := make(map[string]int, len(base.entries))
-	for i, e := range base.entries {
-		index[e.key] = i
-	}
 	for _, e := range over.entries {
-		if i, ok := index[e.key]; ok {
+		if i := slices.IndexFunc(base.entries, func(b entry) bool { return b.key == e.key }); i >= 0 {
 			merged.entries[i].value = merge(base.entries[i].value, e.value)
 		} else {
 			merged.entries = append(merged.entries, e)
@@ -118,3 +119,26 @@ func merge(base, over *node) *node {
 	}
 	return merged
 }
+
+// The limits keep a mistake from exhausting the host. A machinefile is code that its owner trusts,
+// so they are no defence against a hostile one.
+const (
+	maxFileSize       = model.MiB
+	maxDepth          = 64
+	maxNodes          = 100_000 // with aliases expanded
+	maxMachines       = 1_000
+	maxProvisionSteps = 1_000
+	maxProblems       = 1_000
+	maxDisks          = 8     // of a machine, beside its root disk
+	maxPattern        = 1_000 // characters of a glob, range or regular expression
+
+	// Each machine gets its own copy of what defaults and count share, and
+	// aliases and variables repeat text, so those products are bounded too.
+	maxMachineNodes = 1_000_000
+	maxText         = 32 * model.MiB
+)
+
+const (
+	tooDeep     = "nested deeper than the limit of 64 levels"
+	tooMuchText = "expands to more than the limit of 32 MiB of text"
+)

@@ -15,9 +15,10 @@ func parsePort(text string, offset int) (model.Port, error) {
 	port := model.Port{Protocol: model.TCP}
 	rest, protocol, found := strings.Cut(strings.TrimSpace(text), "/")
 	if found {
-		if port.Protocol = model.Protocol(strings.ToLower(protocol)); port.Protocol != model.TCP && port.Protocol != model.UDP {
-			return model.Port{}, fmt.Errorf("the protocol in %s must be tcp or udp", quote(text))
-		}
+		port.Protocol = model.Protocol(strings.ToLower(protocol))
+	}
+	if port.Protocol != model.TCP && port.Protocol != model.UDP {
+		return model.Port{}, fmt.Errorf("the protocol in %s must be tcp or udp", quote(text))
 	}
 	fields := strings.Split(rest, ":")
 	if len(fields) < 2 {

@@ -2,6 +2,7 @@ package machinefile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,8 +32,8 @@ func (p Problem) String() string {
 	return where + ": " + p.Message
 }
 
-// Problems is the error for whatever the author of a machinefile can put
-// right. It is sorted by position, those of other files last.
+// Problems is the error for whatever the author of a machinefile can
+// fix. It is sorted by position, those of other files last.
 type Problems []Problem
 
 // Error gives one problem a line.
@@ -71,6 +72,8 @@ type place struct {
 	step   string // a key, or an index in brackets
 }
 
+func wholeFile(file string) *place { return &place{position: position{file: file}} }
+
 func (p *place) path() string {
 	if p.parent == nil {
 		return ""
@@ -85,14 +88,10 @@ func (p *place) path() string {
 	return above + "." + step
 }
 
-// clip keeps the user's text from flooding a message.
+// clip shortens the user's text to 100 characters, so that it does not flood a message.
 func clip(s string) string {
-	const most = 100
-	count := 0
-	for i := range s {
-		if count++; count > most {
-			return s[:i] + "…"
-		}
+	if start := fmt.Sprintf("%.100s", s); start != s {
+		return start + "…"
 	}
 	return s
 }
@@ -100,33 +99,39 @@ func clip(s string) string {
 func quote(s string) string { return strconv.Quote(clip(s)) }
 
 // A report collects problems. One line of the file is read once for every
-// machine that it applies to, so a report keeps only the first complaint of
-// each sort about a position.
+// machine that it applies to, so a report keeps only the first problem of
+// each kind at a position.
 type report struct {
 	problems Problems
-	seen     map[complaint]bool
+	seen     map[problemKey]bool
 }
 
-type complaint struct {
+type problemKey struct {
 	position
-	sort string
+	kind string
 }
 
 func (r *report) addf(at *place, format string, args ...any) {
-	r.addSortf(at, format, format, args...)
+	r.addKindf(at, format, format, args...)
 }
 
-// addSortf is addf for a format that covers several distinct complaints.
-func (r *report) addSortf(at *place, sort, format string, args ...any) {
-	c := complaint{at.position, sort}
+// addKindf is addf for a format that covers several kinds of problem.
+func (r *report) addKindf(at *place, kind, format string, args ...any) {
+	c := problemKey{at.position, kind}
 	if r.seen[c] || r.full() {
 		return
 	}
 	if r.seen == nil {
-		r.seen = map[complaint]bool{}
+		r.seen = map[problemKey]bool{}
 	}
 	r.seen[c] = true
 	r.problems = append(r.problems, Problem{at.file, at.line, at.column, at.path(), fmt.Sprintf(format, args...)})
+}
+
+func (r *report) addError(at *place, err error) {
+	if !errors.Is(err, errSkipped) {
+		r.addKindf(at, err.Error(), "%v", err)
+	}
 }
 
 func (r *report) full() bool { return len(r.problems) >= maxProblems }

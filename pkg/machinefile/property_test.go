@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"mctl/pkg/model"
+	"mctl/pkg/yaml11"
 
 	"pgregory.net/rapid"
 )
@@ -27,7 +28,7 @@ func TestAnyQuotedTextSurvivesAsAVar(t *testing.T) {
 	piece := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{"$", "${env:N}", "${machine:", "}", "no", ": ", "#", "e\u0301", "\u212b"}))
 	rapid.Check(t, func(t *rapid.T) {
 		text := " " + strings.Join(rapid.SliceOf(piece).Draw(t, "pieces"), "")
-		lab := mustLoad(t, withImage+"machines: {a: {vars: {v: "+literal(text)+"}}}")
+		lab := mustLoad(t, withImage+"machines: {a: {vars: {v: "+asScalar(text)+"}}}")
 		equal(t, lab.Machines[0].Vars, model.Vars{"v": text})
 	})
 }
@@ -35,8 +36,8 @@ func TestAnyQuotedTextSurvivesAsAVar(t *testing.T) {
 func TestTypingANumberLosesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringMatching(`[-+]?[0-9]{1,22}(\.[0-9]{0,5})?`).Draw(t, "text")
-		written := fmt.Sprint(typed(text))
-		if f, ok := typed(text).(float64); ok {
+		written := fmt.Sprint(inferType(text))
+		if f, ok := inferType(text).(float64); ok {
 			written, text = strconv.FormatFloat(f, 'f', -1, 64), strings.TrimSuffix(text, ".0")
 		}
 		equal(t, written, text)
@@ -77,3 +78,6 @@ func TestDependenciesLoadExactlyWhenTheyCanAllStart(t *testing.T) {
 		equal(t, err == nil, len(waiting) == 0)
 	})
 }
+
+// asScalar returns a YAML scalar that Load reads back as text.
+func asScalar(text string) string { return yaml11.Scalar(Escape(text)) }

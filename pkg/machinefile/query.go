@@ -50,9 +50,9 @@ func (l *Lab) Select(targets []string) ([]Machine, error) {
 // WithDependencies returns the machines and all that they depend on, directly
 // or not, in the lab's order.
 func (l *Lab) WithDependencies(machines []Machine) []Machine {
-	needed, needs := nameSet{}, l.needs()
+	needed, needs := nameSet{}, l.dependencies()
 	for _, m := range machines {
-		needed.addWithNeeds(m.Name, needs)
+		needed.addWithDependencies(m.Name, needs)
 	}
 	return l.only(needed)
 }
@@ -60,10 +60,10 @@ func (l *Lab) WithDependencies(machines []Machine) []Machine {
 // Dependents returns, for each machine, those of the named ones that depend on
 // it, directly or not.
 func (l *Lab) Dependents(names []string) map[string][]string {
-	dependents, needed, needs := map[string][]string{}, nameSet{}, l.needs()
+	dependents, needed, needs := map[string][]string{}, nameSet{}, l.dependencies()
 	for _, name := range names {
 		clear(needed)
-		needed.addWithNeeds(name, needs)
+		needed.addWithDependencies(name, needs)
 		delete(needed, name)
 		for other := range needed {
 			dependents[other] = append(dependents[other], name)
@@ -72,7 +72,7 @@ func (l *Lab) Dependents(names []string) map[string][]string {
 	return dependents
 }
 
-func (l *Lab) needs() map[string][]string {
+func (l *Lab) dependencies() map[string][]string {
 	needs := make(map[string][]string, len(l.Machines))
 	for _, m := range l.Machines {
 		needs[m.Name] = m.DependsOn
@@ -80,11 +80,11 @@ func (l *Lab) needs() map[string][]string {
 	return needs
 }
 
-func (s nameSet) addWithNeeds(name string, needs map[string][]string) {
+func (s nameSet) addWithDependencies(name string, needs map[string][]string) {
 	if !s[name] {
 		s[name] = true
 		for _, other := range needs[name] {
-			s.addWithNeeds(other, needs)
+			s.addWithDependencies(other, needs)
 		}
 	}
 }

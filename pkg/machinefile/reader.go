@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A reader decodes one sort of value. When read returns false it has reported
+// A reader decodes one kind of value. When read returns false it has reported
 // why, and the value is to be left at its default.
 type reader[V any] struct {
 	shape shape
@@ -40,7 +40,7 @@ const (
 	mapOrScalarForm
 )
 
-// as says more exactly what a reader accepts.
+// as returns the reader with another form in its shape.
 func (r reader[V]) as(f form) reader[V] {
 	r.shape.form = f
 	return r
@@ -88,7 +88,7 @@ func (s scope) mismatch(n *node, expected string) {
 
 // object reads a map with fixed keys. start gives the defaults. An object with
 // a bad key is still returned, so that the checks that follow see the rest.
-func object[T any](sec section, start func(*node) T, keys ...key[T]) reader[T] {
+func object[T any](start func(*node) T, keys ...key[T]) reader[T] {
 	sh := shape{form: mapForm, noun: "a map"}
 	names := make([]string, len(keys))
 	for i, k := range keys {
@@ -104,7 +104,7 @@ func object[T any](sec section, start func(*node) T, keys ...key[T]) reader[T] {
 		for _, e := range n.entries {
 			switch i := slices.Index(names, e.key); {
 			case i < 0:
-				s.refuseKey(sec, e, names)
+				s.reportUnknownKey(n, e, names)
 			case e.value.kind != nullNode:
 				keys[i].decode(s, e.value, &value)
 			}
@@ -119,7 +119,7 @@ func requiring[T any](r reader[T], keys ...string) reader[T] {
 	return refine(r, func(s scope, n *node, value T) T {
 		for _, key := range keys {
 			if !n.hasKey(key) {
-				s.addSortf(&n.place, "missing "+key, "%q is missing", key)
+				s.addKindf(&n.place, "missing "+key, "%q is missing", key)
 			}
 		}
 		return value
@@ -169,15 +169,21 @@ func list[V any](item reader[V]) reader[[]V] {
 	}}
 }
 
+// anyMap reads a map whose keys the user chooses. item describes its values, and may be nil.
+func anyMap[V any](noun string, item *shape, read func(scope, *node) V) reader[V] {
+	return reader[V]{shape{form: mapForm, noun: noun, item: item}, func(s scope, n *node) (value V, ok bool) {
+		if n.kind != mapNode {
+			s.mismatch(n, noun)
+			return value, false
+		}
+		return read(s, n), true
+	}}
+}
+
 // named accepts a map from the user's names to items, and returns its entries
 // for a later stage to read.
 func named(item shape) reader[[]entry] {
-	return reader[[]entry]{shape{form: mapForm, noun: "a map", item: &item}, func(s scope, n *node) ([]entry, bool) {
-		if n.kind != mapNode {
-			s.mismatch(n, `a map, with each name as a key ("name:")`)
-		}
-		return n.entries, n.kind == mapNode
-	}}
+	return anyMap(`a map, with each name as a key ("name:")`, &item, func(_ scope, n *node) []entry { return n.entries })
 }
 
 // A located value remembers where it came from, for the checks across values.
@@ -231,15 +237,18 @@ func notBlank(text string) error {
 	return nil
 }
 
-func truths() []string     { return []string{"true", "yes", "on", "y", "1"} }
-func falsehoods() []string { return []string{"false", "no", "off", "n", "0"} }
+var (
+	trueWords  = []string{"true", "yes", "on", "y", "1"}
+	falseWords = []string{"false", "no", "off", "n", "0"}
+)
 
 func boolean() reader[bool] {
 	return scalar("true or false", func(text string) (bool, error) {
-		if word := strings.ToLower(strings.TrimSpace(text)); slices.Contains(truths(), word) || slices.Contains(falsehoods(), word) {
-			return slices.Contains(truths(), word), nil
+		word := strings.ToLower(strings.TrimSpace(text))
+		if !slices.Contains(trueWords, word) && !slices.Contains(falseWords, word) {
+			return false, fmt.Errorf("expected true or false, found %s", quote(text))
 		}
-		return false, fmt.Errorf("expected true or false, found %s", quote(text))
+		return slices.Contains(trueWords, word), nil
 	}).as(booleanForm)
 }
 

@@ -2,6 +2,7 @@ package machinefile
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -29,18 +30,18 @@ type jsonSchema struct {
 	Required          []string               `json:"required,omitempty"`
 	Properties        map[string]*jsonSchema `json:"properties,omitempty"`
 	PatternProperties map[string]*jsonSchema `json:"patternProperties,omitempty"`
-	Others            json.RawMessage        `json:"additionalProperties,omitempty"`
+	Others            any                    `json:"additionalProperties,omitempty"`
 	Items             *jsonSchema            `json:"items,omitempty"`
 	AnyOf             []*jsonSchema          `json:"anyOf,omitempty"`
 }
 
-// schema admits null everywhere, since a key with nothing after it is left at
+// schema allows null everywhere, since a key with nothing after it is left at
 // its default.
 func (s shape) schema() *jsonSchema {
 	scalars := []string{"string", "number", "boolean", "null"}
 	switch s.form {
 	case booleanForm:
-		return orText(&jsonSchema{Type: []string{"boolean", "integer"}, Minimum: new(0), Maximum: new(1)}, anyCase(slices.Concat(truths(), falsehoods())))
+		return orText(&jsonSchema{Type: []string{"boolean", "integer"}, Minimum: new(0), Maximum: new(1)}, anyCase(slices.Concat(trueWords, falseWords)))
 	case integerForm:
 		return orText(&jsonSchema{Type: []string{"integer"}, Minimum: &s.least, Maximum: s.most}, `\+?[0-9]+(\.0)?`)
 	case choiceForm:
@@ -52,7 +53,6 @@ func (s shape) schema() *jsonSchema {
 		return s.mapSchema(append(scalars, "object"))
 	case mapForm:
 		return s.mapSchema([]string{"object", "null"})
-	case scalarForm:
 	}
 	return &jsonSchema{Type: scalars}
 }
@@ -60,10 +60,11 @@ func (s shape) schema() *jsonSchema {
 func (s shape) mapSchema(types []string) *jsonSchema {
 	m := &jsonSchema{Type: types, Required: s.required}
 	if s.item != nil {
-		m.Others, _ = json.Marshal(s.item.schema()) // it holds nothing that could fail
+		m.Others = s.item.schema()
 	}
 	if s.keys != nil {
-		m.Properties, m.Others = map[string]*jsonSchema{}, json.RawMessage("false")
+		m.Properties = map[string]*jsonSchema{}
+		m.Others = false
 	}
 	for _, key := range s.keys {
 		m.Properties[key.name] = key.shape.schema()
@@ -72,21 +73,14 @@ func (s shape) mapSchema(types []string) *jsonSchema {
 	return m
 }
 
-// orText also admits the value as text, and any text with a reference in it.
+// orText also allows the value as text, and any text with a reference in it.
 func orText(value *jsonSchema, pattern string) *jsonSchema {
 	text := &jsonSchema{Type: []string{"string", "null"}, Pattern: `^\s*(` + pattern + `)\s*$|\$\{(env|machine):`}
 	return &jsonSchema{AnyOf: []*jsonSchema{value, text}}
 }
 
-// anyCase does without a flag, which a schema's patterns cannot have.
+// anyCase returns a pattern for the words in any letter case. A schema's patterns have no flag for that.
 func anyCase(words []string) string {
-	var pattern strings.Builder
-	for _, r := range strings.Join(words, "|") {
-		if upper := strings.ToUpper(string(r)); upper != string(r) {
-			pattern.WriteString("[" + string(r) + upper + "]")
-		} else {
-			pattern.WriteRune(r)
-		}
-	}
-	return pattern.String()
+	bothCases := func(letter string) string { return "[" + letter + strings.ToUpper(letter) + "]" }
+	return regexp.MustCompile(`[a-z]`).ReplaceAllStringFunc(strings.Join(words, "|"), bothCases)
 }

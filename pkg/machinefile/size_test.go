@@ -11,7 +11,7 @@ func TestMemoryAsPeopleTypeIt(t *testing.T) {
 		"2G": 2 * model.GiB, "2 gb": 2 * model.GiB, "2048": 2 * model.GiB, "2Gi": 2 * model.GiB, "2\u00a0GiB": 2 * model.GiB, "1.5 GB": 1536 * model.MiB, "1.1G": 1127 * model.MiB,
 		"": 0, "G": 0, "-1G": 0, "1e3": 0, "2,048": 0, "2 048": 0, "2": 0, "2147483648": 0, "2X": 0, "99999999999T": 0,
 	} {
-		if got, err := parseMemory(text); got != want || (err != nil) != (want == 0) {
+		if got, err := memorySizes.parse(text); got != want || (err != nil) != (want == 0) {
 			t.Errorf("%q: got %v, %v; want %v", text, got, err, want)
 		}
 	}

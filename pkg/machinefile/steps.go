@@ -3,6 +3,8 @@ package machinefile
 import (
 	"fmt"
 	"slices"
+
+	"mctl/pkg/model"
 )
 
 // resolveSteps names the steps and resolves their hosts.
@@ -11,11 +13,12 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 		l.addf(&specs[maxProvisionSteps].node.place, "there are more than the limit of 1,000 steps; join some in a script or a playbook")
 		return nil
 	}
-	names := newNamer()
+	names := nameSet{}
 	for _, s := range specs {
-		if !names.claim(s.Name) {
+		if s.Name != "" && names[s.Name] {
 			l.addf(s.node.at("name"), "another step is already called %s", quote(s.Name))
 		}
+		names[s.Name] = true
 	}
 	var steps []Step
 	for _, s := range specs {
@@ -24,12 +27,15 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 			l.addf(s.node.at("serial"), `"serial" is for shell and file steps; for Ansible, set "serial" on the play`)
 		}
 		if s.Name == "" {
-			s.Name, s.Fingerprint, s.OldKey = names.next(s.kind), l.stepFingerprint(s), names.next(oldFingerprint(s))
+			s.Name = names.addNumbered(s.kind)
+			s.Fingerprint = l.stepFingerprint(s)
+			s.OldKey = names.addNumbered(oldFingerprint(s))
 		}
 		s.Hosts = l.hostsOf(s.node, s.hosts, targets)
 		if s.Ansible != nil {
 			hosts, narrows := l.applyLimit(s.Hosts, s.limit, targets)
-			s.Hosts, s.Ansible.Confined = hosts, narrows || !isEverywhere(s.node, s.hosts)
+			s.Hosts = hosts
+			s.Ansible.Confined = narrows || !isEverywhere(s.node, s.hosts)
 		}
 		steps = append(steps, s.Step)
 	}
@@ -68,30 +74,76 @@ func (l *loader) requireAction(s stepSpec) {
 	}
 }
 
-// A namer hands out the names of the steps, or those of the hooks.
-type namer struct {
-	taken    nameSet
-	numbered map[string]int
-}
-
-func newNamer() namer { return namer{nameSet{}, map[string]int{}} }
-
-// claim reserves a name that the file gives, and reports whether it was free.
-func (n namer) claim(name string) bool {
-	free := name == "" || !n.taken[name]
-	n.taken[name] = true
-	return free
-}
-
-// next returns the next of base, base-2 and so on that nobody has claimed.
-func (n namer) next(base string) string {
-	for {
-		name := base
-		if n.numbered[base]++; n.numbered[base] > 1 {
-			name = fmt.Sprintf("%s-%d", base, n.numbered[base])
-		}
-		if !n.taken[name] {
-			return name
-		}
+// addNumbered adds and returns the first of base, base-2 and so on that is not in the set.
+func (s nameSet) addNumbered(base string) string {
+	name := base
+	for n := 2; s[name]; n++ {
+		name = fmt.Sprintf("%s-%d", base, n)
 	}
+	s[name] = true
+	return name
+}
+
+// resolveHooks names the hooks and resolves their hosts.
+func (l *loader) resolveHooks(specs []hookSpec, targets *matcher) []Hook {
+	names := nameSet{}
+	for _, h := range specs {
+		if h.Name != "" && names[h.Name] {
+			l.addf(h.node.at("name"), "another hook is already called %s", quote(h.Name))
+		}
+		names[h.Name] = true
+	}
+	var hooks []Hook
+	for _, h := range specs {
+		l.checkHookPlace(h)
+		if h.Name == "" {
+			h.Name = names.addNumbered(string(h.Event))
+			h.Fingerprint = names.addNumbered(hookFingerprint(h.Hook))
+		}
+		h.Hosts = l.hostsOf(h.node, h.hosts, targets)
+		h.Everywhere = isEverywhere(h.node, h.hosts)
+		hooks = append(hooks, h.Hook)
+	}
+	return hooks
+}
+
+// checkHookPlace refuses a hook that cannot run where it is told to.
+func (l *loader) checkHookPlace(h hookSpec) {
+	switch {
+	case h.InGuest && (h.Event == model.BeforeBoot || h.Event == model.AfterDestroy):
+		l.addf(h.node.at("in"), "no guest is running at %s; this hook can only run on the host", h.Event)
+	case !h.InGuest && (h.Event == model.AfterUp || h.Event == model.AfterProvision) && h.node.get("hosts") != nil:
+		l.addf(h.node.at("hosts"), `%s runs once for the whole lab; "hosts" applies only with "in: guest"`, h.Event)
+	}
+}
+
+// checkShell makes sure that a shell step has one script, or only reboots.
+func checkShell(s scope, n *node, shell Shell) Shell {
+	switch {
+	case n.get("inline") != nil && n.get("path") != nil:
+		s.addf(&n.place, `give either "inline" or "path", not both`)
+	case n.hasKey("inline"), n.hasKey("path"):
+	case !shell.Reboot, len(shell.Args) > 0, len(shell.Env) > 0:
+		s.addf(&n.place, `there is no script; give "inline" or "path"`)
+	}
+	return shell
+}
+
+// environmentReader keeps each value as it is typed: a shell knows only text.
+func environmentReader() reader[map[string]string] {
+	value := checked("text", checkArgument)
+	return anyMap("a map of environment variables", &value.shape, func(s scope, n *node) map[string]string {
+		env := make(map[string]string, len(n.entries))
+		for _, e := range n.entries {
+			if err := checkVariableName(e.key); err != nil {
+				s.addError(e.at, err)
+			}
+			if e.value.kind == nullNode {
+				env[e.key] = e.value.text
+			} else {
+				env[e.key], _ = value.read(s, e.value)
+			}
+		}
+		return env
+	})
 }

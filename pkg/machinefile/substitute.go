@@ -3,13 +3,14 @@ package machinefile
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"mctl/pkg/model"
 )
 
-// A scope is where a value is read: in the lab at large, or in one machine.
+// A scope is where a value is read: in the lab as a whole, or in one machine.
 type scope struct {
 	*loader
 	machine *instance
@@ -73,8 +74,9 @@ func (s scope) substitute(text string) (result string, whole bool, errs []error)
 			return "", false, append(errs, fmt.Errorf("%s lacks its closing }", quote(rest)))
 		}
 		value, err := s.resolve(rest[len("${"):end])
-		if s.substituted += model.Size(len(value)); s.substituted > maxText {
-			s.addf(&place{position: position{file: s.file}}, tooMuchText)
+		s.substituted += model.Size(len(value))
+		if s.substituted > maxText {
+			s.addf(wholeFile(s.file), tooMuchText)
 			return "", false, []error{errSkipped}
 		}
 		if err != nil {
@@ -86,21 +88,25 @@ func (s scope) substitute(text string) (result string, whole bool, errs []error)
 	}
 }
 
-// nextReference returns the offset of the first reference in text, or -1. The
-// shell's ${env:-x} and ${machine:0:3} are not references.
+// referenceStart matches the start of a reference, but not the shell's ${env:-x} or ${machine:0:3}.
+var referenceStart = regexp.MustCompile(`\$\{(env|machine):([^-=?+0-9]|$)`)
+
+// nextReference returns the offset of the first reference in text, or -1.
 func nextReference(text string) int {
-	for i := 0; ; i += len("${") {
-		found := strings.Index(text[i:], "${")
-		if found < 0 {
-			return -1
-		}
-		i += found
-		for _, prefix := range []string{"${env:", "${machine:"} {
-			if rest, ok := strings.CutPrefix(text[i:], prefix); ok && (rest == "" || !strings.ContainsRune("-=?+0123456789", rune(rest[0]))) {
-				return i
-			}
-		}
+	if found := referenceStart.FindStringIndex(text); found != nil {
+		return found[0]
 	}
+	return -1
+}
+
+// Escape returns text in a form that substitution turns back into text.
+func Escape(text string) string {
+	var escaped strings.Builder
+	for i := nextReference(text); i >= 0; i = nextReference(text) {
+		escaped.WriteString(text[:i] + "$$")
+		text = text[i+1:]
+	}
+	return escaped.String() + text
 }
 
 func closingBrace(text string) int {
@@ -140,7 +146,7 @@ func (s scope) resolve(reference string) (string, error) {
 
 func (s scope) resolveEnv(reference string) (string, error) {
 	name, fallback, hasFallback := strings.Cut(reference, ":-")
-	if name == "" || strings.ContainsFunc(name, func(r rune) bool { return !isAlphanumeric(r) && r != '_' }) {
+	if !variableForm.MatchString(name) {
 		return "", fmt.Errorf("%s is neither ${env:NAME} nor ${env:NAME:-default}", quote("${env:"+reference+"}"))
 	}
 	if nextReference(fallback) >= 0 {
@@ -164,10 +170,4 @@ func (s scope) expand(n *node) (text string, whole, ok bool) {
 		s.addError(&n.place, err)
 	}
 	return text, whole, len(errs) == 0
-}
-
-func (r *report) addError(at *place, err error) {
-	if !errors.Is(err, errSkipped) {
-		r.addSortf(at, err.Error(), "%v", err)
-	}
 }

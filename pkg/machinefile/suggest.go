@@ -9,7 +9,7 @@ import (
 )
 
 // Suggest returns ` (did you mean "x"?)` for the known word that word is most
-// likely a slip for, or "" if none is close.
+// likely a typo of, or "" if none is close.
 func Suggest(word string, known []string) string {
 	return didYouMean(closest(word, known))
 }
@@ -31,7 +31,7 @@ func closest(word string, known []string) string {
 		lower := strings.ToLower(candidate)
 		distance := levenshtein.ComputeDistance(word, lower)
 		if distance == 2 && sameLetters(word, lower) {
-			distance = 1 // two swapped letters are one slip
+			distance = 1 // two swapped letters are one typo
 		}
 		if distance < bestDistance && distance < len(word) {
 			best, bestDistance = candidate, distance
@@ -47,39 +47,47 @@ func sameLetters(a, b string) bool {
 	return slices.Equal(x, y)
 }
 
-// intendedKey is closest, but also knows what other tools call a key.
+// keyAliases maps what other tools call a key to what mctl calls it.
+var keyAliases = map[string]string{
+	"box": "image",
+	"ram": "memory", "mem": "memory",
+	"cores": "cpus", "vcpu": "cpus", "vcpus": "cpus",
+	"vms": "machines", "nodes": "machines",
+	"replicas":     "count",
+	"subnet":       "cidr",
+	"address":      "ip",
+	"username":     "user",
+	"provisioners": "provision", "provisioning": "provision",
+	"raw_arguments": "raw_args", "args": "raw_args",
+	"galaxy_role_file": "galaxy", "requirements": "galaxy",
+	"inventory": "inventories", "inventory_path": "inventories",
+	"playbook_command": "command",
+}
+
+// intendedKey returns the known key that word is an alias or a typo of, or "".
 func intendedKey(word string, known []string) string {
-	var ours string
-	switch strings.ToLower(word) {
-	case "box":
-		ours = "image"
-	case "ram", "mem":
-		ours = "memory"
-	case "cores", "vcpu", "vcpus":
-		ours = "cpus"
-	case "vms", "nodes":
-		ours = "machines"
-	case "replicas":
-		ours = "count"
-	case "subnet":
-		ours = "cidr"
-	case "address":
-		ours = "ip"
-	case "username":
-		ours = "user"
-	case "provisioners", "provisioning":
-		ours = "provision"
-	case "raw_arguments", "args":
-		ours = "raw_args"
-	case "galaxy_role_file", "requirements":
-		ours = "galaxy"
-	case "inventory", "inventory_path":
-		ours = "inventories"
-	case "playbook_command":
-		ours = "command"
-	}
-	if slices.Contains(known, ours) {
-		return ours
+	if key := keyAliases[strings.ToLower(word)]; slices.Contains(known, key) {
+		return key
 	}
 	return closest(word, known)
+}
+
+// extensionPrefix marks the top-level keys that are the user's own.
+const extensionPrefix = "x-"
+
+// reportUnknownKey reports an entry of the map n whose key is not among the known ones.
+func (s scope) reportUnknownKey(n *node, e entry, known []string) {
+	topLevel := n == s.root
+	if topLevel && strings.HasPrefix(e.key, extensionPrefix) {
+		return
+	}
+	hint := didYouMean(intendedKey(e.key, known))
+	switch {
+	case hint != "":
+	case topLevel && slices.ContainsFunc(s.machineReader.shape.keys, func(k keyDoc) bool { return k.name == e.key }):
+		hint = "; it belongs under defaults or under a machine"
+	default:
+		hint = "; the keys here are " + strings.Join(known, ", ")
+	}
+	s.addf(e.at, "unknown key %s%s", quote(e.key), hint)
 }

@@ -10,23 +10,21 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"mctl/pkg/model"
-
 	"gopkg.in/yaml.v3"
 )
 
-// parseFile reads one file into a tree. It fails if the file's structure is in
-// doubt, since all that could be said about its content would be noise.
+// parseFile reads one file into a tree. It fails if the file's structure is unclear, because
+// any further problem that was reported would be misleading.
 func parseFile(r *report, file string) (*node, bool) {
 	text, err := readText(file)
 	if err != nil {
-		r.addf(&place{position: position{file: file}}, "%v", err)
+		r.addf(wholeFile(file), "%v", err)
 		return nil, false
 	}
 	return parseText(r, "a machinefile", file, text)
 }
 
-// parseText is parseFile for text that has been read. noun is the sort of file.
+// parseText is parseFile for text that has been read. noun is the kind of file.
 func parseText(r *report, noun, file, text string) (*node, bool) {
 	if i := strings.IndexFunc(text, isControl); i >= 0 {
 		c, _ := utf8.DecodeRuneInString(text[i:])
@@ -74,42 +72,40 @@ const (
 	jinjaMessage      = "a value that starts with {{ needs quotes around it"
 )
 
-func falseSpaceMessage(r rune) string {
+func invisibleSpaceMessage(r rune) string {
 	return fmt.Sprintf("non-breaking or invisible space (%U); retype it as an ordinary space", r)
 }
 
 // A cause is a common reason for a syntax error. It applies if the parser's
-// complaint contains symptom and the line matches pattern, whose first group
+// error contains symptom and the line matches pattern, whose first group
 // gives the column.
 type cause struct{ symptom, pattern, message string }
 
 const missingSpacePattern = `^[ -]*[\w.-]+(:)[^\s:]\S*(?:\s+[^\s:]+)*\s*$`
 
-func causes() []cause {
-	return []cause{
-		{"max depth", `(\S)`, tooDeep},
-		{"", "^(```)", "this is a Markdown code fence; remove the line"},
-		{"", `^[ -]*(\t)`, "tab in the indentation; YAML is indented with spaces"},
-		{"", `^[^#"]*?([“”„‘‚])`, smartQuoteMessage},
-		{"unknown anchor", `(\*)`, "this alias has no anchor above it; if it is a glob, put quotes around it"},
-		{"escape", `(\\)`, "invalid backslash escape in double quotes; use single quotes, or double the backslash"},
-		{"hexdecimal", `(\\)`, "invalid backslash escape in double quotes; use single quotes, or double the backslash"},
-		{"end of stream", `(["'])`, "this quote is never closed"},
-		{"", `[:-] +(\{\{)`, jinjaMessage},
-		{"expected ','", `(?:^|[^"'])(\$\{)`, "inside [ ] or { }, a value with ${...} needs quotes around it"},
-		{"expected ','", `\w(\[\d+:\d+\])`, "inside [ ] or { }, a range needs quotes around it"},
-		{"expected ',' or ']'", `(\[)`, `this [ is not closed, or a comma is missing in it`},
-		{"expected ',' or '}'", `(\{)`, `this { is not closed, or a comma is missing in it`},
-		{"", missingSpacePattern, noSpaceMessage},
-		{"mapping values", `: +\S.*?(:)(?: |$)`, `a value that contains ": " needs quotes around it`},
-		{"cannot start any token", "(?:^|[ \\[,])([@`%])", "a value that starts with this character needs quotes around it"},
-		{"alphabetic or numeric", `([*&])`, "a value that starts with this character needs quotes around it"},
-		{"could not find expected ':'", `(\S)`, `expected "key: value"; the colon is missing`},
-		{"expected key", `[:-] +(?:"[^"]*"|'[^']*'|\[.*\]) *([^\s#])`, "text follows the end of a value; put quotes around the whole value"},
-		{"mapping values", `(\S)`, "this line is indented too far, or the line above it lacks a colon"},
-		{"expected key", `(\S)`, "this line's indentation does not match the lines above it"},
-		{"expected '-'", `(\S)`, `this line's indentation does not match the list above it, or it lacks a "-"`},
-	}
+var causes = []cause{
+	{"max depth", `(\S)`, tooDeep},
+	{"", "^(```)", "this is a Markdown code fence; remove the line"},
+	{"", `^[ -]*(\t)`, "tab in the indentation; YAML is indented with spaces"},
+	{"", `^[^#"]*?([“”„‘‚])`, smartQuoteMessage},
+	{"unknown anchor", `(\*)`, "this alias has no anchor above it; if it is a glob, put quotes around it"},
+	{"escape", `(\\)`, "invalid backslash escape in double quotes; use single quotes, or double the backslash"},
+	{"hexdecimal", `(\\)`, "invalid backslash escape in double quotes; use single quotes, or double the backslash"},
+	{"end of stream", `(["'])`, "this quote is never closed"},
+	{"", `[:-] +(\{\{)`, jinjaMessage},
+	{"expected ','", `(?:^|[^"'])(\$\{)`, "inside [ ] or { }, a value with ${...} needs quotes around it"},
+	{"expected ','", `\w(\[\d+:\d+\])`, "inside [ ] or { }, a range needs quotes around it"},
+	{"expected ',' or ']'", `(\[)`, `this [ is not closed, or a comma is missing in it`},
+	{"expected ',' or '}'", `(\{)`, `this { is not closed, or a comma is missing in it`},
+	{"", missingSpacePattern, noSpaceMessage},
+	{"mapping values", `: +\S.*?(:)(?: |$)`, `a value that contains ": " needs quotes around it`},
+	{"cannot start any token", "(?:^|[ \\[,])([@`%])", "a value that starts with this character needs quotes around it"},
+	{"alphabetic or numeric", `([*&])`, "a value that starts with this character needs quotes around it"},
+	{"could not find expected ':'", `(\S)`, `expected "key: value"; the colon is missing`},
+	{"expected key", `[:-] +(?:"[^"]*"|'[^']*'|\[.*\]) *([^\s#])`, "text follows the end of a value; put quotes around the whole value"},
+	{"mapping values", `(\S)`, "this line is indented too far, or the line above it lacks a colon"},
+	{"expected key", `(\S)`, "this line's indentation does not match the lines above it"},
+	{"expected '-'", `(\S)`, `this line's indentation does not match the list above it, or it lacks a "-"`},
 }
 
 // explainSyntax turns the parser's error, which has no column and often names
@@ -124,12 +120,12 @@ func explainSyntax(file, text string, err error) (position, string) {
 		return position{file, index + 1, utf8.RuneCountInString(lines[index][:offset]) + 1}
 	}
 
-	// These two make a line part of a value, so the parser trips further down.
+	// An invisible space or a missing one makes a line part of a value, so the parser fails further down.
 	syntax := regexp.MustCompile(`^[ -]*(?:[\w.-]+:)?`)
 	for i, line := range lines[:failing+1] {
 		end := len(syntax.FindString(line))
-		if r, _ := utf8.DecodeRuneInString(line[end:]); isFalseSpace(r) {
-			return at(i, end), falseSpaceMessage(r)
+		if r, _ := utf8.DecodeRuneInString(line[end:]); isInvisibleSpace(r) {
+			return at(i, end), invisibleSpaceMessage(r)
 		}
 	}
 	if above := lineAbove(lines, failing); above >= 0 && strings.Contains(symptom, "mapping values") {
@@ -139,7 +135,7 @@ func explainSyntax(file, text string, err error) (position, string) {
 	}
 
 	line := strings.TrimSuffix(lines[failing], "\n")
-	for _, c := range causes() {
+	for _, c := range causes {
 		if !strings.Contains(symptom, c.symptom) {
 			continue
 		}
@@ -150,14 +146,10 @@ func explainSyntax(file, text string, err error) (position, string) {
 	return at(failing, len(line)-len(strings.TrimLeft(line, " "))), "invalid YAML: " + clip(symptom)
 }
 
-// failingLine returns the index of the first line at which the file, cut off
-// there, fails as the whole does.
+// failingLine returns the index of the first line such that the file, cut off after it, gives
+// the same error as the whole file.
 func failingLine(lines []string, reported int, err error) int {
-	const affordable = 64 * model.KiB
-	if model.Size(len(strings.Join(lines, ""))) > affordable {
-		return min(max(reported, 1), len(lines)) - 1
-	}
-	// Without its line, which moves when a bracket or quote is left open.
+	// Errors are compared without their line number, which moves when a bracket or quote is left open.
 	symptom := func(err error) string { return regexp.MustCompile(`line \d+: `).ReplaceAllString(err.Error(), "") }
 	first := min(max(reported-1, 0), len(lines)-1)
 	if strings.Contains(err.Error(), "end of stream") && reported >= len(lines) {

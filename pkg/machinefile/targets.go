@@ -13,31 +13,27 @@ import (
 
 const allGroup = "all"
 
+var rangeTarget = regexp.MustCompile(`^([^\[\]]*)\[(\d{1,9}):(\d{1,9})\]([^\[\]]*)$`)
+
 // A matcher resolves targets to machine names.
 type matcher struct {
-	machines []string // in the lab's order
-	isKnown  map[string]bool
-	groups   map[string]*Group
-	members  map[string][]string // of the groups resolved so far, with children
-	ranged   *regexp.Regexp
-	// What each pattern has come to, as a target and as a term of a limit. With `count`, a
-	// thousand machines may have the same one.
-	targets, terms map[string]matched
+	machines  []string // in the lab's order
+	isMachine nameSet
+	groups    map[string]*Group
+	members   map[string][]string // of the groups resolved so far, with children
+	// cache holds the result of each pattern. With `count`, a thousand machines may depend on the same one.
+	cache map[string]matched
 }
 
 func newMatcher(machines []string, groups map[string]*Group) *matcher {
 	m := &matcher{
-		machines: machines,
-		isKnown:  map[string]bool{},
-		groups:   groups,
-		members:  map[string][]string{},
-		ranged:   regexp.MustCompile(`^([^\[\]]*)\[(\d{1,9}):(\d{1,9})\]([^\[\]]*)$`),
-		targets:  map[string]matched{},
-		terms:    map[string]matched{},
+		machines:  machines,
+		isMachine: nameSet{},
+		groups:    groups,
+		members:   map[string][]string{},
+		cache:     map[string]matched{},
 	}
-	for _, name := range machines {
-		m.isKnown[name] = true
-	}
+	m.isMachine.add(machines)
 	return m
 }
 
@@ -46,17 +42,8 @@ type matched struct {
 	err   error
 }
 
-// once resolves a pattern the first time only.
-func once(known map[string]matched, pattern string, resolve func(string) ([]string, error)) ([]string, error) {
-	if len(pattern) > maxPattern {
-		return nil, fmt.Errorf("%s is longer than the limit of 1,000 characters; use a group", quote(pattern))
-	}
-	result, done := known[pattern]
-	if !done {
-		result.names, result.err = resolve(pattern)
-		known[pattern] = result
-	}
-	return result.names, result.err
+func patternTooLong(pattern string) error {
+	return fmt.Errorf("%s is longer than the limit of 1,000 characters; use a group", quote(pattern))
 }
 
 // A noMatchError is a well-formed target that the lab has nothing for.
@@ -68,12 +55,19 @@ func (m *matcher) match(target string) ([]string, error) {
 	switch {
 	case target == allGroup:
 		return m.machines, nil
-	case m.isKnown[target]:
+	case m.isMachine[target]:
 		return []string{target}, nil
 	case m.groups[target] != nil:
 		return m.membersOf(target), nil
+	case len(target) > maxPattern:
+		return nil, patternTooLong(target)
 	}
-	return once(m.targets, target, m.search)
+	result, cached := m.cache[target]
+	if !cached {
+		result.names, result.err = m.search(target)
+		m.cache[target] = result
+	}
+	return result.names, result.err
 }
 
 // search resolves a target that is not the name of anything.
@@ -89,14 +83,10 @@ func (m *matcher) search(target string) ([]string, error) {
 	case strings.Contains(target, "[") && strings.Contains(target, ":"):
 		return m.matchRange(target)
 	case isPattern(target):
-		glob := strings.ReplaceAll(target, "[!", "[^")
-		if _, err := path.Match(glob, ""); err != nil {
+		if _, err := path.Match(goGlob(target), ""); err != nil {
 			return nil, fmt.Errorf("%s is not a valid glob", quote(target))
 		}
-		return m.filter(target, func(name string) bool {
-			matched, _ := path.Match(glob, name)
-			return matched
-		})
+		return m.filter(target, matchesGlob(target))
 	case strings.ContainsAny(target, ", "):
 		return nil, fmt.Errorf("no machine or group is called %s; give several targets one by one", quote(target))
 	}
@@ -109,13 +99,18 @@ func (m *matcher) search(target string) ([]string, error) {
 
 func isPattern(target string) bool { return strings.ContainsAny(target, "*?[/") }
 
-func (m *matcher) filter(target string, keep func(string) bool) ([]string, error) {
-	var names []string
-	for _, name := range m.machines {
-		if keep(name) {
-			names = append(names, name)
-		}
+// goGlob rewrites the shell's [!x] for path.Match.
+func goGlob(glob string) string { return strings.ReplaceAll(glob, "[!", "[^") }
+
+func matchesGlob(glob string) func(string) bool {
+	return func(name string) bool {
+		matched, _ := path.Match(goGlob(glob), name)
+		return matched
 	}
+}
+
+func (m *matcher) filter(target string, keep func(string) bool) ([]string, error) {
+	names := m.where(keep)
 	if len(names) == 0 {
 		return nil, noMatchError{fmt.Errorf("%s matches no machine%s", quote(target), m.listing())}
 	}
@@ -123,7 +118,7 @@ func (m *matcher) filter(target string, keep func(string) bool) ([]string, error
 }
 
 func (m *matcher) matchRange(target string) ([]string, error) {
-	parts := m.ranged.FindStringSubmatch(target)
+	parts := rangeTarget.FindStringSubmatch(target)
 	if parts == nil {
 		return nil, fmt.Errorf("%s is not a valid range; write it like machine[2:4]", quote(target))
 	}
@@ -135,7 +130,7 @@ func (m *matcher) matchRange(target string) ([]string, error) {
 	var names []string
 	for i := from; i <= to; i++ {
 		name := fmt.Sprintf("%s%0*d%s", parts[1], len(parts[2]), i, parts[4])
-		if !m.isKnown[name] {
+		if !m.isMachine[name] {
 			return nil, noMatchError{fmt.Errorf("the range %s includes %s, which is not a machine%s", quote(target), quote(name), m.listing())}
 		}
 		names = append(names, name)
@@ -160,7 +155,7 @@ func (m *matcher) membersOf(name string) []string {
 	if members, done := m.members[name]; done || group == nil {
 		return members
 	}
-	m.members[name] = nil // ends the descent, should there be a cycle
+	m.members[name] = nil // stops the recursion if the groups form a cycle
 	set := nameSet{}
 	set.add(group.Hosts)
 	for _, child := range group.Children {
@@ -178,32 +173,37 @@ func (s nameSet) add(names []string) {
 	}
 }
 
-func (m *matcher) inOrder(set nameSet) []string {
-	names := slices.Grow([]string(nil), len(set))
-	for i := 0; i < len(m.machines) && len(names) < len(set); i++ {
-		if set[m.machines[i]] {
-			names = append(names, m.machines[i])
+// where returns the machines that pass keep, in the lab's order.
+func (m *matcher) where(keep func(string) bool) (names []string) {
+	for _, name := range m.machines {
+		if keep(name) {
+			names = append(names, name)
 		}
 	}
 	return names
 }
 
+func (m *matcher) inOrder(set nameSet) []string {
+	return m.where(func(name string) bool { return set[name] })
+}
+
 // match resolves a target in the file, and reports one that fails.
 func (l *loader) match(m *matcher, target located[string]) []string {
 	const format = "%v"
-	if l.full() || l.seen[complaint{target.node.position, format}] {
+	if l.seen[problemKey{target.node.position, format}] {
 		return nil
 	}
 	names, err := m.match(target.value)
-	if _, missing := errors.AsType[noMatchError](err); err != nil && (!missing || !l.mayBeLost(target.value)) {
+	if _, missing := errors.AsType[noMatchError](err); err != nil && (!missing || !l.mayBeDropped(target.value)) {
 		l.addf(&target.node.place, format, err)
 	}
 	return names
 }
 
-// mayBeLost reports whether a target may mean what another problem kept out of the lab.
-func (l *loader) mayBeLost(target string) bool {
-	return slices.ContainsFunc(l.unsure, func(prefix string) bool {
+// mayBeDropped reports whether a target may refer to a machine or group that was dropped because
+// of another problem.
+func (l *loader) mayBeDropped(target string) bool {
+	return slices.ContainsFunc(l.dropped, func(prefix string) bool {
 		return isPattern(target) || strings.HasPrefix(target, prefix)
 	})
 }

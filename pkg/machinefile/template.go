@@ -2,7 +2,6 @@ package machinefile
 
 import (
 	"fmt"
-	"strings"
 
 	"mctl/pkg/yaml11"
 )
@@ -26,14 +25,6 @@ machines:
 `
 
 // Template returns the short, commented machinefile that `mctl init` writes.
-func Template(image string) []byte { return fmt.Appendf(nil, template, literal(image)) }
-
-// literal returns a YAML scalar that Load reads back as text.
-func literal(text string) string {
-	var escaped strings.Builder
-	for i := nextReference(text); i >= 0; i = nextReference(text) {
-		escaped.WriteString(text[:i] + "$$")
-		text = text[i+1:]
-	}
-	return yaml11.Scalar(escaped.String() + text)
+func Template(image string) []byte {
+	return fmt.Appendf(nil, template, yaml11.Scalar(Escape(image)))
 }

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"strings"
-	"syscall"
 	"unicode"
 	"unicode/utf8"
 
@@ -19,7 +18,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// openRegular opens a file without waiting for a writer, should it be a FIFO.
+// openRegular opens only a regular file, because opening a FIFO would wait for a writer.
 // Its errors complete a sentence that starts with the file's name.
 func openRegular(path string) (*os.File, error) {
 	info, err := os.Stat(path)
@@ -31,7 +30,7 @@ func openRegular(path string) (*os.File, error) {
 	case !info.Mode().IsRegular():
 		return nil, errors.New("is not a regular file")
 	}
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, unreadable(err)
 	}
@@ -80,9 +79,9 @@ func isControl(r rune) bool {
 	return r != '\n' && r != '\t' && unicode.IsControl(r) || r == 0xfffe || r == 0xffff
 }
 
-// isFalseSpace reports whether r looks like a space, or like nothing, while
+// isInvisibleSpace reports whether r looks like a space, or like nothing, while
 // YAML takes it for a letter.
-func isFalseSpace(r rune) bool {
+func isInvisibleSpace(r rune) bool {
 	return r != ' ' && unicode.Is(unicode.Zs, r) || r == '\u200b' || r == '\u2060' || r == '\ufeff'
 }
 

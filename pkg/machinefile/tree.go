@@ -20,13 +20,13 @@ type treeBuilder struct {
 	nodes   int
 	text    model.Size
 	stopped bool // a limit was reached
-	garbled bool // the structure is not what the user sees
+	badKey  bool // a key has an invisible character, so the structure may not be the intended one
 }
 
 func buildTree(r *report, file string, root *yaml.Node) (*node, bool) {
 	b := treeBuilder{report: r, file: file}
 	tree := b.build(root, nil, "")
-	return tree, !b.stopped && !b.garbled
+	return tree, !b.stopped && !b.badKey
 }
 
 func (b *treeBuilder) position(y *yaml.Node) position { return position{b.file, y.Line, y.Column} }
@@ -39,8 +39,8 @@ func (b *treeBuilder) stop(y *yaml.Node, message string) {
 	b.stopped = true
 }
 
-// admit counts y against the limits.
-func (b *treeBuilder) admit(y *yaml.Node) bool {
+// withinLimits counts y against the limits.
+func (b *treeBuilder) withinLimits(y *yaml.Node) bool {
 	b.nodes++
 	b.text += model.Size(len(y.Value))
 	switch {
@@ -67,7 +67,7 @@ func (b *treeBuilder) build(y *yaml.Node, parent *place, step string) *node {
 		y = y.Alias
 	}
 	n := &node{place: place{b.position(y), parent, step}, kind: brokenNode}
-	if !b.admit(y) {
+	if !b.withinLimits(y) {
 		return n
 	}
 	if y.Tag == "!!binary" {
@@ -102,17 +102,17 @@ func (b *treeBuilder) scalar(n *node, y *yaml.Node) {
 		n.kind = scalarNode
 	case isNull(n.text):
 		n.kind = nullNode
-	case b.cleanlyTyped(&n.place, n.text):
+	case b.checkTypography(&n.place, n.text):
 		n.kind = scalarNode
 	}
 }
 
-// cleanlyTyped refuses unquoted text that a word processor or a web page has
-// been at. YAML would take the stray characters for part of the value.
-func (b *treeBuilder) cleanlyTyped(at *place, text string) bool {
+// checkTypography refuses unquoted text with invisible spaces or typographic quotes, as pasted
+// from a word processor or a web page. YAML would read them as part of the value.
+func (b *treeBuilder) checkTypography(at *place, text string) bool {
 	for _, r := range text {
-		if isFalseSpace(r) {
-			b.addf(at, "%s, or put quotes around text that is meant to have it", falseSpaceMessage(r))
+		if isInvisibleSpace(r) {
+			b.addf(at, "%s, or put quotes around text that is meant to have it", invisibleSpaceMessage(r))
 			return false
 		}
 	}
@@ -140,11 +140,11 @@ func (b *treeBuilder) mapping(n *node, y *yaml.Node) {
 			return
 		case key.Kind != yaml.ScalarNode:
 			b.addf(at, "a key must be text, not a list or a map")
-		case !b.admit(key):
+		case !b.withinLimits(key):
 		case key.Tag == "!!merge":
 			inherited = append(inherited, b.inherit(n, value)...)
-		case key.Style == 0 && !b.cleanlyTyped(at, key.Value):
-			b.garbled = true
+		case key.Style == 0 && !b.checkTypography(at, key.Value):
+			b.badKey = true
 		case lines[key.Value] != 0:
 			b.addf(at, "duplicate key %s; it is first set on line %d", quote(key.Value), lines[key.Value])
 		default:

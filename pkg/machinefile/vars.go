@@ -8,18 +8,10 @@ import (
 	"mctl/pkg/model"
 )
 
-func varsReader() reader[model.Vars] {
-	return reader[model.Vars]{shape{form: mapForm, noun: "a map of variables"}, func(s scope, n *node) (model.Vars, bool) {
-		if n.kind != mapNode {
-			s.mismatch(n, "a map of variables")
-			return nil, false
-		}
-		return s.dataMap(n), true
-	}}
-}
+func varsReader() reader[model.Vars] { return anyMap("a map of variables", nil, scope.vars) }
 
-func (s scope) dataMap(n *node) map[string]any {
-	values := make(map[string]any, len(n.entries))
+func (s scope) vars(n *node) model.Vars {
+	values := make(model.Vars, len(n.entries))
 	for _, e := range n.entries {
 		values[e.key] = s.data(e.value)
 	}
@@ -29,7 +21,7 @@ func (s scope) dataMap(n *node) map[string]any {
 func (s scope) data(n *node) any {
 	switch n.kind {
 	case mapNode:
-		return s.dataMap(n)
+		return map[string]any(s.vars(n))
 	case listNode:
 		values := make([]any, len(n.items))
 		for i, item := range n.items {
@@ -41,14 +33,14 @@ func (s scope) data(n *node) any {
 		if n.quoted || text == "" || text != n.text && !whole {
 			return text
 		}
-		return typed(text)
+		return inferType(text)
 	}
 	return nil
 }
 
-// typed gives unquoted text its type. A number is one only if writing it out
+// inferType gives unquoted text its type. A number is one only if writing it out
 // again gives the same text, so that 1.10 and 0755 reach Ansible as typed.
-func typed(text string) any {
+func inferType(text string) any {
 	switch text {
 	case "true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON":
 		return true
