@@ -7,11 +7,12 @@ import (
 	"strings"
 )
 
-// readAnsible returns the step's action, less the map of extra_vars and the
+// readAnsible returns the step's action, without the map of extra_vars and the
 // limit: machines may differ in those and still share the step.
 func (c *converter) readAnsible(s *step, p provisioner) *value {
-	m, options, local := s.machines[0], p.options, p.kind == "ansible_local"
-	locate := func(v *value) *value { return v.asText() }
+	m, options := s.machines[0], p.options
+	local := p.kind == "ansible_local"
+	locate := (*value).asText
 	if local {
 		locate = m.fromGuest(options.take("provisioning_path"))
 	}
@@ -19,13 +20,13 @@ func (c *converter) readAnsible(s *step, p provisioner) *value {
 	ansible := newMap(options.at).set("playbook", file("playbook")).
 		set("galaxy", file("galaxy_role_file")).
 		set("config_file", file("config_file")).
-		set("become", options.take("become", "sudo").ifYes()).
+		set("become", options.take("become", "sudo").ifTrue()).
 		set("become_user", options.take("become_user", "sudo_user").asText()).
 		set("tags", commaList(options.take("tags"))).
 		set("skip_tags", commaList(options.take("skip_tags"))).
 		set("start_at_task", options.take("start_at_task").asText()).
 		set("vault_password_file", file("vault_password_file")).
-		set("ask_vault_pass", options.take("ask_vault_pass").ifYes()).
+		set("ask_vault_pass", options.take("ask_vault_pass").ifTrue()).
 		set("verbose", verbosity(options.take("verbose")))
 	if command := options.get("playbook_command"); !local && !strings.Contains(command.String(), " ") {
 		ansible.set("command", options.take("playbook_command").asText())
@@ -48,7 +49,8 @@ func (c *converter) readAnsible(s *step, p provisioner) *value {
 	c.readLimit(s, options.take("limit"), local)
 	if ansible.get("inventories") != nil && s.limit != nil && !slices.Equal(s.limit, []string{"all"}) {
 		// mctl's own limit knows only the lab's groups.
-		args, s.limit = append(args, "--limit="+strings.Join(s.limit, ",")), []string{"all"}
+		args = append(args, "--limit="+strings.Join(s.limit, ","))
+		s.limit = []string{"all"}
 	}
 	ansible.set("raw_args", newTexts(args, options.at))
 	c.noteAnsibleSettings(options, p.kind+".")
@@ -59,17 +61,13 @@ func (c *converter) readAnsible(s *step, p provisioner) *value {
 }
 
 func (c *converter) noteAnsibleSettings(options *value, prefix string) {
-	for _, key := range []string{"host_key_checking", "raw_ssh_args", "force_remote_user"} {
-		if v := options.take(key); v != nil {
-			c.noteConnection(v.at, prefix+key)
-		}
-	}
+	c.noteConnectionSettings(options, prefix, "host_key_checking", "raw_ssh_args", "force_remote_user")
 	for _, key := range []string{"galaxy_roles_path", "galaxy_command"} {
 		if v := options.take(key); v != nil {
 			c.note(v.at, "%s%s is left out: roles and collections are installed into .mctl/galaxy", prefix, key)
 		}
 	}
-	c.unneeded(options, prefix, "compatibility_mode", "install", "install_mode", "pip_args", "pip_install_cmd", "tmp_path")
+	c.noteUnneeded(options, prefix, "compatibility_mode", "install", "install_mode", "pip_args", "pip_install_cmd", "tmp_path")
 }
 
 func commaList(v *value) *value {
@@ -80,7 +78,7 @@ func commaList(v *value) *value {
 }
 
 func verbosity(v *value) *value {
-	if !v.yes() || v.text == "" {
+	if !v.isTrue() || v.text == "" {
 		return nil
 	}
 	if letters := strings.TrimPrefix(v.text, "-"); strings.Trim(letters, "v") == "" {
@@ -89,13 +87,11 @@ func verbosity(v *value) *value {
 	return newText("v", v.at)
 }
 
-func isConnectionVariable(name string) bool {
-	return regexp.MustCompile(`^ansible_(ssh_)?(host|port|user|pass|password|private_key_file|connection|args|common_args|extra_args|host_key_checking)$`).MatchString(name)
-}
+var connectionVariable = regexp.MustCompile(`^ansible_(ssh_)?(host|port|user|pass|password|private_key_file|connection|args|common_args|extra_args|host_key_checking)$`)
 
 func (c *converter) withoutConnection(vars *value) *value {
 	for name, v := range vars.fields() {
-		if isConnectionVariable(name) {
+		if connectionVariable.MatchString(name) {
 			c.noteConnection(v.at, "the variable "+name)
 			vars.take(name)
 		}
@@ -106,7 +102,7 @@ func (c *converter) withoutConnection(vars *value) *value {
 // readRawArguments drops the arguments that would override mctl's connection, and
 // moves a limit to the option of that name.
 func (c *converter) readRawArguments(s *step, options *value, local bool) (kept []string) {
-	if options.take("ask_become_pass", "ask_sudo_pass").yes() {
+	if options.take("ask_become_pass", "ask_sudo_pass").isTrue() {
 		kept = append(kept, "--ask-become-pass")
 	}
 	raw := options.take("raw_arguments")
@@ -174,7 +170,7 @@ func (c *converter) applyLimit(s *step, v *value) {
 		renamed := ""
 		if g := c.groupCalled(name); g != nil {
 			renamed = g.name
-		} else if m := c.machineCalled(name); m != nil {
+		} else if m := c.byName[name]; m != nil {
 			renamed = m.name
 		}
 		onlyNames = onlyNames && renamed != "" && name == term

@@ -63,7 +63,7 @@ func (c *converter) ansibleInGuest(m *machine, options *value) *value {
 	at := options.at
 	c.note(at, "ansible_local is now a shell step that runs Ansible in the guest, since its playbook is not on the host or is aimed at localhost")
 	var lines []string
-	if !options.take("install").no() {
+	if !options.take("install").isFalse() {
 		lines = append(lines, "command -v ansible-playbook || sudo sh -c 'apt-get update && apt-get install -y ansible || dnf install -y ansible-core'")
 	}
 	lines = append(lines, "cd "+shellescape.Quote(guestFolder(options.take("provisioning_path"))))
@@ -80,7 +80,7 @@ func (c *converter) ansibleInGuest(m *machine, options *value) *value {
 	if limit := options.get("limit"); limit.String() == m.original {
 		options.take("limit")
 	}
-	if options.take("become", "sudo").yes() {
+	if options.take("become", "sudo").isTrue() {
 		command = append(command, "--become")
 	}
 	if level := verbosity(options.take("verbose")); level != nil {

@@ -17,7 +17,7 @@ type converter struct {
 	doc     *value // the machinefile
 
 	machines []*machine
-	byName   map[string]*machine
+	byName   map[string]*machine // by the name in the Vagrantfile
 	entries  []*entry
 	libvirt  *value
 	networks []*network
@@ -27,7 +27,7 @@ type converter struct {
 	secrets  []string // names of variables
 }
 
-// A machine is one of the Vagrantfile's, on its way to being one of ours.
+// A machine is one of the Vagrantfile's machines, while it is being translated.
 type machine struct {
 	name, original string
 	at             Place
@@ -44,8 +44,9 @@ func convert(o Options, lab *recordedLab, sources sources) *converter {
 	c := &converter{Options: o, lab: lab, sources: sources, notes: map[string]*Note{}, byName: map[string]*machine{}, libvirt: newMap(lab.At)}
 	for _, recorded := range lab.Machines {
 		m := &machine{original: recorded.Name, at: recorded.At, calls: slices.Clone(recorded.Calls), spec: newMap(recorded.At), vars: newMap(recorded.At)}
-		c.machines, c.byName[m.original] = append(c.machines, m), m
-		c.readDefinition(m, recorded.Options.placed(m.at))
+		c.machines = append(c.machines, m)
+		c.byName[m.original] = m
+		c.readDefinition(m, recorded.Options.cloneAt(m.at))
 	}
 	c.nameMachines()
 	for _, m := range c.machines {
@@ -63,7 +64,7 @@ func convert(o Options, lab *recordedLab, sources sources) *converter {
 		c.noteUnread(m)
 	}
 	c.separateGroupsFromMachines()
-	c.formEntries()
+	c.buildEntries()
 	c.keepBootOrder()
 	c.doc = newMap(lab.At).
 		set("libvirt", c.libvirt.orNil()).
@@ -132,13 +133,10 @@ func (c *converter) noteUnread(m *machine) {
 			c.note(v.at, "config.%s has no equivalent", section)
 		}
 	}
-	c.unneeded(unread, "", "vm.box_check_update", "vagrant.plugins", "vm.usable_port_range", "vm.guest", "vm.base_mac",
+	c.noteUnneeded(unread, "", "vm.box_check_update", "vagrant.plugins", "vm.usable_port_range", "vm.guest", "vm.base_mac",
 		"libvirt.default_prefix", "libvirt.random_hostname", "libvirt.title", "libvirt.nic_adapter_count")
-	c.rest(unread, "")
+	c.noteUnsupported(unread, "")
 }
-
-// machineCalled finds a machine by the name that the Vagrantfile gives it.
-func (c *converter) machineCalled(name string) *machine { return c.byName[name] }
 
 // absolute resolves a path as Vagrant does.
 func (c *converter) absolute(path string) string {
@@ -151,7 +149,7 @@ func (c *converter) absolute(path string) string {
 	return filepath.Join(filepath.Dir(c.File), path)
 }
 
-// hostPath rewrites a path so that it holds for others who get the project.
+// hostPath rewrites a path relative to the project or the home folder, so that it works for other users too.
 func (c *converter) hostPath(v *value) *value {
 	if v.String() == "" {
 		return nil

@@ -2,6 +2,9 @@ package vagrantfile
 
 import (
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -37,9 +40,10 @@ func (c *converter) declareGroup(name string, at Place) *group {
 	}
 	g := &group{name: name, original: name, at: at, vars: newMap(at)}
 	if name != "all" {
-		if g.name = unique(safeName(name, "group"), "-", c.isGroup); g.name != name {
-			c.note(at, "the group %q is now called %s, since mctl does not allow that name", name, g.name)
-		}
+		g.name = unique(safeName(name, "group"), "-", c.isGroup)
+	}
+	if g.name != name {
+		c.note(at, "the group %q is now called %s, since mctl does not allow that name", name, g.name)
 	}
 	c.groups = append(c.groups, g)
 	return g
@@ -53,7 +57,7 @@ func (c *converter) readGroups(groups *value) {
 	}
 	for key, v := range groups.fields() {
 		members := v.strings()
-		if v.is(text) && c.machineCalled(v.text) == nil {
+		if v.is(text) && c.byName[v.text] == nil {
 			members = strings.Fields(v.text)
 		}
 		if name, isVars := strings.CutSuffix(key, ":vars"); isVars && c.groupCalled(name) == nil {
@@ -81,7 +85,7 @@ func (c *converter) addChildren(g *group, names []string, at Place) {
 func (c *converter) addHosts(g *group, patterns []string, at Place) {
 	for _, pattern := range patterns {
 		for _, name := range expandRange(pattern) {
-			if m := c.machineCalled(name); m == nil {
+			if m := c.byName[name]; m == nil {
 				c.note(at, "the group %s names %s, which is not a machine, and is left without it", g.name, name)
 			} else if !slices.Contains(g.hosts, m) {
 				g.hosts = append(g.hosts, m)
@@ -122,7 +126,7 @@ func expandRange(pattern string) (names []string) {
 
 func (c *converter) readHostVars(hostVars *value) {
 	for name, v := range hostVars.fields() {
-		if m := c.machineCalled(name); m != nil {
+		if m := c.byName[name]; m != nil {
 			c.addVars(m.vars, inventoryVars(v, words(strings.Join(v.strings(), " "))))
 		} else {
 			c.note(v.at, "the host_vars of %s are left out, since that is not a machine", name)
@@ -168,7 +172,7 @@ func pythonLiteral(v *value) *value {
 	case regexp.MustCompile(`^(\[\s*['"\d\]].*|\{\s*['"].*\})$`).MatchString(s):
 		var node yaml.Node
 		if yaml.Unmarshal([]byte(s), &node) == nil {
-			return fromYAML(node.Content[0]).placed(v.at)
+			return fromYAML(node.Content[0]).cloneAt(v.at)
 		}
 	}
 	return v
@@ -208,9 +212,62 @@ func (c *converter) groupsValue() *value {
 			}
 			v.set("children", newTexts(children, g.at))
 		}
-		if v.set("vars", g.vars.orNil()); v.orNil() != nil || !counted && g.name != "all" {
+		v.set("vars", g.vars.orNil())
+		if v.orNil() != nil || !counted && g.name != "all" {
 			groups.set(g.name, v)
 		}
 	}
 	return groups.orNil()
+}
+
+// separateGroupsFromMachines resolves the names that a machine and a group share,
+// which Ansible only warns of and mctl refuses. A play finds the machine by that
+// name whichever of the two keeps it.
+func (c *converter) separateGroupsFromMachines() {
+	for _, m := range c.machines {
+		i := slices.IndexFunc(c.groups, func(g *group) bool { return g.name == m.name })
+		if i < 0 {
+			continue
+		}
+		g := c.groups[i]
+		if len(g.children) > 0 || !sameMachines(g.hosts, []*machine{m}) || c.projectUsesGroup(g.name) {
+			m.name = unique(g.name+"-vm", "", func(name string) bool { return c.nameTaken(name) || c.isGroup(name) })
+			c.note(m.at, "the machine %s is now called %s, also in Ansible, since a group has its name; its hostname stays", g.name, m.name)
+			continue
+		}
+		c.note(g.at, "the group %s is left out, since its only machine has that name and stands for it", g.name)
+		c.groups = slices.Delete(c.groups, i, i+1)
+		m.vars = g.vars.merge(m.vars)
+		for _, parent := range c.groups {
+			if j := slices.Index(parent.children, g); j >= 0 {
+				parent.children = slices.Delete(parent.children, j, j+1)
+				parent.hosts = append(slices.DeleteFunc(parent.hosts, func(other *machine) bool { return other == m }), m)
+			}
+		}
+	}
+}
+
+// projectUsesGroup reports whether the project's Ansible files refer to a group
+// of that name.
+func (c *converter) projectUsesGroup(name string) (uses bool) {
+	root := filepath.Dir(c.File)
+	budget := 5000 // files and folders to look at
+	mention := regexp.MustCompile(strings.ReplaceAll(`groups(\.NAME\b|\[\s*['"]NAME['"])|['"]NAME['"]\s+(not\s+)?in\s+group_names`, "NAME", regexp.QuoteMeta(name)))
+	_ = filepath.WalkDir(root, func(path string, e fs.DirEntry, _ error) error {
+		ext := filepath.Ext(path)
+		budget--
+		switch {
+		case uses || budget < 0 || e == nil:
+			return fs.SkipAll
+		case e.IsDir() && path != root && strings.HasPrefix(e.Name(), "."):
+			return fs.SkipDir
+		case filepath.Base(filepath.Dir(path)) == "group_vars" && (e.Name() == name || e.Name() == name+ext):
+			uses = true
+		case e.Type().IsRegular() && slices.Contains([]string{".yml", ".yaml", ".j2"}, ext):
+			content, _ := os.ReadFile(path)
+			uses = mention.Match(content)
+		}
+		return nil
+	})
+	return uses
 }

@@ -35,18 +35,19 @@ func (c *converter) readHardware(m *machine) {
 	m.spec.set("cpus", integer(setting("--cpus", "cpus", "vmx.numvcpus"))).
 		set("memory", size(setting("--memory", "memory", "vmx.memsize"), model.MiB, model.MiB))
 	if nested := setting("nested", "--nested-hw-virt"); nested.String() != "off" {
-		m.spec.set("nested", nested.ifYes())
+		m.spec.set("nested", nested.ifTrue())
 	}
 	if firmware := setting("loader", "--firmware"); firmware != nil && !strings.Contains(strings.ToLower(firmware.text), "bios") {
 		c.note(firmware.at, "the firmware is now the host's OVMF, without Secure Boot")
 		m.spec.set("firmware", newText("uefi", firmware.at))
 	}
-	mode, model := m.settings.take(libvirt+"cpu_mode").asText(), m.settings.take(libvirt+"cpu_model").asText()
+	mode := m.settings.take(libvirt + "cpu_mode").asText()
+	cpuModel := m.settings.take(libvirt + "cpu_model").asText()
 	if mode.String() == "host-model" {
-		model = mode
+		cpuModel = mode
 	}
 	if mode.String() != "host-passthrough" { // which is the default, where it can work
-		m.spec.set("cpu_model", model)
+		m.spec.set("cpu_model", cpuModel)
 	}
 	c.readDisks(m, otherDisks)
 	c.readHypervisor(m)
@@ -82,7 +83,7 @@ func (c *converter) readCustomizations(m *machine) (disks []*value) {
 			disks = append(disks, cmp.Or(diskSize(flags.get("--size"), model.MiB), diskSize(flags.get("--sizebyte"), 1)))
 		case verb == "storageattach" && made[stem("--medium")], verb == "storagectl":
 		case verb == "storageattach" && vdiSize(c.absolute(flags.get("--medium").String())) > 0:
-			// Files create a disk only while it is missing, so its size is no longer said.
+			// A Vagrantfile creates a disk only if it is missing, so the size has to come from the disk's file.
 			c.note(customize.At, "an existing VirtualBox disk becomes an empty one of its size")
 			disks = append(disks, diskSize(newInt(vdiSize(c.absolute(flags.get("--medium").text)), customize.At), 1))
 		default:
@@ -117,12 +118,12 @@ func (c *converter) readDisks(m *machine, otherDisks []*value) {
 		case disk.arg(0).String() != "disk" || capacity == nil:
 			c.note(disk.At, "vm.disk has an equivalent only for an empty disk with a size")
 			continue
-		case options.take("primary").yes():
+		case options.take("primary").isTrue():
 			root = cmp.Or(root, capacity)
 		default:
 			named.set(cmp.Or(name.String(), strconv.Itoa(i)), capacity)
 		}
-		c.rest(options, "vm.disk: ")
+		c.noteUnsupported(options, "vm.disk: ")
 	}
 	var disks []*value
 	for _, storage := range m.takeCalls(libvirt + "storage") {
@@ -138,8 +139,8 @@ func (c *converter) readDisks(m *machine, otherDisks []*value) {
 		if bus, device := options.take("bus"), options.take("device"); device != nil || bus != nil && bus.text != "virtio" {
 			c.noteDiskNames(storage.At)
 		}
-		c.unneeded(options, "libvirt.storage: ", "type", "path")
-		c.rest(options, "libvirt.storage: ")
+		c.noteUnneeded(options, "libvirt.storage: ", "type", "path")
+		c.noteUnsupported(options, "libvirt.storage: ")
 		disks = append(disks, disk)
 	}
 	otherDisks = append(otherDisks, named.items...)
@@ -160,16 +161,17 @@ func (c *converter) noteDiskNames(at Place) {
 // readHypervisor reads what Vagrant sets for each machine, and mctl for the lab.
 func (c *converter) readHypervisor(m *machine) {
 	take := func(name string) *value { return m.settings.take(libvirt + name).asText() }
-	uri, host, user, viaSSH, session := take("uri"), take("host"), take("username"), take("connect_via_ssh"), take("qemu_use_session")
+	uri, session := take("uri"), take("qemu_use_session")
+	host, user, viaSSH := take("host"), take("username"), take("connect_via_ssh")
 	switch {
 	case uri != nil:
-	case host != nil && (viaSSH.yes() || host.text != "localhost" && host.text != "127.0.0.1"):
+	case host != nil && (viaSSH.isTrue() || host.text != "localhost" && host.text != "127.0.0.1"):
 		address := url.URL{Scheme: "qemu+ssh", Host: host.text, Path: "/system"}
 		if user != nil {
 			address.User = url.User(user.text)
 		}
 		uri = newText(address.String(), host.at)
-	case session.yes():
+	case session.isTrue():
 		uri = newText("qemu:///session", session.at)
 	}
 	if uri != nil && !regexp.MustCompile(`^qemu(\+unix)?:///(system|session)$|^qemu\+ssh://[^/?]+/system$`).MatchString(uri.text) {
@@ -198,9 +200,9 @@ func integer(v *value) *value {
 
 func diskSize(v *value, unit model.Size) *value { return size(v, unit, model.GiB) }
 
-// size writes a size in its roundest unit. A bare number is so many of unit in
-// the Vagrantfile, and of ours in the machinefile.
-func size(v *value, unit, ours model.Size) *value {
+// size writes a size in GiB if that is whole, or else in MiB. A bare number counts in unit in
+// the Vagrantfile, and in machinefileUnit in the machinefile.
+func size(v *value, unit, machinefileUnit model.Size) *value {
 	parts := regexp.MustCompile(`^(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?$`).FindStringSubmatch(strings.ToUpper(strings.TrimSpace(v.String())))
 	if parts == nil {
 		return v.asText()
@@ -214,7 +216,7 @@ func size(v *value, unit, ours model.Size) *value {
 	if mebibytes%1024 == 0 {
 		result.text = strconv.Itoa(mebibytes/1024) + "GiB"
 	}
-	if parts[2] != "" || unit == ours {
+	if parts[2] != "" || unit == machinefileUnit {
 		result.bare = v.text
 	}
 	return result

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"mctl/pkg/machinefile"
 )
 
 // readInventory decides about inventory_path. An inventory that was written for
@@ -22,9 +24,9 @@ func (c *converter) readInventory(m *machine, path *value, local bool) *value {
 	var lines []string
 	for _, file := range files {
 		content, _ := os.ReadFile(file)
-		connects = connects || slices.ContainsFunc(regexp.MustCompile(`ansible_\w+`).FindAllString(string(content), -1), isConnectionVariable)
+		connects = connects || slices.ContainsFunc(regexp.MustCompile(`ansible_\w+`).FindAllString(string(content), -1), connectionVariable.MatchString)
 		onlyINI = onlyINI && !regexp.MustCompile(`\A#!|(?m)^(---|\{|[\w-]+:\s*$|plugin:)`).Match(content)
-		lines = append(append(lines, "[all]"), strings.Split(escape(strings.ToValidUTF8(string(content), "")), "\n")...)
+		lines = append(append(lines, "[all]"), strings.Split(machinefile.Escape(strings.ToValidUTF8(string(content), "")), "\n")...)
 	}
 	shown := c.hostPath(path)
 	switch {
@@ -38,7 +40,7 @@ func (c *converter) readInventory(m *machine, path *value, local bool) *value {
 		return shown
 	default:
 		ini := c.parseINI(lines, m, local, path.at)
-		if !connects && !ini.foreign {
+		if !connects && !ini.hasOtherHosts {
 			return shown
 		}
 		c.note(path.at, "the inventory %s would override how mctl connects, so its groups and variables are copied here instead", shown)
@@ -51,7 +53,7 @@ func (c *converter) readInventory(m *machine, path *value, local bool) *value {
 	return nil
 }
 
-// noteGeneratedInventory tells of variables that a project has put, or linked,
+// noteGeneratedInventory notes variables that a project has put, or linked,
 // beside the inventory that Vagrant generates.
 func (c *converter) noteGeneratedInventory(at Place) {
 	const dir = ".vagrant/provisioners/ansible/inventory"
@@ -81,7 +83,7 @@ func inventoryFiles(path string) (dir string, files []string) {
 // An iniInventory has the form of the provisioner's groups and host_vars.
 type iniInventory struct {
 	groups, hostVars *value
-	foreign          bool // it has hosts that are not machines by that name
+	hasOtherHosts    bool // it has hosts that are not machines by that name
 }
 
 func (c *converter) parseINI(lines []string, own *machine, local bool, at Place) iniInventory {
@@ -89,7 +91,9 @@ func (c *converter) parseINI(lines []string, own *machine, local bool, at Place)
 	add := func(to *value, key string, items ...string) {
 		to.set(key, &value{kind: sequence, at: at, items: append(to.get(key).list(), newTexts(items, at).list()...)})
 	}
-	section, header, comment := "all", regexp.MustCompile(`^\[([^\]]+)\]\s*([#;].*)?$`), regexp.MustCompile(`\s+#[^'"]*$`)
+	section := "all"
+	header := regexp.MustCompile(`^\[([^\]]+)\]\s*([#;].*)?$`)
+	comment := regexp.MustCompile(`\s+#[^'"]*$`)
 	known := map[string]*machine{}
 	for _, line := range lines {
 		line = strings.TrimSpace(line)
@@ -111,13 +115,14 @@ func (c *converter) parseINI(lines []string, own *machine, local bool, at Place)
 			}
 			for _, host := range expandRange(fields[0]) {
 				m := cmp.Or(known[host], c.machineAt(host, vars, own, local))
-				if ini.foreign = ini.foreign || m == nil || m.name != host; m == nil {
+				ini.hasOtherHosts = ini.hasOtherHosts || m == nil || m.name != host
+				if m == nil {
 					c.note(at, "the inventory's host %s is left out, since no machine has that name or address", host)
 					continue
 				} else if m.name != host {
 					c.note(at, "the inventory's host %s is now called %s", host, m.name)
 				}
-				// A group of its old name keeps the plays and limits that say it.
+				// A group with the old name keeps the plays and limits that use that name working.
 				if m.original != host && host == safeName(host, "group") && net.ParseIP(host) == nil {
 					add(ini.groups, host, m.original)
 				}
@@ -132,7 +137,7 @@ func (c *converter) parseINI(lines []string, own *machine, local bool, at Place)
 
 // machineAt returns the machine that an inventory means by a host.
 func (c *converter) machineAt(host string, vars *value, own *machine, local bool) *machine {
-	if m := c.machineCalled(host); m != nil {
+	if m := c.byName[host]; m != nil {
 		return m
 	}
 	address, _, _ := strings.Cut(cmp.Or(vars.get("ansible_host").String(), vars.get("ansible_ssh_host").String(), host), ":")
@@ -143,7 +148,8 @@ func (c *converter) machineAt(host string, vars *value, own *machine, local bool
 		}
 	}
 	isHere := address == "localhost" || address == "127.0.0.1"
-	if direct := vars.get("ansible_connection").String() == "local"; local && (isHere || direct) || len(c.machines) == 1 && isHere && !direct && host != "localhost" {
+	direct := vars.get("ansible_connection").String() == "local"
+	if local && (isHere || direct) || len(c.machines) == 1 && isHere && !direct && host != "localhost" {
 		return own
 	}
 	return nil

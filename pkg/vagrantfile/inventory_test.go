@@ -24,7 +24,7 @@ func FuzzInventory(f *testing.F) {
 				t.Errorf("%q has variables, and is no machine", host)
 			}
 		}
-		if len(c.notes) > 0 && !ini.foreign {
+		if len(c.notes) > 0 && !ini.hasOtherHosts {
 			t.Error("a host was renamed or left out, and the inventory counts as usable")
 		}
 	})

@@ -8,21 +8,30 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"mctl/pkg/model"
 )
 
-// libvirtsSubnet is that of the network which libvirt comes with.
-const libvirtsSubnet = "192.168.122.0/24"
+// libvirtDefaultSubnet is that of the network which libvirt comes with.
+const libvirtDefaultSubnet = "192.168.122.0/24"
 
 // A network is one of the lab's. Vagrant declares none: they follow from the NICs.
 type network struct {
-	name     string
-	labels   []string // what libvirt or VirtualBox calls it
-	subnet   netip.Prefix
-	spec     *value
-	hostSide bool // it exists on the host, so its first address is not mctl's
+	name         string
+	labels       []string // what libvirt or VirtualBox calls it
+	subnet       netip.Prefix
+	spec         *value
+	existsOnHost bool // it exists on the host, so its first address is not mctl's
 }
 
-// A nic is a machine's place on a network.
+// useExternal makes n the libvirt network of that name, which exists already.
+func (n *network) useExternal(name *value) {
+	n.labels = []string{name.text}
+	n.existsOnHost = true
+	n.spec.set("external", name)
+}
+
+// A nic connects a machine to a network.
 type nic struct {
 	machine *machine
 	options *value
@@ -68,10 +77,12 @@ func (c *converter) separateBondedNICs(nics []*nic) {
 	seen := map[attachment]int{}
 	for _, n := range nics {
 		first := attachment{n.machine, n.network}
-		if seen[first]++; seen[first] == 1 || n.wants.subnet.IsValid() || n.network.hostSide {
+		seen[first]++
+		if seen[first] == 1 || n.wants.subnet.IsValid() || n.network.existsOnHost {
 			continue
 		}
-		n.wants.labels, n.wants.spec = []string{n.network.name + "-link" + strconv.Itoa(seen[first])}, n.wants.spec.clone()
+		n.wants.labels = []string{n.network.name + "-link" + strconv.Itoa(seen[first])}
+		n.wants.spec = n.wants.spec.clone()
 		n.network = c.networkFor(n)
 		c.note(n.options.at, "a machine can be on the network %s once, so a further NIC there is now on %s", first.network.name, n.network.name)
 	}
@@ -105,7 +116,7 @@ func (c *converter) readNIC(m *machine, options *value) *nic {
 		}
 	}
 	options.take("id", "adapter", "auto_network")
-	if options.take("disabled").yes() {
+	if options.take("disabled").isTrue() {
 		return nil
 	}
 	if options.get("tunnel_type") != nil {
@@ -149,7 +160,8 @@ func (c *converter) readAddress(n *nic) bool {
 		c.note(n.options.at, "the netmask %s leaves no usable subnet, so it is now /24", mask)
 		bits = 24
 	}
-	if n.wants.subnet = netip.PrefixFrom(address, bits).Masked(); ip != "" {
+	n.wants.subnet = netip.PrefixFrom(address, bits).Masked()
+	if ip != "" {
 		n.ip = address
 	}
 	return true
@@ -162,16 +174,16 @@ func (c *converter) readPrivate(n *nic) {
 	// Without an address to make it from, vagrant-libvirt needs the network to exist.
 	existing := label != nil && !dhcp && mode == "" && !n.wants.subnet.IsValid() && options.get("dhcp_enabled") == nil
 	// vagrant-libvirt joins the network that has the subnet, and a second could not start.
-	if label == nil && mode == "" && !internal.yes() && n.wants.subnet.String() == libvirtsSubnet {
-		c.note(options.at, "%s is the subnet of libvirt's network default, so the machines join that", libvirtsSubnet)
+	if label == nil && mode == "" && !internal.isTrue() && n.wants.subnet.String() == libvirtDefaultSubnet {
+		c.note(options.at, "%s is the subnet of libvirt's network default, so the machines join that", libvirtDefaultSubnet)
 		label = newText("default", options.at)
 	}
 	if label != nil && (label.text == "default" || existing) {
-		n.wants.labels, n.wants.hostSide = []string{label.text}, true
-		spec.set("external", label)
+		n.wants.useExternal(label)
 		return
 	}
-	if label = cmp.Or(label, options.take("name").asText()); label == nil && internal.is(text) && internal.text != "true" {
+	label = cmp.Or(label, options.take("name").asText())
+	if label == nil && internal.is(text) && internal.text != "true" {
 		label = internal
 	}
 	if label != nil {
@@ -180,15 +192,15 @@ func (c *converter) readPrivate(n *nic) {
 	if mode == "veryisolated" {
 		c.note(options.at, "a veryisolated network becomes an isolated one, on which the host has an address too")
 	}
-	if mode == "none" || mode == "veryisolated" || mode == "" && internal.yes() && !n.machine.usesLibvirt {
+	if mode == "none" || mode == "veryisolated" || mode == "" && internal.isTrue() && !n.machine.usesLibvirt {
 		mode = "isolated"
 	}
 	if mode != "" && mode != "nat" {
 		spec.set("mode", newText(mode, options.at))
 	}
 	spec.set("domain", options.take("domain_name").asText()).
-		set("dhcp", options.take("dhcp_enabled").ifNo()).
-		set("autostart", options.take("autostart").ifYes())
+		set("dhcp", options.take("dhcp_enabled").ifFalse()).
+		set("autostart", options.take("autostart").ifTrue())
 }
 
 func (c *converter) readPublic(n *nic) {
@@ -198,14 +210,14 @@ func (c *converter) readPublic(n *nic) {
 	label := options.take("network_name").asText()
 	for _, device := range options.take("dev", "bridge").list() {
 		if label == nil && (isBridge || regexp.MustCompile(`^(br|virbr|vmbr|bridge)[\w.-]*$`).MatchString(device.text)) {
-			n.wants.labels, n.wants.hostSide = []string{device.text}, true
+			n.wants.labels = []string{device.text}
+			n.wants.existsOnHost = true
 			n.wants.spec.set("mode", newText("bridge", device.at)).set("bridge", device.asText())
 			return
 		}
 	}
 	if label != nil {
-		n.wants.labels, n.wants.hostSide = []string{label.text}, true
-		n.wants.spec.set("external", label)
+		n.wants.useExternal(label)
 		return
 	}
 	// A NAT network with the LAN's addresses would be refused as taken.
@@ -214,7 +226,8 @@ func (c *converter) readPublic(n *nic) {
 		lost = ", and the address " + n.ip.String() + " is left out"
 	}
 	c.note(options.at, `this public network names no bridge of the host, so it is behind NAT%s; to join your LAN, give "public" {mode: bridge, bridge: NAME}`, lost)
-	n.ip, n.wants.subnet, n.wants.labels = netip.Addr{}, netip.Prefix{}, []string{"public"}
+	n.ip, n.wants.subnet = netip.Addr{}, netip.Prefix{}
+	n.wants.labels = []string{"public"}
 }
 
 // networkFor tells networks apart by their subnets, as vagrant-libvirt does,
@@ -233,7 +246,7 @@ func (c *converter) networkFor(n *nic) *network {
 			}
 		}
 		known.labels = append(known.labels, wants.labels...)
-		if !known.hostSide && !wants.hostSide {
+		if !known.existsOnHost && !wants.existsOnHost {
 			known.spec = wants.spec.merge(known.spec)
 		}
 		return known
@@ -248,8 +261,8 @@ func (c *converter) networkFor(n *nic) *network {
 func (c *converter) nicValue(n *nic) *value {
 	at, subnet := n.options.at, n.network.subnet
 	v := newMap(at).set("name", newText(n.network.name, at))
-	configure := n.options.take("auto_config").ifNo()
-	switch isGateway := n.ip.IsValid() && n.ip == subnet.Addr().Next() && !n.network.hostSide; {
+	configure := n.options.take("auto_config").ifFalse()
+	switch isGateway := n.ip.IsValid() && n.ip == model.Gateway(subnet) && !n.network.existsOnHost; {
 	case isGateway && (subnet.Bits() > 28 || configure != nil):
 		c.note(at, "%s is the host's address on its network, so this NIC is left without one; move the machine to another address", n.ip)
 		configure = newBool(false, at)
@@ -264,8 +277,8 @@ func (c *converter) nicValue(n *nic) *value {
 		v.set("mac", newText(strings.Join(digits, ":"), at))
 	}
 	v.set("configure", configure)
-	c.unneeded(n.options, "network: ", "always_destroy", "nic_type", "hostname")
-	c.rest(n.options, "network: ")
+	c.noteUnneeded(n.options, "network: ", "always_destroy", "nic_type", "hostname")
+	c.noteUnsupported(n.options, "network: ")
 	if len(v.items) == 1 {
 		return v.items[0]
 	}

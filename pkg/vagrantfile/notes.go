@@ -14,7 +14,7 @@ type Place struct {
 	Line int    `json:"line"`
 }
 
-// A Note tells of something that was left out or that changes its meaning.
+// A Note reports something that was left out or that changes its meaning.
 type Note struct {
 	Places  []Place `json:"places"`
 	Message string  `json:"message"`
@@ -48,7 +48,7 @@ func printable(s string) string {
 	}, s)
 }
 
-// note says one thing once, however many lines and machines it is about.
+// note adds a note. A message that is there already only gains the place.
 func (c *converter) note(at Place, format string, args ...any) *Note {
 	message := fmt.Sprintf(format, args...)
 	n := c.notes[message]
@@ -56,7 +56,8 @@ func (c *converter) note(at Place, format string, args ...any) *Note {
 		n = &Note{Message: message}
 		c.notes[message] = n
 	}
-	if at = cmp.Or(at, c.lab.At); !slices.Contains(n.Places, at) {
+	at = cmp.Or(at, c.lab.At)
+	if !slices.Contains(n.Places, at) {
 		n.Places = append(n.Places, at)
 	}
 	return n
@@ -70,8 +71,8 @@ func (c *converter) leaveOut(part *value, at Place, format string, args ...any) 
 	}
 }
 
-// unneeded notes the settings that lose nothing by being left out.
-func (c *converter) unneeded(settings *value, prefix string, keys ...string) {
+// noteUnneeded notes the settings that lose nothing by being left out.
+func (c *converter) noteUnneeded(settings *value, prefix string, keys ...string) {
 	for _, key := range keys {
 		if v := settings.take(key); v != nil {
 			c.note(v.at, "%s%s is not needed", prefix, key)
@@ -79,8 +80,8 @@ func (c *converter) unneeded(settings *value, prefix string, keys ...string) {
 	}
 }
 
-// rest notes the settings that nothing has taken. Their values may be secret.
-func (c *converter) rest(settings *value, prefix string) {
+// noteUnsupported notes the settings that nothing has taken. Their values may be secret.
+func (c *converter) noteUnsupported(settings *value, prefix string) {
 	for key, v := range settings.fields() {
 		if v.orNil() != nil {
 			c.note(v.at, "%s%s has no equivalent", prefix, key)

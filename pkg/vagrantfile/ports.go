@@ -54,7 +54,7 @@ func (c *converter) readPorts(m *machine) {
 	forwards := m.takeNetworks("forwarded_port")
 	for _, old := range m.takeCalls("vm.forward_port") {
 		options := old.options()
-		if old.arg(2).scalar() { // before Vagrant 0.9, a name came first
+		if old.arg(2).isScalar() { // before Vagrant 0.9, a name came first
 			options.set("id", old.arg(0))
 			old.Args = old.Args[1:]
 		}
@@ -63,14 +63,15 @@ func (c *converter) readPorts(m *machine) {
 	var ports []*value
 	for _, options := range forwards {
 		options.take("kind", "auto_correct", "gateway_ports")
-		if id := options.take("id"); options.take("disabled").yes() {
+		if options.take("disabled").isTrue() {
 			continue
-		} else if id.String() == "ssh" {
+		}
+		if options.take("id").String() == "ssh" {
 			c.note(options.at, "the forwarded port for Vagrant's own SSH is not needed: use `mctl ssh` or `mctl ssh-config`")
 			continue
 		}
 		ports = append(ports, c.forward(options))
-		c.rest(options, "forwarded_port: ")
+		c.noteUnsupported(options, "forwarded_port: ")
 	}
 	m.spec.set("ports", newList(ports...))
 }

@@ -17,9 +17,9 @@ type provisioner struct {
 	options    *value
 }
 
-// provisioners returns a machine's in the order that Vagrant runs them. One that
-// has the name of an outer block's is merged over it, and takes its own place in
-// the order unless it says preserve_order.
+// provisioners returns a machine's provisioners in the order that Vagrant runs them. One that
+// has the name of a provisioner in an outer block is merged over it, and runs at its own
+// position unless it sets preserve_order.
 func (c *converter) provisioners(m *machine) []provisioner {
 	var list []provisioner
 	for _, declared := range m.takeCalls("vm.provision") {
@@ -27,7 +27,7 @@ func (c *converter) provisioners(m *machine) []provisioner {
 		if kind := p.options.take("type"); kind != nil {
 			p.name, p.kind = p.kind, kind.text
 		}
-		keepsPlace := p.options.take("preserve_order").yes()
+		keepsPlace := p.options.take("preserve_order").isTrue()
 		i := slices.IndexFunc(list, func(old provisioner) bool { return p.name != "" && old.name == p.name })
 		if i >= 0 {
 			p.options = newMap(p.options.at).merge(list[i].options).merge(p.options)
@@ -92,7 +92,7 @@ func (c *converter) readProvisioner(m *machine, p provisioner) *step {
 		c.note(at, "the provisioner %s has no equivalent: do its work in a shell or Ansible step", p.kind)
 		return nil
 	}
-	c.rest(p.options, p.kind+".")
+	c.noteUnsupported(p.options, p.kind+".")
 	if action == nil {
 		return nil
 	}
@@ -110,7 +110,7 @@ func (c *converter) readShell(options *value) *value {
 	case script != nil:
 		shell.set("path", c.hostPath(script))
 	case strings.TrimSpace(inline.String()) != "":
-		shell.set("inline", newText(tidyScript(inline.text), inline.at))
+		shell.set("inline", newText(dedentScript(inline.text), inline.at))
 	}
 	args, env := c.shellArgs(options.take("args")), newMap(options.at)
 	for name, v := range options.take("env").fields() {
@@ -121,15 +121,16 @@ func (c *converter) readShell(options *value) *value {
 			c.note(v.at, "args and env are passed as they are, where Vagrant let the guest's shell expand $ and ` in them")
 		}
 	}
-	privileged := options.take("privileged").ifNo()
+	privileged := options.take("privileged").ifFalse()
 	if len(shell.items) > 0 {
 		shell.set("args", args).set("env", env.orNil()).set("privileged", privileged)
 	}
-	if reset := options.take("reset"); reset.yes() {
+	if reset := options.take("reset"); reset.isTrue() {
 		c.note(reset.at, "shell.reset has no equivalent: shell steps share one login until a reboot or an Ansible step")
 	}
-	c.unneeded(options, "shell.", "keep_color", "upload_path", "binary")
-	if shell.set("reboot", options.take("reboot").ifYes()).orNil() == nil {
+	c.noteUnneeded(options, "shell.", "keep_color", "upload_path", "binary")
+	shell.set("reboot", options.take("reboot").ifTrue())
+	if shell.orNil() == nil {
 		c.note(options.at, "a shell provisioner without a script is left out")
 	}
 	return shell.orNil()
@@ -137,7 +138,7 @@ func (c *converter) readShell(options *value) *value {
 
 // shellArgs splits text, which Vagrant hands to a shell, into its words.
 func (c *converter) shellArgs(args *value) *value {
-	if args.scalar() {
+	if args.isScalar() {
 		return newTexts(words(args.text), args.at)
 	}
 	if !args.is(sequence) {
@@ -163,10 +164,10 @@ func words(line string) []string {
 	return split
 }
 
-// tidyScript removes the indentation that a script has from standing in Ruby,
-// unless that may be part of a here-document or a quoted text, or is all that
-// keeps a #! line from counting.
-func tidyScript(script string) string {
+// dedentScript removes the indentation that a script has inside the Ruby code. It keeps the
+// indentation if that may be part of a here-document or a quoted string, or if removing it
+// would turn an indented #! line into a shebang.
+func dedentScript(script string) string {
 	lines := strings.Split(strings.TrimRight(script, " \t\r\n"), "\n")
 	for len(lines) > 1 && strings.TrimSpace(lines[0]) == "" && !strings.HasPrefix(strings.TrimSpace(lines[1]), "#!") {
 		lines = lines[1:]
@@ -174,7 +175,8 @@ func tidyScript(script string) string {
 	if len(lines) == 1 {
 		return strings.TrimSpace(lines[0])
 	}
-	margin, safe := lines[0][:len(lines[0])-len(strings.TrimLeft(lines[0], " \t"))], true
+	margin := lines[0][:len(lines[0])-len(strings.TrimLeft(lines[0], " \t"))]
+	safe := true
 	for i, line := range lines {
 		lines[i] = strings.TrimSuffix(line, "\r")
 		code := strings.TrimSpace(line)
@@ -210,13 +212,13 @@ func (c *converter) readFile(m *machine, options *value) *value {
 	if strings.HasSuffix(source.text, ".") && to != "/" { // the folder's contents
 		to = strings.TrimSuffix(to, "/")
 	}
-	arrived := to
+	guestPath := to
 	if strings.HasSuffix(to, "/") {
-		arrived += path.Base(source.text)
+		guestPath += path.Base(source.text)
 	}
-	if !path.IsAbs(arrived) {
-		arrived = path.Join("/home", user, arrived)
+	if !path.IsAbs(guestPath) {
+		guestPath = path.Join("/home", user, guestPath)
 	}
-	m.noteGuestPath(path.Clean(arrived), c.absolute(source.text))
+	m.noteGuestPath(path.Clean(guestPath), c.absolute(source.text))
 	return newMap(options.at).set("from", c.hostPath(source)).set("to", newText(to, destination.at)).set("privileged", newBool(false, options.at))
 }

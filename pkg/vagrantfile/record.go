@@ -53,7 +53,7 @@ func (c call) arg(i int) *value {
 	if i < 0 || i >= len(c.Args) {
 		return nil
 	}
-	return c.Args[i].placed(c.At)
+	return c.Args[i].cloneAt(c.At)
 }
 
 // options returns a copy of the call's keyword arguments, with what its block

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"mctl/pkg/machinefile"
+
 	"pgregory.net/rapid"
 )
 
@@ -16,7 +18,7 @@ func TestAnyTextReachesTheLabUnchanged(t *testing.T) {
 	p := projectOf(t, "")
 	rapid.Check(t, func(r *rapid.T) {
 		s := strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8).Draw(r, "pieces"), "")
-		item := newText(escape(s), Place{})
+		item := newText(machinefile.Escape(s), Place{})
 		vars := newMap(Place{}).set("alone", item).set("list", newList(item, newMap(Place{}).set("k"+s, item)))
 		machine := newMap(Place{}).set("image", newText("example/base", Place{})).set("vars", vars)
 		note := Note{Places: []Place{{s, 1}}, Message: s, leftOut: blockLines(vars)}

@@ -13,8 +13,8 @@ import (
 	"mctl/pkg/machinefile"
 )
 
-// repair has the loader judge the machinefile, and takes out what it refuses
-// until it passes. It returns the machines' names.
+// repair loads the machinefile, and removes what the loader refuses until it passes. It
+// returns the machines' names.
 func (c *converter) repair() ([]string, error) {
 	// Paths are relative to the file, so the draft must lie where the result will.
 	draft, err := os.CreateTemp(c.Dir, ".mctl-import-*.yaml")
@@ -42,24 +42,27 @@ func (c *converter) repair() ([]string, error) {
 		}
 		progress := false
 		for i, p := range problems {
-			progress = c.takeOut(trails[i], c.reason(p, trails[i])) || progress
+			progress = c.removeRefused(trails[i], c.reason(p, trails[i])) || progress
 		}
 		if !progress {
-			return nil, Error(fmt.Sprintf("%s makes no valid machinefile:\n%s", filepath.Base(c.File), regexp.MustCompile(`(?m)^.*\.mctl-import-\d+\.yaml[:\d]*`).ReplaceAllString(c.unexpand(err.Error()), " ")))
+			draftPosition := regexp.MustCompile(`(?m)^.*\.mctl-import-\d+\.yaml[:\d]*`)
+			reasons := draftPosition.ReplaceAllString(c.redactMessage(err.Error()), " ")
+			return nil, Error(fmt.Sprintf("%s makes no valid machinefile:\n%s", filepath.Base(c.File), reasons))
 		}
 	}
 }
 
-// reason words a problem for a note, with a missing file as the machinefile has it.
+// reason returns the text of a problem for a note. A missing file is named as the machinefile
+// writes it.
 func (c *converter) reason(p machinefile.Problem, trail []link) string {
 	if quoted, err := strconv.QuotedPrefix(p.Message); err == nil && strings.Contains(p.Message, "does not exist") && len(trail) > 0 {
 		return strconv.Quote(trail[len(trail)-1].item.text) + p.Message[len(quoted):]
 	}
-	return c.unexpand(p.Message)
+	return c.redactMessage(p.Message)
 }
 
-// unexpand hides the values of variables that the loader quotes.
-func (c *converter) unexpand(message string) string {
+// redactMessage hides the values of variables that the loader quotes.
+func (c *converter) redactMessage(message string) string {
 	for _, name := range c.secrets {
 		if value, _ := c.LookupEnv(name); value != "" {
 			message = strings.ReplaceAll(message, value, "${env:"+name+"}")
@@ -80,7 +83,8 @@ func trail(v *value, path string) (longest []link) {
 	for i, item := range v.items {
 		l, step := link{parent: v, item: item}, fmt.Sprintf("[%d]", i)
 		if v.kind == mapping {
-			l.key, step = v.keys[i], "."+v.keys[i]
+			l.key = v.keys[i]
+			step = "." + l.key
 		}
 		// Names may have dots in them, so more than one can fit.
 		if rest, found := strings.CutPrefix(path, step); found && strings.IndexAny(rest+".", ".[") == 0 && len(step) > reached {
@@ -90,8 +94,9 @@ func trail(v *value, path string) (longest []link) {
 	return longest
 }
 
-// takeOut removes the smallest part that makes sense without the refused value.
-func (c *converter) takeOut(trail []link, reason string) bool {
+// removeRefused removes the refused value, with as much around it as cannot work without it. It
+// reports whether anything changed.
+func (c *converter) removeRefused(trail []link, reason string) bool {
 	depth := removable(trail)
 	if depth < 0 {
 		return false
@@ -121,7 +126,7 @@ func (c *converter) takeOut(trail []link, reason string) bool {
 	return true
 }
 
-// removable returns how deep in the trail that part lies, or -1.
+// removable returns the index of the link whose item has to be removed, or -1.
 func removable(trail []link) int {
 	var keys []string
 	for _, l := range trail {

@@ -12,14 +12,14 @@ type secret struct {
 	At           Place
 }
 
-// withoutFetchedSecrets makes references of the passwords and keys that the
-// Vagrantfile has fetched from elsewhere. What stands in the Vagrantfile itself is
-// no more exposed in the machinefile.
+// withoutFetchedSecrets replaces the passwords and keys that the Vagrantfile fetched from
+// elsewhere with ${env:...} references. One that is written in the Vagrantfile itself is
+// copied, since the machinefile exposes it no further.
 func (c *converter) withoutFetchedSecrets(data *value) *value {
 	source, _ := os.ReadFile(c.File)
 	privateKey := regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----`)
 	secretName := regexp.MustCompile(`(?i)(password|passwd|passphrase|(^|_)pass|secret|token|(api|secret|access)_?key)$`)
-	withhold := func(at Place, name, found string) string {
+	redact := func(at Place, name, found string) string {
 		if strings.Contains(string(source), found) {
 			return found
 		}
@@ -27,18 +27,18 @@ func (c *converter) withoutFetchedSecrets(data *value) *value {
 		return c.reference(name)
 	}
 	for v := range data.all() {
-		v.text = privateKey.ReplaceAllStringFunc(v.text, func(key string) string { return withhold(v.at, "PRIVATE_KEY", key) })
+		v.text = privateKey.ReplaceAllStringFunc(v.text, func(key string) string { return redact(v.at, "PRIVATE_KEY", key) })
 		for key, item := range v.fields() {
 			if item.is(text) && secretName.MatchString(key) && !regexp.MustCompile(`\$\{env:|\{\{|mctlsecret|^\$ANSIBLE_VAULT`).MatchString(item.text) {
-				item.text = withhold(item.at, strings.ToUpper(regexp.MustCompile(`\W`).ReplaceAllString(key, "_")), item.text)
+				item.text = redact(item.at, strings.ToUpper(regexp.MustCompile(`\W`).ReplaceAllString(key, "_")), item.text)
 			}
 		}
 	}
 	return data
 }
 
-// withholdSecrets makes references of the markers too.
-func (c *converter) withholdSecrets(secrets []secret) {
+// redactSecrets replaces the fetched secrets and the secrets' markers with references.
+func (c *converter) redactSecrets(secrets []secret) {
 	c.withoutFetchedSecrets(c.doc)
 	for _, s := range secrets {
 		c.secrets = append(c.secrets, s.Name)

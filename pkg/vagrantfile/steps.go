@@ -11,12 +11,12 @@ type step struct {
 	spec       *value
 	machines   []*machine // those that declare it
 
-	// Of an Ansible step. With a limit, that says where it runs, not machines.
+	// These are for an Ansible step. If it has a limit, the limit says where it runs, not machines.
 	limit     []string
 	extraVars []*value // for each of machines
 }
 
-// readSteps weaves the machines' lists into one, in which each keeps its order.
+// readSteps merges the machines' lists of steps into one, and keeps the order of each.
 func (c *converter) readSteps() []*step {
 	var steps []*step
 	for _, m := range c.machines {
@@ -26,41 +26,44 @@ func (c *converter) readSteps() []*step {
 				own = append(own, s)
 			}
 		}
-		steps = c.weave(steps, own)
+		steps = c.mergeSteps(steps, own)
 	}
 	var resolved []*step
 	for _, s := range steps {
 		resolved = append(resolved, c.resolveExtraVars(s)...)
 	}
-	c.noteSideBySide(resolved)
+	c.noteParallelSteps(resolved)
 	return resolved
 }
 
-// weave adds a machine's steps to those of the machines before it. What is new
+// mergeSteps adds a machine's steps to those of the machines before it. What is new
 // goes as late as it can, since Vagrant comes to this machine after the others.
-func (c *converter) weave(steps, own []*step) []*step {
+func (c *converter) mergeSteps(steps, own []*step) []*step {
 	var pending []*step
 	next := 0
 	for _, s := range own {
 		i := slices.IndexFunc(steps[next:], c.sameAs(s))
 		// Joining would put the pending steps before those of earlier machines.
 		if i < 0 || len(pending) > 0 && s.kind != "ansible" && c.mustFollow(own, steps[next+i:]) {
-			if pending = append(pending, s); s.limit != nil {
+			pending = append(pending, s)
+			if s.limit != nil {
 				next = len(steps) // it runs on the others too, once they are done
 			}
 			continue
 		}
 		same := steps[next+i]
-		same.machines, same.extraVars = append(same.machines, s.machines...), append(same.extraVars, s.extraVars...)
+		same.machines = append(same.machines, s.machines...)
+		same.extraVars = append(same.extraVars, s.extraVars...)
 		steps = slices.Insert(steps, next+i, pending...)
-		next, pending = next+i+len(pending)+1, nil
+		next += i + len(pending) + 1
+		pending = nil
 	}
 	return append(steps, pending...)
 }
 
-// mustFollow reports whether a machine's own steps may count on some of earlier
-// machines' having run. VirtualBox takes one machine after another without being
-// told to, so there they may count on any step that they do not share.
+// mustFollow reports whether a machine's steps may rely on steps of earlier machines having
+// run. VirtualBox provisions one machine after another by default, so there they may rely on
+// any step that they do not share.
 func (c *converter) mustFollow(own, earlier []*step) bool {
 	unshared := func(s *step) bool { return !slices.ContainsFunc(own, c.sameAs(s)) }
 	return c.lab.Serial != nil || !own[0].machines[0].usesLibvirt && slices.ContainsFunc(earlier, unshared)
@@ -113,7 +116,7 @@ func (s *step) split() (steps []*step) {
 	return steps
 }
 
-func (c *converter) noteSideBySide(steps []*step) {
+func (c *converter) noteParallelSteps(steps []*step) {
 	for _, s := range steps {
 		switch {
 		case len(s.machines) < 2:
@@ -131,12 +134,13 @@ func (c *converter) stepsValue(steps []*step) *value {
 	for _, s := range steps {
 		at := s.spec.at
 		v := newMap(at)
-		if name := strings.TrimSpace(printable(strings.ReplaceAll(s.name, ",", ""))); name != "" {
+		if name := stepName(s.name); name != "" {
 			if taken[name] {
 				name += "-" + s.machines[0].name
 			}
 			name = unique(name, "-", func(name string) bool { return taken[name] })
-			if taken[name] = true; name != s.name {
+			taken[name] = true
+			if name != s.name {
 				c.note(at, "the provisioner %q is now the step %s, since a step's name is unique and has no comma", s.name, name)
 			}
 			v.set("name", newText(name, at))
@@ -156,6 +160,11 @@ func (c *converter) stepsValue(steps []*step) *value {
 		list = append(list, v)
 	}
 	return newList(list...)
+}
+
+// stepName removes what the name of a step or a hook cannot have.
+func stepName(name string) string {
+	return strings.TrimSpace(printable(strings.ReplaceAll(name, ",", "")))
 }
 
 // hostsValue returns nil for all machines, and a single target by itself.

@@ -19,7 +19,7 @@ func (c *converter) syncedFolders(m *machine) []*value {
 			host = folder.arg(2)
 		}
 		options := folder.options()
-		options.set("disabled", newBool(options.get("disabled").yes(), folder.At)).set("from", host)
+		options.set("disabled", newBool(options.get("disabled").isTrue(), folder.At)).set("from", host)
 		to := path.Clean(guest.String())
 		merged := cmp.Or(folders.get(to), newMap(folder.At)).merge(options).set("to", newText(to, folder.At))
 		merged.at = folder.At
@@ -35,7 +35,7 @@ func (c *converter) syncedFolders(m *machine) []*value {
 func (c *converter) readSyncs(m *machine) {
 	var syncs []*value
 	for _, options := range c.syncedFolders(m) {
-		if options.take("disabled").yes() {
+		if options.take("disabled").isTrue() {
 			continue
 		}
 		from, to := cmp.Or(options.take("from").asText(), newText(".", options.at)), options.take("to")
@@ -56,11 +56,11 @@ func (c *converter) readSyncs(m *machine) {
 			c.note(options.at, "%s is now a copy, made by `mctl up` and `mctl sync`, and what the guest writes there stays in it; `type: virtiofs` shares it live", to)
 			sync.set("exclude", newList(excluded...))
 		}
-		if options.take("create").yes() && !exists(host) {
+		if options.take("create").isTrue() && !exists(host) {
 			c.folders = append(c.folders, newText(host, options.at))
 		}
-		c.unneeded(options, "synced_folder: ", "id", "name", "nfs", "nfs_udp", "nfs_version", "rsync__auto", "rsync__verbose", "SharedFoldersEnableSymlinksCreate")
-		c.rest(options, "synced_folder: ")
+		c.noteUnneeded(options, "synced_folder: ", "id", "name", "nfs", "nfs_udp", "nfs_version", "rsync__auto", "rsync__verbose", "SharedFoldersEnableSymlinksCreate")
+		c.noteUnsupported(options, "synced_folder: ")
 		syncs = append(syncs, sync)
 	}
 	m.spec.set("sync", newList(syncs...))

@@ -17,12 +17,10 @@ type hook struct {
 	machines []*machine
 }
 
-// eventFor returns the event of a trigger, or "" if there is none.
-func eventFor(moment, command string) string {
-	return map[string]string{
-		"before up": "before_boot", "after up": "after_up", "after reload": "after_up", "after provision": "after_provision",
-		"before halt": "before_halt", "before reload": "before_halt", "before destroy": "before_destroy", "after destroy": "after_destroy",
-	}[moment+" "+command]
+// triggerEvents maps each trigger that has an equivalent to the event of its hook.
+var triggerEvents = map[string]string{
+	"before up": "before_boot", "after up": "after_up", "after reload": "after_up", "after provision": "after_provision",
+	"before halt": "before_halt", "before reload": "before_halt", "before destroy": "before_destroy", "after destroy": "after_destroy",
 }
 
 func (c *converter) readHooks() (hooks []*hook) {
@@ -37,7 +35,8 @@ func (c *converter) readHooks() (hooks []*hook) {
 		for _, h := range own {
 			i := slices.IndexFunc(hooks, func(other *hook) bool { return other.name == h.name && other.spec.equal(h.spec) })
 			if i < 0 {
-				i, hooks = len(hooks), append(hooks, h)
+				i = len(hooks)
+				hooks = append(hooks, h)
 			}
 			if !slices.Contains(hooks[i].machines, m) {
 				hooks[i].machines = append(hooks[i].machines, m)
@@ -59,18 +58,19 @@ func (c *converter) readTrigger(m *machine, trigger call) (hooks []*hook) {
 	if ruby := options.take("ruby"); ruby != nil {
 		c.note(ruby.at, "a trigger's Ruby block has no equivalent: write it as a hook's command")
 	}
-	name, onError, ignored := options.take("name").String(), options.take("on_error"), options.take("ignore").strings()
+	name, onError := options.take("name").String(), options.take("on_error")
+	ignored := options.take("ignore").strings()
 	actions := c.triggerActions(m, options)
 	if len(trigger.Body) == 0 && len(actions) == 0 {
 		c.note(at, "this trigger has no run or run_remote, and is left out")
 	}
-	c.rest(options, "trigger.")
+	c.noteUnsupported(options, "trigger.")
 	moment := strings.TrimPrefix(trigger.Path, "trigger.")
 	commands := slices.DeleteFunc(newList(trigger.Args...).strings(), func(command string) bool {
 		return command == "" || len(actions) == 0 || slices.Contains(ignored, command)
 	})
 	for _, command := range commands {
-		event := eventFor(moment, command)
+		event := triggerEvents[moment+" "+command]
 		if event == "" {
 			c.note(at, "no hook matches a trigger %s %s", moment, command)
 			continue
@@ -115,7 +115,7 @@ func (c *converter) triggerActions(m *machine, options *value) (actions []*value
 		}
 	}
 	if run := options.take("run_remote"); run.is(mapping) {
-		script, privileged := run.take("path").String(), !run.take("privileged").no()
+		script, privileged := run.take("path").String(), !run.take("privileged").isFalse()
 		if script != "" {
 			var synced bool
 			if script, synced = m.inGuest(c.absolute(script)); !synced {
@@ -139,7 +139,7 @@ func (c *converter) triggerCommand(run *value, script string) string {
 		command += "export " + name + "=" + shellescape.Quote(v.text) + "; "
 	}
 	args, inline := c.shellArgs(run.take("args")).strings(), run.take("inline").String()
-	c.rest(run, "trigger: ")
+	c.noteUnsupported(run, "trigger: ")
 	switch {
 	case strings.HasPrefix(script, "~/"):
 		return command + "~/" + shellescape.QuoteCommand(append([]string{script[2:]}, args...))
@@ -153,7 +153,7 @@ func (c *converter) triggerCommand(run *value, script string) string {
 	if regexp.MustCompile(`(^|[\s;&|'"])vagrant\s+[a-z-]+`).MatchString(inline) {
 		c.note(run.at, "this command seems to call vagrant, which does not know mctl's machines")
 	}
-	return command + tidyScript(inline)
+	return command + dedentScript(inline)
 }
 
 func echo(message *value) *value {
@@ -166,7 +166,7 @@ func (c *converter) hooksValue(hooks []*hook) *value {
 	for _, h := range hooks {
 		at, event := h.spec.at, h.spec.get("event")
 		v := newMap(at)
-		if name := strings.TrimSpace(printable(strings.ReplaceAll(h.name, ",", ""))); name != "" {
+		if name := stepName(h.name); name != "" {
 			name = unique(name, "-", func(name string) bool { return taken[name] })
 			taken[name] = true
 			v.set("name", newText(name, at))

@@ -4,7 +4,7 @@
 // This package applies Vagrant's merge rules to them, translates the result into
 // a tree of values, factors out what machines share, and takes out whatever the
 // machinefile's loader refuses. A setting is removed from its map when it is
-// translated, and all that remains becomes a Note, so none is lost unseen.
+// translated, and all that remains becomes a Note, so none is dropped silently.
 package vagrantfile
 
 import (
@@ -18,7 +18,7 @@ import (
 // Options say what to import, and for where.
 type Options struct {
 	File string // absolute
-	// Dir is the folder of the machinefile to be, which its paths are relative to.
+	// Dir is the folder of the new machinefile, which its paths are relative to.
 	Dir       string
 	Environ   []string
 	LookupEnv func(string) (string, bool)
@@ -49,7 +49,7 @@ func Import(ctx context.Context, o Options) (Result, error) {
 		c.note(n.At, "%s", n.Text)
 	}
 	c.referToVariables(rec)
-	c.withholdSecrets(rec.Secrets)
+	c.redactSecrets(rec.Secrets)
 	c.createFolders()
 	machines, err := c.repair()
 	if err != nil {

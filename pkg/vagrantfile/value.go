@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"mctl/pkg/machinefile"
 )
 
 type kind int
@@ -23,7 +25,7 @@ const (
 // which line it came from. The methods that read take nil for an absent value.
 type value struct {
 	kind  kind
-	text  string   // as a machinefile spells it: see escape
+	text  string   // as a machinefile spells it: see machinefile.Escape
 	bare  string   // of a size: the number that means the same without a unit
 	keys  []string // of a mapping
 	items []*value
@@ -39,7 +41,8 @@ func newMap(at Place) *value { return &value{kind: mapping, at: at} }
 
 // newList returns nil for no items, so that set leaves the key out.
 func newList(items ...*value) *value {
-	if items = slices.DeleteFunc(slices.Clone(items), func(v *value) bool { return v == nil }); len(items) == 0 {
+	items = slices.DeleteFunc(slices.Clone(items), func(v *value) bool { return v == nil })
+	if len(items) == 0 {
 		return nil
 	}
 	return &value{kind: sequence, items: items, at: items[0].at}
@@ -53,18 +56,6 @@ func newTexts(texts []string, at Place) *value {
 	return newList(items...)
 }
 
-// escape keeps the user's text from being taken for a reference.
-func escape(s string) string {
-	parts := strings.Split(s, "${")
-	for i := 1; i < len(parts); i++ {
-		source, rest, found := strings.Cut(parts[i], ":")
-		if found && (source == "env" || source == "machine") && strings.IndexAny(rest, "-=?+0123456789") != 0 {
-			parts[i-1] += "$"
-		}
-	}
-	return strings.Join(parts, "${")
-}
-
 // UnmarshalJSON keeps the order of keys.
 func (v *value) UnmarshalJSON(data []byte) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -76,13 +67,14 @@ func (v *value) decode(decoder *json.Decoder) error {
 	token, err := decoder.Token()
 	switch t := token.(type) {
 	case string:
-		v.kind, v.text = text, escape(t)
+		v.kind, v.text = text, machinefile.Escape(t)
 	case json.Number:
 		v.kind, v.text = literal, t.String()
 	case bool:
 		v.kind, v.text = literal, strconv.FormatBool(t)
 	case json.Delim:
-		if v.kind = sequence; t == '{' {
+		v.kind = sequence
+		if t == '{' {
 			v.kind = mapping
 		}
 		for decoder.More() {
@@ -102,8 +94,8 @@ func (v *value) decode(decoder *json.Decoder) error {
 	return err
 }
 
-// placed returns a deep copy that comes from at.
-func (v *value) placed(at Place) *value {
+// cloneAt returns a deep copy that comes from at.
+func (v *value) cloneAt(at Place) *value {
 	copied := v.clone()
 	for inner := range copied.all() {
 		inner.at = at
@@ -133,7 +125,7 @@ func (v *value) walk(yield func(*value) bool) bool {
 }
 
 func (v *value) is(k kind) bool { return v != nil && v.kind == k }
-func (v *value) scalar() bool   { return v.is(text) || v.is(literal) }
+func (v *value) isScalar() bool { return v.is(text) || v.is(literal) }
 
 func (v *value) String() string {
 	if v == nil {
@@ -142,9 +134,9 @@ func (v *value) String() string {
 	return v.text
 }
 
-// yes is Ruby's truth, but for the text "false", which is never meant as true.
-func (v *value) yes() bool { return v != nil && v.kind != null && v.text != "false" }
-func (v *value) no() bool  { return v.String() == "false" }
+// isTrue follows Ruby's idea of truth, except that the text "false" is false too.
+func (v *value) isTrue() bool  { return v != nil && v.kind != null && v.text != "false" }
+func (v *value) isFalse() bool { return v.String() == "false" }
 
 // asText returns a scalar as text, and nil for an empty one.
 func (v *value) asText() *value {
@@ -154,17 +146,17 @@ func (v *value) asText() *value {
 	return newText(v.text, v.at)
 }
 
-// ifYes returns true for a key whose default is false, or else nil.
-func (v *value) ifYes() *value {
-	if !v.yes() {
+// ifTrue returns true for a key whose default is false, or else nil.
+func (v *value) ifTrue() *value {
+	if !v.isTrue() {
 		return nil
 	}
 	return newBool(true, v.at)
 }
 
-// ifNo returns false for a key whose default is true, or else nil.
-func (v *value) ifNo() *value {
-	if !v.no() {
+// ifFalse returns false for a key whose default is true, or else nil.
+func (v *value) ifFalse() *value {
+	if !v.isFalse() {
 		return nil
 	}
 	return newBool(false, v.at)
@@ -172,7 +164,7 @@ func (v *value) ifNo() *value {
 
 // orNil returns nil for an empty list or map.
 func (v *value) orNil() *value {
-	if v == nil || !v.scalar() && len(v.items) == 0 {
+	if v == nil || !v.isScalar() && len(v.items) == 0 {
 		return nil
 	}
 	return v
@@ -201,7 +193,7 @@ func (v *value) strings() []string {
 	return texts
 }
 
-// fields yields a map's entries. They may be taken meanwhile.
+// fields yields a map's entries. The caller may remove entries while it iterates.
 func (v *value) fields() iter.Seq2[string, *value] {
 	return func(yield func(string, *value) bool) {
 		if !v.is(mapping) {
@@ -251,7 +243,7 @@ func (v *value) removeAt(i int) {
 	}
 }
 
-// set does nothing for nil.
+// set adds or replaces a key, and does nothing if item is nil. It returns v.
 func (v *value) set(key string, item *value) *value {
 	switch i := v.index(key); {
 	case item == nil:

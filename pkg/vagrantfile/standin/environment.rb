@@ -6,9 +6,9 @@ module Mctl
     HARMLESS_NAME = /\A(?:PWD|SSH_AUTH_SOCK)\z|pub(?:lic)?_?key|_(?:file|path|dir|user|username|url)\z/i.freeze
     SECRET_VALUE = %r{://[^/@\s]*:[^/@\s]+@|PRIVATE KEY-----}.freeze
     SWITCH = /\A(?:true|false|yes|no|on|off|0|1|)\z/i.freeze
-    # What these say is about the program that runs the file, not about the lab.
-    UNREMARKABLE = /\A(?:PATH|PATHEXT|OS|TERM|VAGRANT_(?:DEFAULT_PROVIDER|NO_PARALLEL|EXPERIMENTAL|HOME|CWD|DOTFILE_PATH|LOG))\z/.freeze
-    SHORTEST_UNMISTAKABLE = 8
+    # These variables describe the program that runs the file, not the lab.
+    IGNORED_NAME = /\A(?:PATH|PATHEXT|OS|TERM|VAGRANT_(?:DEFAULT_PROVIDER|NO_PARALLEL|EXPERIMENTAL|HOME|CWD|DOTFILE_PATH|LOG))\z/.freeze
+    MIN_SECRET_LENGTH = 8
     READ = ENV.method(:[])
     WRITE = ENV.method(:[]=)
 
@@ -70,24 +70,24 @@ module Mctl
     end
 
     # Returns the marker of a secret that the file is about to use.
-    def withhold(name)
+    def mark_secret(name)
       @secrets[name] ||= { name: name, marker: marker(name), at: Mctl.run.place }
       marker(name)
     end
 
-    # For the real run, whose result is used if the file refuses the markers.
-    def conceal(text)
+    # Replaces secrets' values in the real run, whose result is used if the file fails with markers.
+    def redact(text)
       @values.sort_by { |_, value| -value.size }.reduce(text) do |all, (name, value)|
         all.gsub(Mctl.text(value)) { block_given? ? yield(name) : marker(name) }
       end
     end
 
     # Commands inherit the environment, and may print a secret from it.
-    def conceal_output(output)
+    def redact_output(output)
       return output unless output.is_a?(String)
 
-      @hidden.each { |name, value| use_secret(name) if value.size >= SHORTEST_UNMISTAKABLE && output.b.include?(value.b) }
-      conceal(Mctl.text(output))
+      @hidden.each { |name, value| use_secret(name) if value.size >= MIN_SECRET_LENGTH && output.b.include?(value.b) }
+      redact(Mctl.text(output))
     end
 
     private
@@ -116,7 +116,7 @@ module Mctl
       return unless name.is_a?(String) && name.match?(/\A\w+\z/)
 
       use_secret(name) if @hidden.key?(name)
-      return if written.key?(name) || name.match?(UNREMARKABLE)
+      return if written.key?(name) || name.match?(IGNORED_NAME)
 
       @variables[name] ||= { name: name, at: Mctl.run.place, set: !READ.call(name).nil? }
     end
@@ -127,7 +127,7 @@ module Mctl
     end
 
     def use_secret(name)
-      withhold(name)
+      mark_secret(name)
       @values[name] = @hidden[name] unless @masked
     end
   end

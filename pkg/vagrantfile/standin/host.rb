@@ -3,7 +3,7 @@ module Mctl
   module Host
     RUNS_VAGRANT = %r{(?:\A|[;&|(]|\bsudo)\s*(?:\w+=\S*\s+)*(?:\S*/)?vagrant(?:\s|\z)}.freeze
     INSTALLER_LINES = 10
-    MOST_QUESTIONS = 50
+    MAX_QUESTIONS = 50
     SYSTEM = Kernel.method(:system)
     BACKTICKS = Kernel.method(:`)
     GETS = STDIN.method(:gets)
@@ -46,17 +46,17 @@ module Mctl
 
       def answer(hidden: false)
         @questions = @questions.to_i + 1
-        raise "the file keeps asking for input; run the import in a terminal" if @questions > MOST_QUESTIONS
+        raise "the file keeps asking for input; run the import in a terminal" if @questions > MAX_QUESTIONS
 
         if hidden || @quiet || printed.to_s.b.match?(Environment::SECRET_NAME)
           puts "(not asked: the machinefile will take it from the environment)"
-          return "#{Mctl.run.environment.withhold("ANSWER_#{@questions}")}\n"
+          return "#{Mctl.run.environment.mark_secret("ANSWER_#{@questions}")}\n"
         end
         Mctl.run.note("the file asks a question, and the answer (an empty one without a terminal) is now fixed")
         Mctl.run.once(:answer) { [GETS.call || "\n".tap { puts }] }.first.dup
       end
 
-      def quietly
+      def without_echo
         @quiet = true
         yield STDIN
       ensure
@@ -99,7 +99,7 @@ module Mctl
           STDIN.define_singleton_method(name, &ask)
         end
         STDIN.define_singleton_method(:getch) { |*| Host.answer[0] }
-        STDIN.define_singleton_method(:noecho) { |&block| Host.quietly(&block) }
+        STDIN.define_singleton_method(:noecho) { |&block| Host.without_echo(&block) }
         STDIN.define_singleton_method(:getpass) { |*| Host.answer(hidden: true).chomp }
         IO.define_singleton_method(:console) { |*| STDIN }
       end

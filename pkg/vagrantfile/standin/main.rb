@@ -16,8 +16,8 @@
 %w[run recorder vagrant environment host dry_run].each { |name| require_relative name }
 
 module Mctl
-  MOST_VARIABLES = 60
-  MOST_TRIES = 8
+  MAX_VARIABLES = 60
+  MAX_TRIES = 8
   PROBES = { text: "mctlprobe", number: "23" }.freeze
 
   # A Vagrantfile defines constants and globals, so each run has a process.
@@ -40,11 +40,11 @@ module Mctl
   end
 
   # Every plugin counts as installed and every library is looked for. If the file
-  # fails, it may get further with a library passed over or a plugin absent.
+  # fails, it may get further with a library skipped or a plugin absent.
   def self.first_success(file)
     assumed = { absent: [], skipped: [] }
     first = nil
-    MOST_TRIES.times do
+    MAX_TRIES.times do
       run = attempt(file, **assumed)
       return [run, assumed] unless run[:error]
 
@@ -69,7 +69,7 @@ module Mctl
       real[:secrets].each { |secret| real[:notes] << { at: secret[:at], text: warning } }
     end
     variables = real[:variables].each_with_index.map do |variable, i|
-      values = i < MOST_VARIABLES ? PROBES.merge(variable[:set] ? { unset: nil } : {}) : {}
+      values = i < MAX_VARIABLES ? PROBES.merge(variable[:set] ? { unset: nil } : {}) : {}
       trials = values.transform_values { |value| { value: value, lab: dry_run.call(variable[:name] => value)[:lab] } }
       variable.merge(trials)
     end

@@ -1,5 +1,5 @@
 module Mctl
-  # One thing that the file said: a setting, or a method call and what its block said.
+  # An assignment or a method call in the file, with the calls that its block made.
   Call = Struct.new(:path, :args, :at, :scope, :body, :block, :machine)
 
   # The calls that one block has made on its argument.
@@ -30,7 +30,7 @@ module Mctl
       if @closed
         call.machine = Mctl.run.recorder.current
         calls.reject! { |old| old.machine && old.machine != call.machine && old.at == call.at }
-        Mctl.run.recorder.stray(self, call)
+        Mctl.run.recorder.note_outer_config(self, call)
       end
       calls << call
       nil
@@ -114,8 +114,8 @@ module Mctl
 
   # Runs the file's blocks in Vagrant's order, and lists each machine's calls.
   class Recorder
-    MOST_MACHINES = 1000
-    DEEPEST = 40
+    MAX_MACHINES = 1000
+    MAX_DEPTH = 40
     Machine = Struct.new(:name, :at, :options, :blocks)
 
     attr_reader :current
@@ -143,14 +143,14 @@ module Mctl
       return Mctl.run.note("a machine that is defined inside another block is left out, as Vagrant leaves it out") if current
 
       machine = @machines[name.to_s] ||= Machine.new(name.to_s, Mctl.run.place, {}, [])
-      raise "there are more than #{MOST_MACHINES} machines" if @machines.size > MOST_MACHINES
+      raise "there are more than #{MAX_MACHINES} machines" if @machines.size > MAX_MACHINES
 
       machine.options.merge!(options || {})
       machine.blocks << block if block
       nil
     end
 
-    def stray(scope, call)
+    def note_outer_config(scope, call)
       return unless @machines.size > 1 && @defining && @shared.include?(scope)
 
       Mctl.run.note("this is inside a machine's block but uses the outer config, so it also applies to the machines that follow", call.at)
@@ -184,21 +184,21 @@ module Mctl
       (scopes + provided).flat_map(&:calls)
     end
 
-    # Of the providers, libvirt decides. VirtualBox, or else the first other one,
-    # stands in for it, and beside it can still give sizes.
+    # The block for libvirt is used, or else VirtualBox's, or else the first one.
+    # Beside a block for libvirt, VirtualBox's can still give sizes.
     def providers(scopes)
       blocks = scopes.flat_map(&:calls).select { |call| call.path == "vm.provider" && call.block }.group_by { |call| call.args.first.to_s }
       chosen = %w[libvirt virtualbox] & blocks.keys
       chosen = blocks.keys.first(1) if chosen.empty?
       blocks.flat_map do |name, calls|
-        next calls.flat_map { |call| provide(name, call, scopes.last, name == chosen.first) } if chosen.include?(name)
+        next calls.flat_map { |call| run_provider_block(name, call, scopes.last, name == chosen.first) } if chosen.include?(name)
 
         calls.each { |call| Mctl.run.note("the block for the provider #{name} is left out", call.at) }
         []
       end
     end
 
-    def provide(name, call, parent, decides)
+    def run_provider_block(name, call, parent, decides)
       settings = Scope.new
       override = Scope.new(parent)
       arguments = [settings.root("provider.#{name}"), override.root]
@@ -220,7 +220,7 @@ module Mctl
     end
 
     def plain(object, depth = 0)
-      raise "a value contains itself, or is nested too deeply" if depth > DEEPEST
+      raise "a value contains itself, or is nested too deeply" if depth > MAX_DEPTH
 
       case object
       when nil, true, false, Integer then object
@@ -229,7 +229,7 @@ module Mctl
       when Array, Set then object.map { |item| plain(item, depth + 1) }
       when Regexp then plain("/#{object.source}/")
       when Node, Proc then nil
-      else Mctl.run.environment.conceal(Mctl.text(object))
+      else Mctl.run.environment.redact(Mctl.text(object))
       end
     end
   end

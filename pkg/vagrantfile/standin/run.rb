@@ -39,7 +39,7 @@ module Mctl
       { lab: lab, notes: @notes.uniq, variables: environment.variables, secrets: environment.secrets, transcript: {}.merge(@transcript) }
     rescue Exception => e # also exit, abort and syntax errors
       library = e.path if e.is_a?(LoadError) && e.path !~ %r{\A[./]|\.rb\z} && !skipped.include?(e.path)
-      { error: environment.conceal(Mctl.text(explain(e))) { |name| "(#{name})" }, library: library, plugin: plugin }
+      { error: environment.redact(Mctl.text(explain(e))) { |name| "(#{name})" }, library: library, plugin: plugin }
     end
 
     # The innermost line of the user's own code.
@@ -55,10 +55,10 @@ module Mctl
       nil
     end
 
-    # Does something to the world, or in a dry run recalls the list of what came of it.
+    # Runs the block and records its results. A dry run replays the recorded results instead.
     def once(kind)
       key = [kind, place]
-      return yield.tap { |result| @transcript[key] << result.map { |part| environment.conceal_output(part) } } unless @replay
+      return yield.tap { |result| @transcript[key] << result.map { |part| environment.redact_output(part) } } unless @replay
 
       results = @replay.fetch(key) { raise DryRun::Refused }
       results.size > 1 ? results.shift : results.first

@@ -41,7 +41,7 @@ module Mctl
   end
 
   # Prints what a Vagrantfile has to say.
-  class Speaker < Anything
+  class Console < Anything
     %i[say info detail output warn error success].each do |level|
       define_method(level) { |*words| puts words.grep(String).last }
     end
@@ -104,7 +104,7 @@ module Vagrant
   end
 
   module UI
-    Basic = Colored = Prefixed = Mctl::Speaker
+    Basic = Colored = Prefixed = Mctl::Console
   end
 
   module Util

@@ -22,9 +22,9 @@ type entry struct {
 
 func (e *entry) counted() bool { return len(e.machines) > 1 }
 
-// formEntries turns each run of machines that differ only by their number into
+// buildEntries turns each run of machines that differ only by their number into
 // a count.
-func (c *converter) formEntries() {
+func (c *converter) buildEntries() {
 	for _, m := range c.machines {
 		m.spec.set("vars", m.vars.orNil())
 	}
@@ -34,17 +34,19 @@ func (c *converter) formEntries() {
 		if e == nil {
 			e = &entry{name: rest[0].name, machines: rest[:1], spec: rest[0].spec}
 		}
-		c.entries, rest = append(c.entries, e), rest[len(e.machines):]
+		c.entries = append(c.entries, e)
+		rest = rest[len(e.machines):]
 	}
 }
 
-// generalizeHostnames leaves out hostnames that are the default, and writes those
-// that all follow from the names in one way alike.
+// generalizeHostnames leaves out the hostnames that are the default. If one template with
+// ${machine:name} gives every hostname, the other machines get that template.
 func (c *converter) generalizeHostnames() {
 	var hostnames []*value
 	all := numbering{}
 	for _, m := range c.machines {
-		hostnames, all.names = append(hostnames, m.spec.get("hostname")), append(all.names, m.name)
+		hostnames = append(hostnames, m.spec.get("hostname"))
+		all.names = append(all.names, m.name)
 	}
 	shared := all.generalize(hostnames, "")
 	for _, m := range c.machines {
@@ -69,13 +71,14 @@ func (c *converter) longestCount(machines []*machine) *entry {
 		if m.name != e.name+strconv.Itoa(e.first+i) {
 			break
 		}
-		numbers.names, numbers.indexes = append(numbers.names, m.name), append(numbers.indexes, strconv.Itoa(e.first+i))
+		numbers.names = append(numbers.names, m.name)
+		numbers.indexes = append(numbers.indexes, strconv.Itoa(e.first+i))
 		specs = append(specs, m.spec.clone())
 	}
 	primary := specs[0].take("primary") // which a count gives to its first machine
 	shared := func(n int) *value { return numbering{numbers.names[:n], numbers.indexes[:n]}.generalize(specs[:n], "") }
 	n := sort.Search(len(specs), func(i int) bool { return i > 0 && shared(i+1) == nil })
-	// centos7 and centos8 are two systems, not two of a kind.
+	// centos7 and centos8 have different images, so they are not numbered copies of one machine.
 	if n < 2 || !specs[0].get("image").equal(specs[1].get("image")) {
 		return nil
 	}
@@ -94,11 +97,11 @@ func (c *converter) longestCount(machines []*machine) *entry {
 	return e
 }
 
-// A numbering has what ${machine:name} and ${machine:index} are for some machines.
+// A numbering holds the values of ${machine:name} and ${machine:index} for some machines.
 type numbering struct{ names, indexes []string }
 
-// generalize returns one value that gives each machine its own, or nil. path
-// holds the keys that lead to the values.
+// generalize returns one value that expands to each machine's own value, or nil if there is
+// none. path holds the keys that lead to the values.
 func (n numbering) generalize(values []*value, path string) *value {
 	first := values[0]
 	if slices.ContainsFunc(values, func(v *value) bool {
@@ -120,12 +123,13 @@ func (n numbering) generalize(values []*value, path string) *value {
 			return nil
 		}
 	}
-	if !first.scalar() {
+	if !first.isScalar() {
 		return result
 	}
 	texts := newList(values...).strings()
 	countsUp := slices.Contains([]string{"/networks/ip", "/networks/mac", "/ports"}, path)
-	if same := len(slices.Compact(slices.Clone(texts))) == 1; countsUp && isCountingUp(texts) || !countsUp && same {
+	same := len(slices.Compact(slices.Clone(texts))) == 1
+	if countsUp && isCountingUp(texts) || !countsUp && same {
 		return result
 	}
 	template, ok := n.template(texts)
@@ -224,7 +228,7 @@ func (c *converter) keepBootOrder() {
 	c.note(at, "the machines still boot one after another, through depends_on, and are provisioned once all are up; without depends_on they boot faster")
 	var previous []string
 	for _, e := range c.entries {
-		if e.spec.get("autostart").no() {
+		if e.spec.get("autostart").isFalse() {
 			continue // or whoever waits for it would start it
 		}
 		if e.counted() {
@@ -233,4 +237,87 @@ func (c *converter) keepBootOrder() {
 		e.spec.set("depends_on", newTexts(previous, at))
 		previous = []string{e.name}
 	}
+}
+
+// machineKeys has the order in which a machine's keys are written.
+const machineKeys = "count first image checksum hostname primary autostart cpus memory cpu_model nested firmware disk disks " +
+	"boot_timeout halt_timeout ssh manage_hosts networks ports depends_on sync vars"
+
+// factorDefaults moves what most entries have in common out of them.
+func (c *converter) factorDefaults() *value {
+	if len(c.entries) < 2 {
+		return nil
+	}
+	var specs []*value
+	for _, e := range c.entries {
+		specs = append(specs, e.spec)
+	}
+	defaults := newMap(c.lab.At)
+	for _, key := range strings.Fields(machineKeys) {
+		switch key {
+		case "count", "first", "primary", "autostart", "depends_on": // which read better where they apply
+		case "ssh", "vars": // maps merge, so they are shared key by key
+			var maps []*value
+			for _, spec := range specs {
+				maps = append(maps, spec.get(key))
+			}
+			shared := newMap(c.lab.At)
+			for name := range maps[0].fields() {
+				shared.set(name, c.factor(maps, name))
+			}
+			for _, spec := range specs {
+				if spec.get(key).orNil() == nil {
+					spec.take(key)
+				}
+			}
+			defaults.set(key, shared.orNil())
+		default:
+			defaults.set(key, c.factor(specs, key))
+		}
+	}
+	return defaults.orNil()
+}
+
+// factor removes a key's most common value from the maps, one for each entry, and returns it.
+// All maps must have the key, and at least half must have that value. If the value is itself a
+// map, all must have it, because a map under defaults is merged into every machine.
+func (c *converter) factor(maps []*value, key string) *value {
+	if slices.ContainsFunc(maps, func(m *value) bool { return m.get(key) == nil }) {
+		return nil
+	}
+	var best []*value
+	for i, candidate := range maps {
+		var agreeing []*value
+		for j, m := range maps {
+			if c.sources.alike(c.entries[i].machines[0], candidate.get(key), c.entries[j].machines[0], m.get(key)) {
+				agreeing = append(agreeing, m)
+			}
+		}
+		if len(agreeing) > len(best) {
+			best = agreeing
+		}
+		if 2*len(best) > len(maps) {
+			break
+		}
+	}
+	common := best[0].get(key)
+	if len(best) < 2 || 2*len(best) < len(maps) || len(best) < len(maps) && common.is(mapping) {
+		return nil
+	}
+	for _, m := range best {
+		m.take(key)
+	}
+	return common
+}
+
+func (c *converter) machinesValue() *value {
+	machines := newMap(c.lab.At)
+	for _, e := range c.entries {
+		spec := newMap(e.spec.at)
+		for _, key := range strings.Fields(machineKeys) {
+			spec.set(key, e.spec.get(key))
+		}
+		machines.set(e.name, spec)
+	}
+	return machines
 }

@@ -6,10 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
-// noImage stands where the Vagrantfile gives no image that can be used.
+// noImage is the placeholder for a machine whose Vagrantfile gives no usable image.
 const noImage = "choose-an-image"
 
 // safeName makes a name of a machine, a group or a network that mctl allows.
@@ -26,7 +25,7 @@ func (c *converter) nameTaken(name string) bool {
 	return slices.ContainsFunc(c.machines, func(m *machine) bool { return strings.EqualFold(m.name, name) })
 }
 
-// nameMachines renames only those that it must, and never to another's name.
+// nameMachines keeps every name that mctl allows, and gives the other machines names that are free.
 func (c *converter) nameMachines() {
 	for _, m := range c.machines {
 		if safeName(m.original, "vm") == m.original && !c.nameTaken(m.original) {
@@ -42,13 +41,13 @@ func (c *converter) nameMachines() {
 }
 
 func (c *converter) readDefinition(m *machine, options *value) {
-	primary := options.take("primary").ifYes()
+	primary := options.take("primary").ifTrue()
 	if primary != nil && slices.ContainsFunc(c.machines, func(other *machine) bool { return other.spec.get("primary") != nil }) {
 		c.note(m.at, "only the first primary machine stays primary")
 		primary = nil
 	}
-	m.spec.set("primary", primary).set("autostart", options.take("autostart").ifNo())
-	c.rest(options, "vm.define: ")
+	m.spec.set("primary", primary).set("autostart", options.take("autostart").ifFalse())
+	c.noteUnsupported(options, "vm.define: ")
 }
 
 func (m *machine) defaultHostname() string { return strings.ReplaceAll(m.name, "_", "-") }
@@ -67,7 +66,7 @@ func (c *converter) readHostname(m *machine) {
 	if wanted == nil {
 		wanted = newText(unique(safeName(m.defaultHostname(), "vm"), "-", taken), m.at)
 	}
-	m.spec.set("hostname", wanted).set("manage_hosts", m.settings.take("vm.allow_hosts_modification").ifNo())
+	m.spec.set("hostname", wanted).set("manage_hosts", m.settings.take("vm.allow_hosts_modification").ifFalse())
 }
 
 func (c *converter) readImage(m *machine) {
@@ -134,19 +133,24 @@ func (c *converter) readSSH(m *machine) {
 			ssh.set("private_key", c.hostPath(key))
 		}
 	}
-	m.spec.set("ssh", ssh.set("forward_agent", m.settings.take("ssh.forward_agent").ifYes()))
-	if insert := m.settings.take("ssh.insert_key"); insert.no() {
+	m.spec.set("ssh", ssh.set("forward_agent", m.settings.take("ssh.forward_agent").ifTrue()))
+	if insert := m.settings.take("ssh.insert_key"); insert.isFalse() {
 		c.note(insert.at, "ssh.insert_key = false is left out: each machine gets a key of its own, and Vagrant's shared key stops working")
 	}
-	for _, key := range []string{"ssh.host", "ssh.port", "ssh.guest_port", "ssh.password", "ssh.proxy_command", "ssh.verify_host_key", "ssh.keys_only"} {
-		if v := m.settings.take(key); v != nil {
-			c.noteConnection(v.at, key)
-		}
-	}
+	c.noteConnectionSettings(m.settings, "", "ssh.host", "ssh.port", "ssh.guest_port", "ssh.password",
+		"ssh.proxy_command", "ssh.verify_host_key", "ssh.keys_only")
 	if communicator := m.settings.take("vm.communicator"); communicator != nil && communicator.text != "ssh" {
 		c.note(communicator.at, "the communicator %s has no equivalent: mctl needs a guest with SSH and a POSIX shell", communicator)
 	}
 	m.spec.set("boot_timeout", duration(m.settings.take("vm.boot_timeout"))).set("halt_timeout", duration(m.settings.take("vm.graceful_halt_timeout")))
+}
+
+func (c *converter) noteConnectionSettings(settings *value, prefix string, keys ...string) {
+	for _, key := range keys {
+		if v := settings.take(key); v != nil {
+			c.noteConnection(v.at, prefix+key)
+		}
+	}
 }
 
 func (c *converter) noteConnection(at Place, what string) {
@@ -159,8 +163,8 @@ func duration(v *value) *value {
 		return v
 	}
 	d := newText(v.text+"s", v.at)
-	if perMinute := int(time.Minute.Seconds()); seconds%perMinute == 0 {
-		d.text = strconv.Itoa(seconds/perMinute) + "m"
+	if seconds%60 == 0 {
+		d.text = strconv.Itoa(seconds/60) + "m"
 	}
 	d.bare = v.text
 	return d
