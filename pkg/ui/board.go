@@ -3,6 +3,7 @@ package ui
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -10,7 +11,7 @@ import (
 	"mctl/pkg/event"
 )
 
-// A condition is where a machine stands in a phase. When the screen is too
+// A condition is a machine's progress in a phase. When the screen is too
 // small, the lower ones are shown first.
 type condition int
 
@@ -26,7 +27,6 @@ const (
 type board struct {
 	machines  []*machine
 	byName    map[string]*machine
-	open      int           // machines that have not ended
 	transfers []event.Event // the latest of each
 }
 
@@ -43,27 +43,28 @@ func newBoard(names []string) board {
 	for _, name := range names {
 		if b.byName[name] == nil {
 			m := &machine{name: oneLine(name), condition: waiting, text: "waiting"}
-			b.machines, b.byName[name] = append(b.machines, m), m
+			b.machines = append(b.machines, m)
+			b.byName[name] = m
 		}
 	}
-	b.open = len(b.machines)
 	return b
 }
 
 func (b *board) empty() bool { return len(b.machines) == 0 && len(b.transfers) == 0 }
 
-func (b *board) ended() bool { return len(b.machines) > 0 && b.open == 0 }
+func (b *board) ended() bool {
+	return len(b.machines) > 0 && !slices.ContainsFunc(b.machines, (*machine).active)
+}
 
-// active returns the named machine, if it is on the board and has not ended.
-func (b *board) active(name string) (*machine, bool) {
-	m, ok := b.byName[name]
-	return m, ok && (m.condition == waiting || m.condition == running)
+// active reports whether m is on the board and has not ended. m may be nil.
+func (m *machine) active() bool {
+	return m != nil && (m.condition == waiting || m.condition == running)
 }
 
 // advance moves a machine to a stage, and reports whether it was active.
 func (b *board) advance(e event.Event, text string, now time.Time) bool {
-	m, ok := b.active(e.Machine)
-	if !ok {
+	m := b.byName[e.Machine]
+	if !m.active() {
 		return false
 	}
 	// Time spent waiting for another machine does not count once the event
@@ -75,10 +76,10 @@ func (b *board) advance(e event.Event, text string, now time.Time) bool {
 	return true
 }
 
-// end enters a machine's outcome, and reports whether it was active.
+// end records a machine's outcome, and reports whether it was active.
 func (b *board) end(e event.Event) bool {
-	m, ok := b.active(e.Machine)
-	if !ok {
+	m := b.byName[e.Machine]
+	if !m.active() {
 		return false
 	}
 	m.condition, m.text = done, cmp.Or(oneLine(e.Name), "done")
@@ -87,15 +88,15 @@ func (b *board) end(e event.Event) bool {
 	}
 	m.text += suffix(e.Message)
 	m.elapsed = e.Elapsed
-	b.open--
 	return true
 }
 
-// transfer enters a Progress event. A transfer that has ended leaves the board.
+// transfer records a Progress event. A transfer that has ended leaves the board.
 func (b *board) transfer(e event.Event) {
 	i := slices.IndexFunc(b.transfers, func(t event.Event) bool { return t.Name == e.Name && t.Machine == e.Machine })
 	if i < 0 {
-		i, b.transfers = len(b.transfers), append(b.transfers, e)
+		i = len(b.transfers)
+		b.transfers = append(b.transfers, e)
 	}
 	b.transfers[i] = e
 	if transferEnded(e) {
@@ -120,7 +121,7 @@ func (b *board) fit(limit int, now time.Time) []row {
 	shown := slices.DeleteFunc(slices.Clone(b.machines), func(m *machine) bool { return !slices.Contains(urgent[:room], m) })
 	rows := b.rows(shown, spinner(now), now)
 	if len(hidden) > 0 {
-		rows = append(rows, row{mark: "…", color: faint, text: tally(hidden)})
+		rows = append(rows, row{mark: "…", color: faint, text: countByCondition(hidden)})
 	}
 	return rows[:min(len(rows), max(limit, 0))]
 }
@@ -147,7 +148,7 @@ func (b *board) rows(machines []*machine, busy string, now time.Time) []row {
 	return rows
 }
 
-func tally(machines []*machine) string {
+func countByCondition(machines []*machine) string {
 	counts := make(map[condition]int)
 	for _, m := range machines {
 		counts[m.condition]++
@@ -159,4 +160,60 @@ func tally(machines []*machine) string {
 		}
 	}
 	return fmt.Sprintf("%d more: %s", len(machines), strings.Join(parts, ", "))
+}
+
+const (
+	// indent leaves room for the resting cursor, and for the echo of Ctrl-C.
+	indent = "  "
+	// unlimited is a width at which nothing is shortened.
+	unlimited = math.MaxInt
+	barWidth  = 20
+)
+
+// A row is one line of the live block.
+type row struct {
+	mark       string
+	color      color  // of the mark
+	name, time string // only on a machine's row
+	text       string
+	bar        string // dropped first when the line is too long
+}
+
+// layOut aligns the rows and shortens them to the given width.
+func layOut(rows []row, columns int, p palette) []string {
+	nameWidth := 0
+	for _, r := range rows {
+		nameWidth = max(nameWidth, width(r.name))
+	}
+	room := columns - len(indent) - 2 // after the mark and its space
+	nameWidth = min(nameWidth, room/2)
+
+	lines := make([]string, len(rows))
+	for i, r := range rows {
+		if room < 1 {
+			lines[i] = shorten(r.mark, columns)
+			continue
+		}
+		text := r.text
+		if r.name != "" {
+			text = fmt.Sprintf("%s %6s  %s", pad(shorten(r.name, nameWidth), nameWidth), r.time, text)
+		}
+		if r.bar != "" && width(text)+1+len(r.bar) <= room {
+			text += " " + r.bar
+		}
+		lines[i] = indent + p.paint(r.color, r.mark) + " " + shorten(text, room)
+	}
+	return lines
+}
+
+func spinner(now time.Time) string {
+	frames := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+	return string(frames[uint64(now.UnixNano()/int64(frameInterval))%uint64(len(frames))])
+}
+
+func bar(e event.Event) string {
+	if e.Total <= 0 {
+		return ""
+	}
+	return "[" + pad(strings.Repeat("=", share(e, barWidth)), barWidth) + "]"
 }

@@ -11,7 +11,7 @@ import (
 // Confirm asks a question, to which it adds " [y/N] ", and reports whether the
 // answer was y or yes. The end of the input is a no.
 //
-// If ctx ends first, Confirm returns its error. A read cannot be called off, so
+// If ctx ends first, Confirm returns its error. A read cannot be cancelled, so
 // one is then still pending on in until a line arrives or in is closed.
 func Confirm(ctx context.Context, in io.Reader, out io.Writer, question string) (bool, error) {
 	if err := ctx.Err(); err != nil {

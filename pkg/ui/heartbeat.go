@@ -41,7 +41,6 @@ func (h *heartbeat) show(e event.Event, now time.Time) {
 		h.step = e.Name
 	case event.StepDone, event.StepFailed:
 		h.step = ""
-	default:
 	}
 	h.lastEvent = now
 	h.renderer.show(e, now)
@@ -51,16 +50,16 @@ func (*heartbeat) animated() bool { return true }
 
 func (h *heartbeat) frame(now time.Time) {
 	if now.Sub(h.lastEvent) >= heartbeatInterval {
-		message := "still working after " + duration(now.Sub(h.started)) + suffix(h.awaited())
+		message := "still working after " + duration(now.Sub(h.started)) + suffix(h.waitingFor())
 		h.show(event.Event{Kind: event.Notice, Message: message}, now)
 	}
 }
 
-func (h *heartbeat) awaited() string {
+func (h *heartbeat) waitingFor() string {
 	if h.step != "" {
 		return "step " + h.step
 	}
-	if len(h.stages) > mostNames {
+	if len(h.stages) > maxNames {
 		return fmt.Sprintf("%d machines", len(h.stages))
 	}
 	machines := slices.Sorted(maps.Keys(h.stages))

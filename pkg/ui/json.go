@@ -16,7 +16,7 @@ const TimeLayout = "2006-01-02T15:04:05.000Z"
 
 // jsonLines writes each event as one line of JSON.
 type jsonLines struct {
-	still
+	static
 	encoder  *json.Encoder
 	progress throttle
 }
@@ -46,7 +46,7 @@ func newJSONLines(w io.Writer) *jsonLines {
 }
 
 func (j *jsonLines) show(e event.Event, now time.Time) {
-	if e.Kind == event.Progress && !j.progress.admit(e, now) {
+	if e.Kind == event.Progress && !j.progress.allow(e, now) {
 		return
 	}
 	line := jsonEvent{
@@ -63,7 +63,7 @@ func (j *jsonLines) show(e event.Event, now time.Time) {
 	for _, t := range e.Timings {
 		line.Timings = append(line.Timings, jsonTiming{t.Name, seconds(t.Elapsed)})
 	}
-	// An operation goes on when its audience has left.
+	// An operation goes on even if nobody reads its output any more.
 	_ = j.encoder.Encode(line)
 }
 

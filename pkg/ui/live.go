@@ -56,7 +56,7 @@ func (l *live) show(e event.Event, now time.Time) {
 			l.frame(now)
 		}
 	default:
-		if !l.absorb(e, now) {
+		if !l.updateBoard(e, now) {
 			l.print(l.plain.line(e, now))
 			l.frame(now)
 		}
@@ -66,9 +66,9 @@ func (l *live) show(e event.Event, now time.Time) {
 	}
 }
 
-// absorb enters e on the board, and reports whether that says it all. The next
+// updateBoard records e on the board, and reports whether e needs no line of its own. The next
 // frame shows it, so a flood of events costs no drawing.
-func (l *live) absorb(e event.Event, now time.Time) bool {
+func (l *live) updateBoard(e event.Event, now time.Time) bool {
 	if l.inStep {
 		return false
 	}

@@ -14,13 +14,13 @@ const (
 	// plainProgressInterval is the least time between two lines about one
 	// transfer.
 	plainProgressInterval = 5 * time.Second
-	// mostNames is how many machines a heading names before it counts them.
-	mostNames = 8
+	// maxNames is how many machines a heading names before it counts them.
+	maxNames = 8
 )
 
 // plain writes a line for each change, and never moves the cursor.
 type plain struct {
-	still
+	static
 	palette
 	stderr   io.Writer
 	output   output
@@ -53,14 +53,14 @@ func (p *plain) show(e event.Event, now time.Time) {
 
 func (p *plain) close(time.Time) { p.output.endPrefixedLine() }
 
-// line returns what to print for e, or nothing if e is no news.
+// line returns what to print for e, or nothing if e adds nothing new.
 func (p *plain) line(e event.Event, now time.Time) string {
 	name, took := oneLine(e.Name), duration(e.Elapsed)
 	switch e.Kind {
 	case event.Warning:
-		return p.paint(yellow, "warning:") + " " + about(e.Machine, paragraph(e.Message))
+		return p.paint(yellow, "warning:") + " " + withMachine(e.Machine, paragraph(e.Message))
 	case event.Progress:
-		if !p.progress.admit(e, now) {
+		if !p.progress.allow(e, now) {
 			return ""
 		}
 		return transferName(e) + ": " + transferAmount(e)
@@ -70,9 +70,9 @@ func (p *plain) line(e event.Event, now time.Time) string {
 	case event.Stage:
 		return p.stageLine(e, now)
 	case event.Done:
-		return about(e.Machine, p.paint(green, cmp.Or(name, "done"))+" in "+took+suffix(e.Message))
+		return withMachine(e.Machine, p.paint(green, cmp.Or(name, "done"))+" in "+took+suffix(e.Message))
 	case event.Failed:
-		return about(e.Machine, p.paint(red, "failed")+" after "+took+suffix(e.Message))
+		return withMachine(e.Machine, p.paint(red, "failed")+" after "+took+suffix(e.Message))
 	case event.Step:
 		clear(p.stages)
 		return p.heading("step "+name, e.Machines)
@@ -83,13 +83,13 @@ func (p *plain) line(e event.Event, now time.Time) string {
 	case event.Summary:
 		return p.summary(e)
 	default:
-		return about(e.Machine, paragraph(e.Message))
+		return withMachine(e.Machine, paragraph(e.Message))
 	}
 }
 
 func (p *plain) heading(title string, machines []string) string {
 	names := strings.Join(machines, ", ")
-	if len(machines) > mostNames {
+	if len(machines) > maxNames {
 		names = fmt.Sprintf("%d machines", len(machines))
 	}
 	return p.paint(bold, "==> "+title) + suffix(names)
@@ -105,7 +105,7 @@ func (p *plain) stageLine(e event.Event, now time.Time) string {
 		return ""
 	}
 	p.stages[e.Machine] = stage{text, current.since}
-	return about(e.Machine, text+" "+p.paint(faint, "("+duration(now.Sub(current.since))+")"))
+	return withMachine(e.Machine, text+" "+p.paint(faint, "("+duration(now.Sub(current.since))+")"))
 }
 
 func (p *plain) summary(e event.Event) string {
@@ -115,4 +115,36 @@ func (p *plain) summary(e event.Event) string {
 	}
 	times := duration(e.Elapsed) + suffix(strings.Join(parts, ", "))
 	return p.paint(bold, cmp.Or(oneLine(e.Message), "done")) + " (" + times + ")"
+}
+
+// output passes on what steps print, with the machine's name before each line
+// that is one machine's.
+type output struct {
+	w       io.Writer
+	midLine bool
+	machine string // whose text came last
+}
+
+func (o *output) write(machine, text string) {
+	var b strings.Builder
+	for line := range strings.Lines(text) {
+		switch {
+		case !o.midLine:
+			b.WriteString(withMachine(machine, line))
+		case machine != o.machine:
+			b.WriteString("\n" + withMachine(machine, line))
+		default:
+			b.WriteString(line)
+		}
+		o.machine, o.midLine = machine, !strings.HasSuffix(line, "\n")
+	}
+	_, _ = io.WriteString(o.w, b.String())
+}
+
+// endPrefixedLine ends a machine's unfinished line. Text without a prefix is
+// passed on unchanged.
+func (o *output) endPrefixedLine() {
+	if o.midLine && o.machine != "" {
+		o.write(o.machine, "\n")
+	}
 }

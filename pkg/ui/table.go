@@ -10,8 +10,9 @@ import (
 // On a terminal that is too narrow for them, each row becomes a block of lines.
 func Table(w io.Writer, header []string, rows [][]string) error {
 	text := aligned(header, rows)
-	if columns := Columns(w); IsTerminal(w) && len(header) > 0 && len(rows) > 0 &&
-		slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool { return width(line) > columns }) {
+	columns := Columns(w)
+	tooWide := slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool { return width(line) > columns })
+	if tooWide && IsTerminal(w) && len(header) > 0 && len(rows) > 0 {
 		text = stacked(header, rows)
 	}
 	_, err := io.WriteString(w, text)

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mattn/go-runewidth"
-
 	"mctl/pkg/event"
 )
 
@@ -67,14 +65,14 @@ func (t *Timeline) record(e event.Event, now time.Time) {
 		t.lane(labLane).enter("step "+e.Name, at)
 	case event.StepDone, event.StepFailed:
 		t.lane(labLane).enter("", at)
-	default:
 	}
 }
 
 func (t *Timeline) lane(name string) *lane {
 	i := slices.IndexFunc(t.lanes, func(l *lane) bool { return l.name == name })
 	if i < 0 {
-		i, t.lanes = len(t.lanes), append(t.lanes, &lane{name: name})
+		i = len(t.lanes)
+		t.lanes = append(t.lanes, &lane{name: name})
 	}
 	return t.lanes[i]
 }
@@ -91,24 +89,25 @@ func (l *lane) enter(stage string, at time.Duration) {
 
 // Print draws the run so far, as wide as w's terminal allows.
 func (t *Timeline) Print(w io.Writer) {
-	fmt.Fprint(w, t.draw(time.Now(), min(terminalSize(w).columns, 120)))
+	fmt.Fprint(w, t.draw(time.Now(), min(Columns(w), 120)))
 }
 
-func (t *Timeline) draw(now time.Time, width int) string {
+func (t *Timeline) draw(now time.Time, columns int) string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	total, names := now.Sub(t.began), 0
+	total := now.Sub(t.began)
+	names := 0 // the width of their column
 	var stages []string
 	for _, l := range t.lanes {
 		l.enter("", total)
-		names = max(names, runewidth.StringWidth(l.name))
+		names = max(names, width(l.name))
 		for _, s := range l.spans {
 			if !slices.Contains(stages, s.stage) {
 				stages = append(stages, s.stage)
 			}
 		}
 	}
-	cells := max(10, width-names-4)
+	cells := max(10, columns-names-4)
 	var text strings.Builder
 	fmt.Fprintf(&text, "\n%*s 0%*s\n", names, "", cells+1, duration(total))
 	for _, l := range t.lanes {
@@ -119,7 +118,7 @@ func (t *Timeline) draw(now time.Time, width int) string {
 				bar[i] = mark(slices.Index(stages, l.spans[j].stage))
 			}
 		}
-		fmt.Fprintf(&text, "%s |%s|\n", runewidth.FillRight(l.name, names), bar)
+		fmt.Fprintf(&text, "%s |%s|\n", pad(l.name, names), bar)
 	}
 	text.WriteString("\n")
 	for i, stage := range stages {
@@ -146,7 +145,8 @@ func (t *Timeline) legend(stage string) string {
 			}
 		}
 		if spent > 0 {
-			sum, lanes = sum+spent, lanes+1
+			sum += spent
+			lanes++
 		}
 		if spent > longest {
 			longest, slowest = spent, l.name

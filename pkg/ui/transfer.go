@@ -9,7 +9,7 @@ import (
 )
 
 // transferName tells the transfers of Progress events apart.
-func transferName(e event.Event) string { return about(e.Machine, oneLine(e.Name)) }
+func transferName(e event.Event) string { return withMachine(e.Machine, oneLine(e.Name)) }
 
 func transferEnded(e event.Event) bool { return e.Total > 0 && e.Done >= e.Total }
 
@@ -19,36 +19,36 @@ func transferAmount(e event.Event) string {
 	if e.Total <= 0 {
 		return model.Size(e.Done).String()
 	}
-	return fmt.Sprintf("%s of %s (%d%%)", model.Size(e.Done).String(), model.Size(e.Total).String(), share(e, 100))
+	return fmt.Sprintf("%s of %s (%d%%)", model.Size(e.Done), model.Size(e.Total), share(e, 100))
 }
 
-// share returns how many of the parts are through.
+// share returns the progress of a transfer on a scale from 0 to parts.
 func share(e event.Event, parts int64) int {
 	return int(min(max(e.Done, 0), e.Total) * parts / e.Total)
 }
 
-// A throttle admits the first and the last Progress event of a transfer, and
-// one an interval between them.
+// A throttle allows the first and the last Progress event of a transfer, and
+// between them one for each interval.
 type throttle struct {
 	interval time.Duration
-	latest   map[string]admission
+	latest   map[string]lastShown
 }
 
-type admission struct {
+type lastShown struct {
 	at    time.Time
 	ended bool
 }
 
 func newThrottle(interval time.Duration) throttle {
-	return throttle{interval: interval, latest: make(map[string]admission)}
+	return throttle{interval: interval, latest: make(map[string]lastShown)}
 }
 
-func (t throttle) admit(e event.Event, now time.Time) bool {
+func (t throttle) allow(e event.Event, now time.Time) bool {
 	name, ended := transferName(e), transferEnded(e)
 	latest, seen := t.latest[name]
 	if seen && ended == latest.ended && now.Sub(latest.at) < t.interval {
 		return false
 	}
-	t.latest[name] = admission{now, ended}
+	t.latest[name] = lastShown{now, ended}
 	return true
 }

@@ -42,11 +42,11 @@ type renderer interface {
 	close(now time.Time)
 }
 
-// still is the part of a renderer that has no frames.
-type still struct{}
+// static is embedded by the renderers that draw no frames.
+type static struct{}
 
-func (still) animated() bool  { return false }
-func (still) frame(time.Time) {}
+func (static) animated() bool  { return false }
+func (static) frame(time.Time) {}
 
 // A View shows events. Its one goroutine does all the writing.
 type View struct {
@@ -94,7 +94,7 @@ func (v *View) Emit(e event.Event) {
 	if e.Kind == event.Detail && !v.verbose {
 		return
 	}
-	// Any error may end in Go's words for a signal.
+	// After Ctrl-C, any error may end in "context canceled", which means nothing to a user.
 	if e.Kind != event.Output {
 		e.Message = strings.ReplaceAll(e.Message, context.Canceled.Error(), "interrupted")
 	}

@@ -8,7 +8,6 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
-	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -162,16 +161,8 @@ func Scalar(s string) string {
 }
 
 // spellFloat always writes a point, without which YAML 1.1 reads 1e+21 as a
-// string and 3 as an integer.
+// string and 3 as an integer. f is finite, as every number in a machinefile is.
 func spellFloat(f float64) string {
-	switch {
-	case math.IsNaN(f):
-		return ".nan"
-	case math.IsInf(f, 1):
-		return ".inf"
-	case math.IsInf(f, -1):
-		return "-.inf"
-	}
 	digits, exponent, scientific := strings.Cut(strconv.FormatFloat(f, 'g', -1, 64), "e")
 	if !strings.Contains(digits, ".") {
 		digits += ".0"
