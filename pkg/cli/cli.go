@@ -38,10 +38,10 @@ type app struct {
 	Process
 	dir, file, uri                      string
 	json, verbose, debug, noColor, wait bool
-	// begun says that the command line was understood and a command has started.
-	begun bool
-	// answered says that stdout has its one JSON document.
-	answered bool
+	// started is set once the command line has been parsed. An error before that is a usage error.
+	started bool
+	// printedJSON is set once a JSON document is on stdout, so that no second one follows.
+	printedJSON bool
 }
 
 // Run runs one command line and returns the exit code.
@@ -50,12 +50,12 @@ func Run(ctx context.Context, p Process) int {
 	root := a.root()
 	root.SetArgs(joinParallel(p.Args))
 	command, err := root.ExecuteContextC(ctx)
-	if err != nil && !a.begun {
+	if err != nil && !a.started {
 		err = usage.Errorf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), command.CommandPath())
 	}
 	code := report(ctx, p.Stderr, err)
-	// A command line that was not understood may not have been read as far as --json.
-	if !a.answered && (a.json || !a.begun && asksForJSON(p.Args)) {
+	// After a usage error, cobra may have stopped parsing before it reached --json.
+	if !a.printedJSON && (a.json || !a.started && asksForJSON(p.Args)) {
 		reportJSON(p.Stdout, err, code)
 	}
 	return code
@@ -91,15 +91,15 @@ func (a *app) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.file, "file", "", "use this machinefile `FILE` instead of looking for one")
 	flags.StringVarP(&a.dir, "directory", "C", "", "run as if started in `DIR`")
-	flags.StringVar(&a.uri, "uri", "", "the libvirt to use, as a `URI`")
-	flags.BoolVar(&a.json, "json", false, "print results as JSON, and progress as one JSON event a line")
-	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also show what was chosen, and why a machine is still waited for")
+	flags.StringVar(&a.uri, "uri", "", "connect to libvirt at this `URI`")
+	flags.BoolVar(&a.json, "json", false, "print results as JSON, and progress as one JSON event per line")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also show mctl's choices, and why a machine is not ready yet")
 	flags.BoolVar(&a.debug, "debug", false, "log each libvirt call, SSH attempt and guest script to stderr, without secrets")
 	flags.BoolVar(&a.noColor, "no-color", false, "print no colors")
-	flags.BoolVar(&a.wait, "wait", false, "queue behind another mctl that is changing the lab")
+	flags.BoolVar(&a.wait, "wait", false, "wait if another mctl is changing the lab")
 	_ = root.MarkPersistentFlagDirname("directory")
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		// In `mctl rm -f`, the flag is not what is wrong.
+		// For `mctl rm -f`, report the unknown command and not the unknown flag.
 		if command == root {
 			return cmp.Or(unknownCommand(root, command.Flags().Args()), err)
 		}
@@ -113,50 +113,63 @@ func (a *app) root() *cobra.Command {
 
 type runFunc func(*cobra.Command, []string) error
 
+// A loader is workspace.Load or workspace.Salvage.
+type loader func(workspace.Options) (workspace.Folder, error)
+
 // An action is a command's work on a lab.
 type action func(ctx context.Context, f workspace.Folder, args []string) error
 
-// long runs an action whose events are its result, so that --json prints those.
-// It changes the lab, so it goes on when a reader such as head has had enough.
-func (a *app) long(load func(workspace.Options) (workspace.Folder, error), act action) runFunc {
+// withEvents runs an action whose output is its events, which --json prints. The action changes the
+// lab, so it continues if a reader such as head closes the pipe.
+func (a *app) withEvents(load loader, act action) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		a.IgnoreClosedPipes()
-		watching, _ := command.Flags().GetBool("watch") // a watch that is idle waits for nothing
-		return a.run(command, args, ui.Options{JSON: a.json, Heartbeat: !watching}, load, act)
+		watching, _ := command.Flags().GetBool("watch") // an idle watch needs no "still waiting" lines
+		return a.run(ui.Options{JSON: a.json, Heartbeat: !watching}, load, act)(command, args)
 	}
 }
 
-// brief runs an action that prints a result of its own.
-func (a *app) brief(load func(workspace.Options) (workspace.Folder, error), act action) runFunc {
+// withResult runs an action that prints a result of its own.
+func (a *app) withResult(load loader, act action) runFunc {
+	return a.run(ui.Options{}, load, act)
+}
+
+// run loads the lab and runs an action on it, showing its events in the given style.
+func (a *app) run(style ui.Options, load loader, act action) runFunc {
+	return a.withOptions(func(ctx context.Context, o workspace.Options, args []string) error {
+		view := a.view(style)
+		defer view.Close()
+		o.Emit = view.Emit
+		f, err := load(o)
+		if err != nil {
+			return err
+		}
+		return act(ctx, f, args)
+	})
+}
+
+// withOptions reads the global flags and the environment, and passes them to a command.
+func (a *app) withOptions(run func(ctx context.Context, o workspace.Options, args []string) error) runFunc {
 	return func(command *cobra.Command, args []string) error {
-		return a.run(command, args, ui.Options{}, load, act)
+		o, err := a.options(command)
+		if err != nil {
+			return err
+		}
+		return run(command.Context(), o, args)
 	}
 }
 
-func (a *app) run(command *cobra.Command, args []string, look ui.Options, load func(workspace.Options) (workspace.Folder, error), act action) error {
-	o, err := a.options(command)
-	if err != nil {
-		return err
-	}
-	view := a.view(look)
-	defer view.Close()
-	o.Emit = view.Emit
-	f, err := load(o)
-	if err != nil {
-		return err
-	}
-	return act(command.Context(), f, args)
-}
-
-// view starts a view that the global flags complete.
+// view starts the progress display, adding the global flags to o.
 func (a *app) view(o ui.Options) *ui.View {
 	o.Stdout, o.Stderr = a.Stdout, a.Stderr
 	o.Color = a.colors() && ui.IsTerminal(a.Stderr)
-	o.Verbose, o.Plain = a.verbose || a.debug, a.debug
+	o.Verbose = a.verbose || a.debug
+	o.Plain = a.debug
 	return ui.New(o)
 }
 
-// startDebugLog begins with what a report from an unknown host has to say first.
+// startDebugLog turns on the debug log, and first logs what a bug report needs: version, system and
+// user.
 func (a *app) startDebugLog(command *cobra.Command) {
 	ctx := debuglog.To(command.Context(), a.Stderr)
 	command.SetContext(ctx)
@@ -165,7 +178,7 @@ func (a *app) startDebugLog(command *cobra.Command) {
 }
 
 func (a *app) options(command *cobra.Command) (workspace.Options, error) {
-	a.begun = true
+	a.started = true
 	dir, err := filepath.Abs(a.dir)
 	if err != nil {
 		return workspace.Options{}, err
@@ -178,8 +191,8 @@ func (a *app) options(command *cobra.Command) (workspace.Options, error) {
 	if o.Machinefile == "" && a.dir == "" {
 		o.Machinefile = o.Getenv("MCTL_FILE")
 	}
-	if fromEnv := o.Getenv("MCTL_DEBUG"); !command.Flags().Changed("debug") {
-		a.debug = !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(fromEnv))
+	if !command.Flags().Changed("debug") {
+		a.debug = !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(o.Getenv("MCTL_DEBUG")))
 	}
 	if a.debug {
 		a.startDebugLog(command)
@@ -197,9 +210,9 @@ func (a *app) colors() bool {
 	})
 }
 
-// encoder writes a result as JSON.
+// encoder returns the encoder for a command's JSON result.
 func (a *app) encoder() *json.Encoder {
-	a.answered = true
+	a.printedJSON = true
 	encoder := json.NewEncoder(a.Stdout)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
@@ -213,6 +226,18 @@ func result[Document any](a *app, document Document, text string) error {
 	}
 	_, err := io.WriteString(a.Stdout, text)
 	return err
+}
+
+// list prints a table with a row for each item, or with --json the document {key: items}.
+func list[Item any](a *app, key string, items []Item, header []string, row func(Item) []string) error {
+	if a.json {
+		return a.encoder().Encode(map[string][]Item{key: items})
+	}
+	var rows [][]string
+	for _, item := range items {
+		rows = append(rows, row(item))
+	}
+	return ui.Table(a.Stdout, header, rows)
 }
 
 // splitAtDash separates a command's own arguments from those after --.

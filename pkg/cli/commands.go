@@ -1,6 +1,12 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
 
 // addCommands lists every command, under its heading in the help.
 func (a *app) addCommands(root *cobra.Command) {
@@ -55,4 +61,34 @@ func (a *app) addCommands(root *cobra.Command) {
 	root.SetHelpCommand(a.helpCommand())
 	root.SetHelpCommandGroupID(host)
 	root.InitDefaultHelpCmd()
+}
+
+// foreignCommands says what to use for the commands that users know from Docker, systemctl and virsh.
+var foreignCommands = map[string]string{
+	"start":   "`mctl up` starts machines",
+	"run":     "`mctl up` starts machines, and `mctl exec` runs a command in them",
+	"stop":    "`mctl halt` stops machines",
+	"down":    "`mctl halt` stops machines and keeps their disks; `mctl destroy` removes them with their data",
+	"restart": "`mctl reload` restarts machines",
+	"pause":   "`mctl suspend` pauses machines, and `mctl resume` lets them go on",
+	"ps":      "`mctl status` lists the machines",
+	"ls":      "`mctl status` lists the machines",
+	"rm":      "`mctl destroy` removes machines with their data",
+}
+
+// unknownCommand returns an error if the first argument is not a command. It never suggests a command
+// that discards data as the correction of a typo.
+func unknownCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	unknown := fmt.Errorf("unknown command %q", args[0])
+	if advice := foreignCommands[args[0]]; advice != "" {
+		return fmt.Errorf("%w: %s.", unknown, advice)
+	}
+	near := slices.DeleteFunc(root.SuggestionsFor(args[0]), func(name string) bool { return name == "destroy" || name == "prune" })
+	if len(near) == 0 {
+		return unknown
+	}
+	return fmt.Errorf("%w. Did you mean `mctl %s`?", unknown, strings.Join(near, "` or `mctl "))
 }

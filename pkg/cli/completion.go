@@ -15,22 +15,22 @@ import (
 	"mctl/pkg/workspace"
 )
 
-// completionLimit keeps a daemon that does not answer from freezing the shell.
-const completionLimit = 3 * time.Second
+// completionTimeout keeps a daemon that does not answer from freezing the shell.
+const completionTimeout = 3 * time.Second
 
 func (a *app) completionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "completion bash|zsh|fish",
 		Short: "Print the script that completes mctl's commands in a shell",
 		Long: `The script completes commands and flags, and the lab's machines, groups, steps
-and snapshots. The .deb and make install put it in place already.`,
+and snapshots. The .deb and make install already install it.`,
 		Example: `  source <(mctl completion bash)
   mctl completion zsh > "${fpath[1]}/_mctl"
   mctl completion fish > ~/.config/fish/completions/mctl.fish`,
 		ValidArgs: []string{"bash", "zsh", "fish"},
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(command *cobra.Command, args []string) error {
-			a.begun = true
+			a.started = true
 			switch args[0] {
 			case "bash":
 				return command.Root().GenBashCompletionV2(a.Stdout, true)
@@ -42,7 +42,7 @@ and snapshots. The .deb and make install put it in place already.`,
 	}
 }
 
-// addCompletions has each command complete what its usage line names.
+// addCompletions makes each command complete the arguments that its usage line names.
 func (a *app) addCompletions(command *cobra.Command) {
 	for _, child := range command.Commands() {
 		a.addCompletions(child)
@@ -59,18 +59,18 @@ func (a *app) completeArgument(command *cobra.Command, args []string, typed stri
 	var names []string
 	switch placeholder(command, len(args)) {
 	case "TARGET":
-		names = a.ask(command, targetNames)
+		names = a.lookUp(command, targetNames)
 	case "MACHINE":
-		names = a.ask(command, machineNames)
+		names = a.lookUp(command, machineNames)
 	case "SNAPSHOT":
-		names = a.ask(command, snapshotNames)
+		names = a.lookUp(command, snapshotNames)
 	case "SRC":
 		return a.completeCopy(command, typed)
 	case "", "NAME":
 	default:
 		return nil, cobra.ShellCompDirectiveDefault
 	}
-	return offer(names, args, "", typed), cobra.ShellCompDirectiveNoFileComp
+	return matching(names, args, "", typed), cobra.ShellCompDirectiveNoFileComp
 }
 
 // placeholder returns the word of the usage line that an argument stands for.
@@ -89,7 +89,7 @@ func placeholder(command *cobra.Command, position int) string {
 // completeCopy offers "TARGET:" where one fits, and otherwise the host's files.
 func (a *app) completeCopy(command *cobra.Command, typed string) ([]string, cobra.ShellCompDirective) {
 	local, _ := filepath.Glob(filepath.Join(a.dir, typed) + "*")
-	targets := offer(a.ask(command, targetNames), nil, "", typed)
+	targets := matching(a.lookUp(command, targetNames), nil, "", typed)
 	if typed == "" || len(local) > 0 || len(targets) == 0 {
 		return nil, cobra.ShellCompDirectiveDefault
 	}
@@ -101,22 +101,22 @@ func (a *app) completeCopy(command *cobra.Command, typed string) ([]string, cobr
 
 func (a *app) completeSteps(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	cut := strings.LastIndex(typed, ",") + 1
-	return offer(a.ask(command, stepNames), strings.Split(typed[:cut], ","), typed[:cut], typed[cut:]), cobra.ShellCompDirectiveNoFileComp
+	return matching(a.lookUp(command, stepNames), strings.Split(typed[:cut], ","), typed[:cut], typed[cut:]), cobra.ShellCompDirectiveNoFileComp
 }
 
-// offer returns the names that begin with typed and are not taken, after prefix.
-func offer(names, taken []string, prefix, typed string) (offers []string) {
+// matching returns the names that begin with typed and are not in taken, each with prefix in front.
+func matching(names, taken []string, prefix, typed string) (matches []string) {
 	for _, name := range names {
 		if strings.HasPrefix(name, typed) && !slices.Contains(taken, name) {
-			offers = append(offers, prefix+name)
+			matches = append(matches, prefix+name)
 		}
 	}
-	return offers
+	return matches
 }
 
-// ask puts a question to the lab. A failure offers nothing, and says nothing:
-// it would land in the middle of the user's line.
-func (a *app) ask(command *cobra.Command, question func(context.Context, workspace.Folder) []string) []string {
+// lookUp loads the lab and returns names from it. It hides errors, because they would be printed in
+// the middle of the line that the user is typing.
+func (a *app) lookUp(command *cobra.Command, names func(context.Context, workspace.Folder) []string) []string {
 	o, err := a.options(command)
 	if err != nil {
 		return nil
@@ -126,20 +126,18 @@ func (a *app) ask(command *cobra.Command, question func(context.Context, workspa
 	if err != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(command.Context(), completionLimit)
+	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
 	defer cancel()
-	return question(ctx, f)
+	return names(ctx, f)
 }
 
 func machineNames(_ context.Context, f workspace.Folder) []string {
-	file := f.File
-	return machinefile.Names(file.Machines)
+	return machinefile.Names(f.File.Machines)
 }
 
 func targetNames(_ context.Context, f workspace.Folder) []string {
-	file := f.File
-	names := append(machinefile.Names(file.Machines), "all")
-	for _, group := range file.Groups {
+	names := append(machinefile.Names(f.File.Machines), "all")
+	for _, group := range f.File.Groups {
 		if group.Name != "all" {
 			names = append(names, group.Name)
 		}
@@ -148,8 +146,7 @@ func targetNames(_ context.Context, f workspace.Folder) []string {
 }
 
 func stepNames(_ context.Context, f workspace.Folder) (names []string) {
-	file := f.File
-	for _, step := range file.Steps {
+	for _, step := range f.File.Steps {
 		names = append(names, step.Name)
 	}
 	return names

@@ -18,7 +18,7 @@ import (
 	"mctl/pkg/usage"
 )
 
-// The exit codes, which are a contract.
+// The exit codes. Scripts rely on them, so they must not change.
 const (
 	exitDone     = 0
 	exitFailure  = 1
@@ -30,8 +30,7 @@ const (
 	ExitInterrupted = 130
 )
 
-// A remoteStatus is the exit status of a command in a guest, to be passed on
-// without a word.
+// A remoteStatus is the exit status of a command in a guest. mctl exits with it and prints nothing.
 type remoteStatus int
 
 func (s remoteStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
@@ -65,8 +64,8 @@ func report(ctx context.Context, stderr io.Writer, err error) int {
 	return exitFailure
 }
 
-// A failure is an error as --json prints it: one line, which is also the last
-// of a stream of events. Its form is a contract.
+// A failure is an error as --json prints it: one line, which also ends a stream of events. Scripts
+// rely on its fields.
 type failure struct {
 	Time     string    `json:"time"`
 	Event    string    `json:"event"`

@@ -13,7 +13,7 @@ import (
 	"mctl/pkg/ui"
 )
 
-// helpCommand replaces cobra's, which takes an unknown command for a success.
+// helpCommand replaces cobra's, which exits with 0 for an unknown command.
 func (a *app) helpCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "help [COMMAND...]",
@@ -44,15 +44,16 @@ func (a *app) helpCommand() *cobra.Command {
 }
 
 func (a *app) printHelp(command *cobra.Command, _ []string) {
-	const widest = 100 // longer lines are hard to read
-	_, _ = io.WriteString(a.Stdout, help(command, min(ui.Columns(a.Stdout), widest)))
+	const maxWidth = 100 // longer lines are hard to read
+	_, _ = io.WriteString(a.Stdout, help(command, min(ui.Columns(a.Stdout), maxWidth)))
 }
 
-// help folds all but the usage and the examples, which are there to be copied.
+// help returns the help text, wrapped to columns. The usage and the examples are not wrapped, so that
+// they can be copied.
 func help(command *cobra.Command, columns int) string {
-	sections := []string{fold(command.Short+".", 0, columns)}
+	sections := []string{wrap(command.Short+".", 0, columns)}
 	for _, paragraph := range paragraphs(command.Long) {
-		sections = append(sections, fold(paragraph, 0, columns))
+		sections = append(sections, wrap(paragraph, 0, columns))
 	}
 	add := func(title, body string) {
 		if body = strings.TrimRight(body, "\n"); body != "" {
@@ -86,8 +87,8 @@ func usageLine(command *cobra.Command) string {
 	return command.Parent().CommandPath() + " " + command.Use
 }
 
-// paragraphs undoes the line breaks that a text has for the source's sake. A
-// paragraph with indented lines keeps them.
+// paragraphs splits text at blank lines and joins the lines of each paragraph, unless some are
+// indented.
 func paragraphs(text string) []string {
 	var all []string
 	for paragraph := range strings.SplitSeq(text, "\n\n") {
@@ -127,25 +128,25 @@ func flagRows(flags *pflag.FlagSet) (rows [][2]string) {
 	return rows
 }
 
-// definitions puts meanings beside their terms, or under them if there is no room.
+// definitions prints each description beside its term, or under it if the terminal is narrow.
 func definitions(rows [][2]string, columns int) string {
-	const leastRoom = 30
+	const minTextWidth = 30
 	indent := len("  global-status  ") // so that the groups of commands line up
 	for _, row := range rows {
 		indent = max(indent, len(row[0])+4)
 	}
 	var text strings.Builder
 	for _, row := range rows {
-		if columns-indent < leastRoom {
-			fmt.Fprintf(&text, "  %s\n      %s\n", row[0], fold(row[1], 6, columns))
+		if columns-indent < minTextWidth {
+			fmt.Fprintf(&text, "  %s\n      %s\n", row[0], wrap(row[1], 6, columns))
 		} else {
-			fmt.Fprintf(&text, "  %-*s%s\n", indent-2, row[0], fold(row[1], indent, columns))
+			fmt.Fprintf(&text, "  %-*s%s\n", indent-2, row[0], wrap(row[1], indent, columns))
 		}
 	}
 	return text.String()
 }
 
-// fold wraps text that begins at indent.
-func fold(text string, indent, columns int) string {
+// wrap wraps text that begins at indent.
+func wrap(text string, indent, columns int) string {
 	return strings.ReplaceAll(wordwrap.WrapString(text, uint(max(columns-indent, 1))), "\n", "\n"+strings.Repeat(" ", indent))
 }

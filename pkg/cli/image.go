@@ -12,6 +12,7 @@ import (
 
 	"mctl/pkg/admin"
 	"mctl/pkg/image"
+	"mctl/pkg/lab"
 	"mctl/pkg/model"
 	"mctl/pkg/ui"
 	"mctl/pkg/workspace"
@@ -22,8 +23,8 @@ func (a *app) imageCommand() *cobra.Command {
 		Use:   "image",
 		Short: "Add, list and remove images",
 		Long: `Images are kept in MCTL_HOME, and copied into the storage pool of each libvirt that
-runs them. These commands work in any folder. They look at this host's system and
-rootless daemons and at the one of this folder's lab, or at the one that --uri names.`,
+runs them. These commands work in any folder. They use this host's system and
+rootless daemons and that of the current lab, or only the one that --uri names.`,
 		Example: `  mctl image add debian/13
   mctl image list
   mctl image prune`,
@@ -34,20 +35,16 @@ rootless daemons and at the one of this folder's lab, or at the one that --uri n
 	return command
 }
 
-// withoutLab runs work that needs no machinefile, and shows its result once the
-// progress has left the terminal.
+// withoutLab runs work that needs no machinefile. It closes the progress display before it shows the
+// result.
 func withoutLab[R any](a *app, work func(context.Context, workspace.Options, []string) (R, error), show func(R, error) error) runFunc {
-	return func(command *cobra.Command, args []string) error {
-		o, err := a.options(command)
-		if err != nil {
-			return err
-		}
+	return a.withOptions(func(ctx context.Context, o workspace.Options, args []string) error {
 		view := a.view(ui.Options{Heartbeat: true})
 		o.Emit = view.Emit
-		result, err := work(command.Context(), o, args)
+		result, err := work(ctx, o, args)
 		view.Close()
 		return show(result, err)
-	}
+	})
 }
 
 func (a *app) imageAddCommand() *cobra.Command {
@@ -56,32 +53,30 @@ func (a *app) imageAddCommand() *cobra.Command {
 		Use:   "add [NAME] SOURCE",
 		Short: "Download or copy an image into the store",
 		Long: `SOURCE is what a machinefile's image may be: a name from the catalog, ORG/BOX with
-an optional @CONSTRAINT, a path or a URL. With NAME, a machinefile can call it that.
-A file is named after itself by default.`,
+an optional @CONSTRAINT, a path or a URL. NAME is the name for machinefiles to use.
+For a file, it defaults to the file's name.`,
 		Example: `  mctl image add debian/13
   mctl image add -f debian/13
   mctl image add 'https://boxes.example/base.json@~> 4.3'
   mctl image add golden web.box`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: withoutLab(a, func(ctx context.Context, o workspace.Options, args []string) (admin.AddedImage, error) {
-			if add.Source = args[len(args)-1]; len(args) == 2 {
+			add.Source = args[len(args)-1]
+			if len(args) == 2 {
 				add.Name = args[0]
 			}
 			return admin.AddImage(ctx, o, add)
 		}, func(added admin.AddedImage, err error) error {
-			switch {
-			case err != nil:
-			case a.json:
-				err = a.encoder().Encode(added)
-			default:
-				_, err = fmt.Fprintf(a.Stdout, "added %s (sha256:%s)\n", image.Name{Name: added.Name, Version: added.Version}, added.Digest)
+			if err != nil {
+				return err
 			}
-			return err
+			name := image.Name{Name: added.Name, Version: added.Version}
+			return result(a, added, fmt.Sprintf("added %s (sha256:%s)\n", name, added.Digest))
 		}),
 	}
 	command.Flags().StringVar(&add.Checksum, "checksum", "", "refuse a file that does not have this `DIGEST` (sha256:HEX or sha512:HEX)")
 	command.Flags().StringVar(&add.Arch, "arch", "", "the `ARCHITECTURE` to get, amd64 or arm64 (default: this host's)")
-	command.Flags().BoolVarP(&add.Force, "force", "f", false, "look for a newer image, and replace what the name stands for")
+	command.Flags().BoolVarP(&add.Force, "force", "f", false, "look for a newer image, and replace the image of that name")
 	return command
 }
 
@@ -95,7 +90,7 @@ func (a *app) imageListCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, args []string) error {
 			if catalog {
-				a.begun = true
+				a.started = true
 				return a.showCatalog()
 			}
 			return withoutLab(a, func(ctx context.Context, o workspace.Options, _ []string) ([]admin.ListedImage, error) {
@@ -111,17 +106,14 @@ func (a *app) showImages(images []admin.ListedImage, err error) error {
 	if err != nil {
 		return err
 	}
-	if a.json {
-		return a.encoder().Encode(map[string][]admin.ListedImage{"images": images})
-	}
 	size := func(bytes int64) string {
 		if bytes == 0 {
 			return "-"
 		}
 		return model.Size(bytes).String()
 	}
-	var rows [][]string
-	for _, i := range images {
+	header := []string{"NAME", "SHA256", "KIND", "STORE", "POOLS", "TEMPLATES", "USED BY"}
+	return list(a, "images", images, header, func(i admin.ListedImage) []string {
 		var pooled int64
 		for _, c := range i.Copies {
 			pooled += c.Size
@@ -130,11 +122,11 @@ func (a *app) showImages(images []admin.ListedImage, err error) error {
 		if len(users) > 2 {
 			users = []string{fmt.Sprintf("%s and %d more", users[0], len(users)-1)}
 		}
-		rows = append(rows, []string{
-			cmp.Or(strings.Join(i.Labels(), ", "), "-"), i.Digest[:12], cmp.Or(string(i.Kind), "-"), size(i.Size), size(pooled), fmt.Sprint(i.Templates()), cmp.Or(strings.Join(users, ", "), "-"),
-		})
-	}
-	return ui.Table(a.Stdout, []string{"NAME", "SHA256", "KIND", "STORE", "POOLS", "TEMPLATES", "USED BY"}, rows)
+		return []string{
+			cmp.Or(strings.Join(i.Labels(), ", "), "-"), i.Digest[:12], cmp.Or(string(i.Kind), "-"),
+			size(i.Size), size(pooled), fmt.Sprint(i.Templates()), cmp.Or(strings.Join(users, ", "), "-"),
+		}
+	})
 }
 
 func (a *app) showCatalog() error {
@@ -166,7 +158,9 @@ Your own files, and Vagrant's, are never removed.`,
 		Example: `  mctl image remove debian/12
   mctl image remove debian/12 5842ad115ff5`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: withoutLab(a, admin.RemoveImages, func(removals []admin.Removal, err error) error { return a.showRemovals("removed", removals, err) }),
+		RunE: withoutLab(a, admin.RemoveImages, func(removals []admin.Removal, err error) error {
+			return a.showRemovals("removed", removals, err)
+		}),
 	}
 }
 
@@ -176,14 +170,17 @@ func (a *app) imagePruneCommand() *cobra.Command {
 		Use:   "prune",
 		Short: "Remove the images that no machine uses",
 		Long: `Removes unused copies from the pools, and unused images and unfinished downloads
-from the store. What "mctl image add" has put into the store stays there.`,
+from the store. Images from "mctl image add" stay in the store.`,
 		Example: `  mctl image prune --dry-run
   mctl image prune --all`,
 		Args: cobra.NoArgs,
 		RunE: withoutLab(a, func(ctx context.Context, o workspace.Options, _ []string) ([]admin.Removal, error) {
 			return admin.PruneImages(ctx, o, all, dryRun)
 		}, func(removals []admin.Removal, err error) error {
-			return a.showRemovals(map[bool]string{false: "removed", true: "would remove"}[dryRun], removals, err)
+			if dryRun {
+				return a.showRemovals("would remove", removals, err)
+			}
+			return a.showRemovals("removed", removals, err)
 		}),
 	}
 	command.Flags().BoolVar(&all, "all", false, "also remove unused images that were added")
@@ -191,18 +188,36 @@ from the store. What "mctl image add" has put into the store stays there.`,
 	return command
 }
 
-// showRemovals says what went, also if something else did not.
+// showRemovals prints what was removed, even if other removals failed.
 func (a *app) showRemovals(verb string, removals []admin.Removal, failed error) error {
 	if failed != nil && len(removals) == 0 {
 		return failed
-	}
-	if a.json {
-		return errors.Join(failed, a.encoder().Encode(map[string][]admin.Removal{"removed": removals}))
 	}
 	var text strings.Builder
 	for _, r := range removals {
 		fmt.Fprintln(&text, strings.TrimSuffix(fmt.Sprintf("%s %s, %s; %s", verb, r.Name, model.Size(r.Freed), r.Kept), "; "))
 	}
-	_, err := fmt.Fprint(a.Stdout, cmp.Or(text.String(), "nothing to remove\n"))
-	return errors.Join(failed, err)
+	document := map[string][]admin.Removal{"removed": removals}
+	return errors.Join(failed, result(a, document, cmp.Or(text.String(), "nothing to remove\n")))
+}
+
+func (a *app) packageCommand() *cobra.Command {
+	var o lab.PackageOptions
+	command := &cobra.Command{
+		Use:   "package MACHINE",
+		Short: "Turn a machine into a reusable qcow2 image or Vagrant box",
+		Long: `Writes the machine's root disk to a file, without its keys, machine id, hostname and
+addresses. They are removed from a copy: the machine keeps them, and all its data.
+A running machine is halted for the copy and then started again.`,
+		Example: `  mctl package web
+  mctl package web -o golden.box`,
+		Args: cobra.ExactArgs(1),
+		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			o.Machine = args[0]
+			return lab.Package(ctx, f, o)
+		}),
+	}
+	command.Flags().StringVarP(&o.Output, "output", "o", "", "write this `FILE`, a .box or a .qcow2 (default: MACHINE.box for a box, else MACHINE.qcow2)")
+	command.Flags().BoolVarP(&o.Force, "force", "f", false, "replace the file if it exists")
+	return command
 }

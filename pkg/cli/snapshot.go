@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
-	"mctl/pkg/ui"
 	"mctl/pkg/workspace"
 )
 
@@ -16,10 +15,10 @@ func (a *app) snapshotCommand() *cobra.Command {
 	var replace, keep bool
 	save := &cobra.Command{
 		Use:     "save NAME [TARGET...]",
-		Short:   "Save machines, with their memory, as they are at one moment",
+		Short:   "Save a snapshot of machines, including their memory",
 		Example: `  mctl snapshot save clean`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 			return lab.SaveSnapshot(ctx, f, args[0], args[1:], replace)
 		}),
 	}
@@ -28,7 +27,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Use:     "pop [TARGET...]",
 		Short:   "Restore the last pushed snapshot, and delete it",
 		Example: `  mctl snapshot pop`,
-		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 			return lab.PopSnapshot(ctx, f, args, keep)
 		}),
 	}
@@ -43,10 +42,10 @@ func (a *app) snapshotCommand() *cobra.Command {
 	}
 	command.AddCommand(save, pop, &cobra.Command{
 		Use:     "restore SNAPSHOT [TARGET...]",
-		Short:   "Put machines back to a snapshot, discarding all since",
+		Short:   "Restore machines to a snapshot, discarding later changes",
 		Example: `  mctl snapshot restore clean db`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 			return lab.RestoreSnapshot(ctx, f, args[0], args[1:])
 		}),
 	}, &cobra.Command{
@@ -54,21 +53,21 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short:   "Delete a snapshot",
 		Example: `  mctl snapshot delete clean`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 			return lab.DeleteSnapshot(ctx, f, args[0], args[1:])
 		}),
 	}, &cobra.Command{
 		Use:     "push [TARGET...]",
-		Short:   "Save a snapshot for pop",
+		Short:   "Save an unnamed snapshot for pop to restore",
 		Example: `  mctl snapshot push`,
-		RunE: a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
 			return lab.PushSnapshot(ctx, f, args)
 		}),
 	}, &cobra.Command{
 		Use:     "list [TARGET...]",
 		Short:   "List snapshots",
 		Example: `  mctl snapshot list --json`,
-		RunE:    a.brief(workspace.Load, a.listSnapshots),
+		RunE:    a.withResult(workspace.Load, a.listSnapshots),
 	})
 	return command
 }
@@ -78,12 +77,8 @@ func (a *app) listSnapshots(ctx context.Context, f workspace.Folder, args []stri
 	if err != nil {
 		return err
 	}
-	if a.json {
-		return a.encoder().Encode(map[string][]lab.Snapshot{"snapshots": snapshots})
-	}
-	var rows [][]string
-	for _, s := range snapshots {
-		rows = append(rows, []string{s.Name, s.Taken.Local().Format(time.DateTime), yesNo(s.Memory), strings.Join(s.Machines, ",")})
-	}
-	return ui.Table(a.Stdout, []string{"NAME", "TAKEN", "MEMORY", "MACHINES"}, rows)
+	header := []string{"NAME", "TAKEN", "MEMORY", "MACHINES"}
+	return list(a, "snapshots", snapshots, header, func(s lab.Snapshot) []string {
+		return []string{s.Name, s.Taken.Local().Format(time.DateTime), yesNo(s.Memory), strings.Join(s.Machines, ",")}
+	})
 }

@@ -3,12 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/access"
+	"mctl/pkg/ansible"
 	"mctl/pkg/lab"
 	"mctl/pkg/plan"
 	"mctl/pkg/ui"
@@ -21,7 +25,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Short: "Show the state and addresses of machines",
 		Example: `  mctl status
   mctl status --json | jq -r '.machines[].ip'`,
-		RunE: a.brief(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withResult(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
 			status, err := lab.ReadStatus(ctx, f, args)
 			if err != nil {
 				return err
@@ -36,14 +40,17 @@ func (a *app) statusCommand() *cobra.Command {
 				for _, name := range slices.Sorted(maps.Keys(m.Networks)) {
 					networks = append(networks, name+"="+m.Networks[name])
 				}
-				rows = append(rows, []string{m.Name, string(m.State), cmp.Or(m.IP, "-"), yesNo(m.Provisioned), strings.Join(networks, ","), describe(m.Changes), strings.Join(m.Notes, "; ")})
+				rows = append(rows, []string{
+					m.Name, string(m.State), cmp.Or(m.IP, "-"), yesNo(m.Provisioned),
+					strings.Join(networks, ","), describeChanges(m.Changes), strings.Join(m.Notes, "; "),
+				})
 			}
-			return a.table(header, rows)
+			return a.compactTable(header, rows)
 		}),
 	}
 }
 
-func describe(changes []plan.Change) string {
+func describeChanges(changes []plan.Change) string {
 	texts := make([]string, len(changes))
 	for i, change := range changes {
 		texts[i] = change.String()
@@ -51,8 +58,8 @@ func describe(changes []plan.Change) string {
 	return strings.Join(texts, "; ")
 }
 
-// table prints rows without the columns that are empty in all of them.
-func (a *app) table(header []string, rows [][]string) error {
+// compactTable prints rows without the columns that are empty in all of them.
+func (a *app) compactTable(header []string, rows [][]string) error {
 	for column := len(header) - 1; column > 0; column-- {
 		if !slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
 			header = slices.Delete(header, column, column+1)
@@ -62,4 +69,76 @@ func (a *app) table(header []string, rows [][]string) error {
 		}
 	}
 	return ui.Table(a.Stdout, header, rows)
+}
+
+func (a *app) portCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "port [TARGET...]",
+		Short:   "List the ports that are forwarded to machines",
+		Example: `  mctl port web`,
+		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			ports, err := access.Ports(ctx, f, args)
+			if err != nil {
+				return err
+			}
+			header := []string{"MACHINE", "HOST", "GUEST", "PROTOCOL"}
+			return list(a, "ports", ports, header, func(p access.Port) []string {
+				host := net.JoinHostPort(p.Address, fmt.Sprint(p.Host))
+				return []string{p.Machine, host, fmt.Sprint(p.Guest), p.Protocol}
+			})
+		}),
+	}
+}
+
+func (a *app) logsCommand() *cobra.Command {
+	var follow bool
+	command := &cobra.Command{
+		Use:   "logs [TARGET...]",
+		Short: "Print what machines wrote to their consoles since they started",
+		Example: `  mctl logs db
+  mctl logs --follow`,
+		// Unlike withEvents, this exits when the reader closes the pipe.
+		RunE: func(command *cobra.Command, args []string) error {
+			return a.run(ui.Options{JSON: a.json}, workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+				return access.Logs(ctx, f, args, follow)
+			})(command, args)
+		},
+	}
+	command.Flags().BoolVar(&follow, "follow", false, "keep printing until interrupted")
+	return command
+}
+
+func (a *app) sshConfigCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "ssh-config [TARGET...]",
+		Short:   "Print an OpenSSH configuration for the running machines",
+		Example: `  mctl ssh-config > ssh.conf && ssh -F ssh.conf web1`,
+		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			config, err := access.SSHConfig(ctx, f, args)
+			if err != nil {
+				return err
+			}
+			return result(a, map[string]string{"config": config}, config)
+		}),
+	}
+}
+
+func (a *app) inventoryCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "inventory",
+		Short:   "Print an Ansible inventory of the ready machines",
+		Example: `  mctl inventory > inventory.yaml && ansible -i inventory.yaml all -m ping`,
+		Args:    cobra.NoArgs,
+		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
+			inventory, err := access.Inventory(ctx, f)
+			if err != nil {
+				return err
+			}
+			document, err := ansible.InventoryJSON(inventory)
+			if err != nil {
+				return err
+			}
+			return result(a, document, string(inventory))
+		}),
+	}
 }

@@ -20,11 +20,11 @@ func (a *app) upCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "up [TARGET...]",
 		Short: "Create, boot and provision machines",
-		Long: `Boots the machines side by side, waits until all are ready, and then runs the
-provisioning steps that they have not had yet. Running it again changes nothing.
+		Long: `Boots the machines in parallel, waits until all are ready, and then runs the
+provisioning steps that have not run on them yet. Running it again changes nothing.
 
 A target is a machine, a group, a glob (web*), a range (web[2:4]), a /regex/ or
-all. What a target depends on comes up with it.`,
+all. The machines that a target depends on are started too.`,
 		Example: `  mctl up
   mctl up web --no-provision
   mctl up --parallel=4 --keep-going
@@ -38,10 +38,10 @@ all. What a target depends on comes up with it.`,
 			o.Recreate = a.confirm(command.Context(), force, "Recreate")
 		}
 		if dryRun {
-			return a.brief(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
+			return a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
 		}
 		var timeline *ui.Timeline
-		err := a.long(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
+		err := a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
 			// With --json, the events have the times.
 			if timings && !a.json {
 				timeline = ui.NewTimeline()
@@ -55,7 +55,7 @@ all. What a target depends on comes up with it.`,
 		return err
 	}
 	flags := command.Flags()
-	flags.BoolVar(&recreate, "recreate", false, "destroy the targets first, and make them anew")
+	flags.BoolVar(&recreate, "recreate", false, "destroy the targets first, and create them again")
 	flags.BoolVarP(&force, "force", "f", false, "do not ask before --recreate")
 	flags.BoolVar(&dryRun, "dry-run", false, "say what would be done, and change nothing")
 	flags.BoolVar(&timings, "timings", false, "end with a timeline of each machine's stages")
@@ -80,7 +80,8 @@ func upFlags(command *cobra.Command) func(targets []string) lab.UpOptions {
 	command.MarkFlagsMutuallyExclusive("provision", "no-provision")
 	command.MarkFlagsMutuallyExclusive("provision-with", "no-provision")
 	return func(targets []string) lab.UpOptions {
-		if o.Targets = targets; serial {
+		o.Targets = targets
+		if serial {
 			o.Parallel = 1
 		}
 		return o
@@ -101,9 +102,9 @@ func (a *app) dryRun(ctx context.Context, f workspace.Folder, o lab.UpOptions) e
 	}
 	var rows [][]string
 	for _, i := range intents {
-		rows = append(rows, []string{i.Name, string(i.Action), strings.Join(i.Steps, ","), describe(i.Changes)})
+		rows = append(rows, []string{i.Name, string(i.Action), strings.Join(i.Steps, ","), describeChanges(i.Changes)})
 	}
-	return a.table([]string{"NAME", "ACTION", "STEPS", "EDITED"}, rows)
+	return a.compactTable([]string{"NAME", "ACTION", "STEPS", "EDITED"}, rows)
 }
 
 const automatic = "auto"
@@ -129,14 +130,77 @@ func (p *parallelism) Set(text string) error {
 	return nil
 }
 
-// joinParallel makes `--parallel 4` mean --parallel=4. A flag whose value may
-// be left out does not otherwise take the next word.
+// joinParallel rewrites `--parallel 4` as --parallel=4, because pflag does not take the next word as
+// the value of a flag whose value is optional.
 func joinParallel(args []string) []string {
 	args = append([]string{}, args...)
 	for i := 0; i+1 < len(args) && args[i] != "--"; i++ {
-		if _, err := strconv.Atoi(args[i+1]); args[i] == "--parallel" && (err == nil || args[i+1] == automatic) {
+		_, err := strconv.Atoi(args[i+1])
+		if args[i] == "--parallel" && (err == nil || args[i+1] == automatic) {
 			args = slices.Replace(args, i, i+2, "--parallel="+args[i+1])
 		}
 	}
 	return args
+}
+
+func (a *app) reloadCommand() *cobra.Command {
+	var force bool
+	command := &cobra.Command{
+		Use:   "reload [TARGET...]",
+		Short: "Restart machines, applying the machinefile's edits",
+		Long: `Halts the machines and brings them up again, with their new CPUs, memory, NICs,
+ports and larger or added disks. An edit that would discard data needs up --recreate.`,
+		Example: `  mctl reload db
+  mctl reload --provision`,
+	}
+	options := upFlags(command)
+	command.RunE = a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		return lab.Reload(ctx, f, options(args), force)
+	})
+	command.Flags().BoolVarP(&force, "force", "f", false, "power off at once instead of shutting down")
+	return command
+}
+
+func (a *app) provisionCommand() *cobra.Command {
+	var o lab.ProvisionOptions
+	var tags, skipTags, vars []string
+	var check, diff bool
+	command := &cobra.Command{
+		Use:   "provision [TARGET...] [-- ANSIBLE-ARGS]",
+		Short: "Run the provisioning steps on running machines",
+		Long: `Checks that the machines are ready, and runs every step on them, also those that
+have run before. The inventory holds every ready machine, whatever the targets.`,
+		Example: `  mctl provision
+  mctl provision web --tags config -e release=1.4
+  mctl provision --check --diff -- -vv`,
+	}
+	command.RunE = a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		pass := func(option string, values []string) {
+			for _, value := range values {
+				o.AnsibleArgs = append(o.AnsibleArgs, option+"="+value)
+			}
+		}
+		pass("--tags", tags)
+		pass("--skip-tags", skipTags)
+		pass("--extra-vars", vars)
+		if check {
+			o.AnsibleArgs = append(o.AnsibleArgs, "--check")
+		}
+		if diff {
+			o.AnsibleArgs = append(o.AnsibleArgs, "--diff")
+		}
+		var raw []string
+		o.Targets, raw = splitAtDash(command, args)
+		o.AnsibleArgs = append(o.AnsibleArgs, raw...)
+		return lab.Provision(ctx, f, o)
+	})
+	flags := command.Flags()
+	flags.StringArrayVarP(&tags, "tags", "t", nil, "run only the tasks with these `TAGS`")
+	flags.StringArrayVar(&skipTags, "skip-tags", nil, "leave out the tasks with these `TAGS`")
+	flags.StringArrayVarP(&vars, "extra-vars", "e", nil, "set a `VAR` as NAME=VALUE, JSON or @FILE")
+	flags.BoolVar(&check, "check", false, "change nothing, and say what would change")
+	flags.BoolVar(&diff, "diff", false, "show the changes to files")
+	flags.StringSliceVar(&o.With, "provision-with", nil, "run only these `STEPS`, separated by commas")
+	flags.BoolVar(&o.KeepGoing, "keep-going", false, "provision the ready machines even if others are not")
+	return command
 }

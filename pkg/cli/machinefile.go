@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"mctl/pkg/admin"
+	"mctl/pkg/image"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/workspace"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "init [IMAGE]",
+		Short: "Write a first machinefile",
+		Long:  "IMAGE is " + image.Default + " unless you name another.",
+		Example: `  mctl init
+  mctl init ubuntu/24.04
+  mctl init ~/images/golden.box`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: a.withOptions(func(_ context.Context, o workspace.Options, args []string) error {
+			path, err := admin.Init(o, cmp.Or(append(args, "")[0], image.Default))
+			if err != nil {
+				return err
+			}
+			return result(a, map[string]string{"file": path}, fmt.Sprintf("Wrote %s. Edit it, then run `mctl up`.\n", path))
+		}),
+	}
+}
+
+func (a *app) importCommand() *cobra.Command {
+	var request admin.ImportOptions
+	command := &cobra.Command{
+		Use:   "import [VAGRANTFILE]",
+		Short: "Write a machinefile from a Vagrantfile",
+		Long: `Write a machinefile from a Vagrantfile, beside it or at --file.
+
+This runs the Vagrantfile, as Vagrant would: it is a Ruby program, and runs with
+your permissions. Import only files that you trust. It needs Ruby, on PATH or inside
+an installed Vagrant.
+
+Whatever has no equivalent or changes its meaning is listed with its line, here
+and at the top of the machinefile.`,
+		Example: `  mctl import
+  mctl import ../shop/Vagrantfile --file shop.yaml`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: a.withOptions(func(ctx context.Context, o workspace.Options, args []string) error {
+			request.Source = append(args, "")[0]
+			request.Output = a.Stderr
+			imported, err := admin.Import(ctx, o, request)
+			if err != nil {
+				return err
+			}
+			if a.json {
+				return a.encoder().Encode(imported)
+			}
+			for _, note := range imported.Notes {
+				fmt.Fprintln(a.Stderr, note)
+			}
+			_, err = fmt.Fprintf(a.Stdout, "Wrote %s: %s\nLook it over, then run `mctl up`.\n", imported.File, strings.Join(imported.Machines, ", "))
+			return err
+		}),
+	}
+	command.Flags().BoolVarP(&request.Force, "force", "f", false, "replace a machinefile that exists")
+	return command
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "validate",
+		Short:   "Check the machinefile, and the files that it names",
+		Example: `  mctl validate --file staging.yaml`,
+		Args:    cobra.NoArgs,
+		RunE: a.withResult(workspace.Load, func(_ context.Context, f workspace.Folder, _ []string) error {
+			if err := f.Validate(); err != nil {
+				return err
+			}
+			machines := machinefile.Names(f.File.Machines)
+			return result(a, struct {
+				Lab      string   `json:"lab"`
+				File     string   `json:"file"`
+				Machines []string `json:"machines"`
+			}{f.File.Name, f.File.File, machines}, fmt.Sprintf("Lab %s is valid: %s\n", f.File.Name, strings.Join(machines, ", ")))
+		}),
+	}
+}
+
+func (a *app) schemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "schema",
+		Short: "Print the machinefile's JSON Schema, for editors",
+		Long: `With the schema, an editor completes and explains the keys as you type. For editors that
+use the YAML language server, save it and begin the machinefile with this line:
+
+  # yaml-language-server: $schema=mctl.json`,
+		Example: `  mctl schema > mctl.json`,
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			a.started = true
+			schema, err := machinefile.Schema()
+			if err == nil {
+				_, err = fmt.Fprintf(a.Stdout, "%s\n", schema)
+			}
+			return err
+		},
+	}
+}
