@@ -3,12 +3,14 @@ package image
 import (
 	"archive/tar"
 	"archive/zip"
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 
+	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
 )
@@ -19,7 +21,7 @@ type visitor func(name string, content io.Reader) error
 // walkTar and walkZip visit the files of an archive. They refuse the whole
 // archive for one link, device or path that leads outside.
 func walkTar(ctx context.Context, stream io.Reader, visit visitor) error {
-	archive := tar.NewReader(endless{stream})
+	archive := tar.NewReader(noEOFReader{stream})
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -79,15 +81,15 @@ func visitEntry(ctx context.Context, name string, mode fs.FileMode, content io.R
 	if err := visit(clean, content); err != nil {
 		return err
 	}
-	// Left to the archive's reader, skipping a large file could not be cancelled.
+	// The archive's reader would skip the rest of the file itself, but that cannot be cancelled.
 	return copyChunks(ctx, io.Discard, content)
 }
 
-// endless makes running out of bytes an error. A tar ends with a marker, but
-// archive/tar also accepts one that was cut between two files.
-type endless struct{ io.Reader }
+// noEOFReader turns EOF into an error. A tar ends with a marker, but archive/tar also accepts one that
+// was truncated between two files.
+type noEOFReader struct{ io.Reader }
 
-func (r endless) Read(p []byte) (int, error) {
+func (r noEOFReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	if errors.Is(err, io.EOF) {
 		if n > 0 {
@@ -98,8 +100,8 @@ func (r endless) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// archiveReader words the errors of reading an archive, which keeps them apart
-// from those of writing what it holds.
+// archiveReader rewords the errors from reading an archive, so that they can be told from errors in
+// writing its contents.
 type archiveReader struct{ io.Reader }
 
 func (r archiveReader) Read(p []byte) (int, error) {
@@ -121,4 +123,49 @@ func archiveError(err error) error {
 		return err
 	}
 	return damaged(err)
+}
+
+// maxWindow bounds the history that a decompressor keeps in memory. It is the
+// most that any preset of xz or zstd asks for.
+const maxWindow = 128 << 20
+
+var errWindow = errors.New("unpacking it would take more than 128 MiB of memory: unpack it yourself and name the result")
+
+// decompress returns what a file holds, which for a plain tar is the file. Its
+// checksum is verified by reading to the end.
+func decompress(f format, file io.Reader) (io.ReadCloser, error) {
+	stream := bufio.NewReaderSize(file, chunkSize)
+	switch f {
+	case formatGzip:
+		member, err := gzip.NewReader(stream)
+		return io.NopCloser(paddedGzip{stream, member}), err
+	case formatXz:
+		content, err := xz.NewReader(stream, maxWindow)
+		return io.NopCloser(content), err
+	case formatZstd:
+		content, err := zstd.NewReader(stream, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
+		if err != nil {
+			return nil, err
+		}
+		return content.IOReadCloser(), nil
+	}
+	return io.NopCloser(stream), nil
+}
+
+// paddedGzip reads gzip members up to the first thing that is not one. bsdtar,
+// which Vagrant packs with, adds zeros when it writes to a pipe.
+type paddedGzip struct {
+	stream *bufio.Reader
+	member *gzip.Reader
+}
+
+func (g paddedGzip) Read(p []byte) (int, error) {
+	g.member.Multistream(false)
+	n, err := g.member.Read(p)
+	if errors.Is(err, io.EOF) {
+		if next, _ := g.stream.Peek(len(gzipMagic)); string(next) == gzipMagic {
+			err = g.member.Reset(g.stream)
+		}
+	}
+	return n, err
 }

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -92,36 +93,38 @@ func (r Request) choose(variants []variant) (variant, error) {
 	if len(variants) == 0 {
 		return variant{}, errors.New("it lists no version of a box: name a box, a disk, or a catalog that has `versions`")
 	}
-	// Of one version, that which names its architecture comes first.
+	// Newest first. Within a version, variants that name their architecture come first.
 	slices.SortStableFunc(variants, func(a, b variant) int {
 		return cmp.Or(versions[b.version].Compare(versions[a.version]), cmp.Compare(b.arch, a.arch))
 	})
-	for _, sieve := range []struct {
-		complaint string
-		trait     func(variant) string
-		passes    func(variant) bool
-	}{
-		{
-			"none of its versions meets the constraint; the newest are %s",
-			func(v variant) string { return v.version }, func(v variant) bool { return r.Ref.Constraint.Allows(versions[v.version]) },
-		}, {
-			"it is a box only for %s: use a box that has a libvirt variant, or a cloud image from `mctl image list --catalog`",
-			func(v variant) string { return v.provider }, func(v variant) bool { return v.provider == "libvirt" },
-		}, {
-			"its libvirt variant is only for %s: use a box for " + r.Arch,
-			// A box that names no architecture is from when nearly all were for amd64.
-			func(v variant) string { return cmp.Or(v.arch, AMD64) }, func(v variant) bool { return v.arch == r.Arch || v.arch == "" && r.Arch == AMD64 },
-		},
-	} {
-		var others []string
+	for _, filter := range []struct {
+		accepts func(variant) bool
+		// If no variant is accepted, message is the error. It lists the rejected variants by label.
+		label   func(variant) string
+		message string
+	}{{
+		accepts: func(v variant) bool { return r.Ref.Constraint.Allows(versions[v.version]) },
+		label:   func(v variant) string { return v.version },
+		message: "none of its versions meets the constraint; the newest are %s",
+	}, {
+		accepts: func(v variant) bool { return v.provider == "libvirt" },
+		label:   func(v variant) string { return v.provider },
+		message: "it is a box only for %s: use a box that has a libvirt variant, or a cloud image from `mctl image list --catalog`",
+	}, {
+		// A box that names no architecture dates from when nearly all were for amd64.
+		accepts: func(v variant) bool { return cmp.Or(v.arch, AMD64) == r.Arch },
+		label:   func(v variant) string { return cmp.Or(v.arch, AMD64) },
+		message: "its libvirt variant is only for %s: use a box for " + r.Arch,
+	}} {
+		var labels []string
 		variants = slices.DeleteFunc(variants, func(v variant) bool {
-			if trait := fmt.Sprintf("%.40q", sieve.trait(v)); len(others) < 5 && !slices.Contains(others, trait) {
-				others = append(others, trait)
+			if label := fmt.Sprintf("%.40q", filter.label(v)); len(labels) < 5 && !slices.Contains(labels, label) {
+				labels = append(labels, label)
 			}
-			return !sieve.passes(v)
+			return !filter.accepts(v)
 		})
 		if len(variants) == 0 {
-			return variant{}, fmt.Errorf(sieve.complaint, strings.Join(others, ", "))
+			return variant{}, fmt.Errorf(filter.message, strings.Join(labels, ", "))
 		}
 	}
 	pinned := slices.IndexFunc(variants, func(v variant) bool { return strings.EqualFold(v.checksum, r.Pin.String()) })
@@ -148,7 +151,7 @@ func (j job) resolveCatalog(ctx context.Context, data []byte, from address) (Ima
 	}
 	switch box := from.follow(link); {
 	case box.Scheme == "http" || box.Scheme == "https":
-		return j.fetchListed(ctx, offer{box, v.version, published})
+		return j.fetchListed(ctx, remoteImage{box, v.version, published})
 	case box.Scheme == "file" && from.Scheme == "file":
 		return j.resolveListedFile(ctx, box, v.version, published)
 	default:
@@ -177,20 +180,21 @@ func (j job) resolveHostedBox(ctx context.Context) (Image, error) {
 	if token := j.Getenv("VAGRANT_CLOUD_TOKEN"); token != "" && server.authorization == "" {
 		server.authorization = "Bearer " + token
 	}
-	// A plain web server has only the second, and may answer the first with anything.
+	// A plain web server serves only the second URL, and may answer the first with anything.
 	var data []byte
 	var from address
 	for _, from = range []address{server.join("api/v2/vagrant", j.Ref.Target), server.join(j.Ref.Target)} {
 		data, err = j.read(ctx, from)
-		_, denied := errors.AsType[refusal](err)
-		if _, down := errors.AsType[passing](err); down || !denied && (err != nil || json.Valid(data)) {
+		_, denied := errors.AsType[statusError](err)
+		_, down := errors.AsType[temporaryError](err)
+		if down || !denied && (err != nil || json.Valid(data)) {
 			break
 		}
 	}
 	if named == "" && ctx.Err() == nil {
 		return j.resolveFromDefaultServer(ctx, data, from, err)
 	}
-	if errors.Is(err, refusal(http.StatusNotFound)) || errors.Is(err, refusal(http.StatusGone)) {
+	if errors.Is(err, statusError(http.StatusNotFound)) || errors.Is(err, statusError(http.StatusGone)) {
 		return Image{}, fmt.Errorf("%s %w", server, errNoSuchBox)
 	} else if err != nil {
 		return Image{}, err
@@ -198,15 +202,97 @@ func (j job) resolveHostedBox(ctx context.Context) (Image, error) {
 	return j.resolveCatalog(ctx, data, from)
 }
 
-// resolveFromDefaultServer goes on from the answer to the request for a box's catalog.
+// resolveFromDefaultServer takes the result of requesting a box's catalog from the default server, and
+// explains failures that are due to that server's retirement.
 func (j job) resolveFromDefaultServer(ctx context.Context, catalog []byte, from address, err error) (Image, error) {
 	if variants, _ := parseCatalog(catalog); err != nil || len(variants) == 0 {
 		return Image{}, retired(j.Ref.Target, err)
 	}
 	image, err := j.resolveCatalog(ctx, catalog, from)
-	// The catalog may outlast the files.
-	if errors.As(err, new(refusal)) || errors.As(err, new(passing)) || errors.As(err, new(*net.DNSError)) || errors.Is(err, errWebPage) {
+	// The server may still have the catalog after the files are gone.
+	if errors.As(err, new(statusError)) || errors.As(err, new(temporaryError)) || errors.As(err, new(*net.DNSError)) || errors.Is(err, errWebPage) {
 		return Image{}, retired(j.Ref.Target, err)
 	}
 	return image, err
+}
+
+// defaultBoxServer is HashiCorp's registry, which closes at the end of 2026.
+const defaultBoxServer = "https://vagrantcloud.com"
+
+// retired explains a failure of the default server. It gives the cause only in brief, because
+// the usual advice, such as to check the address or to set a token, would mislead.
+func retired(box string, cause error) error {
+	answer := "gave no usable answer"
+	if status, ok := errors.AsType[statusError](cause); ok {
+		answer = fmt.Sprintf("answered %d %s", int(status), http.StatusText(int(status)))
+	}
+	instead := "Use an image from `mctl image list --catalog`"
+	if nearest, found := Nearest(box); found {
+		instead = fmt.Sprintf("The nearest image of the catalog is %s. Use that", nearest.Name)
+	}
+	return fmt.Errorf("HashiCorp's box registry has been retired as of 2026-12-31, and %s %s.\n  %s, or set VAGRANT_SERVER_URL to a server that has the box.",
+		defaultBoxServer, answer, instead)
+}
+
+// boxFamilies tells a system by a box's name. A name is matched in this order, and
+// may spell the version as a code name.
+var boxFamilies = []struct {
+	system, names string
+	codeNames     map[string]string
+}{
+	{"ubuntu", "ubuntu", map[string]string{
+		"trusty": "14.04", "xenial": "16.04", "bionic": "18.04", "focal": "20.04", "jammy": "22.04", "noble": "24.04", "resolute": "26.04",
+	}},
+	{"debian", "debian", map[string]string{"jessie": "8", "stretch": "9", "buster": "10", "bullseye": "11", "bookworm": "12", "trixie": "13"}},
+	{"rocky", "rocky", nil},
+	{"alma", "alma|rhel|oracle", nil},
+	{"centos-stream", "centos", nil},
+	{"fedora", "fedora", nil},
+	{"alpine", "alpine", nil},
+	{"opensuse", "suse", nil},
+	{"arch", `\barch(linux|\b)`, nil},
+}
+
+// Nearest returns the catalog's image of the same system as a well-known box: of the same
+// version if there is one, or else of the next newer, or else the newest.
+func Nearest(box string) (nearest Release, found bool) {
+	box = strings.ToLower(box)
+	for _, family := range boxFamilies {
+		if !regexp.MustCompile(family.names).MatchString(box) {
+			continue
+		}
+		wanted, _ := ref.ParseVersion(boxVersion(box, family.system, family.codeNames))
+		for _, r := range Catalog() {
+			name, ofSystem := strings.CutPrefix(r.Name, family.system+"/")
+			version, _ := ref.ParseVersion(name)
+			if ofSystem && strings.Contains(box, name) && version == nil { // such as tumbleweed
+				return r, true
+			}
+			if ofSystem && (!found || wanted != nil && version != nil && version.Compare(wanted) >= 0) {
+				nearest, found = r, true
+			}
+		}
+		break
+	}
+	return nearest, found
+}
+
+// boxVersion returns the version in a box's name, as the catalog would write it.
+func boxVersion(box, system string, codeNames map[string]string) string {
+	for codeName, version := range codeNames {
+		if strings.Contains(box, codeName) {
+			return version
+		}
+	}
+	digits := regexp.MustCompile(`\d+(\.\d+)?`).FindString(box)
+	switch major, _, dotted := strings.Cut(digits, "."); {
+	case system == "ubuntu" && len(digits) == 4 && !dotted: // 2204
+		return digits[:2] + "." + digits[2:]
+	case system == "alpine" && len(digits) > 1 && !dotted: // 319
+		return digits[:1] + "." + digits[1:]
+	case system == "ubuntu" || system == "alpine":
+		return digits
+	default:
+		return major
+	}
 }

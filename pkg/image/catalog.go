@@ -24,8 +24,8 @@ type Release struct {
 	// listed says that file is a pattern, because the name changes with each
 	// build. The newest match in the folder's listing is taken.
 	listed bool
-	// spell returns nothing for an architecture that the publisher has no image for.
-	spell func(arch string) string
+	// archName returns nothing for an architecture that the publisher has no image for.
+	archName func(arch string) string
 }
 
 // Default is the image for a user who names none.
@@ -33,60 +33,60 @@ const Default = "debian/13"
 
 // Catalog returns the built-in catalog.
 func Catalog() []Release {
-	asDebian := func(arch string) string { return arch }
-	asKernel := func(arch string) string { return map[string]string{AMD64: "x86_64", ARM64: "aarch64"}[arch] }
+	debianArch := func(arch string) string { return arch }
+	kernelArch := func(arch string) string { return map[string]string{AMD64: "x86_64", ARM64: "aarch64"}[arch] }
 	debian := func(version, codename string) Release {
 		return Release{
-			Name: "debian/" + version, spell: asDebian, folder: "cloud.debian.org/images/cloud/" + codename + "/latest/",
+			Name: "debian/" + version, archName: debianArch, folder: "cloud.debian.org/images/cloud/" + codename + "/latest/",
 			file: "debian-" + version + "-genericcloud-{arch}.qcow2", checksums: "SHA512SUMS",
 		}
 	}
 	ubuntu := func(version, codename string) Release {
 		return Release{
-			Name: "ubuntu/" + version, spell: asDebian, folder: "cloud-images.ubuntu.com/releases/" + codename + "/release/",
+			Name: "ubuntu/" + version, archName: debianArch, folder: "cloud-images.ubuntu.com/releases/" + codename + "/release/",
 			file: "ubuntu-" + version + "-server-cloudimg-{arch}.img", checksums: "SHA256SUMS",
 		}
 	}
 	fedora := func(version, compose string) Release {
 		build := version + "-" + compose
 		return Release{
-			Name: "fedora/" + version, spell: asKernel, folder: "dl.fedoraproject.org/pub/fedora/linux/releases/" + version + "/Cloud/{arch}/images/",
+			Name: "fedora/" + version, archName: kernelArch, folder: "dl.fedoraproject.org/pub/fedora/linux/releases/" + version + "/Cloud/{arch}/images/",
 			file: "Fedora-Cloud-Base-Generic-" + build + ".{arch}.qcow2", checksums: "Fedora-Cloud-" + build + "-{arch}-CHECKSUM",
 		}
 	}
 	rocky := func(version string) Release {
 		return Release{
-			Name: "rocky/" + version, spell: asKernel, folder: "dl.rockylinux.org/pub/rocky/" + version + "/images/{arch}/",
+			Name: "rocky/" + version, archName: kernelArch, folder: "dl.rockylinux.org/pub/rocky/" + version + "/images/{arch}/",
 			file: "Rocky-" + version + "-GenericCloud-Base.latest.{arch}.qcow2", checksums: "{file}.CHECKSUM",
 		}
 	}
 	alma := func(version string) Release {
 		return Release{
-			Name: "alma/" + version, spell: asKernel, folder: "repo.almalinux.org/almalinux/" + version + "/cloud/{arch}/images/",
+			Name: "alma/" + version, archName: kernelArch, folder: "repo.almalinux.org/almalinux/" + version + "/cloud/{arch}/images/",
 			file: "AlmaLinux-" + version + "-GenericCloud-latest.{arch}.qcow2", checksums: "CHECKSUM",
 		}
 	}
 	// Newer builds have dropped the prefix, and then the firmware, from their names.
 	alpine := func(version string) Release {
 		return Release{
-			Name: "alpine/" + version, spell: asKernel, folder: "dl-cdn.alpinelinux.org/alpine/v" + version + "/releases/cloud/",
+			Name: "alpine/" + version, archName: kernelArch, folder: "dl-cdn.alpinelinux.org/alpine/v" + version + "/releases/cloud/",
 			file: `(?:generic_)?alpine-([\d.]+)-{arch}-(?:{firmware}-)?cloudinit-r(\d+)\.qcow2`, listed: true, checksums: "{file}.sha512",
 		}
 	}
 	stream := func(version string) Release {
 		return Release{
-			Name: "centos-stream/" + version, spell: asKernel, folder: "cloud.centos.org/centos/" + version + "-stream/{arch}/images/",
+			Name: "centos-stream/" + version, archName: kernelArch, folder: "cloud.centos.org/centos/" + version + "-stream/{arch}/images/",
 			file: "CentOS-Stream-GenericCloud-" + version + "-latest.{arch}.qcow2", checksums: "{file}.SHA256SUM",
 		}
 	}
 	openSUSE := func(version, folder, prefix string) Release {
 		return Release{
-			Name: "opensuse/" + version, spell: asKernel, folder: "download.opensuse.org/" + folder + "/appliances/",
+			Name: "opensuse/" + version, archName: kernelArch, folder: "download.opensuse.org/" + folder + "/appliances/",
 			file: prefix + "-Minimal-VM.{arch}-Cloud.qcow2", checksums: "{file}.sha256",
 		}
 	}
 	arch := Release{
-		Name: "arch/latest", spell: asKernel, folder: "geo.mirror.pkgbuild.com/images/latest/",
+		Name: "arch/latest", archName: kernelArch, folder: "geo.mirror.pkgbuild.com/images/latest/",
 		file: "Arch-Linux-{arch}-cloudimg.qcow2", checksums: "{file}.SHA256",
 	}
 	// The newest release of each system comes first.
@@ -115,8 +115,8 @@ func (r Release) avx2() Release {
 }
 
 func (r Release) amd64Only() Release {
-	spelling := r.spell(AMD64)
-	r.spell = func(arch string) string { return map[string]string{AMD64: spelling}[arch] }
+	name := r.archName(AMD64)
+	r.archName = func(arch string) string { return map[string]string{AMD64: name}[arch] }
 	return r
 }
 
@@ -130,8 +130,8 @@ func FindRelease(name string) (Release, bool) {
 	return Release{}, false
 }
 
-// isHosted reports whether a name is one to ask a server of boxes for. A release
-// that the catalog lacks, such as debian/9, is not.
+// isHosted reports whether a name should be looked up on a box server. A release that is missing from
+// the built-in catalog, such as debian/9, should not.
 func isHosted(name string) bool {
 	org, rest, found := strings.Cut(name, "/")
 	ours := slices.ContainsFunc(Catalog(), func(r Release) bool { return strings.HasPrefix(r.Name, org+"/") })
@@ -140,14 +140,14 @@ func isHosted(name string) bool {
 
 func (r Release) expand(text, arch string) string {
 	firmware := map[string]string{AMD64: "bios", ARM64: "uefi"}[arch]
-	return strings.NewReplacer("{arch}", r.spell(arch), "{firmware}", firmware).Replace(text)
+	return strings.NewReplacer("{arch}", r.archName(arch), "{firmware}", firmware).Replace(text)
 }
 
 // Folders returns the URL of the folder that holds the image, for each architecture that has one.
 func (r Release) Folders() map[string]string {
 	folders := map[string]string{}
 	for _, arch := range []string{AMD64, ARM64} {
-		if r.spell(arch) != "" {
+		if r.archName(arch) != "" {
 			folders[arch] = "https://" + r.expand(r.folder, arch)
 		}
 	}
@@ -166,7 +166,7 @@ func (r Release) newest(listing, arch string) (file string) {
 }
 
 func (j job) resolveRelease(ctx context.Context, r Release) (Image, error) {
-	if r.spell(j.Arch) == "" {
+	if r.archName(j.Arch) == "" {
 		return Image{}, fmt.Errorf("the catalog has it only for %s: see `mctl image list --catalog`", AMD64)
 	}
 	mirror := cmp.Or(strings.TrimRight(j.Getenv("MCTL_IMAGE_MIRROR"), "/"), "https:/")
@@ -191,7 +191,8 @@ func (j job) resolveRelease(ctx context.Context, r Release) (Image, error) {
 		return Image{}, err
 	}
 	published, ok := findChecksum(string(list), file)
-	if words := strings.Fields(string(list)); !ok && len(words) == 2 && strings.Contains(r.checksums, "{file}") {
+	words := strings.Fields(string(list))
+	if !ok && len(words) == 2 && strings.Contains(r.checksums, "{file}") {
 		// openSUSE's image is a link, and the file beside it may name the build that it leads to.
 		published, ok = ref.ParseChecksum(words[0])
 	}
@@ -200,5 +201,5 @@ func (j job) resolveRelease(ctx context.Context, r Release) (Image, error) {
 	} else if !ok {
 		return Image{}, fmt.Errorf("%s has no checksum for %s: %s", checksums, file, advice)
 	}
-	return j.fetchListed(ctx, offer{from: folder.join(file), published: published})
+	return j.fetchListed(ctx, remoteImage{from: folder.join(file), published: published})
 }

@@ -29,12 +29,12 @@ func (s sums) digest() string { return s[ref.SHA256] }
 
 func (s sums) has(want ref.Checksum) bool { return s[want.Algorithm] == want.Hex }
 
-// hashFile computes SHA-256 and the further algorithms in one pass.
-func hashFile(ctx context.Context, content *io.SectionReader, label string, emit event.Sink, further ...string) (sums, error) {
+// hashFile computes SHA-256 and the given algorithms in one pass.
+func hashFile(ctx context.Context, content *io.SectionReader, label string, emit event.Sink, algorithms ...string) (sums, error) {
 	known := map[string]func() hash.Hash{"md5": md5.New, "sha1": sha1.New, ref.SHA256: sha256.New, "sha384": sha512.New384, ref.SHA512: sha512.New}
 	hashes := map[string]hash.Hash{}
 	var writers []io.Writer
-	for _, algorithm := range append(further, ref.SHA256) {
+	for _, algorithm := range append(algorithms, ref.SHA256) {
 		if algorithm != "" && hashes[algorithm] == nil {
 			hashes[algorithm] = known[algorithm]()
 			writers = append(writers, hashes[algorithm])
@@ -43,8 +43,8 @@ func hashFile(ctx context.Context, content *io.SectionReader, label string, emit
 	if content.Size() < quietHashSize {
 		emit = func(event.Event) {}
 	}
-	progress := newMeter(content, "hashing "+label, emit)
-	if err := copyChunks(ctx, io.MultiWriter(writers...), io.NewSectionReader(progress, 0, content.Size())); err != nil {
+	progress := meter{file: content, name: "hashing " + label, emit: emit}
+	if err := copyChunks(ctx, io.MultiWriter(writers...), progress.reader()); err != nil {
 		return nil, err
 	}
 	progress.finish()
@@ -79,7 +79,7 @@ func IsOtherContent(err error) bool {
 func (s sums) verify(pin, published ref.Checksum) error {
 	for _, want := range []ref.Checksum{published, pin} {
 		if !s.has(want) {
-			return &checksumError{s[want.Algorithm], want, want != pin}
+			return &checksumError{got: s[want.Algorithm], want: want, published: want != pin}
 		}
 	}
 	return nil

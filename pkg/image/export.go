@@ -66,8 +66,8 @@ func WriteBox(ctx context.Context, w io.Writer, disk *os.File, virtualSize int64
 	if err := begin(v1DiskFile, now.Size); err != nil {
 		return err
 	}
-	progress := newMeter(io.NewSectionReader(disk, 0, now.Size), "packing the box", emit)
-	if err := copyChunks(ctx, archive, io.NewSectionReader(progress, 0, now.Size)); err != nil {
+	progress := meter{file: io.NewSectionReader(disk, 0, now.Size), name: "packing the box", emit: emit}
+	if err := copyChunks(ctx, archive, progress.reader()); err != nil {
 		return err
 	}
 	if err := archive.Close(); err != nil {

@@ -2,12 +2,15 @@ package image
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 )
 
 // enclosingBox returns the folder of the unpacked box whose disk is at path.
@@ -18,10 +21,7 @@ func enclosingBox(path string) (string, bool) {
 	if err != nil {
 		return "", false
 	}
-	if name == v1DiskFile {
-		return dir, true
-	}
-	return dir, namesDisk(data, name)
+	return dir, name == v1DiskFile || namesDisk(data, name)
 }
 
 // resolveFolder uses an unpacked box where it lies.
@@ -50,17 +50,17 @@ func (j job) resolveFolder(ctx context.Context, dir string) (Image, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Image{}, err
 	}
-	name, err := j.keepKey(key)
+	name, err := j.storeKey(key)
 	if name != "" {
 		image.PrivateKey = j.path(keysDir, name)
 	}
 	return image, err
 }
 
-// keepKey copies a box's key, if it has one, into the store and returns its name
+// storeKey copies a box's key, if it has one, into the store and returns its name
 // there. The original's permissions may be too open for OpenSSH, and a machine
 // that has not yet booted needs the key even if its image is removed.
-func (s *Store) keepKey(key []byte) (string, error) {
+func (s *Store) storeKey(key []byte) (string, error) {
 	if len(key) == 0 {
 		return "", nil
 	}
@@ -79,3 +79,58 @@ func lacksDisk(name string) error {
 }
 
 func inDisk(name string, err error) error { return fmt.Errorf("the box's disk %q: %w", name, err) }
+
+func vagrantHome(getenv func(string) string) string {
+	home := getenv("VAGRANT_HOME")
+	if home == "" && getenv("HOME") != "" {
+		home = filepath.Join(getenv("HOME"), ".vagrant.d")
+	}
+	if home != "" {
+		home, _ = filepath.Abs(home)
+	}
+	return home
+}
+
+// resolveVagrantHome uses a box that Vagrant has, where it lies. Its folder is
+// VERSION/PROVIDER, or since Vagrant 2.4 VERSION/ARCHITECTURE/PROVIDER.
+func (j job) resolveVagrantHome(ctx context.Context) (Image, error) {
+	home := vagrantHome(j.Getenv)
+	if home == "" {
+		return Image{}, errNotFound
+	}
+	dir := filepath.Join(home, "boxes", strings.ReplaceAll(j.Ref.Target, "/", "-VAGRANTSLASH-"))
+	var variants []variant
+	for _, pattern := range []string{"*/*/", "*/*/*/"} {
+		found, _ := fs.Glob(os.DirFS(dir), pattern+metadataFile)
+		for _, file := range found {
+			parts := strings.Split(filepath.Dir(file), "/")
+			v := variant{version: parts[0], provider: parts[len(parts)-1], location: filepath.Join(dir, filepath.Dir(file))}
+			if len(parts) == 3 && parts[1] != "unknown" {
+				v.arch = parts[1]
+			}
+			variants = append(variants, v)
+		}
+	}
+	v, err := j.choose(variants)
+	if err != nil && (len(variants) == 0 || isHosted(j.Ref.Target)) {
+		return Image{}, errNotFound
+	} else if err != nil {
+		return Image{}, fmt.Errorf("%s: %w", dir, err)
+	}
+	// Only hashing tells which version a pin means.
+	var newest error
+	for err == nil {
+		image, invalid := j.resolveFolder(ctx, v.location)
+		if invalid == nil {
+			image.Version, image.origin = v.version, v.location
+			return image, nil
+		}
+		newest = cmp.Or(newest, fmt.Errorf("%s: %w", v.location, invalid))
+		if j.Pin.Hex == "" || ctx.Err() != nil {
+			break
+		}
+		variants = slices.DeleteFunc(variants, func(other variant) bool { return other == v })
+		v, err = j.choose(variants)
+	}
+	return Image{}, cmp.Or(ctx.Err(), newest)
+}

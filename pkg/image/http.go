@@ -22,14 +22,14 @@ import (
 )
 
 const (
-	maxTries     = 5 // in a row that get no further
+	maxTries     = 5 // consecutive tries without progress
 	maxRedirects = 10
 	maxPause     = time.Minute
 	// maxDocument bounds catalogs, listings and checksum files, which are read whole.
 	maxDocument = 16 << 20
 )
 
-// A web is how the store reaches servers.
+// web holds the store's HTTP settings.
 type web struct {
 	transport              *http.Transport
 	firstPause, stallLimit time.Duration
@@ -37,10 +37,11 @@ type web struct {
 
 func newWeb() web {
 	// A file's checksum is of its own bytes, so the transport must not unpack them.
-	return web{&http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true, DisableKeepAlives: true}, time.Second, time.Minute}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true, DisableKeepAlives: true}
+	return web{transport: transport, firstPause: time.Second, stallLimit: time.Minute}
 }
 
-// An address is a URL, and what lets the user in at its server.
+// An address is a URL and the Authorization header for its server.
 type address struct {
 	*url.URL
 	authorization string
@@ -54,10 +55,11 @@ func parseAddress(text string) (address, error) {
 	return address{URL: parsed}.follow(parsed), nil
 }
 
-// follow returns where a link leads. Credentials stay with their server.
+// follow resolves a link against a. Credentials are kept only for the same server.
 func (a address) follow(link *url.URL) address {
 	next := address{URL: a.ResolveReference(link)}
-	if password, _ := next.User.Password(); next.User != nil {
+	if next.User != nil {
+		password, _ := next.User.Password()
 		next.authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(next.User.Username()+":"+password))
 	} else if sameServer(a.URL, next.URL) {
 		next.authorization = a.authorization
@@ -71,19 +73,19 @@ func (a address) String() string { return ref.Redact(a.URL) }
 
 func sameServer(a, b *url.URL) bool { return a.Scheme == b.Scheme && a.Host == b.Host }
 
-// A passing fault may be gone at the next try.
-type passing struct {
+// A temporaryError is a failure that is worth retrying.
+type temporaryError struct {
 	error
-	wait time.Duration // what the server asks for
+	wait time.Duration // from Retry-After
 }
 
-func (p passing) Unwrap() error { return p.error }
+func (p temporaryError) Unwrap() error { return p.error }
 
-// A refusal is an answer other than the file.
-type refusal int
+// A statusError is an unexpected HTTP status.
+type statusError int
 
-func (r refusal) Error() string {
-	advice := map[refusal]string{
+func (r statusError) Error() string {
+	advice := map[statusError]string{
 		http.StatusUnauthorized:      ": check the user and password, or the token",
 		http.StatusForbidden:         ": check that you may read it, and that the link has not expired",
 		http.StatusNotFound:          ": check the address",
@@ -92,19 +94,19 @@ func (r refusal) Error() string {
 	return fmt.Sprintf("the server answered %d %s%s", int(r), http.StatusText(int(r)), advice[r])
 }
 
-func refused(response *http.Response) error {
+func responseError(response *http.Response) error {
 	code := response.StatusCode
 	if code < 500 && code != http.StatusRequestTimeout && code != http.StatusTooManyRequests {
-		return refusal(code)
+		return statusError(code)
 	}
 	seconds, _ := strconv.ParseInt(response.Header.Get("Retry-After"), 10, 32)
-	return passing{refusal(code), time.Duration(seconds) * time.Second}
+	return temporaryError{statusError(code), time.Duration(seconds) * time.Second}
 }
 
 var errInsecure = errors.New("it redirects from https to http, where anyone on the way could change it: pin it with `checksum`, or use another address")
 
-// get makes one request, and has read take the answer. With verified, the answer
-// is checked later and so may come by any way.
+// get makes one request and passes the response to read. verified means that the content will be
+// checked against a checksum, so a redirect from https to http is allowed.
 func (w web) get(ctx context.Context, from address, header http.Header, verified bool, read func(*http.Response) error) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
@@ -177,13 +179,13 @@ func networkError(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
 		err = errors.New("the connection was cut off")
 	}
-	return passing{error: err}
+	return temporaryError{error: err}
 }
 
-// retry tries a request again after a passing fault. A try that got further than any
-// before it does not count.
+// retry repeats a request after a temporary error. The count of tries starts again whenever one gets
+// further than all before it.
 func (j job) retry(ctx context.Context, from address, try func() (reached int64, err error)) error {
-	pace := &backoff.ExponentialBackOff{InitialInterval: j.web.firstPause, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: maxPause}
+	delays := &backoff.ExponentialBackOff{InitialInterval: j.web.firstPause, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: maxPause}
 	var furthest int64
 	var tries int
 	var last error
@@ -192,18 +194,18 @@ func (j job) retry(ctx context.Context, from address, try func() (reached int64,
 		tries++
 		if reached > furthest {
 			furthest, tries = reached, 1
-			pace.Reset()
+			delays.Reset()
 		}
-		switch fault, passes := errors.AsType[passing](last); {
-		case !passes:
+		switch failure, temporary := errors.AsType[temporaryError](last); {
+		case !temporary:
 			return 0, backoff.Permanent(last)
 		case tries == maxTries:
 			return 0, backoff.Permanent(fmt.Errorf("%w (tried %d times): check the network, then run the command again", last, tries))
-		case fault.wait > 0:
-			return 0, &backoff.RetryAfterError{Duration: min(fault.wait, maxPause)}
+		case failure.wait > 0:
+			return 0, &backoff.RetryAfterError{Duration: min(failure.wait, maxPause)}
 		}
 		return 0, last
-	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(_ error, pause time.Duration) {
+	}, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(_ error, pause time.Duration) {
 		j.Emit.Notice("%s: %v; trying again in %s", from, last, pause.Round(100*time.Millisecond))
 	}))
 	return cmp.Or(ctx.Err(), err)
@@ -212,9 +214,10 @@ func (j job) retry(ctx context.Context, from address, try func() (reached int64,
 // read returns a small file from a server.
 func (j job) read(ctx context.Context, from address) (data []byte, err error) {
 	err = j.retry(ctx, from, func() (int64, error) {
-		return 0, j.web.get(ctx, from, http.Header{}, false, func(response *http.Response) (err error) {
+		const verified = false
+		return 0, j.web.get(ctx, from, http.Header{}, verified, func(response *http.Response) (err error) {
 			if response.StatusCode != http.StatusOK {
-				return refused(response)
+				return responseError(response)
 			}
 			if data, err = io.ReadAll(io.LimitReader(response.Body, maxDocument+1)); len(data) > maxDocument {
 				return errors.New("it is larger than 16 MiB, so not the list that was expected")

@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"mctl/pkg/image/ref"
@@ -15,7 +18,7 @@ import (
 
 // A Name records that an image in the store was fetched or added under a name
 // or URL. When a name comes to mean another image, the older record stays for
-// the labs that pin it. Its JSON form is a contract.
+// the labs that pin it. Scripts rely on its JSON fields.
 type Name struct {
 	Name    string `json:"name"`
 	Version string `json:"version,omitempty"`
@@ -48,7 +51,7 @@ func (s *Store) nameFile(n Name) string {
 	return s.path(namesDir, hashOf(fmt.Appendf(nil, "%q %q %q %q", n.Name, n.Version, n.Arch, n.Digest))+".json")
 }
 
-// names returns the records, those that a name means first.
+// names returns all records, newest version first and then most recently added first.
 func (s *Store) names() []Name {
 	all := slices.DeleteFunc(readRecords[Name](s.path(namesDir)), func(n Name) bool { return !isDigest(n.Digest) })
 	slices.SortFunc(all, func(a, b Name) int { return cmp.Or(b.version().Compare(a.version()), b.Time.Compare(a.Time)) })
@@ -65,15 +68,17 @@ func (s *Store) open(ctx context.Context, n Name) (Image, error) {
 	return image, err
 }
 
-// recall answers from the store alone.
-func (j job) recall(ctx context.Context) (Image, error) {
+// findStored returns the requested image from the store, or errNotFound. It uses no network.
+func (j job) findStored(ctx context.Context) (Image, error) {
 	for _, n := range j.names() {
 		if !n.Matches(j.Ref) || n.Arch != j.Arch {
 			continue
 		}
-		if err := n.sums().verify(j.Pin, ref.Checksum{}); n.Own && err != nil {
+		err := n.sums().verify(j.Pin, ref.Checksum{})
+		if err != nil && n.Own {
 			return Image{}, err
-		} else if err != nil || j.Refresh && !n.Own {
+		}
+		if err != nil || j.Refresh && !n.Own {
 			continue
 		}
 		if image, err := j.open(ctx, n); !errors.Is(err, errNotFound) {
@@ -83,8 +88,8 @@ func (j job) recall(ctx context.Context) (Image, error) {
 	return Image{}, errNotFound
 }
 
-// remember records that the request's name stands for a stored image.
-func (j job) remember(image Image, name string, change func(*Name)) error {
+// recordName records that the request's name stands for a stored image.
+func (j job) recordName(image Image, name string, change func(*Name)) error {
 	n := Name{Name: name, Version: image.Version, Arch: j.Arch, Origin: image.origin, Digest: image.Digest, SHA512: image.sha512, Time: time.Now().UTC()}
 	old, _ := readRecord[Name](j.nameFile(n))
 	n.Added, n.Own = old.Added, old.Own
@@ -92,15 +97,15 @@ func (j job) remember(image Image, name string, change func(*Name)) error {
 	return writeRecord(j.nameFile(n), n)
 }
 
-// Add puts an image into the store, so that it needs neither its file nor the
-// network again. With a name, that is a name of the user's own for it, which
-// only r.Refresh lets take the place of another image.
+// Add puts an image into the store, so that neither its file nor the network is needed again. A
+// non-empty name is a custom name for it. If another image has that name, Add fails unless r.Refresh
+// is set.
 func (s *Store) Add(ctx context.Context, name string, r Request) (Image, error) {
 	j := s.newJob(r)
 	j.adding = true
 	image, err := j.add(ctx, cmp.Or(name, r.Ref.Label()))
 	if err != nil {
-		return Image{}, explain(r.Ref.String(), s.advise(err))
+		return Image{}, explain(r.Ref.String(), s.explainDiskFull(err))
 	}
 	return image, nil
 }
@@ -129,7 +134,7 @@ func (j job) add(ctx context.Context, name string) (Image, error) {
 	}
 	defer image.Release()
 	image.Version, image.origin, image.sha512 = found.Version, cmp.Or(found.origin, j.Ref.Label()), found.sha512
-	if err := j.remember(image, name, func(n *Name) { n.Added, n.Own = true, n.Own || own }); err != nil {
+	if err := j.recordName(image, name, func(n *Name) { n.Added, n.Own = true, n.Own || own }); err != nil {
 		return Image{}, err
 	}
 	for _, n := range replaced {
@@ -138,4 +143,119 @@ func (j job) add(ctx context.Context, name string) (Image, error) {
 		}
 	}
 	return image, nil
+}
+
+// ErrHeld says that an image cannot be removed now.
+var ErrHeld = errors.New("a running mctl is using it")
+
+// An Entry is what the store knows of one digest.
+type Entry struct {
+	Digest string
+	Kind   Kind  // empty unless the store holds the disk
+	Size   int64 // the space that it takes in the store
+	Names  []Name
+	// Wanted says that `image add` asked for it, and nothing has superseded it.
+	Wanted bool
+	// Paths are the user's files that had this digest when they were last read.
+	Paths []string
+}
+
+// Entries returns what the store knows, by digest. It changes nothing.
+func (s *Store) Entries() (map[string]Entry, error) {
+	entries := map[string]Entry{}
+	if exists, err := s.checkVersion(); !exists {
+		return entries, err
+	}
+	note := func(digest string, change func(*Entry)) {
+		if isDigest(digest) {
+			e := entries[digest]
+			e.Digest = digest
+			change(&e)
+			entries[digest] = e
+		}
+	}
+	folders, err := os.ReadDir(s.path(imagesDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, s.unusable(err)
+	}
+	for _, folder := range folders {
+		image, _ := s.stored(folder.Name())
+		note(folder.Name(), func(e *Entry) { e.Kind, e.Size = image.Kind, diskUsage(s.path(imagesDir, e.Digest)) })
+	}
+	type nameAndArch struct{ name, arch string }
+	superseded := map[nameAndArch]bool{}
+	for _, n := range s.names() {
+		m := nameAndArch{n.String(), n.Arch}
+		note(n.Digest, func(e *Entry) {
+			e.Names = append(e.Names, n)
+			e.Wanted = e.Wanted || n.Added && !superseded[m]
+		})
+		superseded[m] = superseded[m] || n.Added
+	}
+	for _, src := range readRecords[source](s.path(sourcesDir)) {
+		note(src.Sums.digest(), func(e *Entry) { e.Paths = append(e.Paths, src.Path) })
+	}
+	return entries, nil
+}
+
+// Remove takes an image and its names out of the store, unless it is held.
+// It calls first while the image is locked, and removes nothing if that fails.
+func (s *Store) Remove(digest string, first func() error) error {
+	if err := s.prepare(); err != nil {
+		return err
+	}
+	hold := s.usageLock(digest)
+	if free, err := hold.TryLock(); err != nil {
+		return s.unusable(err)
+	} else if !free {
+		return ErrHeld
+	}
+	defer hold.Close()
+	if err := first(); err != nil {
+		return err
+	}
+	for _, n := range s.names() {
+		if n.Digest != digest {
+			continue
+		}
+		if err := s.Forget(n); err != nil {
+			return err
+		}
+	}
+	// If this is interrupted, the incomplete folder is not taken for an image.
+	return os.RemoveAll(s.path(imagesDir, digest))
+}
+
+// Sweep removes the downloads and unpackings that no process is using, and
+// returns the space that they took. With dryRun it only counts.
+func (s *Store) Sweep(dryRun bool) int64 {
+	return s.sweep(stagingDir, dryRun) + s.sweep(downloadsDir, dryRun)
+}
+
+// sweep fails silently: that costs only space, and must not stop the work at hand.
+func (s *Store) sweep(dir string, dryRun bool) (freed int64) {
+	entries, _ := os.ReadDir(s.path(dir))
+	for _, entry := range entries {
+		lock, path := s.lockFor(entry.Name()), s.path(dir, entry.Name())
+		if abandoned, _ := lock.TryLock(); abandoned {
+			space := diskUsage(path)
+			if dryRun || os.RemoveAll(path) == nil {
+				freed += space
+			}
+			lock.Close()
+		}
+	}
+	return freed
+}
+
+// diskUsage counts the blocks of a folder's files, since disks have holes.
+func diskUsage(dir string) (space int64) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		var st syscall.Stat_t
+		if syscall.Stat(filepath.Join(dir, entry.Name()), &st) == nil {
+			space += st.Blocks * 512
+		}
+	}
+	return space
 }

@@ -50,9 +50,8 @@ type qcow2Header struct {
 	Features         uint64 // from version 3
 }
 
-// checkQcow2 returns the virtual size of a qcow2 disk that is whole and stands
-// alone. One that names another file would show that file of the hypervisor's
-// to the guest.
+// checkQcow2 returns the virtual size of a qcow2 disk that is complete and refers to no other file. A
+// disk that refers to a file would expose that file of the hypervisor to the guest.
 func checkQcow2(ctx context.Context, file *io.SectionReader) (int64, error) {
 	q := qcow2{file: file}
 	if err := binary.Read(io.NewSectionReader(file, 0, file.Size()), binary.BigEndian, &q.qcow2Header); err != nil {
@@ -83,7 +82,7 @@ func (q qcow2) checkHeader() error {
 		return fmt.Errorf("it is a qcow disk of version %d: %s", q.Version, convertAdvice)
 	case q.BackingOffset != 0 && q.BackingLength != 0:
 		name := make([]byte, min(q.BackingLength, 1023))
-		n, _ := q.file.ReadAt(name, int64(q.BackingOffset)) // the name only adorns the message
+		n, _ := q.file.ReadAt(name, int64(q.BackingOffset)) // the name is only for the message
 		return fmt.Errorf("it names the backing file %q, and an image must stand alone: if you trust it, %s", name[:n], convertAdvice)
 	case q.Features&qcow2DataFile != 0:
 		return errors.New("it names an external data file, and an image must stand alone: if you trust it, " + convertAdvice)
@@ -152,7 +151,8 @@ func (q qcow2) checkClusters(ctx context.Context) error {
 		if err := q.checkL2(index, table); err != nil {
 			return err
 		}
-		if room--; room == 0 {
+		room--
+		if room == 0 {
 			return damaged(errors.New("its qcow2 tables overlap"))
 		}
 		return ctx.Err()

@@ -24,7 +24,7 @@ type Request struct {
 	Ref  ref.Ref // a path in it is absolute
 	Pin  ref.Checksum
 	Arch string // empty: AMD64
-	// Refresh has the publisher asked even if the store has an answer.
+	// Refresh asks the publisher even if the store has the image.
 	Refresh bool
 	Getenv  func(string) string
 	Emit    event.Sink
@@ -49,7 +49,7 @@ func (s *Store) newJob(r Request) job {
 func (s *Store) Resolve(ctx context.Context, r Request) (Image, error) {
 	image, err := s.newJob(r).resolve(ctx)
 	if err != nil {
-		return Image{}, explain(r.Ref.String(), s.advise(err))
+		return Image{}, explain(r.Ref.String(), s.explainDiskFull(err))
 	}
 	return image, nil
 }
@@ -61,15 +61,15 @@ func (j job) resolve(ctx context.Context) (Image, error) {
 	if j.Ref.Kind == ref.Path {
 		return j.resolvePath(ctx)
 	}
-	if image, err := j.recall(ctx); !errors.Is(err, errNotFound) {
+	if image, err := j.findStored(ctx); !errors.Is(err, errNotFound) {
 		return image, err
 	}
-	lock, err := j.queue(ctx, "fetch-"+hashOf([]byte(j.Ref.Label())))
+	lock, err := j.lockWithNotice(ctx, "fetch-"+hashOf([]byte(j.Ref.Label())))
 	if err != nil {
 		return Image{}, err
 	}
 	defer lock.Close()
-	if image, err := j.recall(ctx); !errors.Is(err, errNotFound) {
+	if image, err := j.findStored(ctx); !errors.Is(err, errNotFound) {
 		return image, err
 	}
 	if j.Ref.Kind == ref.URL {
@@ -120,7 +120,7 @@ func (j job) resolvePath(ctx context.Context) (Image, error) {
 	return j.resolveCatalog(ctx, data, address{URL: &url.URL{Scheme: "file", Path: path}})
 }
 
-// checkUnversioned refuses a constraint that a single file cannot be held to.
+// checkUnversioned refuses a version constraint on a single file, which has no version.
 func (j job) checkUnversioned() error {
 	if !j.Ref.Constraint.Allows(nil) {
 		return errors.New("it has no versions, since it is not a catalog of boxes: leave out the constraint")

@@ -16,8 +16,6 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
-
-	"mctl/pkg/event"
 )
 
 // formatVersion rises when an older mctl would misread the store.
@@ -116,7 +114,7 @@ func (s *Store) unusable(err error) error {
 
 func (s *Store) lockFor(name string) *flock.Flock { return flock.New(s.path(locksDir, name)) }
 
-// lock prepares the store and waits for the sole right to work on name.
+// lock prepares the store and takes the exclusive lock called name.
 func (s *Store) lock(ctx context.Context, name string) (*flock.Flock, error) {
 	if err := s.prepare(); err != nil {
 		return nil, err
@@ -131,19 +129,19 @@ func (s *Store) lock(ctx context.Context, name string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// queue is lock for work that may take long, so that a wait is explained.
-func (j job) queue(ctx context.Context, name string) (*flock.Flock, error) {
-	brief, cancel := context.WithTimeout(ctx, time.Second)
+// lockWithNotice is like lock, but tells the user if it has to wait for more than a second.
+func (j job) lockWithNotice(ctx context.Context, name string) (*flock.Flock, error) {
+	short, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if lock, err := j.lock(brief, name); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+	if lock, err := j.lock(short, name); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 		return lock, err
 	}
-	j.Emit(event.Event{Kind: event.Notice, Message: "waiting for another mctl that is fetching " + j.Ref.Label()})
+	j.Emit.Notice("waiting for another mctl that is fetching %s", j.Ref.Label())
 	return j.lock(ctx, name)
 }
 
-// holdFor returns the lock that an image's users share, and its remover takes alone.
-func (s *Store) holdFor(digest string) *flock.Flock { return s.lockFor("hold-" + digest) }
+// usageLock returns the lock that an image's users hold shared, and that Remove takes exclusively.
+func (s *Store) usageLock(digest string) *flock.Flock { return s.lockFor("hold-" + digest) }
 
 func createPrivate(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -189,6 +187,5 @@ func isDigest(text string) bool {
 }
 
 func hashOf(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
+	return fmt.Sprintf("%x", sha256.Sum256(data))
 }

@@ -24,8 +24,8 @@ type manifest struct {
 
 // stored fails if the image is not in the store, or no longer whole.
 func (s *Store) stored(digest string) (Image, error) {
-	image := Image{Digest: digest, Disk: s.path(imagesDir, digest, diskFile)}
-	file, now, err := openRegular(image.Disk)
+	disk := s.path(imagesDir, digest, diskFile)
+	file, now, err := openRegular(disk)
 	if err != nil {
 		return Image{}, err
 	}
@@ -34,7 +34,7 @@ func (s *Store) stored(digest string) (Image, error) {
 	if !ok || m.Size != now.Size {
 		return Image{}, errChanged
 	}
-	image.Kind, image.Format, image.Size, image.VirtualSize, image.stamp = m.Kind, string(m.Format), m.Size, m.VirtualSize, now
+	image := Image{Digest: digest, Kind: m.Kind, Disk: disk, Format: string(m.Format), Size: m.Size, VirtualSize: m.VirtualSize, stamp: now}
 	if m.Key != "" {
 		image.PrivateKey = s.path(keysDir, m.Key)
 		_, err = os.Stat(image.PrivateKey)
@@ -42,13 +42,13 @@ func (s *Store) stored(digest string) (Image, error) {
 	return image, err
 }
 
-// ensure returns a stored image, held against removal. If it is missing, fill
-// puts its disk into a folder that is out of sight until it is complete.
+// ensure returns a stored image, locked against removal. If it is missing, fill writes its disk into a
+// staging folder, which is renamed into place once it is complete.
 func (s *Store) ensure(ctx context.Context, digest string, fill func(dir string) (manifest, error)) (image Image, err error) {
 	if err := s.prepare(); err != nil {
 		return Image{}, err
 	}
-	hold := s.holdFor(digest)
+	hold := s.usageLock(digest)
 	if _, err := hold.TryRLockContext(ctx, lockPoll); err != nil {
 		return Image{}, err
 	}
@@ -72,10 +72,11 @@ func (s *Store) stage(ctx context.Context, digest string, fill func(dir string) 
 	if image, err := s.stored(digest); err == nil {
 		return image, nil
 	}
-	s.sweep(stagingDir, false)
+	const dryRun = false
+	s.sweep(stagingDir, dryRun)
 	staging, final := s.path(stagingDir, digest), s.path(imagesDir, digest)
-	for _, remains := range []string{staging, final} {
-		if err := os.RemoveAll(remains); err != nil {
+	for _, leftover := range []string{staging, final} {
+		if err := os.RemoveAll(leftover); err != nil {
 			return Image{}, err
 		}
 	}
@@ -104,9 +105,9 @@ func (j job) unpack(ctx context.Context, src source, label string) (Image, error
 			return manifest{}, err
 		}
 		defer file.Close()
-		progress := newMeter(io.NewSectionReader(file, 0, src.Stamp.Size), "unpacking "+label, j.Emit)
+		progress := meter{file: io.NewSectionReader(file, 0, src.Stamp.Size), name: "unpacking " + label, emit: j.Emit}
 		u := unpacker{dir: dir, create: j.createDisk, disks: map[string]string{}}
-		m, err := u.unpack(ctx, src.Format, io.NewSectionReader(progress, 0, src.Stamp.Size))
+		m, err := u.unpack(ctx, src.Format, progress.reader())
 		if err := src.Stamp.verify(file); err != nil {
 			return manifest{}, err
 		}
@@ -114,12 +115,12 @@ func (j job) unpack(ctx context.Context, src source, label string) (Image, error
 			return manifest{}, err
 		}
 		progress.finish()
-		m.Key, err = j.keepKey(u.key)
+		m.Key, err = j.storeKey(u.key)
 		return m, err
 	})
 }
 
-// copyIn makes the store independent of the file that an image lies in.
+// copyIn copies an image into the store, so that the original file is no longer needed.
 func (j job) copyIn(ctx context.Context, image Image) (Image, error) {
 	return j.ensure(ctx, image.Digest, func(dir string) (manifest, error) {
 		content, err := image.Open()

@@ -45,9 +45,8 @@ type meter struct {
 	reported time.Time
 }
 
-func newMeter(file *io.SectionReader, name string, emit event.Sink) *meter {
-	return &meter{file: file, name: name, emit: emit}
-}
+// reader returns the file, with its reads counted.
+func (m *meter) reader() *io.SectionReader { return io.NewSectionReader(m, 0, m.file.Size()) }
 
 func (m *meter) ReadAt(p []byte, offset int64) (int, error) {
 	// The total is left to finish, so that it is reported once and on success.

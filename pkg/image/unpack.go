@@ -26,9 +26,12 @@ type unpacker struct {
 }
 
 func (u *unpacker) unpack(ctx context.Context, f format, file *io.SectionReader) (manifest, error) {
-	visit := func(name string, content io.Reader) error { return u.take(ctx, name, content) }
+	visit := func(name string, content io.Reader) error { return u.visitFile(ctx, name, content) }
 	if f == formatZip {
-		return u.keepBox(ctx, walkZip(ctx, file, visit))
+		if err := walkZip(ctx, file, visit); err != nil {
+			return manifest{}, err
+		}
+		return u.keepDisk(ctx)
 	}
 	content, err := decompress(f, file)
 	if err != nil {
@@ -48,29 +51,21 @@ func (u *unpacker) unpack(ctx context.Context, f format, file *io.SectionReader)
 		if err := writeSparse(ctx, u.create, disk, archiveReader{stream}); err != nil {
 			return manifest{}, err
 		}
-		return describe(ctx, disk, Cloud)
+		return inspectUnpacked(ctx, disk, Cloud)
 	case inner != formatTar:
 		return manifest{}, errors.New("it is compressed twice: unpack it once and name the result")
 	}
-	if err = walkTar(ctx, stream, visit); err == nil {
-		err = copyChunks(ctx, io.Discard, archiveReader{stream}) // the checksum comes last
+	if err := walkTar(ctx, stream, visit); err != nil {
+		return manifest{}, err
 	}
-	return u.keepBox(ctx, err)
-}
-
-func (u *unpacker) keepBox(ctx context.Context, walked error) (manifest, error) {
-	switch {
-	case walked != nil:
-		return manifest{}, walked
-	case u.meta == nil && u.sawOVF:
-		return manifest{}, otherProvider("virtualbox") // the oldest boxes, and OVA files, have no metadata
-	case u.meta == nil:
-		return manifest{}, fmt.Errorf("it is an archive without a %s at its top, so not a Vagrant box: unpack it and name the disk inside", metadataFile)
+	// The checksum of the compressed stream is at its end.
+	if err := copyChunks(ctx, io.Discard, archiveReader{stream}); err != nil {
+		return manifest{}, err
 	}
 	return u.keepDisk(ctx)
 }
 
-func (u *unpacker) take(ctx context.Context, name string, content io.Reader) (err error) {
+func (u *unpacker) visitFile(ctx context.Context, name string, content io.Reader) (err error) {
 	switch {
 	case name == metadataFile:
 		data, err := readSmall(name, content)
@@ -113,8 +108,8 @@ func (u *unpacker) extract(ctx context.Context, name string, content io.Reader) 
 	return writeSparse(ctx, u.create, u.disks[name], content)
 }
 
-// describe checks a disk that was unpacked.
-func describe(ctx context.Context, disk string, kind Kind) (manifest, error) {
+// inspectUnpacked checks a disk that was unpacked.
+func inspectUnpacked(ctx context.Context, disk string, kind Kind) (manifest, error) {
 	file, now, err := openRegular(disk)
 	if err != nil {
 		return manifest{}, err
@@ -126,11 +121,17 @@ func describe(ctx context.Context, disk string, kind Kind) (manifest, error) {
 
 // keepDisk checks the disk that the metadata names, and drops any other.
 func (u *unpacker) keepDisk(ctx context.Context) (manifest, error) {
+	switch {
+	case u.meta == nil && u.sawOVF:
+		return manifest{}, otherProvider("virtualbox") // the oldest boxes, and OVA files, have no metadata
+	case u.meta == nil:
+		return manifest{}, fmt.Errorf("it is an archive without a %s at its top, so not a Vagrant box: unpack it and name the disk inside", metadataFile)
+	}
 	kept, ok := u.disks[u.meta.disk]
 	if !ok {
 		return manifest{}, lacksDisk(u.meta.disk)
 	}
-	m, err := describe(ctx, kept, Box)
+	m, err := inspectUnpacked(ctx, kept, Box)
 	if err != nil {
 		return manifest{}, inDisk(u.meta.disk, err)
 	}

@@ -70,11 +70,11 @@ func (s *Store) VagrantKeys(ctx context.Context, getenv func(string) string) ([]
 		return keys, nil
 	}
 	return nil, fmt.Errorf("the box brings no SSH key, no installed Vagrant has the well-known ones, and fetching them failed: %w\n"+
-		"Set ssh.private_key in the machinefile to the key that opens the box", s.advise(err))
+		"Set ssh.private_key in the machinefile to the key that opens the box", s.explainDiskFull(err))
 }
 
-// installedKeys are not held to the fingerprints: they are the user's own
-// files, and what Vagrant itself would use.
+// installedKeys does not check fingerprints: the keys are the user's own files, which Vagrant itself
+// would use.
 func (v vagrantSources) installedKeys(getenv func(string) string) []ssh.Signer {
 	home := vagrantHome(getenv)
 	var paths []string
