@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -8,9 +9,8 @@ import (
 	"mctl/pkg/machinefile"
 )
 
-// cluster matches the short options without a value that may run into another,
-// as in -vvl.
-const cluster = `-[bCDJkKv]*`
+// shortFlags matches combined short options that take no value, such as the -vv in -vvl.
+const shortFlags = `-[bCDJkKv]*`
 
 // arguments returns ansible-playbook's command line, without the command.
 func (r Run) arguments(work workspace) []string {
@@ -26,7 +26,7 @@ func (r Run) arguments(work workspace) []string {
 	}
 	args = slices.Concat(args, stepOptions(r.Ansible), r.Playbooks)
 
-	options, operands := splitOptions(r.furtherArgs())
+	options, operands := splitOptions(r.userArgs())
 	args = append(args, options...)
 	if r.Limit != nil {
 		// The last --limit counts, so this one holds however the user spelled
@@ -36,8 +36,8 @@ func (r Run) arguments(work workspace) []string {
 	return append(args, operands...)
 }
 
-// furtherArgs returns what the user has written in Ansible's own terms.
-func (r Run) furtherArgs() []string { return slices.Concat(r.RawArgs, r.Args) }
+// userArgs returns the arguments that the user passes directly to Ansible.
+func (r Run) userArgs() []string { return slices.Concat(r.RawArgs, r.Args) }
 
 // stepOptions attaches each value to its option, where a leading "-" is harmless.
 func stepOptions(step machinefile.Ansible) []string {
@@ -104,8 +104,54 @@ func lastValue(args []string, name string) (value string, found bool) {
 
 // Prompts reports whether the step's options make Ansible ask for a password.
 func Prompts(step machinefile.Ansible) bool {
-	asks := regexp.MustCompile(`(?m)^(?:--ask-|` + cluster + `[JkK]|--vault-id[=\n](?:.*@)?prompt$)`)
+	asks := regexp.MustCompile(`(?m)^(?:--ask-|` + shortFlags + `[JkK]|--vault-id[=\n](?:.*@)?prompt$)`)
 	return step.AskVaultPass ||
 		slices.ContainsFunc(step.VaultIDs, func(id machinefile.VaultID) bool { return id.Source == machinefile.VaultPrompt }) ||
 		asks.MatchString(strings.Join(step.RawArgs, "\n"))
+}
+
+// userLimit also knows the abbreviations of --limit, and -l at the end of
+// combined options such as -vvl.
+func userLimit(args []string) string {
+	pattern, _ := lastValue(args, `--lim(?:it?)?|`+shortFlags+`l`)
+	return pattern
+}
+
+// limitPattern returns a pattern for the hosts in r.Limit that also match the user's --limit, if any.
+// Ansible's implicit localhost is in no group, so allowing it adds only the plays that name it. A
+// localhost that another inventory declares is in the group all, and would run the plays that are
+// meant for the machines.
+func (r Run) limitPattern(options []string) string {
+	user := userLimit(options)
+	_, byArgument := lastValue(options, `--inv[a-z-]*|`+shortFlags+`i`)
+	otherInventories := byArgument || len(r.Inventories) > 0
+	switch {
+	case user == "" && otherInventories:
+		return strings.Join(r.Limit, ",")
+	case user == "":
+		return strings.Join(r.Limit, ",") + ",localhost"
+	case otherInventories:
+		quoted := make([]string, len(r.Limit))
+		for i, host := range r.Limit {
+			quoted[i] = regexp.QuoteMeta(host)
+		}
+		return commaSeparated(user) + ",&~(" + strings.Join(quoted, "|") + ")$"
+	}
+	// Unlike an intersection, this keeps a localhost that the user names.
+	terms := []string{commaSeparated(user)}
+	for _, host := range r.Hosts {
+		if !slices.Contains(r.Limit, host) {
+			terms = append(terms, "!"+host)
+		}
+	}
+	return strings.Join(terms, ",")
+}
+
+// commaSeparated rewrites a:b as a,b. Ansible stops taking colons and spaces
+// for separators once a pattern has a comma.
+func commaSeparated(pattern string) string {
+	if _, err := netip.ParseAddr(pattern); err == nil || strings.Contains(pattern, ",") {
+		return pattern
+	}
+	return strings.Join(machinefile.HostPatternTerms(pattern), ",")
 }

@@ -12,8 +12,8 @@ import (
 // defaultForks is Ansible's own number, which hosts that a play adds may need.
 const defaultForks = 5
 
-// environment returns ansible-playbook's environment. A variable beats
-// ansible.cfg, so each is set only after a look at what the user has chosen.
+// environment returns ansible-playbook's environment. A variable overrides ansible.cfg, so each is set
+// only after checking the user's own configuration.
 func (r Run) environment(ctx context.Context, work workspace) variables {
 	user := r.userConfig()
 	env := maps.Clone(user.env)
@@ -29,8 +29,7 @@ func (r Run) environment(ctx context.Context, work workspace) variables {
 	prefer("ignore", "ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS", "defaults.force_valid_group_names")
 	// ansible-core 2.17 and later warn at length, for each host, of the Python that they find.
 	prefer("auto_silent", "ANSIBLE_PYTHON_INTERPRETER", "defaults.interpreter_python")
-	// In a shared folder, a re-created machine could meet its predecessor's
-	// connection.
+	// In a shared folder, a re-created machine could reuse the connection to the machine that it replaced.
 	prefer(work.sockets(), "ANSIBLE_SSH_CONTROL_PATH_DIR", "ssh_connection.control_path_dir")
 
 	env["ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"] = "true"
@@ -71,7 +70,7 @@ func (r Run) userConfig() config {
 // keepCommonArgs moves the user's ssh_common_args, which the inventory's would
 // hide, to the extra arguments of each of the three tools.
 func (r Run) keepCommonArgs(env variables, user config) {
-	common, set := lastValue(r.furtherArgs(), "--ssh-common-args")
+	common, set := lastValue(r.userArgs(), "--ssh-common-args")
 	if !set {
 		common, _ = user.get("ANSIBLE_SSH_COMMON_ARGS", "ssh_connection.ssh_common_args")
 	}

@@ -3,7 +3,6 @@ package ansible
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"maps"
 	"os"
@@ -12,7 +11,7 @@ import (
 	"strings"
 )
 
-// galaxyFolder is each requirements file's own, so that two of them can want
+// galaxyFolder returns a separate folder for each requirements file, so that two of them can ask for
 // different versions of one role.
 func (r Run) galaxyFolder() string {
 	const length = 12
@@ -26,8 +25,7 @@ func (r Run) galaxyPaths() (roles, collections string) {
 }
 
 func digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
+	return fmt.Sprintf("%x", sha256.Sum256(data))
 }
 
 // installRequirements runs ansible-galaxy, unless an earlier step of the run has.
@@ -38,7 +36,8 @@ func (r Run) installRequirements(ctx context.Context, work workspace, env variab
 	if err != nil {
 		return err
 	}
-	folder, wanted := r.galaxyFolder(), digest(requirements)
+	folder := r.galaxyFolder()
+	wanted := digest(requirements)
 	receipt := filepath.Join(folder, "receipt")
 	text, _ := os.ReadFile(receipt)
 	installed, run, _ := strings.Cut(string(text), "\n")
@@ -66,7 +65,8 @@ func (r Run) installRequirements(ctx context.Context, work workspace, env variab
 	env = maps.Clone(env)
 	env[rolesVariable], env[collectionsVariable] = r.galaxyPaths()
 	cmd := exec.Command(command, "install", "--role-file", r.Galaxy)
-	cmd.Dir, cmd.Env = r.Dir, env.list()
+	cmd.Dir = r.Dir
+	cmd.Env = env.list()
 	if err := supervise(ctx, cmd, work.marker(), r.Stdin, r.Output); err != nil {
 		return fmt.Errorf("ansible-galaxy could not install %s: %w", r.Galaxy, err)
 	}

@@ -39,8 +39,8 @@ func (r Run) useMitogen(ctx context.Context, work *workspace, env variables) err
 		r.warn("running without Mitogen, which has no form of the strategy %s", chosen)
 		return nil
 	}
-	// To Mitogen the 10 s cover the start of Python too, which a busy guest exceeds. It
-	// then reports that there is no Python.
+	// With Mitogen, the default timeout of 10 s includes starting Python, which takes longer on a busy
+	// guest. Mitogen then reports that there is no Python.
 	if _, set := user.get("ANSIBLE_TIMEOUT", "defaults.timeout"); !set {
 		env["ANSIBLE_TIMEOUT"] = "120"
 	}
@@ -53,19 +53,16 @@ func (r Run) useMitogen(ctx context.Context, work *workspace, env variables) err
 }
 
 func (r Run) findMitogen(ctx context.Context, user config, mode string) (string, error) {
-	const missing, unfit = 3, 4 // mitogen.py's
+	const missing, incompatible = 3, 4 // mitogen.py's
 	python, err := r.python(ctx)
 	if err != nil {
 		return "", err
 	}
-	args := slices.Concat(python[1:], []string{"-c", mitogenFinder, mode})
+	args := []string{mode}
 	for _, folder := range filepath.SplitList(strategyPath(user)) {
 		args = append(args, user.resolve(folder, r.Dir))
 	}
-	cmd := exec.CommandContext(ctx, python[0], args...)
-	cmd.Dir, cmd.Env = "/", r.Environ // -c would import from the lab's folder
-	out, err := cmd.Output()
-	answer := strings.TrimSpace(string(out))
+	answer, err := r.runPython(ctx, python, mitogenFinder, args...)
 	exit, _ := errors.AsType[*exec.ExitError](err)
 	switch {
 	case err == nil:
@@ -73,10 +70,19 @@ func (r Run) findMitogen(ctx context.Context, user config, mode string) (string,
 	case exit != nil && exit.ExitCode() == missing:
 		return "", fmt.Errorf("Mitogen is not installed for %s: run `sudo apt install ansible-mitogen` if that is Debian's or Ubuntu's Ansible, "+
 			"or else `%s -m pip install mitogen`; or leave out `accelerate`", r.Command, strings.Join(python, " "))
-	case exit != nil && exit.ExitCode() == unfit:
+	case exit != nil && exit.ExitCode() == incompatible:
 		return "", fmt.Errorf("the installed Mitogen does not fit %s: %s\n  Install releases that fit each other, or leave out `accelerate`.", r.Command, answer)
 	}
 	return "", fmt.Errorf("looking for Mitogen with %s: %w", python[0], err)
+}
+
+// runPython runs a script with the command that python returned, and returns its output.
+func (r Run) runPython(ctx context.Context, python []string, script string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, python[0], slices.Concat(python[1:], []string{"-c", script}, args)...)
+	cmd.Dir = "/" // -c would import from the lab's folder
+	cmd.Env = r.Environ
+	out, err := cmd.Output()
+	return strings.TrimSpace(string(out)), err
 }
 
 // python returns the command that runs Ansible's Python.
@@ -90,7 +96,8 @@ func (r Run) python(ctx context.Context) ([]string, error) {
 	}
 	// It is a wrapper, so Ansible has to be asked, which takes longer.
 	cmd := exec.CommandContext(ctx, r.Command, "--version")
-	cmd.Dir, cmd.Env = r.Dir, append(slices.Clone(r.Environ), "LC_ALL=C.UTF-8")
+	cmd.Dir = r.Dir
+	cmd.Env = append(slices.Clone(r.Environ), "LC_ALL=C.UTF-8")
 	out, _ := cmd.Output()
 	if match := regexp.MustCompile(`(?m)^\s*python version = .* \((/.*)\)$`).FindSubmatch(out); match != nil {
 		return []string{string(match[1])}, nil

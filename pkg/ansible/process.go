@@ -9,15 +9,17 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
-	// headStart lets Ansible act on a Ctrl-C from the terminal, which it gets
-	// too. A second interrupt would break into its cleaning up.
-	headStart = 250 * time.Millisecond
-	// grace is how long Ansible has to remove its temporary files, which can
+	// interruptDelay gives Ansible time to handle a Ctrl-C from the terminal, which it receives too. A
+	// second interrupt would abort its cleanup.
+	interruptDelay = 250 * time.Millisecond
+	// cleanupTimeout is how long Ansible has to remove its temporary files, which can
 	// hold decrypted secrets.
-	grace = 600 * time.Millisecond
+	cleanupTimeout = 600 * time.Millisecond
 )
 
 // supervise runs cmd until it exits or ctx ends. The command stays in mctl's
@@ -25,7 +27,7 @@ const (
 // should stop both.
 func supervise(ctx context.Context, cmd *exec.Cmd, marker string, stdin *os.File, output io.Writer) error {
 	if stdin != nil {
-		defer lendTerminal(stdin)()
+		defer prepareTerminal(stdin)()
 		cmd.Stdin = stdin
 	}
 	relay, err := startRelay(output)
@@ -50,21 +52,21 @@ func supervise(ctx context.Context, cmd *exec.Cmd, marker string, stdin *os.File
 		waitErr = cmd.Wait()
 	}()
 
-	family := newFamily(cmd.Process.Pid, marker)
+	tree := newProcessTree(cmd.Process.Pid, marker)
 	select {
 	case <-exited:
 	case <-ctx.Done():
-		family.survey()
-		if stdin == nil || !closedWithin(exited, headStart) {
+		tree.scan()
+		if stdin == nil || !closedWithin(exited, interruptDelay) {
 			_ = cmd.Process.Signal(os.Interrupt)
-			closedWithin(exited, grace)
+			closedWithin(exited, cleanupTimeout)
 		}
-		family.survey()
+		tree.scan()
 		_ = cmd.Process.Kill()
 		<-exited
 	}
 	if ctx.Err() != nil || !cmd.ProcessState.Exited() {
-		family.kill()
+		tree.kill()
 	}
 	return cmp.Or(waitErr, relay.finish())
 }
@@ -75,5 +77,28 @@ func closedWithin(c <-chan struct{}, limit time.Duration) bool {
 		return true
 	case <-time.After(limit):
 		return false
+	}
+}
+
+// prepareTerminal puts the terminal in blocking mode, which Ansible requires. restore undoes that, and
+// also the raw mode or disabled echo that an interrupted prompt leaves behind.
+func prepareTerminal(terminal *os.File) (restore func()) {
+	fd := int(terminal.Fd())
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+	nonblocking := err == nil && flags&unix.O_NONBLOCK != 0
+	if nonblocking {
+		_ = unix.SetNonblock(fd, false)
+	}
+	before, modeErr := unix.IoctlGetTermios(fd, unix.TCGETS)
+
+	return func() {
+		if nonblocking {
+			_ = unix.SetNonblock(fd, true)
+		}
+		// Only if it changed: setting the mode stops a job in the background.
+		after, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		if modeErr == nil && err == nil && *after != *before {
+			_ = unix.IoctlSetTermios(fd, unix.TCSETS, before)
+		}
 	}
 }

@@ -1,3 +1,9 @@
+// Package ansible turns a Roster into an inventory, and runs ansible-playbook
+// over it.
+//
+// The user's own Ansible configuration comes first: what this package prefers
+// (forks, pipelining, a private folder for SSH control sockets) applies only
+// where neither the environment nor ansible.cfg sets a value.
 package ansible
 
 import (
@@ -91,7 +97,7 @@ func (r Run) Play(ctx context.Context) error {
 	}
 
 	report, reported := readReport(work.report())
-	if report.SkippedLocalhost && r.Limit != nil && userLimit(r.furtherArgs()) == "" {
+	if report.SkippedLocalhost && r.Limit != nil && userLimit(r.userArgs()) == "" {
 		r.warn("a play on localhost was skipped: the run is limited to some machines, and another inventory might put " +
 			"localhost into their plays; give that play a step of its own, without `inventories`")
 	}

@@ -1,15 +1,21 @@
 package ansible
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
-
-	"mctl/pkg/yaml11"
+	"sync"
+	"time"
 
 	"github.com/gofrs/flock"
+
+	"mctl/pkg/yaml11"
 )
 
 // runVariable holds the workspace's path in the environment of its run.
@@ -34,7 +40,7 @@ func newWorkspace(r Run) (workspace, error) {
 		return workspace{}, err
 	}
 	w := workspace{dir: dir}
-	if err = w.claim(); err == nil {
+	if err = w.takeLock(); err == nil {
 		err = errors.Join(w.addCallback(), w.addExtraVars(r), w.addVarsSource(r.Dir))
 	}
 	if err != nil {
@@ -51,8 +57,9 @@ func (w *workspace) report() string    { return filepath.Join(w.dir, "report.jso
 // marker is an environment entry that only this run's processes have.
 func (w *workspace) marker() string { return runVariable + "=" + w.dir }
 
-// claim names the lock only once it is held, so that Sweep never sees it free.
-func (w *workspace) claim() error {
+// takeLock gives the lock file its final name only once it is locked, so that Sweep never finds it
+// unlocked.
+func (w *workspace) takeLock() error {
 	w.lock = flock.New(filepath.Join(w.dir, "new.lock"), flock.SetPermissions(0o600))
 	if err := w.lock.Lock(); err != nil {
 		return err
@@ -60,7 +67,7 @@ func (w *workspace) claim() error {
 	return os.Rename(w.lock.Path(), filepath.Join(w.dir, lockName))
 }
 
-// remove takes the lock's file last, so that Sweep can finish the job.
+// remove deletes the lock file last, so that Sweep can finish an interrupted removal.
 func (w *workspace) remove() {
 	entries, _ := os.ReadDir(w.dir)
 	for _, entry := range entries {
@@ -73,7 +80,7 @@ func (w *workspace) remove() {
 }
 
 // Sweep removes the workspaces of killed runs, which can hold secrets, and
-// closes their SSH connections. A folder without the lock's file is not one.
+// closes their SSH connections. It skips folders without the lock file.
 func Sweep(tempDir string) {
 	entries, _ := os.ReadDir(tempDir)
 	for _, entry := range entries {
@@ -140,4 +147,44 @@ func (w *workspace) addVarsSource(lab string) error {
 		return nil
 	}
 	return os.WriteFile(w.varsSource, []byte("all: {}\n"), 0o600)
+}
+
+// Numbers from OpenSSH's PROTOCOL.mux.
+const (
+	muxHello     = 0x00000001
+	muxTerminate = 0x10000005
+	muxVersion   = 4
+)
+
+// masterWait bounds the wait for a master that does not answer.
+const masterWait = 2 * time.Second
+
+// closeMasters ends the SSH ControlMasters that listen in dir. They have left
+// Ansible's process tree, and would linger for as long as ControlPersist says.
+func closeMasters(dir string) {
+	entries, _ := os.ReadDir(dir)
+	var wg sync.WaitGroup
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSocket {
+			wg.Go(func() { closeMaster(filepath.Join(dir, entry.Name())) })
+		}
+	}
+	wg.Wait()
+}
+
+// closeMaster does what `ssh -O exit` does, without a process for each machine,
+// and then waits for the master to hang up.
+func closeMaster(socket string) {
+	conn, err := net.DialTimeout("unix", socket, masterWait)
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(masterWait))
+
+	const length, requestID = 8, 1
+	messages := []uint32{length, muxHello, muxVersion, length, muxTerminate, requestID}
+	if binary.Write(conn, binary.BigEndian, messages) == nil {
+		_, _ = io.Copy(io.Discard, conn)
+	}
 }

@@ -3,30 +3,107 @@ package relay
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// On its control socket a helper first says one line: the digest of the config
-// that it serves, or nothing if it no longer can. Told stopRequest, it hangs up
-// once it has let go of everything. Every version of mctl must keep to this, so
-// that it can replace the helpers of any other.
+const startTimeout = time.Minute
+
+// A report is a new helper's one answer to the process that started it.
+type report struct{ Error string }
+
+// start runs a helper and returns once it serves c.
+func start(ctx context.Context, c config) (err error) {
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, c.Home.clear())
+		}
+	}()
+	cmd, answer, err := spawn(c)
+	if err != nil {
+		return fmt.Errorf("starting the helper %s: %w", c.Home.Name, err)
+	}
+	defer answer.Close()
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { answer.Close() })()
+
+	var r report
+	err = json.NewDecoder(answer).Decode(&r)
+	if err == nil && r.Error == "" {
+		return cmd.Process.Release()
+	}
+	_ = cmd.Process.Kill() // it may have exited by itself
+	_ = cmd.Wait()         // the status is in cmd.ProcessState
+	switch {
+	case r.Error != "":
+		return errors.New(r.Error)
+	case ctx.Err() != nil:
+		return fmt.Errorf("waiting for the helper %s to start: %w", c.Home.Name, ctx.Err())
+	}
+	stderr, _ := os.ReadFile(c.Home.log())
+	return fmt.Errorf("the helper %s ended as it started (%s): %s", c.Home.Name, cmd.ProcessState, strings.TrimSpace(string(stderr)))
+}
+
+// spawn starts the process, in a session of its own and with none of this
+// one's streams, and returns the pipe on which it will report.
+func spawn(c config) (*exec.Cmd, *os.File, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	log, err := os.OpenFile(c.Home.log(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer log.Close()
+	answer, stdout, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer stdout.Close()
+
+	cmd := &exec.Cmd{
+		Path: self, Args: []string{os.Args[0], Command, c.Home.Name}, Dir: "/",
+		Env:    append(os.Environ(), labelVariable+c.label),
+		Stdout: stdout, Stderr: log, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	stdin, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		answer.Close()
+		return nil, nil, err
+	}
+	defer stdin.Close()
+	_ = json.NewEncoder(stdin).Encode(c) // a helper that did not get it says so, or has ended
+	return cmd, answer, nil
+}
+
+// The control protocol: a helper first writes one line with the digest of the config that it serves,
+// or an empty line if it cannot serve any more. After stopRequest, it releases everything and then
+// closes the connection. Every version of mctl must keep this protocol, so that it can replace the
+// helpers of any other version.
 const stopRequest = "stop\n"
 
-// patience is how long a helper may take to answer before it counts as stuck.
-const patience = 5 * time.Second
+// replyTimeout is how long a helper may take to answer before it counts as stuck.
+const replyTimeout = 5 * time.Second
 
 // A peer is a helper as seen through its control socket.
 type peer struct {
 	conn   *net.UnixConn
-	serves string // empty if it is stuck, broken or on its way out
+	digest string // of its config; empty if it is stuck, broken or exiting
 	stuck  bool
 	// pidfd stays with the process even if its id is reused. It is -1 where
 	// the kernel has none to give, as for a helper in another container.
@@ -36,7 +113,7 @@ type peer struct {
 	alive bool
 }
 
-// connect returns the helper that lives in h, or nil.
+// connect connects to the helper in h. It returns nil if there is none.
 func connect(ctx context.Context, h home) (*peer, error) {
 	if len(h.socket()) > maxSocketPath {
 		return nil, nil
@@ -54,7 +131,8 @@ func connect(ctx context.Context, h home) (*peer, error) {
 		p.close()
 		return nil, ctx.Err()
 	}
-	p.serves, p.stuck = line, errors.Is(err, os.ErrDeadlineExceeded)
+	p.digest = line
+	p.stuck = errors.Is(err, os.ErrDeadlineExceeded)
 	p.alive = err == nil || p.stuck
 	return p, nil
 }
@@ -76,7 +154,7 @@ func openPidfd(conn *net.UnixConn) int {
 }
 
 func (p *peer) readLine(ctx context.Context) (string, error) {
-	if err := p.conn.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := p.conn.SetReadDeadline(time.Now().Add(replyTimeout)); err != nil {
 		return "", err
 	}
 	defer context.AfterFunc(ctx, func() { p.conn.Close() })()
@@ -91,15 +169,15 @@ func (p *peer) close() {
 	}
 }
 
-// stop asks the helper to go, and kills it if it does not.
+// stop asks the helper to exit, and kills it if it does not.
 func (p *peer) stop(ctx context.Context) error {
-	_, _ = io.WriteString(p.conn, stopRequest) // fails only if it is going anyway
-	if !p.stuck && p.gone(ctx) {
+	_, _ = io.WriteString(p.conn, stopRequest) // fails only if it is already exiting
+	if !p.stuck && p.waitForExit(ctx) {
 		return nil
 	}
 	if ctx.Err() == nil && p.alive && p.pidfd >= 0 {
-		_ = unix.PidfdSendSignal(p.pidfd, unix.SIGKILL, nil, 0) // gone tells whether it worked
-		if p.gone(ctx) {
+		_ = unix.PidfdSendSignal(p.pidfd, unix.SIGKILL, nil, 0) // waitForExit shows whether it worked
+		if p.waitForExit(ctx) {
 			return nil
 		}
 	}
@@ -109,14 +187,14 @@ func (p *peer) stop(ctx context.Context) error {
 	return fmt.Errorf("it does not exit: find the process with `pgrep -af %s` and end it", Command)
 }
 
-// gone waits a while for the process to exit.
-func (p *peer) gone(ctx context.Context) bool {
+// waitForExit reports whether the process exits within replyTimeout.
+func (p *peer) waitForExit(ctx context.Context) bool {
 	if p.pidfd < 0 {
 		_, err := p.readLine(ctx)
 		return errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET)
 	}
 	const sliceMillis = 50
-	for deadline := time.Now().Add(patience); ctx.Err() == nil && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(replyTimeout); ctx.Err() == nil && time.Now().Before(deadline); {
 		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(p.pidfd), Events: unix.POLLIN}}, sliceMillis); n > 0 {
 			// If this process started the helper, it must also reap it.
 			_ = unix.Waitid(unix.P_PIDFD, p.pidfd, nil, unix.WEXITED|unix.WNOHANG, nil)

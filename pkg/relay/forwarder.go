@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -15,8 +16,8 @@ import (
 	"mctl/pkg/model"
 )
 
-// bindGrace is how long a taken port is tried again. Its holder may be a
-// predecessor that has yet to notice that its control socket is gone.
+// bindGrace is how long to retry a port that is in use. The previous helper may still hold it, until
+// it notices that its control socket is gone.
 const bindGrace = 4 * watchInterval
 
 type forwarderConfig struct {
@@ -53,28 +54,26 @@ func EnsureForwarder(ctx context.Context, dir, name, label string, ports []model
 		if err != nil {
 			return fmt.Errorf("ports reach a remote hypervisor through OpenSSH: %w: install its client", err)
 		}
-		c.Via, c.Agent = append([]string{ssh}, via[1:]...), os.Getenv("SSH_AUTH_SOCK")
+		c.Via = append([]string{ssh}, via[1:]...)
+		c.Agent = os.Getenv("SSH_AUTH_SOCK")
 	}
 	return ensure(ctx, dir, name, config{Forwarder: &c, label: label})
 }
 
-// A forwarder is the loops that serve its ports, one each.
-type forwarder []func(context.Context)
-
-func openForwarder(ctx context.Context, c forwarderConfig) (forwarder, error) {
-	var f forwarder
+func openForwarder(ctx context.Context, c forwarderConfig) (service, error) {
+	var forwarder service
 	deadline := time.Now().Add(bindGrace)
 	for _, port := range c.Ports {
 		loop, err := c.open(port)
-		for errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline) && pause(ctx, retryPause) {
+		for errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline) && sleep(ctx, retryPause) {
 			loop, err = c.open(port)
 		}
 		if err != nil {
-			return nil, explainBind(port, err)
+			return service{}, explainBind(port, err)
 		}
-		f = append(f, loop)
+		forwarder.loops = append(forwarder.loops, loop)
 	}
-	return f, nil
+	return forwarder, nil
 }
 
 func (c forwarderConfig) open(port model.Port) (func(context.Context), error) {
@@ -93,12 +92,70 @@ func (c forwarderConfig) open(port model.Port) (func(context.Context), error) {
 	}, err
 }
 
-func (f forwarder) serve(ctx context.Context) {
-	var wg sync.WaitGroup
-	for _, loop := range f {
-		wg.Go(func() { loop(ctx) })
+const dialTimeout = 30 * time.Second
+
+// A stream is a connection whose two directions end separately.
+type stream interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+	// abort ends both directions, as a failure where the stream can say so.
+	abort()
+}
+
+type dialer func(ctx context.Context, target netip.AddrPort) (stream, error)
+
+type tcpStream struct{ *net.TCPConn }
+
+func (s tcpStream) abort() {
+	_ = s.SetLinger(0) // sends a reset, so that truncated data is not taken as complete
+	s.Close()
+}
+
+func dialDirect(ctx context.Context, target netip.AddrPort) (stream, error) {
+	d := net.Dialer{Timeout: dialTimeout}
+	conn, err := d.DialTCP(ctx, "tcp", netip.AddrPort{}, target)
+	if err != nil {
+		return nil, err
 	}
+	return tcpStream{conn}, nil
+}
+
+// forwardTCP joins client to a connection of its own to the guest. Nothing is
+// kept between connections, so a guest may reboot at will.
+func forwardTCP(ctx context.Context, client stream, dial dialer, target netip.AddrPort) {
+	guest, err := dial(ctx, target)
+	if err != nil {
+		logFailure(err)
+		client.abort()
+		return
+	}
+	defer guest.Close()
+	defer context.AfterFunc(ctx, guest.abort)()
+	var wg sync.WaitGroup
+	wg.Go(func() { copyStream(guest, client) })
+	copyStream(client, guest)
 	wg.Wait()
 }
 
-func (forwarder) intact() bool { return true }
+// copyStream carries one direction of a connection. It is not io.Copy, because it
+// matters which side failed.
+func copyStream(to, from stream) {
+	buf := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buf)
+		if n > 0 {
+			if _, err := to.Write(buf[:n]); err != nil {
+				return // no abort: the other direction may still have data to deliver
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			_ = to.CloseWrite() // if it is gone, the other direction finds out
+			return
+		}
+		if err != nil {
+			to.abort()
+			from.abort()
+			return
+		}
+	}
+}

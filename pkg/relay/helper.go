@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -24,14 +25,14 @@ const (
 )
 
 // A service is a helper's work, with its sockets already bound.
-type service interface {
-	// serve works until ctx ends, and returns once it has let go of everything.
-	serve(ctx context.Context)
-	// intact reports whether clients can still reach the service.
-	intact() bool
+type service struct {
+	// Each loop serves one port or one network until ctx ends, and then closes its sockets.
+	loops []func(ctx context.Context)
+	// files are the socket files that clients need in order to reach the service.
+	files []socketFile
 }
 
-// Main is the life of a helper process. It returns when the helper is stopped,
+// Main runs a helper process. It returns when the helper is stopped,
 // its control socket is removed or ctx ends, and the process must then exit.
 func Main(ctx context.Context) error {
 	if _, err := unix.IoctlGetTermios(int(os.Stdin.Fd()), unix.TCGETS); err == nil {
@@ -55,9 +56,9 @@ func Main(ctx context.Context) error {
 	return nil
 }
 
-// closeInherited closes what the starter's own parents left open to it, such as
-// the lock of `flock FILE mctl up`. Go marks all that it opens close-on-exec,
-// so a descriptor without the mark is inherited.
+// closeInherited closes the descriptors that mctl inherited and passed on, such as the lock of `flock
+// FILE mctl up`. Go opens everything with close-on-exec, so a descriptor without that flag is
+// inherited.
 func closeInherited() {
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
@@ -100,37 +101,41 @@ func newHelper(ctx context.Context, c config) (*helper, error) {
 		return nil, err
 	}
 	h.control.SetUnlinkOnClose(false)
-	h.file, err = claim(c.Home.socket())
+	h.file, err = newSocketFile(c.Home.socket())
 	return h, err
 }
 
 func (h *helper) run(ctx context.Context) {
 	serving, stop := context.WithCancel(ctx)
 	defer stop()
-	// The control socket stays open to the last, so that nobody takes a helper
-	// that still holds its ports for gone.
-	answering, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	// The control socket is closed last, so that a helper that still holds its ports does not appear to
+	// have exited.
+	answering, stopAnswering := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		acceptEach(answering, h.control, func(conn net.Conn) { h.answer(serving, answering, conn, stop) })
 	})
 	wg.Go(func() {
-		for pause(serving, watchInterval) {
-			if !h.file.intact() {
+		for sleep(serving, watchInterval) {
+			if h.file.lost() {
 				break
 			}
 		}
 		stop()
 	})
-	h.service.serve(serving)
+	var loops sync.WaitGroup
+	for _, loop := range h.service.loops {
+		loops.Go(func() { loop(serving) })
+	}
+	loops.Wait()
 	h.file.release()
-	hangUp()
+	stopAnswering()
 	wg.Wait()
 }
 
 func (h *helper) answer(serving, answering context.Context, conn net.Conn, stop func()) {
 	greeting := ""
-	if serving.Err() == nil && h.service.intact() {
+	if serving.Err() == nil && !slices.ContainsFunc(h.service.files, socketFile.lost) {
 		greeting = h.digest
 	}
 	fmt.Fprintln(conn, greeting)
@@ -152,7 +157,7 @@ func acceptEach(ctx context.Context, listener net.Listener, handle func(net.Conn
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
 		if err != nil {
-			pause(ctx, retryPause)
+			sleep(ctx, retryPause)
 			continue
 		}
 		wg.Go(func() {
@@ -163,8 +168,8 @@ func acceptEach(ctx context.Context, listener net.Listener, handle func(net.Conn
 	}
 }
 
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep waits for d. It returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
@@ -173,8 +178,8 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// logFailure replaces the log with err. Keeping only the last failure bounds a
-// file that lies in memory, for a process that may run for months.
+// logFailure replaces the log with err. The log is on a file system in memory and the process may run
+// for months, so only the last failure is kept.
 func logFailure(err error) {
 	_ = os.Stderr.Truncate(0)
 	fmt.Fprintln(os.Stderr, time.Now().Format(time.RFC3339), err)

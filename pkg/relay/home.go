@@ -36,7 +36,7 @@ func (h home) log() string    { return filepath.Join(h.Dir, h.Name+".log") }
 // clear removes what a helper that is gone left behind.
 func (h home) clear() error { return errors.Join(remove(h.socket()), remove(h.log())) }
 
-// lock waits for the sole right to start or stop the helper.
+// lock takes the lock for starting or stopping the helper.
 func (h home) lock(ctx context.Context) (unlock func(), err error) {
 	path := filepath.Join(h.Dir, h.Name+".lock")
 	for {
@@ -44,9 +44,9 @@ func (h home) lock(ctx context.Context) (unlock func(), err error) {
 		if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
 			return nil, fmt.Errorf("locking the helper %s: %w", h.Name, err)
 		}
-		// Unlocking removes the file, to leave the folder empty. A lock on a file
-		// that has lost its name excludes nobody.
-		if held, err := lock.Stat(); err == nil && isStill(path, held) {
+		// Unlocking removes the file, to leave the folder empty. A lock on a removed file excludes nobody, so
+		// in that case try again.
+		if held, err := lock.Stat(); err == nil && isSameFile(path, held) {
 			return func() {
 				os.Remove(path)
 				lock.Close()
@@ -79,8 +79,8 @@ func checkSocketPath(path string) error {
 	return nil
 }
 
-// isStill reports whether path names the file that it named before.
-func isStill(path string, before fs.FileInfo) bool {
+// isSameFile reports whether path names the file that it named before.
+func isSameFile(path string, before fs.FileInfo) bool {
 	now, err := os.Lstat(path)
 	return err == nil && os.SameFile(before, now)
 }
@@ -98,16 +98,17 @@ type socketFile struct {
 	bound fs.FileInfo
 }
 
-func claim(path string) (socketFile, error) {
+func newSocketFile(path string) (socketFile, error) {
 	info, err := os.Lstat(path)
 	return socketFile{path, info}, err
 }
 
-func (f socketFile) intact() bool { return isStill(f.path, f.bound) }
+// lost reports whether the file was removed or replaced.
+func (f socketFile) lost() bool { return !isSameFile(f.path, f.bound) }
 
 // release removes the file, unless a successor has bound the path since.
 func (f socketFile) release() {
-	if f.intact() {
+	if !f.lost() {
 		os.Remove(f.path)
 	}
 }

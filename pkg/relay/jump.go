@@ -15,9 +15,10 @@ import (
 // A jump is the ssh command line that logs in to the guests' hypervisor.
 type jump []string
 
-// dial runs an ssh for one connection. With no link kept, none can go stale.
+// dial starts one ssh process for each connection, so there is no shared connection that could go
+// stale.
 func (j jump) dial(ctx context.Context, target netip.AddrPort) (stream, error) {
-	// Not the pipes of exec.Cmd, which it closes when ssh exits, read or not.
+	// exec.Cmd's own pipes would be closed when ssh exits, even with unread data in them.
 	stdin, toSSH, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -32,10 +33,10 @@ func (j jump) dial(ctx context.Context, target netip.AddrPort) (stream, error) {
 
 	ctx, kill := context.WithCancel(ctx)
 	s := &sshStream{in: toSSH, out: fromSSH, kill: kill, exited: make(chan struct{})}
-	var said firstBytes
+	var stderr firstBytes
 	cmd := exec.CommandContext(ctx, j[0], slices.Concat([]string{"-o", "BatchMode=yes", "-W", target.String()}, j[1:])...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &said
-	// The group takes in any ProxyCommand. The signal covers a killed helper.
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &stderr
+	// The process group includes any ProxyCommand. Pdeathsig ends ssh if the helper is killed.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second // a ControlPersist master may keep stderr open
@@ -47,7 +48,7 @@ func (j jump) dial(ctx context.Context, target netip.AddrPort) (stream, error) {
 		defer close(s.exited)
 		_ = cmd.Wait() // the status is in cmd.ProcessState
 		if cmd.ProcessState.ExitCode() > 0 {
-			logFailure(fmt.Errorf("ssh to %s: %s: %s", target, cmd.ProcessState, bytes.TrimSpace(said)))
+			logFailure(fmt.Errorf("ssh to %s: %s: %s", target, cmd.ProcessState, bytes.TrimSpace(stderr)))
 		}
 	}()
 	return s, nil

@@ -35,7 +35,7 @@ type config struct {
 	Home      home
 	Forwarder *forwarderConfig `json:",omitempty"`
 	Switch    *switchConfig    `json:",omitempty"`
-	// label says whose the helper is. It is no reason to replace one, and so not in the digest.
+	// label names the helper's owner. It is not in the digest, so a new label replaces no helper.
 	label string
 }
 
@@ -87,7 +87,7 @@ func Stop(ctx context.Context, dir, name string) error {
 	return h.clear()
 }
 
-// ensure leaves a helper serving c, whatever was there before.
+// ensure starts a helper for c, unless one with the same config is running. It replaces any other.
 func ensure(ctx context.Context, dir, name string, c config) error {
 	h, err := newHome(dir, name)
 	if err != nil {
@@ -115,7 +115,7 @@ func ensure(ctx context.Context, dir, name string, c config) error {
 	}
 	if old != nil {
 		defer old.close()
-		if old.serves == digest {
+		if old.digest == digest {
 			return nil
 		}
 		if err := old.stop(ctx); err != nil {

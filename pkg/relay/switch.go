@@ -1,10 +1,17 @@
 package relay
 
 import (
+	"bytes"
 	"context"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 const switchName = "switch"
@@ -43,29 +50,153 @@ func EnsureSwitch(ctx context.Context, dir, name string, segments []string) erro
 	return ensure(ctx, dir, name, config{Switch: &switchConfig{Segments: slices.Compact(folders)}})
 }
 
-// An ethernetSwitch is segments that share a process and nothing else.
-type ethernetSwitch []*segment
-
-func openSwitch(c switchConfig) (ethernetSwitch, error) {
-	var sw ethernetSwitch
+// openSwitch opens the segments, which share a process and nothing else.
+func openSwitch(c switchConfig) (service, error) {
+	var sw service
 	for _, dir := range c.Segments {
 		s, err := openSegment(dir)
 		if err != nil {
-			return nil, err
+			return service{}, err
 		}
-		sw = append(sw, s)
+		sw.loops = append(sw.loops, s.serve)
+		sw.files = append(sw.files, s.file)
 	}
 	return sw, nil
 }
 
-func (sw ethernetSwitch) serve(ctx context.Context) {
-	var wg sync.WaitGroup
-	for _, s := range sw {
-		wg.Go(func() { s.serve(ctx) })
-	}
-	wg.Wait()
+const (
+	// Shorter datagrams are dropped. An empty one would make QEMU stop reading.
+	ethernetHeader = 14
+	maxFrame       = 68 << 10 // QEMU's own buffer
+	maxMACs        = 8192
+)
+
+type mac [6]byte
+
+func (m mac) isGroup() bool { return m[0]&1 != 0 }
+
+// A segment is one Ethernet network. Its maps belong to the goroutine that serves it.
+type segment struct {
+	dir      string
+	conn     *net.UnixConn
+	file     socketFile
+	ports    map[string]*switchPort // by file name
+	macTable map[mac]string         // the port on which each address was last seen
+	writers  sync.WaitGroup
 }
 
-func (sw ethernetSwitch) intact() bool {
-	return !slices.ContainsFunc(sw, func(s *segment) bool { return !s.file.intact() })
+func openSegment(dir string) (*segment, error) {
+	path := SwitchSocket(dir)
+	if err := remove(path); err != nil {
+		return nil, err
+	}
+	conn, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, fmt.Errorf("opening a private network: %w", err)
+	}
+	file, err := newSocketFile(path)
+	return &segment{dir: dir, conn: conn, file: file, ports: map[string]*switchPort{}, macTable: map[mac]string{}}, err
+}
+
+func (s *segment) serve(ctx context.Context) {
+	defer s.writers.Wait()
+	defer s.file.release()
+	defer context.AfterFunc(ctx, func() { s.conn.Close() })()
+	buf := make([]byte, maxFrame)
+	for ctx.Err() == nil {
+		n, sender, err := s.conn.ReadFromUnix(buf)
+		if err != nil {
+			sleep(ctx, retryPause)
+		} else if sender != nil && n >= ethernetHeader {
+			s.forward(ctx, filepath.Base(sender.Name), bytes.Clone(buf[:n]))
+		}
+	}
+}
+
+func (s *segment) forward(ctx context.Context, from string, frame []byte) {
+	destination, source := mac(frame[0:6]), mac(frame[6:12])
+	s.learn(source, from)
+	if to, known := s.macTable[destination]; known {
+		if to == from {
+			return
+		}
+		if s.ports[to] == nil {
+			s.scan(ctx)
+		}
+		if port := s.ports[to]; port != nil && !port.dead.Load() {
+			port.enqueue(frame)
+			return
+		}
+		delete(s.macTable, destination)
+	}
+	// Scanning before each flood costs about as much as the flood itself. It ensures that a guest receives
+	// the first broadcast after it binds its port.
+	s.scan(ctx)
+	for name, port := range s.ports {
+		if name != from {
+			port.enqueue(frame)
+		}
+	}
+}
+
+func (s *segment) learn(address mac, from string) {
+	if address.isGroup() {
+		return
+	}
+	if _, known := s.macTable[address]; !known && len(s.macTable) >= maxMACs {
+		clear(s.macTable) // addresses in use are learned again from their next frame
+	}
+	s.macTable[address] = from
+	if port := s.ports[from]; port != nil {
+		port.dead.Store(false)
+	}
+}
+
+// scan makes the ports match the sockets in the folder.
+func (s *segment) scan(ctx context.Context) {
+	entries, err := os.ReadDir(s.dir)
+	if err != nil {
+		return
+	}
+	sockets := make(map[string]fs.FileInfo, len(entries))
+	for _, entry := range entries {
+		if entry.Type() != fs.ModeSocket || entry.Name() == switchName {
+			continue
+		}
+		if info, err := entry.Info(); err == nil {
+			sockets[entry.Name()] = info
+		}
+	}
+	for name, port := range s.ports {
+		if now, ok := sockets[name]; !ok || !os.SameFile(now, port.file) {
+			port.cancel()
+			delete(s.ports, name)
+		}
+	}
+	for name := range sockets {
+		if s.ports[name] == nil {
+			s.addPort(ctx, name)
+		}
+	}
+}
+
+func (s *segment) addPort(ctx context.Context, name string) {
+	path := filepath.Join(s.dir, name)
+	// While the file is held open, a later socket cannot get its inode number and be mistaken for it.
+	pin, err := os.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return
+	}
+	info, err := pin.Stat()
+	if err != nil {
+		pin.Close()
+		return
+	}
+	portCtx, cancel := context.WithCancel(ctx)
+	port := &switchPort{path: path, file: info, cancel: cancel, queue: make(chan []byte, queueFrames)}
+	s.ports[name] = port
+	s.writers.Go(func() {
+		defer pin.Close()
+		port.deliver(portCtx)
+	})
 }

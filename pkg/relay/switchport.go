@@ -20,10 +20,10 @@ const (
 type switchPort struct {
 	path   string
 	file   fs.FileInfo
-	unplug context.CancelFunc
+	cancel context.CancelFunc
 	queue  chan []byte
 	queued atomic.Int64 // bytes in queue
-	dead   atomic.Bool  // nobody was there for the last frame
+	dead   atomic.Bool  // the last frame could not be delivered
 }
 
 // enqueue never waits. The frame must not change afterwards.
@@ -61,7 +61,7 @@ type guestLink struct {
 	unwatch func() bool
 }
 
-// send connects anew if need be, which finds a QEMU that has restarted.
+// send reconnects when necessary, so that it reaches a QEMU that has restarted.
 func (l *guestLink) send(ctx context.Context, frame []byte) error {
 	if l.conn != nil {
 		if _, err := l.conn.Write(frame); err == nil || ctx.Err() != nil {
@@ -73,7 +73,8 @@ func (l *guestLink) send(ctx context.Context, frame []byte) error {
 	if err != nil {
 		return err
 	}
-	l.conn, l.unwatch = conn, context.AfterFunc(ctx, func() { conn.Close() })
+	l.conn = conn
+	l.unwatch = context.AfterFunc(ctx, func() { conn.Close() })
 	_, err = conn.Write(frame)
 	return err
 }

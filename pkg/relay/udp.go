@@ -63,7 +63,7 @@ func (f udpForward) serve(ctx context.Context) {
 			t.expire()
 			_ = f.host.SetReadDeadline(time.Now().Add(f.idle / 4))
 		default:
-			pause(ctx, retryPause)
+			sleep(ctx, retryPause)
 		}
 	}
 }
@@ -81,7 +81,7 @@ func (t *sessionTable) send(from flow, datagram []byte) {
 		}
 		s = &session{guest: guest}
 		t.sessions[from] = s
-		t.readers.Go(func() { t.carryAnswers(s, from) })
+		t.readers.Go(func() { t.relayReplies(s, from) })
 	}
 	s.used.Store(int64(time.Since(t.epoch)))
 	if _, err := s.guest.Write(datagram); err != nil {
@@ -90,7 +90,7 @@ func (t *sessionTable) send(from flow, datagram []byte) {
 	}
 }
 
-func (t *sessionTable) carryAnswers(s *session, to flow) {
+func (t *sessionTable) relayReplies(s *session, to flow) {
 	buf, source := make([]byte, maxDatagram), []byte(to.source)
 	for {
 		n, err := s.guest.Read(buf)
@@ -133,4 +133,39 @@ func (t *sessionTable) close() {
 		t.end(key)
 	}
 	t.readers.Wait()
+}
+
+// enablePacketInfo makes the kernel report the destination address of each datagram. A socket bound to
+// all addresses would otherwise reply from the one that the route prefers, and clients drop replies
+// from an address that they did not send to.
+func enablePacketInfo(conn *net.UDPConn, ipv4 bool) error {
+	level, option := unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO
+	if ipv4 {
+		level, option = unix.IPPROTO_IP, unix.IP_PKTINFO
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var setErr error
+	err = raw.Control(func(fd uintptr) { setErr = unix.SetsockoptInt(int(fd), level, option, 1) })
+	return errors.Join(err, setErr)
+}
+
+// replySource turns the control message of a datagram into one that sends from
+// the address to which it came.
+func replySource(control []byte) []byte {
+	if len(control) < unix.CmsgLen(0) {
+		return nil
+	}
+	header, data, _, err := unix.ParseOneSocketControlMessage(control)
+	switch {
+	case err != nil:
+		return nil
+	case header.Level == unix.IPPROTO_IP && len(data) >= unix.SizeofInet4Pktinfo:
+		return unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: [4]byte(data[4:8])})
+	case header.Level == unix.IPPROTO_IPV6 && len(data) >= unix.SizeofInet6Pktinfo && !net.IP(data[:16]).IsMulticast():
+		return unix.PktInfo6(&unix.Inet6Pktinfo{Addr: [16]byte(data[:16])})
+	}
+	return nil
 }

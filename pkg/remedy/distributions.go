@@ -6,7 +6,7 @@ import "cmp"
 type distribution struct {
 	ids                             []string // as in os-release
 	install, startDaemon, joinGroup string
-	// packages holds the names that differ from unknown's, and onARM those that
+	// packages holds the names that differ from generic's, and onARM those that
 	// differ again on arm64.
 	packages, onARM map[Need]string
 }
@@ -19,7 +19,7 @@ const (
 	usermod         = `sudo usermod -aG GROUP "$USER"`
 )
 
-func unknown() distribution {
+func generic() distribution {
 	return distribution{
 		install: "install your distribution's package of", startDaemon: startMonolithic, joinGroup: usermod,
 		packages: map[Need]string{
@@ -59,9 +59,9 @@ func distributions() []distribution {
 }
 
 func (d distribution) packageFor(need Need, arm bool) string {
-	name := cmp.Or(d.packages[need], unknown().packages[need])
+	name := cmp.Or(d.packages[need], generic().packages[need])
 	if arm {
-		return cmp.Or(d.onARM[need], unknown().onARM[need], name)
+		return cmp.Or(d.onARM[need], generic().onARM[need], name)
 	}
 	return name
 }

@@ -1,11 +1,13 @@
-// Package remedy knows the command that fixes each shortcoming of a host, on
+// Package remedy knows the command that fixes each problem of a host, on
 // each distribution. Both `mctl doctor` and a command that fails take their
 // advice from here.
 package remedy
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -54,7 +56,7 @@ func Local() Host {
 	return Host{OSRelease: string(text), ARM: runtime.GOARCH == "arm64", Root: os.Geteuid() == 0, CI: os.Getenv("CI") != ""}
 }
 
-const lead = "\n  To fix it: "
+const fixPrefix = "\n  To fix it: "
 
 // An Error is a failure together with what fixes it.
 type Error struct {
@@ -62,13 +64,13 @@ type Error struct {
 	Fix string
 }
 
-func (e *Error) Error() string { return e.Err.Error() + lead + e.Fix }
+func (e *Error) Error() string { return e.Err.Error() + fixPrefix + e.Fix }
 func (e *Error) Unwrap() error { return e.Err }
 
 // Split returns an error's text without its first fix, and that fix if it has one.
 func Split(err error) (message, fix string) {
 	if e, ok := errors.AsType[*Error](err); ok {
-		return strings.ReplaceAll(err.Error(), lead+e.Fix, ""), e.Fix
+		return strings.ReplaceAll(err.Error(), fixPrefix+e.Fix, ""), e.Fix
 	}
 	return err.Error(), ""
 }
@@ -81,8 +83,8 @@ func (h Host) Lacks(need Need, err error) error {
 	return &Error{err, h.fix(need)}
 }
 
-// fix is a line for the shell wherever the distribution is known, so anything
-// else that is to be said stands in a comment.
+// fix returns a line that can be pasted into a shell, if the distribution is known. Any further advice
+// follows as a shell comment.
 func (h Host) fix(need Need) string {
 	d := h.distribution()
 	var command, note string
@@ -134,7 +136,7 @@ func (h Host) field(name string) string {
 	return ""
 }
 
-// distribution goes by ID and then by ID_LIKE, which lists the nearest kin first.
+// distribution goes by ID and then by ID_LIKE, which lists the closest relative first.
 func (h Host) distribution() distribution {
 	for id := range strings.FieldsSeq(h.field("ID") + " " + h.field("ID_LIKE")) {
 		for _, d := range distributions() {
@@ -143,5 +145,14 @@ func (h Host) distribution() distribution {
 			}
 		}
 	}
-	return unknown()
+	return generic()
+}
+
+// Find returns the path of a program that mctl runs itself, or how to install it.
+func Find(program string, need Need) (string, error) {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return "", Local().Lacks(need, fmt.Errorf("%s is not on PATH", program))
+	}
+	return path, nil
 }

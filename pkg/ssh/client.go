@@ -18,11 +18,11 @@ import (
 const (
 	// An emulated guest on a busy host can take this long, and giving up sooner
 	// would only make it begin again.
-	handshakeLimit = time.Minute
-	keepAliveEvery = 3 * time.Second
+	handshakeTimeout  = time.Minute
+	keepAliveInterval = 3 * time.Second
 )
 
-// Why there may be no logging in.
+// The reasons why a login can fail.
 var (
 	ErrNoAnswer = errors.New("no answer")
 	ErrHostKey  = errors.New("it shows another host key than the pinned one")
@@ -80,7 +80,7 @@ func Connect(ctx context.Context, conn net.Conn, login Login) (*Client, error) {
 			return nil
 		},
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, handshakeLimit, errors.New("it does not finish the handshake"))
+	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errors.New("it does not finish the handshake"))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	transport, channels, requests, err := ssh.NewClientConn(conn, conn.RemoteAddr().String(), config)
@@ -101,8 +101,8 @@ func Connect(ctx context.Context, conn net.Conn, login Login) (*Client, error) {
 	return c, nil
 }
 
-// keepAlive makes a guest that rebooted without a goodbye reset the connection. It wants no
-// reply, so that the kernel of a guest whose sshd is starved still has packets to acknowledge.
+// keepAlive sends packets, so that a guest that rebooted without closing the connection resets it. It
+// asks for no reply: the kernel acknowledges the packets even while sshd gets no CPU time.
 func (c *Client) keepAlive() {
 	closed := make(chan struct{})
 	go func() {
@@ -113,7 +113,7 @@ func (c *Client) keepAlive() {
 		select {
 		case <-closed:
 			return
-		case <-time.After(keepAliveEvery):
+		case <-time.After(keepAliveInterval):
 			_, _, _ = c.conn.SendRequest("keepalive@openssh.com", false, nil)
 		}
 	}

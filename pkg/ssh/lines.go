@@ -13,8 +13,8 @@ type Lines struct {
 	Each func(line string)
 
 	pending []byte
-	// returned says that a carriage return has ended the line already.
-	returned bool
+	// afterCR says that a carriage return has ended the line already.
+	afterCR bool
 }
 
 // Write takes more of the stream. It never fails.
@@ -22,10 +22,10 @@ func (l *Lines) Write(p []byte) (int, error) {
 	for _, b := range p {
 		switch {
 		case b == '\r':
-			l.returned = l.returned || len(l.pending) > 0
+			l.afterCR = l.afterCR || len(l.pending) > 0
 			l.Flush()
 			continue
-		case b == '\n' && l.returned:
+		case b == '\n' && l.afterCR:
 		case b == '\n':
 			l.end()
 		default:
@@ -34,12 +34,12 @@ func (l *Lines) Write(p []byte) (int, error) {
 			}
 			l.pending = append(l.pending, b)
 		}
-		l.returned = false
+		l.afterCR = false
 	}
 	return len(p), nil
 }
 
-// Flush hands on a last line that has no newline.
+// Flush emits a last line that has no newline.
 func (l *Lines) Flush() {
 	if len(l.pending) > 0 {
 		l.end()

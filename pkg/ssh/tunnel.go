@@ -46,10 +46,10 @@ func OpenTunnel(ctx context.Context, jump Jump, tempDir string) (*Tunnel, error)
 	if err != nil {
 		return nil, err
 	}
-	life, stop := context.WithCancel(context.Background())
+	masterCtx, stop := context.WithCancel(context.Background())
 	t := &Tunnel{jump: jump, dir: dir, stop: stop, ended: make(chan struct{}), stderr: tail{limit: 600}}
 	socket := filepath.Join(dir, "ctl")
-	go t.runMaster(life, socket)
+	go t.runMaster(masterCtx, socket)
 	if err := t.attach(ctx, socket); err != nil {
 		t.Close()
 		return nil, err
@@ -62,8 +62,8 @@ func (t *Tunnel) runMaster(ctx context.Context, socket string) {
 	// The parent-death signal follows the thread that started the process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	// It has to outlast a Ctrl-C, so that mctl can tidy up; a process group of its
-	// own would take the terminal from its prompts.
+	// ssh must survive Ctrl-C, so that mctl can clean up. It ignores the signal, because in a process
+	// group of its own it could not prompt on the terminal.
 	args := []string{"-c", `trap "" INT; exec ssh "$@"`, "sh", "-N", "-S", EscapeTokens(socket)}
 	for _, option := range []string{
 		"ControlMaster=yes", "ControlPersist=no", "ClearAllForwardings=yes",

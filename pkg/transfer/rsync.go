@@ -76,9 +76,9 @@ func (r Rsync) Sync(ctx context.Context, folder machinefile.Sync) error {
 		return err
 	}
 	args := r.args(folder)
-	said, err := r.run(ctx, nil, nil, "rsync", append([]string{exactTimes}, args...)...)
-	if err != nil && strings.Contains(said, "unknown option") { // before rsync 3.1.3
-		said, err = r.run(ctx, nil, nil, "rsync", args...)
+	message, err := r.run(ctx, nil, nil, "rsync", append([]string{exactTimes}, args...)...)
+	if err != nil && strings.Contains(message, "unknown option") { // before rsync 3.1.3
+		message, err = r.run(ctx, nil, nil, "rsync", args...)
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -86,13 +86,13 @@ func (r Rsync) Sync(ctx context.Context, folder machinefile.Sync) error {
 	case err == nil, vanished(err):
 		return nil
 	// rsync cannot work through a login shell that prints a greeting.
-	case strings.Contains(said, "mctl: no rsync"), strings.Contains(said, "is your shell clean"):
+	case strings.Contains(message, "mctl: no rsync"), strings.Contains(message, "is your shell clean"):
 		if err := r.syncByTar(ctx, folder); err != nil {
 			return cmp.Or(context.Cause(ctx), fmt.Errorf("syncing %s: %w", folder.To, err))
 		}
 		return nil
-	case said != "":
-		return fmt.Errorf("syncing %s: %s", folder.To, said)
+	case message != "":
+		return fmt.Errorf("syncing %s: %s", folder.To, message)
 	}
 	return fmt.Errorf("syncing %s: rsync: %w", folder.To, err)
 }
@@ -106,23 +106,23 @@ func vanished(err error) bool {
 // sshOptions are for the ssh that reaches the guest, before -F.
 const sshOptions = "-a -o BatchMode=yes -o ConnectTimeout=60"
 
-// inFolder returns the guest's command line that makes the folder and runs a command in it.
-func (r Rsync) inFolder(folder machinefile.Sync, command ...string) string {
+// commandInFolder returns the guest's command line that makes the folder and runs a command in it.
+func (r Rsync) commandInFolder(folder machinefile.Sync, command ...string) string {
 	words := append([]string{"sh", "-c", syncScript, "sh", folder.To, r.User, guest.AsRoot(r.User, "sh")}, command...)
 	return ssh.PortableLine(shellescape.QuoteCommand(words))
 }
 
 func (r Rsync) args(folder machinefile.Sync) []string {
-	return append(r.selection(folder),
+	return append(r.filterArgs(folder),
 		// rsync splits this itself, and reads a doubled quote as a quote.
 		"--rsh=ssh "+sshOptions+" -F '"+strings.ReplaceAll(r.Config, "'", "''")+"'",
 		// The script enters the destination, because rsync would expand wildcards in it.
-		"--rsync-path="+r.inFolder(folder, "rsync"),
+		"--rsync-path="+r.commandInFolder(folder, "rsync"),
 		"--", folder.From+"/", r.Alias+":.")
 }
 
-// selection returns the options that say what is sent and what is deleted.
-func (r Rsync) selection(folder machinefile.Sync) []string {
+// filterArgs returns the options that say what is sent and what is deleted.
+func (r Rsync) filterArgs(folder machinefile.Sync) []string {
 	args := []string{
 		"--recursive", "--links", "--perms", "--times",
 		// The first rule that matches wins.
@@ -148,8 +148,8 @@ func (r Rsync) selection(folder machinefile.Sync) []string {
 }
 
 // run runs rsync or ssh on this host, and returns the start of what it said on stderr.
-func (r Rsync) run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string, args ...string) (said string, err error) {
-	var stderr complaints
+func (r Rsync) run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string, args ...string) (message string, err error) {
+	var stderr stderrHead
 	process := exec.CommandContext(ctx, program, args...)
 	process.Env, process.Stdin, process.Stdout, process.Stderr = r.Environ, stdin, stdout, &stderr
 	// SIGTERM lets rsync end ssh, and so the guest's side.
@@ -157,7 +157,7 @@ func (r Rsync) run(ctx context.Context, stdin io.Reader, stdout io.Writer, progr
 	process.WaitDelay = time.Second
 	started := time.Now()
 	if err = process.Run(); errors.Is(err, exec.ErrWaitDelay) {
-		err = nil // a jump's lasting master connection holds stderr open
+		err = nil // a ControlPersist master for the jump host keeps stderr open
 	}
 	debuglog.Result(debuglog.About(ctx, r.Alias), "sync", started, err, slog.String("program", program), slog.String("said", stderr.String()))
 	return stderr.String(), err

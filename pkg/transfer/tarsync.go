@@ -73,19 +73,10 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 	if len(changed) == 0 {
 		return nil
 	}
-	archive, packer := io.Pipe()
-	packed := make(chan error, 1)
-	go func() {
-		defer packer.Close()
-		packed <- pack(packer, changed, true)
-	}()
+	archive, finish := pipeArchive(func(w io.Writer) error { return pack(w, changed, keepTimes) })
 	// The guest's clock may be a little behind, of which GNU tar would warn.
 	err = r.inGuest(ctx, folder, archive, nil, "env", "LC_ALL=C", "TAR_OPTIONS=--warning=no-timestamp", "sh", "-c", unpackScript, "sh", "-xopf", "-")
-	archive.CloseWithError(errGuestEnded)
-	if err := <-packed; err != nil && !errors.Is(err, errGuestEnded) {
-		return err
-	}
-	return err
+	return cmp.Or(finish(), err)
 }
 
 // forEach runs a command on entries of the guest's folder, if there are any.
@@ -98,10 +89,10 @@ func (r Rsync) forEach(ctx context.Context, folder machinefile.Sync, names []str
 }
 
 func (r Rsync) inGuest(ctx context.Context, folder machinefile.Sync, stdin io.Reader, stdout io.Writer, command ...string) error {
-	args := append(strings.Fields(sshOptions), "-F", r.Config, "--", r.Alias, r.inFolder(folder, command...))
-	said, err := r.run(ctx, stdin, stdout, "ssh", args...)
+	args := append(strings.Fields(sshOptions), "-F", r.Config, "--", r.Alias, r.commandInFolder(folder, command...))
+	message, err := r.run(ctx, stdin, stdout, "ssh", args...)
 	if err != nil {
-		return errors.New(cmp.Or(said, err.Error()))
+		return errors.New(cmp.Or(message, err.Error()))
 	}
 	return nil
 }
@@ -146,22 +137,22 @@ func (g guestFile) matches(info fs.FileInfo) bool {
 // compare returns what belongs in the guest's folder and what is to be deleted there. It has
 // rsync do a dry run of the sync, into a folder of empty files with the guest's names.
 func (r Rsync) compare(ctx context.Context, folder machinefile.Sync, present map[string]guestFile) (wanted, unwanted []string, err error) {
-	standIn, err := os.MkdirTemp("", "mctl-sync-")
+	scratch, err := os.MkdirTemp("", "mctl-sync-")
 	if err != nil {
 		return nil, nil, err
 	}
-	defer os.RemoveAll(standIn)
+	defer os.RemoveAll(scratch)
 	if folder.Delete {
-		if err := plantNames(standIn, present); err != nil {
+		if err := createPlaceholders(scratch, present); err != nil {
 			return nil, nil, err
 		}
 	}
 	// Given twice, the option lists what is unchanged too.
-	args := append(r.selection(folder), "--dry-run", "--itemize-changes", "--itemize-changes", "--out-format=%i %n", "--", folder.From+"/", standIn)
+	args := append(r.filterArgs(folder), "--dry-run", "--itemize-changes", "--itemize-changes", "--out-format=%i %n", "--", folder.From+"/", scratch)
 	var items bytes.Buffer
-	said, err := r.run(ctx, nil, &items, "rsync", args...)
+	message, err := r.run(ctx, nil, &items, "rsync", args...)
 	if err != nil && !vanished(err) {
-		return nil, nil, errors.New(cmp.Or(said, err.Error()))
+		return nil, nil, errors.New(cmp.Or(message, err.Error()))
 	}
 	item := regexp.MustCompile(`(?m)^(\*deleting  |[<>ch.][fdL].{9}) (.+)$`)
 	escape := regexp.MustCompile(`\\#[0-3][0-7]{2}`)
@@ -179,8 +170,9 @@ func (r Rsync) compare(ctx context.Context, folder machinefile.Sync, present map
 	return wanted, unwanted, nil
 }
 
-// plantNames makes only folders and empty files, and only inside dir, whatever the guest has listed.
-func plantNames(dir string, entries map[string]guestFile) error {
+// createPlaceholders creates a folder or an empty file for each entry. It writes only inside dir,
+// whatever names the guest has listed.
+func createPlaceholders(dir string, entries map[string]guestFile) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err

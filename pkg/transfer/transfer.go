@@ -15,7 +15,7 @@ import (
 	"mctl/pkg/ssh"
 )
 
-// stateFolder holds every machine's keys, so no folder takes it along.
+// stateFolder holds every machine's keys, so it is left out of uploads and syncs.
 const stateFolder = ".mctl"
 
 // A Guest is the far end of a copy.
@@ -64,22 +64,22 @@ func cause(err error) error {
 	return err
 }
 
-// complaints keeps the start of a program's stderr, where the first cause is.
-type complaints struct{ text []byte }
+// stderrHead keeps the start of a program's stderr, where the first cause is.
+type stderrHead struct{ text []byte }
 
-func (c *complaints) Write(p []byte) (int, error) {
+func (c *stderrHead) Write(p []byte) (int, error) {
 	const limit = 600
 	c.text = append(c.text, p[:min(len(p), limit-len(c.text))]...)
 	return len(p), nil
 }
 
-func (c *complaints) String() string {
+func (c *stderrHead) String() string {
 	lines := strings.FieldsFunc(string(c.text), func(r rune) bool { return r == '\n' || r == '\r' })
 	return strings.ToValidUTF8(strings.Join(lines, "; "), "?")
 }
 
-// explain puts what a failed script said in the place of its status.
-func (c *complaints) explain(err error) error {
+// explain replaces a failed script's exit status with what the script printed.
+func (c *stderrHead) explain(err error) error {
 	exit, exited := errors.AsType[*ssh.ExitError](err)
 	switch {
 	case !exited || len(c.text) == 0:

@@ -1,7 +1,11 @@
 package transfer
 
 import (
+	"archive/tar"
+	"bufio"
+	"cmp"
 	"context"
+	"crypto/rand"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -17,9 +21,6 @@ import (
 
 //go:embed scripts/receive.sh
 var receiveScript string
-
-// errGuestEnded stops the packing when nobody reads it any more.
-var errGuestEnded = errors.New("the guest has stopped reading")
 
 // CheckSource says why a path of the host cannot be uploaded.
 func CheckSource(source string) error {
@@ -48,21 +49,18 @@ func (g Guest) Upload(ctx context.Context, sources []string, to string) error {
 		parent = ""
 	}
 
-	// One session serves, because the packing waits for the guest to say what to is.
-	archive, packer := io.Pipe()
+	// The guest first reports whether the destination is a folder. Packing waits for that answer,
+	// so one SSH session is enough.
 	answers := make(chan string, 1)
-	packed := make(chan error, 1)
-	go func() {
-		defer packer.Close()
+	archive, finish := pipeArchive(func(w io.Writer) error {
 		switch <-answers {
 		case "into":
-			packed <- packSources(packer, sources, nameOf)
+			return packSources(w, sources, nameOf)
 		case "as":
-			packed <- packSources(packer, sources, func(string) string { return name })
-		default:
-			packed <- nil
+			return packSources(w, sources, func(string) string { return name })
 		}
-	}()
+		return nil
+	})
 	stdout := ssh.Lines{Each: func(line string) {
 		// A login script may print lines of its own.
 		if answer, found := strings.CutPrefix(line, "mctl: "); found {
@@ -72,14 +70,10 @@ func (g Guest) Upload(ctx context.Context, sources []string, to string) error {
 			}
 		}
 	}}
-	var stderr complaints
+	var stderr stderrHead
 	err := g.Client.Run(ctx, ssh.Command{Line: g.line(receiveScript+unpackScript, to, parent), Stdin: archive, Stdout: &stdout, Stderr: &stderr})
 	close(answers)
-	archive.CloseWithError(errGuestEnded)
-	if err := <-packed; err != nil && !errors.Is(err, errGuestEnded) {
-		return err
-	}
-	return stderr.explain(err)
+	return cmp.Or(finish(), stderr.explain(err))
 }
 
 func packSources(w io.Writer, sources []string, name func(source string) string) error {
@@ -105,5 +99,114 @@ func packSources(w io.Writer, sources []string, name func(source string) string)
 			return err
 		}
 	}
-	return pack(w, entries, false)
+	return pack(w, entries, dropTimes)
+}
+
+//go:embed scripts/unpack.sh
+var unpackScript string
+
+// Whether an archive carries the files' modification times.
+const keepTimes, dropTimes = true, false
+
+// An entry is a file of this host, and the name that it is to have in the guest.
+type entry struct {
+	file, name string
+	kind       fs.FileMode
+}
+
+// pipeArchive runs write in the background and returns a reader of its output. Once the reading is
+// over, finish stops write and returns its error, unless that only says that the reader has gone.
+func pipeArchive(write func(io.Writer) error) (archive io.Reader, finish func() error) {
+	reader, writer := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		defer writer.Close()
+		written <- write(writer)
+	}()
+	return reader, func() error {
+		reader.Close()
+		if err := <-written; !errors.Is(err, io.ErrClosedPipe) {
+			return err
+		}
+		return nil
+	}
+}
+
+// pack writes what unpack.sh reads. A folder has to come before what is in it.
+func pack(w io.Writer, entries []entry, withTimes bool) error {
+	buffer := bufio.NewWriterSize(w, 64<<10)
+	staging := ".mctl-" + rand.Text()[:12]
+	fmt.Fprintln(buffer, staging)
+	listed := map[string]bool{}
+	for _, e := range entries {
+		if folder := path.Dir(e.name); e.kind.IsRegular() && !listed[folder] {
+			listed[folder] = true
+			fmt.Fprintln(buffer, printfEscape("./"+folder+"/"))
+		}
+	}
+	fmt.Fprintln(buffer)
+	archive := tar.NewWriter(buffer)
+	for _, e := range entries {
+		if e.kind.IsRegular() {
+			e.name = path.Join(path.Dir(e.name), staging, path.Base(e.name))
+		}
+		// A file that has gone since it was listed is no longer wanted.
+		if err := e.write(archive, withTimes); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return buffer.Flush()
+}
+
+func printfEscape(text string) string {
+	var escaped []byte
+	for _, b := range []byte(text) {
+		if b < ' ' || b > '~' || b == '\\' || b == '%' {
+			escaped = fmt.Appendf(escaped, `\%03o`, b)
+		} else {
+			escaped = append(escaped, b)
+		}
+	}
+	return string(escaped)
+}
+
+// write leaves out sockets, pipes and devices.
+func (e entry) write(archive *tar.Writer, withTime bool) error {
+	info, err := os.Lstat(e.file)
+	if err != nil || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+		return err
+	}
+	var link string
+	if info.Mode().Type() == fs.ModeSymlink {
+		if link, err = os.Readlink(e.file); err != nil {
+			return err
+		}
+	}
+	full, err := tar.FileInfoHeader(info, link)
+	if err != nil {
+		return err
+	}
+	// GNU's format passes names on as bytes, whatever the guest's locale.
+	header := &tar.Header{Format: tar.FormatGNU, Typeflag: full.Typeflag, Name: e.name, Linkname: link, Size: full.Size, Mode: full.Mode}
+	if withTime { // only the PAX format keeps the fraction of a second
+		header.Format, header.ModTime = tar.FormatPAX, info.ModTime()
+	}
+	if !info.Mode().IsRegular() {
+		return archive.WriteHeader(header)
+	}
+	content, err := os.Open(e.file)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	if _, err = io.CopyN(archive, content, header.Size); errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s shrank while it was read: copy it again", e.file)
+	}
+	return err
 }

@@ -15,28 +15,29 @@ import (
 )
 
 const (
-	// A round begins once the folder has been quiet, or has been busy too long.
+	// A sync starts after quietFor without changes, or after busyLimit of continuous changes.
 	quietFor, busyLimit = 200 * time.Millisecond, 2 * time.Second
-	// A failed round is tried again without a change too, ever less often.
+	// A failed sync is retried even without a change, at growing intervals.
 	firstRetry, lastRetry = 2 * time.Second, time.Minute
 )
 
-// Watch calls round, and again after each burst of changes under the folder,
-// until ctx ends. round reports whether it succeeded. exclude holds rsync's
-// patterns. Watch fails only if the host has no watches left.
-func Watch(ctx context.Context, folder string, exclude []string, round func() bool) error {
+// Watch calls sync, and again after each burst of changes under the folder, until ctx ends. sync
+// reports whether it succeeded. exclude holds rsync's patterns. Watch fails only if the host has no
+// inotify watches left.
+func Watch(ctx context.Context, folder string, exclude []string, sync func() bool) error {
 	for pause := firstRetry; ctx.Err() == nil; {
-		// Each round has a new watcher, made before it: what changed earlier is
-		// the round's to find, however folders were added or moved meanwhile.
+		// A new watcher is made before each sync. The sync itself finds all earlier changes, so there is no
+		// need to track folders that were added or moved.
 		t, err := watchTree(folder, exclude)
 		if err != nil {
 			return fmt.Errorf("cannot watch %s: %w\n  Exclude large folders, or raise the sysctls fs.inotify.max_user_watches and max_user_instances.", folder, err)
 		}
 		var retry <-chan time.Time
-		if round() {
+		if sync() {
 			pause = firstRetry
 		} else {
-			retry, pause = time.After(pause), min(2*pause, lastRetry)
+			retry = time.After(pause)
+			pause = min(2*pause, lastRetry)
 		}
 		t.awaitChanges(ctx, retry)
 		_ = t.watcher.Close()
@@ -60,8 +61,8 @@ func watchTree(folder string, exclude []string) (tree, error) {
 		exclude = nil // only rsync knows what these let back in
 	}
 	t := tree{watcher, folder, exclude}
-	// The slash follows a root that is a link. What cannot be read or has gone
-	// is for the round to report.
+	// The slash makes the walk follow a root that is a link. Unreadable or missing folders are left for
+	// the sync to report.
 	err = filepath.WalkDir(folder+"/", func(name string, entry fs.DirEntry, _ error) error {
 		switch {
 		case entry == nil || !entry.IsDir():
@@ -80,8 +81,8 @@ func watchTree(folder string, exclude []string) (tree, error) {
 	return t, err
 }
 
-// ignores reports whether rsync surely leaves the path out. It knows only the
-// plain patterns; the others cost a needless round at worst.
+// ignores reports whether rsync is certain to exclude the path. It understands only simple patterns;
+// others cause an unnecessary sync at worst.
 func (t tree) ignores(name string, isFolder bool) bool {
 	inside, err := filepath.Rel(t.root, name)
 	if err != nil || inside == "." {
@@ -108,7 +109,7 @@ func (t tree) awaitChanges(ctx context.Context, retry <-chan time.Time) {
 			if t.ignores(change.Name, false) {
 				continue
 			}
-		case <-t.watcher.Errors: // events were lost, and the round that follows makes up for them
+		case <-t.watcher.Errors: // events were lost, but the next sync finds the changes
 		case <-quiet:
 			return
 		case <-overdue:
@@ -118,7 +119,8 @@ func (t tree) awaitChanges(ctx context.Context, retry <-chan time.Time) {
 		case <-ctx.Done():
 			return
 		}
-		if quiet = time.After(quietFor); overdue == nil {
+		quiet = time.After(quietFor)
+		if overdue == nil {
 			overdue = time.After(busyLimit)
 		}
 	}

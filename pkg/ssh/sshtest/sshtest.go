@@ -18,8 +18,8 @@ import (
 	"mctl/pkg/ssh"
 )
 
-// patience only keeps a broken test from hanging.
-const patience = 2 * time.Minute
+// timeout only keeps a broken test from hanging.
+const timeout = 2 * time.Minute
 
 // A Server admits the user who runs the tests, until the test ends. Its
 // sessions run on this host, so two programs are replaced in them: sudo only
@@ -57,7 +57,7 @@ func New(t testing.TB, settings ...string) *Server {
 		Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port, User: me.Username,
 		KeyFile: s.path("key"), KnownHostsFile: s.path("known_hosts"),
 	}
-	s.furnish(settings)
+	s.writeFiles(settings)
 
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -85,7 +85,7 @@ func New(t testing.TB, settings ...string) *Server {
 	return s
 }
 
-func (s *Server) furnish(settings []string) {
+func (s *Server) writeFiles(settings []string) {
 	var err error
 	s.client, err = ssh.NewKeyPair()
 	check(s.t, err)
@@ -157,7 +157,7 @@ func (s *Server) Log() string {
 // Eventually waits for something that must come.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
