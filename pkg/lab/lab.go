@@ -1,4 +1,4 @@
-// Package lab has the operations of a lab's lifecycle, one to a file. Each observes, plans and applies.
+// Package lab has the operations of a lab's lifecycle. Each observes, plans and applies.
 package lab
 
 import (
