@@ -217,7 +217,7 @@ func TestEditsThatDiscardDataNeedRecreateAndAConfirmation(t *testing.T) {
 	l.edit("count: 1", "count: 3")
 	l.says(1, words("up web2"), "would discard its other disks")
 	contains(t, l.run("status", "web2"), "its disk was removed")
-	contains(t, l.run("up", "--dry-run"), "web2  start", "web3  create")
+	l.says(0, words("up --dry-run"), "web2  refuse", "would discard its other disks", "web3  create")
 }
 
 func TestASnapshotIsOfAllMachinesOrOfNone(t *testing.T) {

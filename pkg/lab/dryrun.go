@@ -37,6 +37,9 @@ func DryRun(ctx context.Context, f workspace.Folder, o UpOptions) ([]Intent, err
 	p, _ := l.plan(ctx, in) // storage that is stopped, as after a reboot, is no fault
 	intents := []Intent{}
 	for _, d := range p.Targets {
+		if d.Refusal != nil {
+			l.Emit.Warn("%v", d.Refusal)
+		}
 		intents = append(intents, Intent{d.Name, d.Action, append([]string{}, d.Steps...), append([]plan.Change{}, d.Changes...)})
 	}
 	return intents, l.Backend().CheckPorts(p.PortUsers(l.File), p.Stopping())
