@@ -64,6 +64,8 @@ func TestAFirewallThatDropsTheGuestsTrafficIsNamed(t *testing.T) {
 			writeFile(t, "/etc/libvirt/network.conf", `firewall_backend = "`+name+`"`+"\n")
 			startDaemon(t)
 		}
+		// That backend has tc fill in DHCP checksums for vhost-net. Not every kernel can, and the rig needs none.
+		sh(t, "sh", "-c", `mount --bind /bin/true "$(command -v tc)"`)
 		setBackend("nftables")
 		// What ufw and Docker do to a host. libvirt's iptables rules go in front of such a policy.
 		sh(t, "sh", "-ec", `mkdir -p /etc/ufw; mount -t tmpfs tmpfs /etc/ufw; echo ENABLED=yes >/etc/ufw/ufw.conf
