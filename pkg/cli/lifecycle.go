@@ -36,9 +36,7 @@ func (a *app) suspendCommand() *cobra.Command {
 		Use:     "suspend [TARGET...]",
 		Short:   "Save machines' memory to disk and stop them",
 		Example: `  mctl suspend`,
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
-			return lab.Suspend(ctx, f, args)
-		}),
+		RunE:    a.withEvents(workspace.Load, lab.Suspend),
 	}
 }
 

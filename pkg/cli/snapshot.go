@@ -60,9 +60,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Use:     "push [TARGET...]",
 		Short:   "Save an unnamed snapshot for pop to restore",
 		Example: `  mctl snapshot push`,
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
-			return lab.PushSnapshot(ctx, f, args)
-		}),
+		RunE:    a.withEvents(workspace.Load, lab.PushSnapshot),
 	}, &cobra.Command{
 		Use:     "list [TARGET...]",
 		Short:   "List snapshots",

@@ -24,6 +24,8 @@ const (
 	// time to end the command within a minute.
 	longestPause   = 15 * time.Second
 	longestSilence = 35 * time.Second
+	// A machine's connections may close this long before the engine says that it has stopped.
+	stateLag = 2 * time.Second
 )
 
 // A LostError says that a guest was given up in the middle of some work.
@@ -52,7 +54,7 @@ func (l Lab) During(ctx context.Context, machine string, work func(context.Conte
 	case why != nil:
 		return why
 	}
-	if why := l.WhyUnreachable(ctx, machine); why != nil && !errors.Is(err, ssh.ErrHostKey) {
+	if why := l.whyUnreachable(ctx, machine, stateLag); why != nil && !errors.Is(err, ssh.ErrHostKey) {
 		return why
 	}
 	return err
@@ -70,20 +72,39 @@ func (l Lab) latestRecord(machine string) state.Machine {
 
 // WhyUnreachable returns why a machine cannot be reached, if the engine or its host key says.
 func (l Lab) WhyUnreachable(ctx context.Context, machine string) error {
-	ctx, cancel := context.WithTimeout(ctx, watchEvery)
+	return l.whyUnreachable(ctx, machine, 0)
+}
+
+// whyUnreachable asks the engine once more after patience, if the machine runs and refuses a login.
+func (l Lab) whyUnreachable(ctx context.Context, machine string, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, watchEvery+patience)
 	defer cancel()
 	record := l.latestRecord(machine)
 	if record.UUID == "" {
 		return nil
 	}
-	if current, err := l.Engine.State(ctx, record); err == nil && current != model.Running {
-		return &LostError{Machine: machine, Why: l.Engine.WhyNotRunning(ctx, record, current)}
+	if lost := l.lostIfNotRunning(ctx, record); lost != nil {
+		return lost
 	}
 	client, err := l.Login(ctx, machine)
-	if err == nil {
+	switch {
+	case err == nil:
 		client.Close()
-	} else if errors.Is(err, ssh.ErrHostKey) {
+		return nil
+	case errors.Is(err, ssh.ErrHostKey):
 		return fmt.Errorf("%s: %w", machine, err)
+	}
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-time.After(patience):
+		return l.lostIfNotRunning(ctx, record)
+	}
+}
+
+func (l Lab) lostIfNotRunning(ctx context.Context, record state.Machine) error {
+	if current, err := l.Engine.State(ctx, record); err == nil && current != model.Running {
+		return &LostError{Machine: record.Name, Why: l.Engine.WhyNotRunning(ctx, record, current)}
 	}
 	return nil
 }
