@@ -98,6 +98,8 @@ func (l *testLab) run(playbooks ...string) Run {
 			"PATH=" + os.Getenv("PATH"), "HOME=" + l.home, "LC_ALL=C.UTF-8",
 			"ANSIBLE_GATHERING=explicit", "ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3",
 			"ANSIBLE_REMOTE_TEMP=" + filepath.Join(l.home, "remote"),
+			// An ordinary user's sshd cannot make a terminal where /dev/pts is mounted without its group.
+			fmt.Sprint("ANSIBLE_SSH_USETTY=", os.Geteuid() == 0),
 		},
 		TempDir: short,
 		Output:  l.output,

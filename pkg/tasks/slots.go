@@ -30,8 +30,9 @@ func newSlots(names []string) *slots {
 	return s
 }
 
-// resolve runs work and publishes its outcome, also after a panic or runtime.Goexit.
-func (s *slots) resolve(name string, work func(started time.Time) error) {
+// resolve runs work and publishes its outcome, also after a panic or runtime.Goexit. It calls
+// report first, so that a machine's end is shown before the start of those that waited for it.
+func (s *slots) resolve(name string, work func(started time.Time) error, report func(Outcome)) {
 	own, started := s.byName[name], time.Now()
 	own.Err = errors.New("internal error: ended without an outcome")
 	defer func() {
@@ -39,6 +40,7 @@ func (s *slots) resolve(name string, work func(started time.Time) error) {
 			own.Err = fmt.Errorf("internal error: %v\n%s", cause, debug.Stack())
 		}
 		own.Elapsed = time.Since(started)
+		report(own.Outcome)
 		close(own.resolved)
 		if own.Err != nil {
 			close(*s.failure.Swap(new(make(chan struct{}))))

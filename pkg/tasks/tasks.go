@@ -97,14 +97,12 @@ func (p Phase) Run(ctx context.Context, job Job) Outcomes {
 		if refusal == nil {
 			defer turns.Release(1)
 		}
-		// Deferred, so that the end is reported however the job ends.
-		defer func() { p.emit(name, p.ending(ctx, results.wait(name))) }()
 		results.resolve(name, func(started time.Time) error {
 			if refusal != nil {
 				return refusal
 			}
 			return job(debuglog.About(ctx, name), name, p.stages(name, started))
-		})
+		}, func(o Outcome) { p.emit(name, p.ending(ctx, o)) })
 	}
 	takeTurn := func() error {
 		if turns.Acquire(ctx, 1) != nil {

@@ -234,3 +234,21 @@ func TestCleanupOutlastsACancellationByItsGraceAlone(t *testing.T) {
 		}
 	})
 }
+
+func TestAMachinesEndIsReportedBeforeItsDependentStarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var order []string
+		Phase{Machines: []string{"web", "db"}, After: map[string][]string{"web": {"db"}}, Emit: func(e event.Event) {
+			if e.Kind == event.Done {
+				time.Sleep(time.Second) // a slow terminal
+				order = append(order, e.Machine+" done")
+			}
+		}}.Run(t.Context(), func(_ context.Context, name string, _ func(string)) error {
+			order = append(order, name)
+			return nil
+		})
+		if got := strings.Join(order, ", "); got != "db, db done, web, web done" {
+			t.Errorf("got %s", got)
+		}
+	})
+}

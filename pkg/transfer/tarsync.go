@@ -47,6 +47,7 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 	}
 	var changed []entry
 	var foldersInTheWay []string
+	modes := map[fs.FileMode][]string{} // of the entries whose mode tar may get wrong
 	for _, name := range wanted {
 		// A file may have gone since rsync saw it.
 		info, err := os.Lstat(filepath.Join(from, name))
@@ -55,6 +56,10 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 			continue
 		}
 		changed = append(changed, entry{filepath.Join(from, name), name, info.Mode().Type()})
+		// For any user but root, BusyBox's tar applies the umask, and leaves an existing folder's mode alone.
+		if mode := info.Mode(); mode.Type() != fs.ModeSymlink && (mode&0o022 != 0 || (exists && mode.IsDir())) {
+			modes[mode.Perm()] = append(modes[mode.Perm()], name)
+		}
 		// BusyBox's tar replaces neither a folder by a file nor a file by a folder.
 		switch {
 		case !exists || theirs.isFolder() == info.IsDir():
@@ -76,7 +81,15 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 	archive, finish := pipeArchive(func(w io.Writer) error { return pack(w, changed, keepTimes) })
 	// The guest's clock may be a little behind, of which GNU tar would warn.
 	err = r.inGuest(ctx, folder, archive, nil, "env", "LC_ALL=C", "TAR_OPTIONS=--warning=no-timestamp", "sh", "-c", unpackScript, "sh", "-xopf", "-")
-	return cmp.Or(finish(), err)
+	if err := cmp.Or(finish(), err); err != nil {
+		return err
+	}
+	for mode, names := range modes {
+		if err := r.forEach(ctx, folder, names, "chmod", fmt.Sprintf("%o", uint32(mode))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // forEach runs a command on entries of the guest's folder, if there are any.

@@ -1,4 +1,5 @@
 #!/bin/sh
+# shellcheck disable=SC2317 # in_each calls the functions by name
 # Unpacks what pack.go sends on stdin into the current folder; the arguments go to tar. First
 # come the name of a staging folder, and a line for each folder that gets files, in printf's
 # escapes. The archive has each file in the staging folder inside its own. Only when all has
