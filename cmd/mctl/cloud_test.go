@@ -34,7 +34,7 @@ machines:
 		pinned := strings.TrimSpace(strings.TrimPrefix(l.read(".mctl/machines/no/known_hosts"), "* "))
 		equal(t, "the machine id and the pinned key", l.ssh("no", "sudo cat /etc/machine-id /etc/ssh/*ed25519_key.pub"), uuid+"\n"+pinned)
 		// A key that the image came with has its name as a comment.
-		equal(t, "the other host keys", l.ssh("no", "cut -d' ' -f1,3 /etc/ssh/*sa_key.pub"), "ecdsa-sha2-nistp256\nssh-rsa")
+		equal(t, "the other host keys", l.ssh("no", "sudo cut -d' ' -f1,3 /etc/ssh/*sa_key.pub"), "ecdsa-sha2-nistp256\nssh-rsa")
 		var last string
 		if b == unprivileged { // where the management network has a NIC of its own
 			last = " " + l.status()["no"].IP + "/24"

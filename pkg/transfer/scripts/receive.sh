@@ -13,6 +13,10 @@ else
 	folder=$parent answer=as
 fi
 [ -d "$folder" ] || mkdir -p "$folder" || exit
+if [ ! -x "$folder" ]; then # dash's cd would not say why
+	echo "$folder: Permission denied" >&2
+	exit 1
+fi
 cd "$folder" || exit
 printf '\nmctl: %s\n' "$answer" # a login script may have left a line unfinished
 # GNU tar would replace a link such as /lib, and change the mode of /etc. Other
