@@ -25,9 +25,8 @@ type metaData struct {
 type userData struct {
 	// User renames the image's usual user, who keeps its shell and groups.
 	User struct {
-		Name text   `yaml:"name"`
-		Sudo text   `yaml:"sudo"`
-		Doas []text `yaml:"doas"`
+		Name text `yaml:"name"`
+		Sudo text `yaml:"sudo"`
 		// No password matches the hash "*". A locked account would instead be
 		// refused its key by an sshd without PAM.
 		Password text `yaml:"passwd"`
@@ -79,7 +78,6 @@ type overrides struct {
 func (g Guest) userData() (userData, error) {
 	var u userData
 	u.User.Name, u.User.Sudo, u.User.Password = text(g.Record.User), "ALL=(ALL) NOPASSWD:ALL", "*"
-	u.User.Doas = []text{text("permit nopass " + g.Record.User)}
 	u.AuthorizedKeys = []text{text(g.Keys.Client.Public())}
 	u.DisableRoot = g.Record.User != "root"
 	u.HostKeys.Private, u.HostKeys.Public = text(g.Keys.Host.Private()), publicFile(g.Keys.Host)
@@ -94,7 +92,7 @@ func (g Guest) userData() (userData, error) {
 	u.DeleteKeys = true
 	// The hostname and /etc/hosts are set as in a box, by the same script.
 	u.PreserveHostname = true
-	u.BootCommands = [][]text{{"cloud-init-per", "instance", "mctl", "sh", "-c", text(script(g.stale(nil)))}}
+	u.BootCommands = [][]text{{"cloud-init-per", "instance", "mctl", "sh", "-c", text(script(g.stale(nil), g.doasRule()))}}
 	if g.diskIsLarger() {
 		// cloud-init grows any root but one on LVM.
 		onLVM := script(newPart("onlvm").text(), g.grow().text())
@@ -104,6 +102,9 @@ func (g Guest) userData() (userData, error) {
 	u.Updates.Network.When = []text{"boot"}
 	return u, nil
 }
+
+// doasRule does what the user's key doas would, which cloud-init before 23.3 warns of.
+func (g Guest) doasRule() string { return newPart("doas", "LOGIN_USER", g.Record.User).text() }
 
 // publicFile returns the content of a .pub file, which cloud-init writes as it is given.
 func publicFile(key ssh.KeyPair) text { return text(key.Public() + "\n") }

@@ -81,14 +81,13 @@ func TestTheSeedKeepsNamesAndMACsAsText(t *testing.T) {
 	user := s["user-data"]
 	equal(t, user["user"].(map[string]any)["name"], "no")
 	equal[any](t, user["ssh_authorized_keys"], []any{g.Keys.Client.Public()})
-	equal[any](t, user["user"].(map[string]any)["doas"], []any{"permit nopass no"})
 	hostKeys := user["ssh_keys"].(map[string]any)
 	for key, start := range map[string]string{"rsa_public": "ssh-rsa ", "ecdsa_public": "ecdsa-sha2-", "rsa_private": "-----BEGIN", "ecdsa_private": "-----BEGIN"} {
 		equal(t, strings.HasPrefix(hostKeys[key].(string), start), true)
 		delete(hostKeys, key)
 	}
 	equal[any](t, hostKeys, map[string]any{"ed25519_private": g.Keys.Host.Private(), "ed25519_public": g.Keys.Host.Public() + "\n"})
-	equal[any](t, user["bootcmd"], []any{[]any{"cloud-init-per", "instance", "mctl", "sh", "-c", script(g.stale(nil))}})
+	equal[any](t, user["bootcmd"], []any{[]any{"cloud-init-per", "instance", "mctl", "sh", "-c", script(g.stale(nil), g.doasRule())}})
 }
 
 func TestTheUsersCloudConfigKeepsItsValuesAndTypes(t *testing.T) {
