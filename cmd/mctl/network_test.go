@@ -158,8 +158,9 @@ provision:
 				t.Errorf("mctl port gave %v, %v", listed, err)
 			}
 			if b == remote {
-				// Neither the guests nor their files are within the client's reach.
-				if conn, err := net.DialTimeout("tcp", db.IP+":22", time.Second); err == nil {
+				// Neither the guests nor their files are within the client's reach. Each host picks its
+				// management subnets, so db.IP may also be the address of another test's guest here.
+				if conn, err := net.DialTimeout("tcp", front+".5:22", time.Second); err == nil {
 					conn.Close()
 					t.Error("the client reaches the guest without the jump")
 				}
