@@ -81,7 +81,7 @@ provision:
 	})
 	l.part("a domain that is removed by hand loses nothing", func(t *testing.T, l *lab) {
 		l.virsh(t, "undefine", l.domain("good"))
-		contains(t, l.run("status", "good"), "not_created", "its domain was removed")
+		contains(t, l.run("status", "good"), "not_created", "its definition was removed")
 		l.run("up", "good")
 		equal(t, "the guest's data", l.ssh("good", "cat kept"), "data")
 	})

@@ -22,7 +22,7 @@ func (a *app) imageCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "image",
 		Short: "Add, list and remove images",
-		Long: `Images are kept in MCTL_HOME, and copied into the storage pool of each libvirt that
+		Long: `Images are kept in MCTL_HOME, and copied into the storage of each libvirt that
 runs them. These commands work in any folder. They use this host's system and
 rootless daemons and that of the current lab, or only the one that --uri names.`,
 		Example: `  mctl image add debian/13
@@ -84,7 +84,7 @@ func (a *app) imageListCommand() *cobra.Command {
 	var catalog bool
 	command := &cobra.Command{
 		Use:   "list",
-		Short: "List the images in the store and in the pools",
+		Short: "List the images in the store, and the copies that machines rest on",
 		Example: `  mctl image list
   mctl image list --catalog`,
 		Args: cobra.NoArgs,
@@ -152,7 +152,7 @@ func (a *app) showCatalog() error {
 func (a *app) imageRemoveCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "remove IMAGE...",
-		Short: "Remove images from the store and the pools, unless they are in use",
+		Short: "Remove images and their copies, unless they are in use",
 		Long: `IMAGE is a name, path or URL as the list shows it, or at least 8 digits of a digest.
 Your own files, and Vagrant's, are never removed.`,
 		Example: `  mctl image remove debian/12
@@ -169,7 +169,7 @@ func (a *app) imagePruneCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "prune",
 		Short: "Remove the images that no machine uses",
-		Long: `Removes unused copies from the pools, and unused images and unfinished downloads
+		Long: `Removes the copies that no machine rests on, and unused images and unfinished downloads
 from the store. Images from "mctl image add" stay in the store.`,
 		Example: `  mctl image prune --dry-run
   mctl image prune --all`,

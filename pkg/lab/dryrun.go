@@ -34,13 +34,13 @@ func DryRun(ctx context.Context, f workspace.Folder, o UpOptions) ([]Intent, err
 	if !o.NoProvision {
 		in.Steps, _ = o.Provision.Steps(l.File) // checkUp has checked the choice
 	}
-	p, _ := l.plan(ctx, in) // storage that is stopped, as after a reboot, is no fault
+	p := l.planToShow(ctx, in)
+	if why := p.Refusal(); why != nil {
+		l.Emit.Warn("%v", why)
+	}
 	intents := []Intent{}
 	for _, d := range p.Targets {
-		if d.Refusal != nil {
-			l.Emit.Warn("%v", d.Refusal)
-		}
 		intents = append(intents, Intent{d.Name, d.Action, append([]string{}, d.Steps...), append([]plan.Change{}, d.Changes...)})
 	}
-	return intents, l.Backend().CheckPorts(p.PortUsers(l.File), p.Stopping())
+	return intents, l.Backend().CheckPorts(p.Starting(l.File), p.Stopping())
 }

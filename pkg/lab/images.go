@@ -123,7 +123,7 @@ func (l *lab) restoreImage(ctx context.Context, m state.Machine, host engine.Hos
 	}
 	now, err := l.resolveImage(ctx, source, image.Request{Pin: ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest}, Arch: host.Arch, Emit: l.Emit})
 	if err != nil && !image.IsOtherContent(err) {
-		return fmt.Errorf("%s cannot be started until the volume under its disk is uploaded again: %w\n  Its own disk is kept. Try again once the image can be had.", m.Name, err)
+		return fmt.Errorf("%s cannot be started until the image under its disk is uploaded again: %w\n  Its own disk is kept. Try again once the image can be had.", m.Name, err)
 	}
 	if err == nil {
 		defer now.Release()
@@ -131,7 +131,7 @@ func (l *lab) restoreImage(ctx context.Context, m state.Machine, host engine.Hos
 			return err
 		}
 	}
-	return plan.Unusable(m.Name, fmt.Errorf("the volume under its disk, %s, was removed and cannot be made again from %s", was.Base, was.Source))
+	return plan.Unusable(m.Name, fmt.Errorf("the image under its disk, %s, was removed and cannot be made again from %s", was.Base, was.Source))
 }
 
 // sharedKeys returns the keys that open a box until it has its own.

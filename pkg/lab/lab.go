@@ -51,7 +51,7 @@ func open(ctx context.Context, f workspace.Folder, mode workspace.Mode) (*lab, e
 // plan inspects the targets, and returns what an up would do to them. If the storage cannot be read,
 // the plan beside the error takes their disks to be sound.
 func (l *lab) plan(ctx context.Context, in plan.Input) (_ plan.Plan, err error) {
-	in.File, in.Record, in.Machines = l.File, l.Record, l.Machines
+	in.File, in.Record, in.Machines, in.Keyless = l.File, l.Record, l.Machines, l.Keyless()
 	if len(l.Machines) > 0 {
 		var records []state.Machine
 		for _, name := range in.Targets {
@@ -62,6 +62,15 @@ func (l *lab) plan(ctx context.Context, in plan.Input) (_ plan.Plan, err error) 
 		in.Conditions, err = l.Backend().Inspect(ctx, records)
 	}
 	return plan.Make(in), err
+}
+
+// planToShow is plan for a command that only reads. Storage that is stopped, as after a reboot, is no fault then.
+func (l *lab) planToShow(ctx context.Context, in plan.Input) plan.Plan {
+	p, err := l.plan(ctx, in)
+	if err != nil {
+		l.Emit.Detail("the machines' disks were not checked: %v", err)
+	}
+	return p
 }
 
 // hooks returns a runner whose hooks, when they call mctl, reach this lab.

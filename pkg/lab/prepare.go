@@ -159,7 +159,7 @@ func (l *lab) planNetworks(ctx context.Context, d draft) (layout ipam.Layout, ke
 	if layout, kept, err = ipam.Plan(d.request, host); err != nil {
 		return layout, nil, err
 	}
-	return layout, kept, l.Backend().CheckPorts(d.PortUsers(l.File), d.stopping)
+	return layout, kept, l.Backend().CheckPorts(d.Starting(l.File), d.stopping)
 }
 
 // makeNetworks plans the layout, records it, and only then makes it.

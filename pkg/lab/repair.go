@@ -5,13 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/plan"
-	"mctl/pkg/state"
 )
 
 // planOrRefuse returns a plan in which no target is refused.
@@ -27,16 +23,14 @@ func (l *lab) planOrRefuse(ctx context.Context, in plan.Input) (plan.Plan, error
 
 // planAndRepair returns the plan for the targets, having done its repairs.
 func (l *lab) planAndRepair(ctx context.Context, targets []string, host engine.Host) (plan.Plan, error) {
-	if l.Keyless() {
-		existing := strings.Join(slices.Sorted(maps.Keys(l.Machines)), ", ")
-		return plan.Plan{}, fmt.Errorf("machines were made in this folder whose keys are no longer in %s: %s\n"+
-			"  If their lab was moved, run `mctl up` at its new place. Otherwise remove them with `mctl destroy`.", state.Folder, existing)
-	}
 	l.warnOfLeftovers()
-	if err := l.endStuckStarts(ctx, targets); err != nil {
-		return plan.Plan{}, err
-	}
 	p, err := l.planOrRefuse(ctx, plan.Input{Targets: targets})
+	if starts := only(p.Targets, func(d plan.Decision) bool { return d.Repair == plan.EndStart }); err == nil && len(starts) > 0 {
+		if err := l.endStarts(ctx, starts); err != nil {
+			return p, err
+		}
+		p, err = l.planOrRefuse(ctx, plan.Input{Targets: targets})
+	}
 	if err != nil {
 		return p, err
 	}
@@ -66,7 +60,7 @@ func (l *lab) repair(ctx context.Context, d plan.Decision, host engine.Host) err
 		if err != nil {
 			return fmt.Errorf("%s: %w\n  Restart it with `mctl reload %[1]s`.", d.Name, err)
 		}
-	case plan.NoRepair:
+	case plan.NoRepair, plan.EndStart:
 	}
 	return nil
 }
@@ -79,11 +73,11 @@ func (l *lab) removeRemains(ctx context.Context, m plan.Machine) error {
 	return nil
 }
 
-// endStuckStarts powers off the targets whose start the engine does not finish.
-func (l *lab) endStuckStarts(ctx context.Context, targets []string) error {
-	starting := only(l.named(targets), func(m plan.Machine) bool { return m.Found.Starting })
-	if len(starting) == 0 {
-		return nil
+// endStarts powers off the machines whose start the engine does not finish.
+func (l *lab) endStarts(ctx context.Context, decisions []plan.Decision) error {
+	var starting []plan.Machine
+	for _, d := range decisions {
+		starting = append(starting, d.Machine)
 	}
 	if err := l.quietly(ctx, starting, func(ctx context.Context, m plan.Machine) error {
 		ended, err := l.Backend().EndStuckStart(ctx, m.Ref())

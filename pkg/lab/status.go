@@ -60,8 +60,7 @@ func ReadStatus(ctx context.Context, f workspace.Folder, targets []string) (Stat
 	if len(l.Machines) > 0 {
 		status.Backend, status.URI = l.Engine.Info().Backend, l.Engine.Info().URI
 	}
-	// Storage that is stopped, as after a reboot, is no fault.
-	p, _ := l.plan(ctx, plan.Input{Targets: plan.Names(chosen), Steps: l.File.Steps, Due: func(step machinefile.Step, passed bool) bool {
+	p := l.planToShow(ctx, plan.Input{Targets: plan.Names(chosen), Steps: l.File.Steps, Due: func(step machinefile.Step, passed bool) bool {
 		return !passed && step.Run != machinefile.RunNever
 	}})
 	guests := l.Guests()

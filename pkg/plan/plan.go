@@ -23,6 +23,8 @@ type Input struct {
 	// Machines has those that exist, and Conditions what the engine has found of any, by name.
 	Machines   map[string]Machine
 	Conditions map[string]engine.Condition
+	// Keyless says that the machines were found by their folder, which has the keys of none.
+	Keyless bool
 	// Targets names the machines to decide on.
 	Targets []string
 	// Recreate names those that are destroyed first, and Restart those that are halted first.
@@ -58,6 +60,9 @@ const (
 	RestoreImage
 	// Suspend is for one whose network was stopped under it. Resuming it attaches it again.
 	Suspend
+	// EndStart is for one whose start has not finished. It gets some time, and is then powered off.
+	// Which of the two happens is not known beforehand, so the lab is planned again afterwards.
+	EndStart
 )
 
 // A Decision is the answer for one machine.
@@ -89,8 +94,9 @@ type Plan struct {
 // Make returns the plan for an input.
 func Make(in Input) Plan {
 	var p Plan
+	forAll := in.refusalOfAll()
 	for _, name := range in.Targets {
-		p.Targets = append(p.Targets, in.decide(name))
+		p.Targets = append(p.Targets, in.decide(name, forAll))
 	}
 	for _, name := range slices.Sorted(maps.Keys(in.Machines)) {
 		if m := in.machine(name); m.State.Active() && !m.Made() && m.Lost == nil && !slices.Contains(in.Targets, name) {
@@ -99,6 +105,16 @@ func Make(in Input) Plan {
 	}
 	in.addSteps(p.Targets)
 	return p
+}
+
+// refusalOfAll keeps a lab from being made anew at the old place of one that was moved.
+func (in Input) refusalOfAll() error {
+	staying := slices.DeleteFunc(slices.Sorted(maps.Keys(in.Machines)), func(name string) bool { return slices.Contains(in.Recreate, name) })
+	if !in.Keyless || len(staying) == 0 {
+		return nil
+	}
+	return fmt.Errorf("machines were made in this folder whose keys are no longer in %s: %s\n"+
+		"  If their lab was moved, run `mctl up` at its new place. Otherwise remove them with `mctl destroy`.", state.Folder, strings.Join(staying, ", "))
 }
 
 func (in Input) machine(name string) Machine {
@@ -113,13 +129,15 @@ func (in Input) machine(name string) Machine {
 	return m
 }
 
-func (in Input) decide(name string) Decision {
+func (in Input) decide(name string, forAll error) Decision {
 	m := in.machine(name)
 	d := Decision{Machine: m, From: m.State, Changes: Changes(in.File, m), Notes: in.notes(m)}
 	if slices.Contains(in.Restart, name) && !m.State.Cold() {
 		d.From = model.Stopped
 	}
 	switch {
+	case forAll != nil:
+		d.refuse(forAll)
 	case slices.Contains(in.Recreate, name) && (m.Made() || m.Lost != nil):
 		d.Action = Recreate
 	case m.Lost != nil:
@@ -147,6 +165,8 @@ func (d *Decision) refuse(why error) { d.Action, d.Refusal = Refuse, why }
 func (d *Decision) decideActive() {
 	lost := strings.Join(d.Condition.LostNetworks, ", ")
 	switch {
+	case d.Found.Starting:
+		d.Action, d.Repair = Start, EndStart
 	case lost != "" && d.Condition.CannotSuspend != "":
 		d.refuse(fmt.Errorf("%s has lost its network %s, and cannot be suspended to get it back: %s\n"+
 			"  Copy out what you need through `mctl console %[1]s`, then run `mctl reload %[1]s`.", d.Name, lost, d.Condition.CannotSuspend))
@@ -167,7 +187,7 @@ func (d *Decision) decideInactive(storage string) {
 	}
 	switch c := d.Condition; {
 	case c.RootDiskGone && c.ImageGone:
-		d.refuse(fmt.Errorf("%s cannot be started: its disk is not in storage pool %s, nor is the image under it\n"+
+		d.refuse(fmt.Errorf("%s cannot be started: its disk is not in the storage %q, nor is the image under it\n"+
 			"  If %s is not mounted, mount it and try again. If the files are gone for good, `mctl up --recreate %[1]s` makes the machine anew.", d.Name, storage, c.Location))
 	case c.RootDiskGone && len(c.DisksGone) < len(d.Record.Disks):
 		d.refuse(Unusable(d.Name, errors.New("its root disk was removed, and making it anew would discard its other disks")))
@@ -213,7 +233,7 @@ func (in Input) notes(m Machine) (notes []string) {
 	case m.Found.Starting:
 		notes = append(notes, "its start has not finished; if that lasts, `mctl up` starts it anew")
 	case c.RootDiskGone && c.ImageGone:
-		notes = append(notes, "its disk is not in the pool, which may not be mounted")
+		notes = append(notes, "its disk is not in the storage, which may not be mounted")
 	case c.RootDiskGone:
 		notes = append(notes, "its disk was removed")
 	case c.ImageGone:
@@ -221,7 +241,7 @@ func (in Input) notes(m Machine) (notes []string) {
 	case len(c.DisksGone) > 0:
 		notes = append(notes, "one of its further disks was removed")
 	case m.State == model.NotCreated:
-		notes = append(notes, "its domain was removed; `mctl up` restores it from its disk")
+		notes = append(notes, "its definition was removed; `mctl up` restores it from its disk")
 	case m.State == model.Running && !m.Record.Ready:
 		notes = append(notes, "not ready")
 	}
@@ -250,10 +270,12 @@ func (in Input) addSteps(decisions []Decision) {
 	}
 }
 
-// Refusal joins the refusals of all the targets.
+// Refusal joins the refusals of all the targets. One that they share is there once.
 func (p Plan) Refusal() (err error) {
 	for _, d := range p.Targets {
-		err = errors.Join(err, d.Refusal)
+		if !errors.Is(err, d.Refusal) {
+			err = errors.Join(err, d.Refusal)
+		}
 	}
 	return err
 }
@@ -268,32 +290,21 @@ func (p Plan) Stopping() (records []state.Machine) {
 	return records
 }
 
-// Starting returns the settings of the targets that are to get a process.
-func (p Plan) Starting(file *machinefile.Lab) (configs []machinefile.Machine) {
+// Starting returns the next records of the targets that are to get a process, without their images.
+func (p Plan) Starting(file *machinefile.Lab) (records []state.Machine) {
 	for _, d := range p.Targets {
 		if !d.From.Active() {
-			config, _ := file.Machine(d.Name)
-			configs = append(configs, config)
-		}
-	}
-	return configs
-}
-
-// PortUsers returns the name and the forwarded ports of each target that is to get a process.
-func (p Plan) PortUsers(file *machinefile.Lab) (records []state.Machine) {
-	for _, d := range p.Targets {
-		if !d.From.Active() {
-			records = append(records, state.Machine{Name: d.Name, Ports: d.NextRecord(file, state.Image{}, "").Ports})
+			records = append(records, d.NextRecord(file, state.Image{}, ""))
 		}
 	}
 	return records
 }
 
 // CheckMemory refuses machines that do not fit into the free memory. Each takes the host's overhead beside its own.
-func CheckMemory(starting []machinefile.Machine, free model.Size, host engine.Host, info engine.Info) error {
+func CheckMemory(starting []state.Machine, free model.Size, host engine.Host, info engine.Info) error {
 	var guests, overhead model.Size
-	for _, config := range starting {
-		guests += config.Memory
+	for _, m := range starting {
+		guests += m.Memory
 		overhead += host.Overhead
 	}
 	if guests+overhead <= free {

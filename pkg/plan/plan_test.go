@@ -64,7 +64,7 @@ func TestEachConditionOfAMachineHasOneAnswer(t *testing.T) {
 		"suspended": {state: model.Suspended, action: Resume, from: model.Suspended},
 		"undefined": {state: model.NotCreated, action: Start, from: model.NotCreated, note: "restores it from its disk"},
 		"not ready": {state: model.Running, edit: func(m *Machine) { m.Record.Ready = false }, action: Keep, from: model.Running, note: "not ready"},
-		"starting":  {state: model.Running, edit: func(m *Machine) { m.Found.Starting = true }, action: Keep, from: model.Running, note: "its start has not finished"},
+		"starting":  {state: model.Running, edit: func(m *Machine) { m.Found.Starting = true }, action: Start, repair: EndStart, from: model.Running, note: "its start has not finished"},
 		"half made": {
 			state: model.Running, edit: func(m *Machine) { m.Record.HasDisk = false },
 			action: Create, repair: RemoveRemains, from: model.NotCreated, note: "not fully created",
@@ -259,8 +259,8 @@ func TestAPlanIsConsistentAndOnceCarriedOutLeavesNothingToDo(t *testing.T) {
 			record.HasDisk, record.Ready, record.Provisioned = true, true, []string{in.File.StepKeys().Of(in.Steps[0], d.Name), in.File.StepKeys().Of(in.Steps[1], d.Name)}
 			next.Targets, next.Machines[d.Name] = append(next.Targets, d.Name), Machine{Name: d.Name, Record: record, State: model.Running}
 		}
-		if len(p.Starting(in.File)) != starting || len(p.PortUsers(in.File)) != starting || len(p.Stopping()) != stopping {
-			t.Fatalf("%+v starts %v and stops %v", p, p.PortUsers(in.File), p.Stopping())
+		if len(p.Starting(in.File)) != starting || len(p.Stopping()) != stopping {
+			t.Fatalf("%+v starts %v and stops %v", p, p.Starting(in.File), p.Stopping())
 		}
 		for _, d := range Make(next).Targets {
 			if d.Action != Keep || d.Repair != NoRepair || len(d.Steps)+len(d.Notes) > 0 {
@@ -268,4 +268,17 @@ func TestAPlanIsConsistentAndOnceCarriedOutLeavesNothingToDo(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestALabWithoutAnyKeysIsRefusedOnceUnlessAllOfItIsRecreated(t *testing.T) {
+	in := inputOf(fileOf("db", "web"))
+	in.Keyless, in.Machines["db"] = true, Machine{Name: "db", State: model.Running, Lost: ErrKeysGone}
+	p := Make(in)
+	if p.Targets[0].Action != Refuse || p.Targets[1].Action != Refuse || strings.Count(p.Refusal().Error(), "If their lab was moved") != 1 {
+		t.Errorf("got %s and %s: %v", p.Targets[0].Action, p.Targets[1].Action, p.Refusal())
+	}
+	in.Recreate = []string{"db"}
+	if p = Make(in); p.Targets[0].Action != Recreate || p.Targets[1].Action != Create {
+		t.Errorf("with --recreate: got %s and %s", p.Targets[0].Action, p.Targets[1].Action)
+	}
 }

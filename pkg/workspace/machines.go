@@ -87,7 +87,7 @@ func (w *Workspace) DeadHelper(m plan.Machine) string {
 func FindParts(ctx context.Context, e engine.Engine, label engine.Label, emit event.Sink) (map[string]engine.Condition, error) {
 	storage, err := e.OpenStorage(ctx, label.Storage)
 	if errors.Is(err, engine.ErrNoStorage) {
-		emit.Warn("there is no storage pool %s, so any files of the lab that were in it stay", label.Storage)
+		emit.Warn("there is no storage %q, so any files of the lab that were in it stay", label.Storage)
 		return nil, nil
 	} else if err != nil {
 		return nil, err
