@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -57,7 +58,7 @@ func start(ctx context.Context, c config) (err error) {
 
 // spawn starts the process, in a session of its own and with none of this
 // one's streams, and returns the pipe on which it will report.
-func spawn(c config) (*exec.Cmd, *os.File, error) {
+func spawn(c config) (*exec.Cmd, io.ReadCloser, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
@@ -67,28 +68,16 @@ func spawn(c config) (*exec.Cmd, *os.File, error) {
 		return nil, nil, err
 	}
 	defer log.Close()
-	answer, stdout, err := os.Pipe()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer stdout.Close()
-
 	cmd := &exec.Cmd{
 		Path: self, Args: []string{os.Args[0], Command, c.Home.Name}, Dir: "/",
-		Env:    append(os.Environ(), labelVariable+c.label),
-		Stdout: stdout, Stderr: log, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Env:   append(os.Environ(), labelVariable+c.label),
+		Stdin: bytes.NewReader(c.encode()), Stderr: log, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	stdin, err := cmd.StdinPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
+	answer, err := cmd.StdoutPipe()
 	if err != nil {
-		answer.Close()
 		return nil, nil, err
 	}
-	defer stdin.Close()
-	_ = json.NewEncoder(stdin).Encode(c) // a helper that did not get it says so, or has ended
-	return cmd, answer, nil
+	return cmd, answer, cmd.Start()
 }
 
 // The control protocol: a helper first writes one line with the digest of the config that it serves,

@@ -81,11 +81,8 @@ type helper struct {
 
 // newHelper binds every socket. After a failure, exiting releases them.
 func newHelper(ctx context.Context, c config) (*helper, error) {
-	digest, err := c.digest()
-	if err != nil {
-		return nil, err
-	}
-	h := &helper{digest: digest}
+	h := &helper{digest: c.digest()}
+	var err error
 	switch {
 	case c.Forwarder != nil:
 		h.service, err = openForwarder(ctx, *c.Forwarder)

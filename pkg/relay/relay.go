@@ -15,7 +15,6 @@ package relay
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -39,11 +38,12 @@ type config struct {
 	label string
 }
 
-func (c config) digest() (string, error) {
-	data, err := json.Marshal(c)
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:]), err
+func (c config) encode() []byte {
+	data, _ := json.Marshal(c) // it holds only strings, numbers and addresses
+	return data
 }
+
+func (c config) digest() string { return fmt.Sprintf("%x", sha256.Sum256(c.encode())) }
 
 // Running reports whether the helper called name is there.
 func Running(dir, name string) bool {
@@ -69,22 +69,7 @@ func Stop(ctx context.Context, dir, name string) error {
 	if _, err := os.Stat(h.Dir); os.IsNotExist(err) {
 		return nil
 	}
-	unlock, err := h.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	old, err := connect(ctx, h)
-	if err != nil {
-		return err
-	}
-	if old != nil {
-		defer old.close()
-		if err := old.stop(ctx); err != nil {
-			return fmt.Errorf("stopping the helper %s: %w", name, err)
-		}
-	}
-	return h.clear()
+	return h.replace(ctx, nil)
 }
 
 // ensure starts a helper for c, unless one with the same config is running. It replaces any other.
@@ -94,16 +79,17 @@ func ensure(ctx context.Context, dir, name string, c config) error {
 		return err
 	}
 	c.Revision, c.Home = revision, h
-	digest, err := c.digest()
-	if err != nil {
-		return err
-	}
 	if err := checkSocketPath(h.socket()); err != nil {
 		return err
 	}
 	if err := makePrivateDir(h.Dir); err != nil {
 		return err
 	}
+	return h.replace(ctx, &c)
+}
+
+// replace stops the helper in h, unless it serves next, and starts one that does. A nil next starts none.
+func (h home) replace(ctx context.Context, next *config) error {
 	unlock, err := h.lock(ctx)
 	if err != nil {
 		return err
@@ -115,15 +101,15 @@ func ensure(ctx context.Context, dir, name string, c config) error {
 	}
 	if old != nil {
 		defer old.close()
-		if old.digest == digest {
+		if next != nil && old.digest == next.digest() {
 			return nil
 		}
 		if err := old.stop(ctx); err != nil {
-			return fmt.Errorf("replacing the helper %s: %w", name, err)
+			return fmt.Errorf("stopping the helper %s: %w", h.Name, err)
 		}
 	}
-	if err := h.clear(); err != nil {
+	if err := h.clear(); err != nil || next == nil {
 		return err
 	}
-	return start(ctx, c)
+	return start(ctx, *next)
 }

@@ -1,11 +1,14 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -113,14 +116,8 @@ func (t *sessionTable) expire() {
 }
 
 func (t *sessionTable) evict() {
-	var oldest flow
-	oldestUse := int64(-1)
-	for key, s := range t.sessions {
-		if used := s.used.Load(); oldestUse < 0 || used < oldestUse {
-			oldest, oldestUse = key, used
-		}
-	}
-	t.end(oldest)
+	byLastUse := func(a, b flow) int { return cmp.Compare(t.sessions[a].used.Load(), t.sessions[b].used.Load()) }
+	t.end(slices.MinFunc(slices.Collect(maps.Keys(t.sessions)), byLastUse))
 }
 
 func (t *sessionTable) end(key flow) {
