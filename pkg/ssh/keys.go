@@ -27,32 +27,25 @@ type KeyPair struct {
 // NewKeyPair makes an ed25519 key.
 func NewKeyPair() (KeyPair, error) {
 	_, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return KeyPair{}, err
-	}
-	return keyPairOf(private)
+	return keyPairOf(private, err)
 }
 
 // NewRSAKeyPair makes an RSA key of 2048 bits, which every current sshd accepts. A
 // longer one would take five times as long to make, for each machine.
 func NewRSAKeyPair() (KeyPair, error) {
-	private, err := rsa.GenerateKey(rand.Reader, 2048)
-	if err != nil {
-		return KeyPair{}, err
-	}
-	return keyPairOf(private)
+	return keyPairOf(rsa.GenerateKey(rand.Reader, 2048))
 }
 
 // NewECDSAKeyPair makes an ECDSA key.
 func NewECDSAKeyPair() (KeyPair, error) {
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	return keyPairOf(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+}
+
+// keyPairOf takes the results of a GenerateKey.
+func keyPairOf(private crypto.Signer, err error) (KeyPair, error) {
 	if err != nil {
 		return KeyPair{}, err
 	}
-	return keyPairOf(private)
-}
-
-func keyPairOf(private crypto.Signer) (KeyPair, error) {
 	block, err := ssh.MarshalPrivateKey(private, "")
 	if err != nil {
 		return KeyPair{}, err
