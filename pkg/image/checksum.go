@@ -41,7 +41,7 @@ func hashFile(ctx context.Context, content *io.SectionReader, label string, emit
 		}
 	}
 	if content.Size() < quietHashSize {
-		emit = func(event.Event) {}
+		emit = event.Discard
 	}
 	progress := meter{file: content, name: "hashing " + label, emit: emit}
 	if err := copyChunks(ctx, io.MultiWriter(writers...), progress.reader()); err != nil {

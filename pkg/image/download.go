@@ -18,7 +18,7 @@ import (
 	"mctl/pkg/image/ref"
 )
 
-// An remoteImage is an image on a server.
+// A remoteImage is an image on a server.
 type remoteImage struct {
 	from      address
 	version   string
@@ -111,10 +111,10 @@ func (d *download) complete(ctx context.Context, o remoteImage) (image Image, er
 		image, err = d.verifyAndStore(ctx, o)
 	}
 	info, statErr := os.Stat(d.part())
-	if (unfinished || ctx.Err() != nil) && !diskFull(err) && statErr == nil && info.Size() > 0 {
-		return image, err
+	resumable := (unfinished || ctx.Err() != nil) && !diskFull(err) && statErr == nil && info.Size() > 0
+	if !resumable {
+		_ = os.RemoveAll(d.dir) // prune removes anything that is left
 	}
-	_ = os.RemoveAll(d.dir) // prune removes anything that is left
 	return image, err
 }
 

@@ -137,16 +137,12 @@ func (w web) get(ctx context.Context, from address, header http.Header, verified
 	}}
 	started := time.Now()
 	response, err := client.Do(request)
-	if err == nil {
-		debuglog.Result(ctx, "HTTP", started, nil, slog.String("url", from.String()), slog.Int("status", response.StatusCode))
-	} else {
-		debuglog.Result(ctx, "HTTP", started, networkError(err), slog.String("url", from.String()))
+	if err != nil {
+		err = networkError(err)
+		debuglog.Result(ctx, "HTTP", started, err, slog.String("url", from.String()))
+		return cmp.Or(forbidden, err)
 	}
-	if forbidden != nil {
-		return forbidden
-	} else if err != nil {
-		return networkError(err)
-	}
+	debuglog.Result(ctx, "HTTP", started, nil, slog.String("url", from.String()), slog.Int("status", response.StatusCode))
 	defer response.Body.Close()
 	response.Body = watchedBody{response.Body, func() { stalled.Reset(w.stallLimit) }}
 	return read(response)

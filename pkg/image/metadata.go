@@ -57,10 +57,9 @@ func namesDisk(data []byte, name string) bool {
 
 func parseMetadata(data []byte) (metadata, error) {
 	m, err := decodeMetadata(data)
-	if err != nil {
-		return metadata{}, damaged(fmt.Errorf("%s: %w", metadataFile, err))
-	}
 	switch {
+	case err != nil:
+		return metadata{}, damaged(fmt.Errorf("%s: %w", metadataFile, err))
 	case m.Provider == "":
 		return metadata{}, damaged(fmt.Errorf("%s names no provider", metadataFile))
 	case m.Provider != "libvirt":

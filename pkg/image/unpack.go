@@ -138,10 +138,8 @@ func (u *unpacker) keepDisk(ctx context.Context) (manifest, error) {
 	if !m.Format.isDisk() {
 		return manifest{}, lacksDisk(u.meta.disk)
 	}
+	delete(u.disks, u.meta.disk)
 	for _, other := range u.disks {
-		if other == kept {
-			continue
-		}
 		if err := os.Remove(other); err != nil {
 			return manifest{}, err
 		}
