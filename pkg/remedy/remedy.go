@@ -108,7 +108,7 @@ func (h Host) fix(need Need) string {
 	case KVMDevice:
 		command = "sudo chgrp kvm /dev/kvm && sudo chmod g+rw /dev/kvm"
 	case Space:
-		command, note = "mctl prune", "or make room there, or set libvirt.pool to a larger pool"
+		command, note = "mctl prune", "or make room there, or set libvirt.pool to larger storage"
 	default:
 		command = d.install + " " + d.packageFor(need, h.ARM)
 	}
