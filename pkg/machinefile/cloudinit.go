@@ -9,7 +9,7 @@ import (
 
 func cloudInitReader() reader[model.Vars] {
 	const noun = "a map, or the path of a #cloud-config file"
-	file := filePath(cloudInitFile)
+	file := filePath(yamlFile)
 	return reader[model.Vars]{shape{form: mapOrScalarForm, noun: noun}, func(s scope, n *node) (model.Vars, bool) {
 		if n.kind == mapNode {
 			return s.cloudConfig(n), true
@@ -23,7 +23,7 @@ func cloudInitReader() reader[model.Vars] {
 			return nil, false
 		}
 		path, ok := file.read(s, n)
-		if !ok || cloudInitFile.check(path) != nil {
+		if !ok || yamlFile.check(path) != nil {
 			return nil, false // CheckFiles tells why
 		}
 		return s.copyCloudConfig(&n.place, path)

@@ -34,37 +34,42 @@ type fileRole int
 const (
 	imageFile fileRole = iota
 	keyFile
-	cloudInitFile
+	yamlFile // one that mctl reads itself: a machinefile, or a cloud-config
 	stepFile
 	stepFileOrFolder
 	syncFolder
 )
 
-func (r fileRole) provisions() bool { return r != imageFile && r != keyFile && r != cloudInitFile }
+func (r fileRole) provisions() bool { return r != imageFile && r != keyFile && r != yamlFile }
 
 func (r fileRole) allowsFolder() bool { return r == stepFileOrFolder || r == syncFolder }
 
 // check tries to open the path. Its errors complete a sentence that starts with the path.
 func (r fileRole) check(path string) error {
-	info, err := os.Stat(path)
-	if err != nil {
-		return unreadable(err)
-	}
-	if !info.IsDir() && r == syncFolder {
-		return errors.New("is not a folder")
-	}
-	if info.IsDir() && r.allowsFolder() {
-		folder, err := os.Open(path)
-		if err != nil {
-			return unreadable(err)
-		}
-		return folder.Close()
-	}
-	file, err := openRegular(path)
+	file, err := r.open(path)
 	if err != nil {
 		return err
 	}
 	return file.Close()
+}
+
+// open opens no special file, because opening a FIFO would wait for a writer.
+func (r fileRole) open(path string) (*os.File, error) {
+	switch info, err := os.Stat(path); {
+	case err != nil:
+		return nil, unreadable(err)
+	case !info.IsDir() && r == syncFolder:
+		return nil, errors.New("is not a folder")
+	case info.IsDir() && !r.allowsFolder():
+		return nil, errors.New("is a folder, not a file")
+	case !info.IsDir() && !info.Mode().IsRegular():
+		return nil, errors.New("is not a regular file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	return file, nil
 }
 
 // A fileRef is a file that the lab names, kept for checking when it is needed.

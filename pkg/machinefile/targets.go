@@ -189,13 +189,9 @@ func (m *matcher) inOrder(set nameSet) []string {
 
 // match resolves a target in the file, and reports one that fails.
 func (l *loader) match(m *matcher, target located[string]) []string {
-	const format = "%v"
-	if l.seen[problemKey{target.node.position, format}] {
-		return nil
-	}
 	names, err := m.match(target.value)
 	if _, missing := errors.AsType[noMatchError](err); err != nil && (!missing || !l.mayBeDropped(target.value)) {
-		l.addf(&target.node.place, format, err)
+		l.addf(&target.node.place, "%v", err)
 	}
 	return names
 }

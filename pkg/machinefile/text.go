@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -17,25 +16,6 @@ import (
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
-
-// openRegular opens only a regular file, because opening a FIFO would wait for a writer.
-// Its errors complete a sentence that starts with the file's name.
-func openRegular(path string) (*os.File, error) {
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		return nil, unreadable(err)
-	case info.IsDir():
-		return nil, errors.New("is a folder, not a file")
-	case !info.Mode().IsRegular():
-		return nil, errors.New("is not a regular file")
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, unreadable(err)
-	}
-	return f, nil
-}
 
 var errMissing = errors.New("does not exist")
 
@@ -51,7 +31,7 @@ func unreadable(err error) error {
 
 // readText returns a file's content as UTF-8 with LF line ends.
 func readText(path string) (string, error) {
-	f, err := openRegular(path)
+	f, err := yamlFile.open(path)
 	if err != nil {
 		return "", err
 	}
