@@ -43,11 +43,10 @@ func (i ListedImage) Labels() []string {
 	var labels []string
 	for _, n := range i.Names {
 		label := n.String()
-		if n.Arch == image.AMD64 {
-			labels = append(labels, label)
-		} else {
-			labels = append(labels, label+" ("+n.Arch+")")
+		if n.Arch != image.AMD64 {
+			label += " (" + n.Arch + ")"
 		}
+		labels = append(labels, label)
 	}
 	if len(labels) == 0 {
 		return i.Paths

@@ -91,13 +91,10 @@ type report struct {
 	} `json:"hosts"`
 }
 
-func readReport(path string) (report, bool) {
-	var r report
+func readReport(path string) (r report, ok bool) {
 	text, err := os.ReadFile(path)
-	if err != nil || json.Unmarshal(text, &r) != nil {
-		return report{}, false
-	}
-	return r, true
+	ok = err == nil && json.Unmarshal(text, &r) == nil
+	return r, ok
 }
 
 func (r report) recap() recap {

@@ -25,7 +25,7 @@ import (
 type Run struct {
 	// Ansible is the step, with Command as Locate returns it.
 	machinefile.Ansible
-	// Dir is the lab's folder. It is the working directory, so its ansible.cfg
+	// Dir is the lab's folder, absolute. It is the working directory, so its ansible.cfg
 	// applies, and its group_vars and host_vars apply to every playbook.
 	Dir string
 	// Inventory is the path of what Inventory returned. Steps that share it are of
@@ -101,9 +101,8 @@ func (r Run) Play(ctx context.Context) error {
 		r.warn("a play on localhost was skipped: the run is limited to some machines, and another inventory might put " +
 			"localhost into their plays; give that play a step of its own, without `inventories`")
 	}
-	var exit *exec.ExitError
-	switch {
-	case errors.As(err, &exit):
+	switch exit, failed := errors.AsType[*exec.ExitError](err); {
+	case failed:
 		return newExitError(exit, report.recap())
 	case err != nil:
 		return fmt.Errorf("running ansible-playbook: %w", err)

@@ -131,10 +131,7 @@ func (w *workspace) addDefaults(vars yaml11.Mapping) error {
 // and playbooks.
 func (w *workspace) addVarsSource(lab string) error {
 	for _, name := range []string{"group_vars", "host_vars"} {
-		target, err := filepath.Abs(filepath.Join(lab, name))
-		if err != nil {
-			return err
-		}
+		target := filepath.Join(lab, name)
 		if info, err := os.Stat(target); err != nil || !info.IsDir() {
 			continue
 		}
