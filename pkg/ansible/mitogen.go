@@ -20,6 +20,57 @@ import (
 //go:embed mitogen.py
 var mitogenFinder string
 
+// mitogenVersions names the releases of Ansible and of the Mitogen in the folder that it is given.
+const mitogenVersions = `import sys
+sys.path.insert(0, sys.argv[1])
+import ansible.release, mitogen
+version = "%d.%d.%d" % mitogen.__version__[:3] + "".join(map(str, mitogen.__version__[3:]))
+print("Mitogen", version, "and ansible-core", ansible.release.__version__)
+`
+
+// mitogenFix is a callback plugin only so that Ansible loads it before the strategy.
+//
+// Ansible marks text, such as a fact, with subclasses of str and bytes, which Mitogen refuses to unpickle
+// in the guest. Mitogen converts them before sending, but misses some: the `chdir` of `script`, and before
+// 0.3.6 all that ansible-core 2.14.12 and later mark as unsafe. So they are converted as a message is
+// pickled. Ansible's own copies keep their marks, and what a guest answers is marked as before.
+const mitogenFix = `import os
+import sys
+
+from ansible.plugins.callback import CallbackBase
+
+root = os.environ["MCTL_MITOGEN_ROOT"]
+if root not in sys.path:
+    sys.path.insert(0, root)
+
+from mitogen.core import Kwargs, Message
+
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "aggregate"
+    CALLBACK_NAME = "mctl_mitogen"
+
+
+def plain(value):
+    kind = type(value)
+    if kind in (list, tuple):
+        return kind(map(plain, value))
+    if kind in (dict, Kwargs):
+        return kind({plain(key): plain(item) for key, item in value.items()})
+    if kind.__module__.startswith("ansible."):
+        # str() and bytes() would return unsafe values as they are.
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, bytes):
+            return bytes(memoryview(value))
+    return value
+
+
+pickled = Message.pickled
+Message.pickled = staticmethod(lambda *values, **fields: pickled(*plain(values), **fields))
+`
+
 // CheckMitogen says why the step's Ansible cannot use Mitogen, if it cannot.
 func (r Run) CheckMitogen(ctx context.Context) error {
 	_, err := r.findMitogen(ctx, r.userConfig(), "try")
@@ -46,6 +97,10 @@ func (r Run) useMitogen(ctx context.Context, work *workspace, env variables) err
 	}
 	env["ANSIBLE_STRATEGY"] = "mitogen_" + strategy
 	env["ANSIBLE_STRATEGY_PLUGINS"] = plugins + ":" + strategyPath(user)
+	env["MCTL_MITOGEN_ROOT"] = mitogenRoot(plugins)
+	if err := os.WriteFile(filepath.Join(work.callbacks(), "mctl_mitogen.py"), []byte(mitogenFix), 0o600); err != nil {
+		return err
+	}
 	// Mitogen looks for a guest's Python by trying ten names, with a login for each, which
 	// takes longer than it saves. Debian 12's does so whatever interpreter_python says.
 	python, _ := user.get("ANSIBLE_PYTHON_INTERPRETER", "defaults.interpreter_python")
@@ -58,11 +113,14 @@ func (r Run) findMitogen(ctx context.Context, user config, mode string) (string,
 	if err != nil {
 		return "", err
 	}
-	args := []string{mode}
+	var folders []string
 	for _, folder := range filepath.SplitList(strategyPath(user)) {
-		args = append(args, user.resolve(folder, r.Dir))
+		folders = append(folders, user.resolve(folder, r.Dir))
 	}
-	answer, err := r.runPython(ctx, python, mitogenFinder, args...)
+	find := func(mode string) (string, error) {
+		return r.runPython(ctx, python, mitogenFinder, append([]string{mode}, folders...)...)
+	}
+	answer, err := find(mode)
 	exit, _ := errors.AsType[*exec.ExitError](err)
 	switch {
 	case err == nil:
@@ -71,10 +129,20 @@ func (r Run) findMitogen(ctx context.Context, user config, mode string) (string,
 		return "", fmt.Errorf("Mitogen is not installed for %s: run `sudo apt install ansible-mitogen` if that is Debian's or Ubuntu's Ansible, "+
 			"or else `%s -m pip install mitogen`; or leave out `accelerate`", r.Command, strings.Join(python, " "))
 	case exit != nil && exit.ExitCode() == incompatible:
-		return "", fmt.Errorf("the installed Mitogen does not fit %s: %s\n  Install releases that fit each other, or leave out `accelerate`.", r.Command, answer)
+		pair := "Mitogen and ansible-core"
+		if plugins, err := find("find"); err == nil {
+			if versions, err := r.runPython(ctx, python, mitogenVersions, mitogenRoot(plugins)); err == nil {
+				pair = versions
+			}
+		}
+		return "", fmt.Errorf("%s (%s) do not work together: %s\n  Install a Mitogen that supports this Ansible, "+
+			"or run without it: pass `--accelerate none`, or leave out `accelerate`.", pair, r.Command, answer)
 	}
 	return "", fmt.Errorf("looking for Mitogen with %s: %w", python[0], err)
 }
+
+// mitogenRoot returns the folder from which Python imports the Mitogen that has these strategy plugins.
+func mitogenRoot(plugins string) string { return filepath.Join(plugins, "../../..") }
 
 // runPython runs a script with the command that python returned, and returns its output.
 func (r Run) runPython(ctx context.Context, python []string, script string, args ...string) (string, error) {

@@ -2,6 +2,7 @@ package ansible
 
 import (
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -58,10 +59,13 @@ func TestAMitogenThatIsMissingOrDoesNotFitIsNamed(t *testing.T) {
 		check(os.Chmod(l.write(name, text), 0o700))
 		return l.path(name)
 	}
-	says := func(r Run, want string) {
+	says := func(r Run, wants ...string) {
 		t.Helper()
-		if err := r.CheckMitogen(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
+		err := r.CheckMitogen(t.Context())
+		for _, want := range wants {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want %q", err, want)
+			}
 		}
 	}
 
@@ -74,5 +78,8 @@ func TestAMitogenThatIsMissingOrDoesNotFitIsNamed(t *testing.T) {
 	future := r
 	future.Command = program("wrapper", "#!/bin/sh\nexec "+r.Command+` "$@"`+"\n")
 	future.Environ = append(future.Environ, "PYTHONPATH="+l.path("future"))
-	says(future, "does not fit "+future.Command+": Your Ansible version ((9, 9, 0)) is too recent")
+	installed := must(exec.Command("/usr/bin/python3", "-I", "-c", "import mitogen; print(*mitogen.__version__[:3], sep='.', end='')").Output())
+	says(future, "Mitogen "+string(installed),
+		" and ansible-core 9.9.0 ("+future.Command+") do not work together: Your Ansible version ((9, 9, 0)) is too recent",
+		"`--accelerate none`")
 }
