@@ -42,7 +42,7 @@ linters:
           list-mode: lax
           deny: &upward [{pkg: mctl/, desc: "imports point down the table in docs/architecture.md"}]
           allow: [mctl/pkg/ui$, mctl/pkg/connect$, mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/workspace$,
-            mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
+            mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
             mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
             mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
@@ -50,7 +50,7 @@ linters:
           files: ["!$test", "**/pkg/ui/*.go", "**/pkg/connect/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$,
+          allow: [mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$,
             mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,
             mctl/pkg/engine/libvirt$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
@@ -59,7 +59,7 @@ linters:
           files: ["!$test", "**/pkg/lab/*.go", "**/pkg/admin/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$,
+          allow: [mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$,
             mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$,
             mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$,
             mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$,
@@ -68,7 +68,7 @@ linters:
           files: ["!$test", "**/pkg/access/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$,
+          allow: [mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$,
             mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$,
             mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$,
             mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$,
@@ -77,12 +77,12 @@ linters:
           files: ["!$test", "**/pkg/workspace/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
+          allow: [mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
             mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
             mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
         boot-row:
-          files: ["!$test", "**/pkg/boot/*.go", "**/pkg/provision/*.go"]
+          files: ["!$test", "**/pkg/boot/*.go", "**/pkg/provision/*.go", "**/pkg/checkpoint/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,

@@ -98,7 +98,7 @@ test-setup:
 	$(WITH_GO) go mod download
 
 test-images: test-setup
-	hack/images/build lean cloud
+	hack/images/build lean cloud etcd
 
 soak-images: test-images
 	hack/setup soak

@@ -40,6 +40,8 @@ type Machine struct {
 	Warm bool
 
 	template engine.Template // set by PrepareTemplates; nil if it boots cold
+	// hooksDue says that its before_boot hooks are still to run, although it runs already.
+	hooksDue bool
 }
 
 // Run takes the machines to ready, each after those that it depends on.
@@ -72,7 +74,11 @@ func (p Phase) Run(ctx context.Context) barrier.Roster {
 
 // bootWithHooks takes a machine to ready between its hooks. The machines that depend on it wait for those too.
 func (p Phase) bootWithHooks(ctx context.Context, m *Machine, stage func(string)) (ready guest.Ready, err error) {
-	m.Record.HooksDone, err = p.Hooks.BeforeStart(ctx, plan.Machine{Name: m.Record.Name, Record: m.Record, State: m.From}, stage)
+	from := m.From
+	if m.hooksDue {
+		from = model.NotCreated
+	}
+	m.Record.HooksDone, err = p.Hooks.BeforeStart(ctx, plan.Machine{Name: m.Record.Name, Record: m.Record, State: from}, stage)
 	if err != nil {
 		return ready, err
 	}
@@ -115,12 +121,16 @@ func (p Phase) create(ctx context.Context, m *Machine, stage func(string)) (engi
 	if m.From == model.NotCreated {
 		stage("creating")
 	}
-	seed, err := seedOf(m.Machine)
-	spec := engine.Spec{Machine: m.Record, Networks: m.Lab.Layout.Networks, Seed: seed}
+	spec, err := m.spec()
 	if err != nil {
 		return spec, err
 	}
 	return spec, p.Engine.Create(ctx, spec)
+}
+
+func (m *Machine) spec() (engine.Spec, error) {
+	seed, err := seedOf(m.Machine)
+	return engine.Spec{Machine: m.Record, Networks: m.Lab.Layout.Networks, Seed: seed}, err
 }
 
 func seedOf(m *guest.Machine) (map[string][]byte, error) {

@@ -51,6 +51,7 @@ func (a *app) addCommands(root *cobra.Command) {
 	const host = "Images and this host"
 	group(host,
 		a.imageCommand(),
+		a.cacheCommand(),
 		a.packageCommand(),
 		a.globalStatusCommand(),
 		a.pruneCommand(),

@@ -10,13 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
 	"mctl/pkg/workspace"
 )
 
 func (a *app) upCommand() *cobra.Command {
-	var recreate, force, dryRun, timings bool
+	var recreate, force, dryRun, timings, cache, noCache bool
 	command := &cobra.Command{
 		Use:   "up [TARGET...]",
 		Short: "Create, boot and provision machines",
@@ -29,6 +30,7 @@ all. The machines that a target depends on are started too.`,
   mctl up web --no-provision
   mctl up --parallel=4 --keep-going
   mctl up --warm --timings
+  mctl up --cache
   mctl up db --recreate`,
 	}
 	options := upFlags(command)
@@ -36,6 +38,11 @@ all. The machines that a target depends on are started too.`,
 		o := options(args)
 		if recreate {
 			o.Recreate = a.confirm(command.Context(), force, "Recreate")
+		}
+		if cache {
+			o.Cache = lab.CacheEverything
+		} else if noCache {
+			o.Cache = lab.CacheNothing
 		}
 		if dryRun {
 			return a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
@@ -59,6 +66,9 @@ all. The machines that a target depends on are started too.`,
 	flags.BoolVarP(&force, "force", "f", false, "do not ask before --recreate")
 	flags.BoolVar(&dryRun, "dry-run", false, "say what would be done, and change nothing")
 	flags.BoolVar(&timings, "timings", false, "end with a timeline of each machine's stages")
+	flags.BoolVar(&cache, "cache", false, "treat every step as cached, and the booted lab too")
+	flags.BoolVar(&noCache, "no-cache", false, "neither read nor write the cache")
+	command.MarkFlagsMutuallyExclusive("cache", "no-cache")
 	return command
 }
 
@@ -76,6 +86,7 @@ func upFlags(command *cobra.Command) func(targets []string) lab.UpOptions {
 	flags.BoolVar(&o.KeepGoing, "keep-going", false, "provision the ready machines even if others failed")
 	flags.BoolVar(&o.Warm, "warm", false, "clone new machines from a template that has booted already")
 	overcommitFlag(command, &o.Overcommit)
+	accelerateFlag(command, &o.Provision.Accelerate)
 	command.MarkFlagsMutuallyExclusive("parallel", "no-parallel")
 	command.MarkFlagsMutuallyExclusive("provision", "no-provision")
 	command.MarkFlagsMutuallyExclusive("provision-with", "no-provision")
@@ -90,6 +101,16 @@ func upFlags(command *cobra.Command) func(targets []string) lab.UpOptions {
 
 func overcommitFlag(command *cobra.Command, value *bool) {
 	command.Flags().BoolVar(value, "overcommit", false, "start machines even if they do not fit in the host's memory")
+}
+
+func accelerateFlag(command *cobra.Command, value *machinefile.Accelerator) {
+	command.Flags().Func("accelerate", "carry the tasks of every Ansible step by `WHAT`: none or mitogen", func(text string) error {
+		*value = machinefile.Accelerator(text)
+		if *value != machinefile.Unaccelerated && *value != machinefile.Mitogen {
+			return errors.New("give none or mitogen")
+		}
+		return nil
+	})
 }
 
 func (a *app) dryRun(ctx context.Context, f workspace.Folder, o lab.UpOptions) error {
@@ -202,5 +223,6 @@ have run before. The inventory holds every ready machine, whatever the targets.`
 	flags.BoolVar(&diff, "diff", false, "show the changes to files")
 	flags.StringSliceVar(&o.With, "provision-with", nil, "run only these `STEPS`, separated by commas")
 	flags.BoolVar(&o.KeepGoing, "keep-going", false, "provision the ready machines even if others are not")
+	accelerateFlag(command, &o.Accelerate)
 	return command
 }

@@ -69,6 +69,8 @@ type Engine interface {
 	OpenStorage(ctx context.Context, name string) (string, error)
 	// Images returns the engine's copies of images. They can be removed in reverse order.
 	Images(ctx context.Context) ([]ImageCopy, error)
+	// Checkpoints returns what the engine has of anybody's checkpoints.
+	Checkpoints(ctx context.Context) ([]CheckpointCopy, error)
 	// Lab returns the lab with that label, which need not exist. It does no I/O.
 	Lab(label Label) Lab
 	// Close drops the connection. The machines keep running.
@@ -83,7 +85,7 @@ func CloseAll(engines []Engine) {
 }
 
 // ErrNoStorage says that a lab's place for disks does not exist.
-var ErrNoStorage = errors.New("there is no such storage pool")
+var ErrNoStorage = errors.New("there is no such storage")
 
 // Info says which engine was reached.
 type Info struct {

@@ -26,11 +26,16 @@ type Suspender interface {
 	Suspend(ctx context.Context, m state.Machine) error
 }
 
-// A Snapshotter is a Lab that can save machines and put them back.
-type Snapshotter interface {
+// A Pauser is a Lab that can hold its guests still.
+type Pauser interface {
 	// Pause stops a running guest's CPUs. Unpause undoes that, and starts no machine that is off.
 	Pause(ctx context.Context, m state.Machine) error
 	Unpause(ctx context.Context, m state.Machine) error
+}
+
+// A Snapshotter is a Lab that can save machines and put them back.
+type Snapshotter interface {
+	Pauser
 	// CannotSnapshot says why a machine in that state cannot be saved, or nothing.
 	CannotSnapshot(ctx context.Context, m state.Machine, s model.State) (why string, err error)
 	// CheckRoom fails if the memory of these active machines is known not to fit into the storage.

@@ -35,7 +35,7 @@ func (g Guest) withClock(ctx context.Context, client *ssh.Client, script string)
 	if err != nil {
 		return "", fmt.Errorf("setting its clock: %w", err)
 	}
-	return ssh.CutGreeting(out.text.String()), nil
+	return g.passWarnings(ssh.CutGreeting(out.text.String())), nil
 }
 
 type readerFunc func([]byte) (int, error)

@@ -33,9 +33,13 @@ func (g Guest) probe(ctx context.Context, client *ssh.Client, wait bool) (facts,
 	flag := map[bool]string{true: "yes"}
 	p := newPart("probe", "WAIT", flag[wait], "ADDRESSES", flag[len(g.Record.NICs) > 0], "CLOCK", flag[g.CheckClock])
 	// Unlike the scripts that change things, this one should end with its connection.
-	text := script("trap - HUP PIPE\n", p.text())
+	body := g.rekey() + "trap - HUP PIPE\n" + p.text()
+	text := script(body)
 	if g.Record.ClockBehind {
-		out, err := g.withClock(ctx, client, text)
+		if g.Record.OldKey {
+			body = reseed() + body
+		}
+		out, err := g.withClock(ctx, client, script(body))
 		if !rootRefused(err) {
 			return parseFacts(out), err
 		}

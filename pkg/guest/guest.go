@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,7 +58,11 @@ func (g Guest) Login(ctx context.Context) (client *ssh.Client, err error) {
 }
 
 func (g Guest) pinnedLogin(ctx context.Context) (*ssh.Client, error) {
-	client, err := g.login(ctx, ssh.Login{User: g.Record.User, Keys: []ssh.Signer{g.Keys.Client.Signer()}, Host: g.Keys.Pin(g.Record)})
+	keys := []ssh.Signer{g.Keys.Client.Signer()}
+	if g.hasOldKey() {
+		keys = slices.Insert(keys, 0, g.Keys.Old.Signer())
+	}
+	client, err := g.login(ctx, ssh.Login{User: g.Record.User, Keys: keys, Host: g.Keys.Pin(g.Record)})
 	if errors.Is(err, ssh.ErrHostKey) && g.Record.Secured {
 		err = fmt.Errorf("%w; if its keys were meant to change, pin the new one with `mctl trust %s`", err, g.Record.Name)
 	}

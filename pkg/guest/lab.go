@@ -67,6 +67,19 @@ func (l Lab) Login(ctx context.Context, name string) (*ssh.Client, error) {
 	return g.Login(ctx)
 }
 
+// Flush has a running guest write to its disks what it has only in memory.
+func (l Lab) Flush(ctx context.Context, name string) error {
+	return l.During(ctx, name, func(ctx context.Context) error {
+		client, err := l.Login(ctx, name)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		_, err = client.Output(ctx, "sync", "")
+		return err
+	})
+}
+
 // AwaitReady takes a running machine through the readiness checks once more.
 func (l Lab) AwaitReady(ctx context.Context, name string) error {
 	record, err := l.State.Machine(name)

@@ -71,6 +71,7 @@ type check struct {
 // record that it returns has what was learnt, even after an error.
 func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, error) {
 	g.Record.NICs = slices.Clone(g.Record.NICs)
+	g.Record.ClockBehind = g.Record.ClockBehind || g.Record.OldKey
 	w := &wait{Guest: g, stage: stage}
 	defer w.disconnect()
 	checks := []check{
@@ -203,7 +204,7 @@ func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err err
 	}
 	w.fresh = err == nil
 	if w.fresh {
-		w.Record.ClockBehind, w.Record.Doas = false, w.facts.doas
+		w.Record.ClockBehind, w.Record.OldKey, w.Record.Doas = false, false, w.facts.doas
 		w.CheckClock = w.CheckClock && w.facts.clock.IsZero()
 	} else if w.Record.ClockBehind {
 		return w.setUpResult(err)

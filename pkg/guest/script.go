@@ -57,14 +57,18 @@ func script(texts ...string) string {
 func (g Guest) run(ctx context.Context, client *ssh.Client, line, script string) (string, error) {
 	started := time.Now()
 	output, err := client.Output(ctx, line, ssh.EndGreeting+script)
-	output = ssh.CutGreeting(output)
 	logScript(ctx, script, started, err)
+	return g.passWarnings(ssh.CutGreeting(output)), err
+}
+
+// passWarnings emits the warnings that a script has printed, and returns its output.
+func (g Guest) passWarnings(output string) string {
 	for line := range strings.Lines(output) {
 		if warning, found := strings.CutPrefix(line, "mctl: warning: "); found {
 			g.emit(event.Warning, strings.TrimSpace(warning))
 		}
 	}
-	return output, err
+	return output
 }
 
 // logScript leaves the text out, because it may hold a host key.
@@ -106,7 +110,7 @@ func (g Guest) settings() []part {
 	parts := []part{
 		// First, so that the hostname resolves from the moment it is set.
 		newPart("hosts", "HOST_NAME", g.Record.Hostname, "HOSTS", strings.Join(hosts, "\n")),
-		newPart("identity", "HOST_NAME", g.Record.Hostname, "MACHINE_ID", strings.ReplaceAll(g.Record.UUID, "-", "")),
+		newPart("identity", "HOST_NAME", g.Record.Hostname, "MACHINE_ID", strings.ReplaceAll(g.Record.Identity(), "-", "")),
 	}
 	if g.Record.Image.Box { // cloud-init does these for the others
 		parts = append(parts, newPart("nics", "NICS", strings.Join(nics, " ")))
@@ -131,7 +135,7 @@ func (g Guest) diskIsLarger() bool {
 func (g Guest) grow() part { return newPart("grow", "SIZE", fmt.Sprint(int64(g.Record.Disk))) }
 
 func (g Guest) stamp(p part) string {
-	sum := sha256.Sum256([]byte(g.Record.UUID + p.inputs))
+	sum := sha256.Sum256([]byte(g.Record.Identity() + p.inputs))
 	return fmt.Sprintf("%x", sum[:8])
 }
 

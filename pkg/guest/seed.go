@@ -132,7 +132,7 @@ func (g Guest) SeedFiles() (map[string][]byte, error) {
 	if g.Record.Image.Box {
 		return nil, nil
 	}
-	meta, err := yaml.Marshal(metaData{text(g.Record.UUID), text(g.Record.Hostname)})
+	meta, err := yaml.Marshal(metaData{text(g.Record.Identity()), text(g.Record.Hostname)})
 	if err != nil {
 		return nil, err
 	}

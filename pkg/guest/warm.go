@@ -3,7 +3,6 @@ package guest
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -58,7 +57,8 @@ func (g Guest) CloneScript(template state.Machine) ([]byte, error) {
 	}
 	texts := []string{
 		"LOGIN_HOME=$HOME_FOLDER\n",
-		newPart("renew", "NOW", fmt.Sprint(time.Now().Unix()), "SEED", rand.Text()+rand.Text()).text(),
+		newPart("renew", "NOW", fmt.Sprint(time.Now().Unix())).text(),
+		reseed(),
 		g.setUp(g.settings()[:offlineSettings], nil),
 		replaceKeys.text(),
 		newPart("rename", "RENAME", renaming(template, g.Record)).text(),

@@ -26,6 +26,8 @@ type Request struct {
 	Arch string // empty: AMD64
 	// Refresh asks the publisher even if the store has the image.
 	Refresh bool
+	// Offline fails instead of downloading what a name or a URL stands for.
+	Offline bool
 	Getenv  func(string) string
 	Emit    event.Sink
 }
@@ -63,6 +65,12 @@ func (j job) resolve(ctx context.Context) (Image, error) {
 	}
 	if image, err := j.findStored(ctx); !errors.Is(err, errNotFound) {
 		return image, err
+	}
+	if j.Offline {
+		if image, err := j.resolveVagrantHome(ctx); err == nil {
+			return image, nil
+		}
+		return Image{}, errors.New("it is not downloaded yet")
 	}
 	lock, err := j.lockWithNotice(ctx, "fetch-"+hashOf([]byte(j.Ref.Label())))
 	if err != nil {

@@ -1,6 +1,7 @@
 package ipam
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -25,15 +26,15 @@ type slot struct {
 
 // An addressBook says which machine has which address.
 type addressBook struct {
-	lab      string
-	networks []state.Network
-	holders  map[slot]string // of machines that exist
-	declared map[slot]string // in the file, whether or not the machine exists
+	lab, seed string // what MACs are made from, on the networks of others and on the lab's own
+	networks  []state.Network
+	holders   map[slot]string // of machines that exist
+	declared  map[slot]string // in the file, whether or not the machine exists
 }
 
 // planMachines gives each machine that is to be rewired its NICs.
 func planMachines(r Request, networks []state.Network, host Host) ([]state.Machine, error) {
-	book := addressBook{host.LabID, networks, map[slot]string{}, map[slot]string{}}
+	book := addressBook{host.LabID, cmp.Or(r.MACSeed, host.LabID), networks, map[slot]string{}, map[slot]string{}}
 	for _, config := range r.File.Machines {
 		for _, nic := range config.NICs {
 			book.declared[slot{nic.Network, nic.IP}] = config.Name
@@ -68,7 +69,7 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 			case err != nil:
 				problems = append(problems, fmt.Errorf("%s: %s: %w", m.Name, describe(wanted.Network), err))
 			case wanted.Network == state.Management:
-				host.manage(m, nic)
+				host.manage(m, nic, book.seed)
 			default:
 				m.NICs = append(m.NICs, nic)
 			}
@@ -81,12 +82,12 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 }
 
 // manage gives a machine its first NIC, and its NIC on the management network.
-func (h Host) manage(m *state.Machine, nic state.NIC) {
+func (h Host) manage(m *state.Machine, nic state.NIC, seed string) {
 	if !h.PrivateIP.IsValid() {
 		m.MAC, m.IP = nic.MAC, nic.Address.Addr()
 		return
 	}
-	m.MAC, m.IP = MAC(h.LabID, "user mode", m.Name), h.PrivateIP
+	m.MAC, m.IP = MAC(seed, "user mode", m.Name), h.PrivateIP
 	if !h.Isolated {
 		// Last, so that the declared NICs have the same names as on other hosts.
 		m.NICs, m.IP = append(m.NICs, nic), nic.Address.Addr()
@@ -122,7 +123,9 @@ func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Ad
 		key, nic.Address = ip.String(), netip.PrefixFrom(ip, subnet.Bits())
 		b.holders[slot{wanted.Network, ip}] = machine
 	}
-	if nic.MAC == "" {
+	if nic.MAC == "" && network.Mode.Managed() {
+		nic.MAC = MAC(b.seed, wanted.Network, key)
+	} else if nic.MAC == "" {
 		nic.MAC = MAC(b.lab, wanted.Network, key)
 	}
 	return nic, nil

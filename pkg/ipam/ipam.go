@@ -33,7 +33,9 @@ type Request struct {
 	States map[string]model.State
 	// Starting names the machines that are to run. The cold ones among them get their NICs anew.
 	Starting []string
-	Emit     event.Sink
+	// MACSeed, if set, takes the place of the lab's id in the MACs on the lab's own networks.
+	MACSeed string
+	Emit    event.Sink
 }
 
 // Plan returns the lab's new layout, or all that is in its way. Of the networks that exist, only

@@ -2,7 +2,10 @@ package lab
 
 import (
 	"context"
+	"slices"
 
+	"mctl/pkg/event"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/workspace"
 )
@@ -21,7 +24,12 @@ func DryRun(ctx context.Context, f workspace.Folder, o UpOptions) ([]Intent, err
 	if err != nil {
 		return nil, err
 	}
-	l, err := open(ctx, f, workspace.Read)
+	// Only the engine can say whether its checkpoints are sound, so it is started if need be.
+	mode := workspace.Read
+	if o.Cache == CacheEverything || slices.ContainsFunc(f.File.Steps, func(s machinefile.Step) bool { return s.Cache != nil }) {
+		mode = workspace.Examine
+	}
+	l, err := open(ctx, f, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -30,6 +38,8 @@ func DryRun(ctx context.Context, f workspace.Folder, o UpOptions) ([]Intent, err
 	in := plan.Input{Targets: targets, Due: o.Provision.Due}
 	if o.Recreate != nil {
 		in.Recreate = named
+	} else if !o.Provision.Again && len(o.Provision.With) == 0 {
+		l.tellEdits(ctx, targets)
 	}
 	if !o.NoProvision {
 		in.Steps, _ = o.Provision.Steps(l.File) // checkUp has checked the choice
@@ -37,10 +47,43 @@ func DryRun(ctx context.Context, f workspace.Folder, o UpOptions) ([]Intent, err
 	p := l.planToShow(ctx, in)
 	if why := p.Refusal(); why != nil {
 		l.Emit.Warn("%v", why)
+	} else if err := l.previewCache(ctx, p, targets, o); err != nil {
+		l.Emit.Notice("the cache cannot be looked up: %v", err)
 	}
 	intents := []Intent{}
 	for _, d := range p.Targets {
+		if l.restoring() {
+			d.Action = plan.Restore
+			d.Steps = slices.DeleteFunc(d.Steps, func(step string) bool { return slices.Contains(l.cache.Restored(), step) })
+		}
 		intents = append(intents, Intent{d.Name, d.Action, append([]string{}, d.Steps...), append([]plan.Change{}, d.Changes...)})
 	}
 	return intents, l.Backend().CheckPorts(p.Starting(l.File), p.Stopping())
+}
+
+// previewCache makes the choice of a checkpoint as an up would, and tells it.
+func (l *lab) previewCache(ctx context.Context, p plan.Plan, targets []string, o UpOptions) (err error) {
+	if l.cache, err = l.newCache(targets, o); err != nil || !l.cacheApplies(p) {
+		return err
+	}
+	l.cache.ReadOnly = true
+	defer l.cache.Release()
+	d := draft{Plan: p, overcommit: true, offline: true, emit: func(event.Event) {}}
+	if d.host, err = l.Engine.Host(ctx); err != nil {
+		return err
+	}
+	if err := l.fillDraft(ctx, &d); err != nil {
+		return err
+	}
+	if err := l.beginCache(ctx, d); err != nil {
+		return err
+	}
+	host, err := l.Backend().Survey(ctx, l.File.Networks)
+	if err != nil {
+		return err
+	}
+	if _, _, err = l.chooseCheckpoint(ctx, d, host); err == nil {
+		l.cache.Tell()
+	}
+	return err
 }

@@ -60,7 +60,7 @@ func (l *lab) resolveImages(ctx context.Context, d draft) (all images, err error
 			if err := l.File.CheckFiles(); err != nil {
 				return nil, usage.Wrap(err)
 			}
-			if answers[asked], err = l.resolveImage(ctx, config.Image, image.Request{Pin: config.Checksum, Arch: d.host.Arch, Emit: d.emit}); err != nil {
+			if answers[asked], err = l.resolveImage(ctx, config.Image, image.Request{Pin: config.Checksum, Arch: d.host.Arch, Offline: d.offline, Emit: d.emit}); err != nil {
 				return nil, err
 			}
 		}

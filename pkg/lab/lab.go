@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mctl/pkg/ansible"
+	"mctl/pkg/checkpoint"
 	"mctl/pkg/event"
 	"mctl/pkg/hook"
 	"mctl/pkg/model"
@@ -26,10 +27,12 @@ type lab struct {
 	timings         []event.Timing
 	steps           int // how many have run
 	folder          *state.Run
+	inputs          *checkpoint.Reader // once it is needed
+	cache           *checkpoint.Cache  // nil unless the operation uses it
 }
 
-// open opens a folder's lab. Unless that is only to read, it first deals with a snapshot command
-// that was cut off.
+// open opens a folder's lab. Unless that is only to read, it first deals with a snapshot or a
+// checkpoint that was cut off while it was saved or restored.
 func open(ctx context.Context, f workspace.Folder, mode workspace.Mode) (*lab, error) {
 	now := time.Now()
 	w, err := f.Open(ctx, mode)
@@ -41,7 +44,7 @@ func open(ctx context.Context, f workspace.Folder, mode workspace.Mode) (*lab, e
 		return l, nil
 	}
 	ansible.Sweep(string(w.Runtime)) // there may never be another play to do it
-	if err := l.recoverSnapshots(ctx, mode); err != nil {
+	if err := l.recoverFromCutOff(ctx, mode); err != nil {
 		w.Close()
 		return nil, err
 	}

@@ -35,9 +35,15 @@ func (l *lab) prepare(ctx context.Context, targets []string, o UpOptions) (boot.
 	if err := l.fillDraft(ctx, &d); err != nil {
 		return boot.Phase{}, err
 	}
+	if err := l.beginCache(ctx, d); err != nil {
+		return boot.Phase{}, err
+	}
 	layout, err := l.makeNetworks(ctx, d)
 	if err != nil {
 		return boot.Phase{}, err
+	}
+	if l.cache != nil {
+		l.cache.Tell()
 	}
 	for _, network := range layout.Networks {
 		if network.CIDR.IsValid() {
@@ -93,6 +99,7 @@ type draft struct {
 	plan.Plan
 	host       engine.Host
 	overcommit bool
+	offline    bool // nothing is downloaded
 	// stopping has machines that run now, and whose memory and ports will be free by then.
 	stopping []state.Machine
 	emit     event.Sink
@@ -109,13 +116,13 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 	if d.images, err = l.resolveImages(ctx, *d); err != nil {
 		return err
 	}
-	d.request = ipam.Request{File: l.File, Layout: ipam.Layout{Networks: l.Record.Networks}, States: map[string]model.State{}, Emit: d.emit}
+	d.request = ipam.Request{File: l.File, Layout: ipam.Layout{Networks: l.Record.Networks}, States: map[string]model.State{}, MACSeed: l.Record.MACSeed, Emit: d.emit}
 	for _, m := range l.InOrder() {
 		if i := slices.IndexFunc(d.Targets, func(target plan.Decision) bool { return target.Name == m.Name }); i >= 0 {
 			m.Record = d.Targets[i].NextRecord(l.File, d.images[m.Name].record(), uuid.NewString())
 			m.State = d.Targets[i].From
 			d.request.Starting = append(d.request.Starting, m.Name)
-			if _, err := l.sharedKeys(ctx, m.Record); err != nil {
+			if err := l.checkSharedKeys(ctx, *d, m.Record); err != nil {
 				return err
 			}
 		} else if !m.Made() {
@@ -127,8 +134,19 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 	return nil
 }
 
+func (l *lab) checkSharedKeys(ctx context.Context, d draft, record state.Machine) (err error) {
+	if !d.offline {
+		_, err = l.sharedKeys(ctx, record)
+	}
+	return err
+}
+
 func (l *lab) checkMemory(ctx context.Context, d draft) error {
-	starting := d.Starting(l.File)
+	var starting []machinefile.Machine
+	for _, record := range d.Starting(l.File) {
+		config, _ := l.File.Machine(record.Name)
+		starting = append(starting, config)
+	}
 	if len(starting) == 0 {
 		return nil
 	}
@@ -150,13 +168,17 @@ func (l *lab) checkMemory(ctx context.Context, d draft) error {
 	return nil
 }
 
-// planNetworks chooses subnets and addresses, and refuses ports that are taken.
+// planNetworks chooses subnets and addresses, or a checkpoint with its own, and refuses ports that are taken.
 func (l *lab) planNetworks(ctx context.Context, d draft) (layout ipam.Layout, kept []state.Network, err error) {
 	host, err := l.Backend().Survey(ctx, l.File.Networks)
 	if err != nil {
 		return layout, nil, err
 	}
-	if layout, kept, err = ipam.Plan(d.request, host); err != nil {
+	layout, restored, err := l.chooseCheckpoint(ctx, d, host)
+	if err == nil && !restored {
+		layout, kept, err = ipam.Plan(d.request, host)
+	}
+	if err != nil {
 		return layout, nil, err
 	}
 	return layout, kept, l.Backend().CheckPorts(d.Starting(l.File), d.stopping)
@@ -195,8 +217,14 @@ func (l *lab) record(ctx context.Context, layout ipam.Layout) error {
 		return err
 	}
 	l.Record.Backend.Pool, l.Record.Networks = storage, layout.Networks
+	if l.restoring() {
+		l.Record.MACSeed = l.cache.From.MACSeed
+	}
 	if err := l.SaveRecord(); err != nil {
 		return err
+	}
+	if l.restoring() {
+		return l.cache.Adopt(ctx, l.State, layout.Machines)
 	}
 	for _, record := range layout.Machines {
 		if !record.HasDisk {

@@ -108,8 +108,13 @@ func (l *lab) provision(ctx context.Context, roster barrier.Roster, ready []stri
 	timings, err := provision.Phase{
 		Choice: choice, Lab: l.File, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
 		Runtime: l.Runtime, Environ: l.Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
+		Inputs:     func(step string) string { return l.recordInputs(ctx, step) },
+		Checkpoint: func(step string) func() error { return l.checkpointAfter(ctx, step) },
 	}.Run(ctx, roster)
-	l.timings, l.steps = append(l.timings, timings...), len(timings)
+	l.timings, l.steps = append(l.timings, timings...), len(timings)+len(choice.Restored)
+	if len(timings) > 0 {
+		l.State.TidyInputs()
+	}
 	if err != nil || l.steps == 0 || choice.ChangesNothing() {
 		return err
 	}

@@ -80,29 +80,6 @@ func (l *lab) readSnapshots(ctx context.Context, chosen []plan.Machine) (s snaps
 	return s, nil
 }
 
-// recoverSnapshots undoes a save that was cut off, and finishes such a restore.
-func (l *lab) recoverSnapshots(ctx context.Context, mode workspace.Mode) error {
-	if len(l.Machines) == 0 {
-		return nil
-	}
-	if l.Record.Saving.ID != "" {
-		l.Emit.Notice("undoing a snapshot that was cut off while it was saved")
-		s, err := l.readSnapshots(ctx, nil)
-		if err == nil {
-			err = s.undoSave(ctx)
-		}
-		if err != nil && (mode != workspace.Teardown || ctx.Err() != nil) {
-			return err
-		} else if err != nil {
-			l.Emit.Warn("%v", err)
-		}
-	}
-	if l.Record.Restoring.Name == "" || mode == workspace.Teardown {
-		return nil
-	}
-	return l.finishRestore(ctx)
-}
-
 // Snapshots lists the snapshots of machines, oldest first.
 func Snapshots(ctx context.Context, f workspace.Folder, targets []string) ([]Snapshot, error) {
 	listed := []Snapshot{}

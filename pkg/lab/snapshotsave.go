@@ -54,7 +54,7 @@ func (s snapshotLab) save(ctx context.Context, snapshot engine.Snapshot) error {
 		err = s.pauseAndSave(ctx, running, snapshot)
 	}
 	if err == nil {
-		err = s.endSave(ctx)
+		err = s.endSave(ctx, s.snapshotter)
 	}
 	if err != nil {
 		cleanup, cancel := tasks.Cleanup(ctx, time.Second) // the guests must not stay paused over a Ctrl-C
@@ -99,15 +99,8 @@ func (s snapshotLab) checkSave(ctx context.Context) error {
 	return nil
 }
 
-// pauseAndSave stops every guest before it saves the first, so that none has
-// seen a message that another has not yet sent.
 func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, snapshot engine.Snapshot) error {
-	if err := s.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
-		if err := s.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
-			return err
-		}
-		return s.snapshotter.Pause(ctx, m.Record)
-	}); err != nil {
+	if err := s.pauseAll(ctx, s.snapshotter, running); err != nil {
 		return err
 	}
 	return s.each(ctx, tasks.Phase{Name: "snapshot", Goal: "saved"}, s.chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
@@ -118,25 +111,10 @@ func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, s
 	}).Err()
 }
 
-// unpause resumes the guests that the save on record has paused.
-func (s snapshotLab) unpause(ctx context.Context) error {
-	return s.quietly(ctx, only(s.named(s.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
-		return s.snapshotter.Unpause(ctx, m.Ref())
-	})
-}
-
-// endSave resumes the guests, and makes the snapshot count.
-func (s snapshotLab) endSave(ctx context.Context) error {
-	if err := s.unpause(ctx); err != nil {
-		return err
-	}
-	return s.forgetSave()
-}
-
 // undoSave resumes the guests of the save that is on record, and removes what it has taken.
 func (s snapshotLab) undoSave(ctx context.Context) error {
 	saving := s.Record.Saving
-	if err := errors.Join(s.unpause(ctx), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
+	if err := errors.Join(s.unpause(ctx, s.snapshotter), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
 		return s.snapshotter.DeleteSnapshot(ctx, m.Ref(), saving.ID)
 	})); err != nil {
 		return err
@@ -145,14 +123,4 @@ func (s snapshotLab) undoSave(ctx context.Context) error {
 		return err
 	}
 	return s.Reread(ctx)
-}
-
-func (s snapshotLab) forgetSave() error {
-	saving := s.Record.Saving
-	s.Record.Saving = state.Saving{}
-	err := s.SaveRecord()
-	if err != nil {
-		s.Record.Saving = saving
-	}
-	return err
 }

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 
+	"mctl/pkg/checkpoint"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
@@ -15,6 +16,8 @@ type Status struct {
 	Backend  string          `json:"backend,omitempty"`
 	URI      string          `json:"uri,omitempty"`
 	Machines []MachineStatus `json:"machines"`
+	// EditedSteps are those whose inputs have changed since they passed.
+	EditedSteps []checkpoint.Edit `json:"edited_steps,omitempty"`
 }
 
 // MachineStatus is one machine as it stands.
@@ -63,6 +66,7 @@ func ReadStatus(ctx context.Context, f workspace.Folder, targets []string) (Stat
 	p := l.planToShow(ctx, plan.Input{Targets: plan.Names(chosen), Steps: l.File.Steps, Due: func(step machinefile.Step, passed bool) bool {
 		return !passed && step.Run != machinefile.RunNever
 	}})
+	status.EditedSteps = l.tellEdits(ctx, plan.Names(chosen))
 	guests := l.Guests()
 	for _, d := range p.Targets {
 		s := MachineStatus{Name: d.Name, State: d.State, Networks: map[string]string{}, Changes: d.Changes, Notes: d.Notes}

@@ -67,7 +67,7 @@ func (l *lab) finish(ctx context.Context, roster barrier.Roster, targets []strin
 func (l *lab) saveTimings(total time.Duration, roster barrier.Roster) {
 	timings := state.Timings{Total: total.Seconds(), Parts: map[string]float64{}, Machines: map[string]float64{}}
 	for _, t := range l.timings {
-		timings.Parts[t.Name] = t.Elapsed.Seconds()
+		timings.Parts[t.Name] += t.Elapsed.Seconds()
 	}
 	for _, o := range roster.Outcomes() {
 		if o.Err == nil {

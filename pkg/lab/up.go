@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"mctl/pkg/access"
+	"mctl/pkg/barrier"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
@@ -25,6 +26,7 @@ type UpOptions struct {
 	KeepGoing   bool
 	NoProvision bool
 	Provision   provision.Choice
+	Cache       CacheUse
 	// Recreate, if set, has the targets destroyed first, once it has agreed.
 	Recreate Confirm
 }
@@ -55,7 +57,7 @@ func Up(ctx context.Context, f workspace.Folder, o UpOptions) error {
 	return l.up(ctx, targets, o)
 }
 
-func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
+func (l *lab) up(ctx context.Context, targets []string, o UpOptions) (err error) {
 	if !o.NoProvision {
 		created := only(targets, func(name string) bool { return !l.Machine(name).Made() })
 		for _, misfit := range provision.PythonMisfits(ctx, l.File, l.Environ, created) {
@@ -63,20 +65,20 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
 		}
 	}
 
-	// Plan, and then prepare once all that the machines share.
-	phase, err := l.prepare(ctx, targets, o)
-	if err != nil {
-		return err
+	if !o.Provision.Again && len(o.Provision.With) == 0 {
+		l.tellEdits(ctx, targets)
 	}
-	l.lap("prepare")
-	if made, err := phase.PrepareTemplates(ctx); err != nil {
+	if l.cache, err = l.newCache(targets, o); err != nil {
 		return err
-	} else if made {
-		l.lap("template")
+	} else if l.cache != nil {
+		defer l.cache.Release()
 	}
 
-	// Boot them side by side. The roster is the only way out of the barrier.
-	roster, err := l.boot(ctx, phase, targets)
+	// The roster is the only way out of the barrier.
+	roster, err := l.prepareAndBoot(ctx, targets, o)
+	for errors.Is(err, errDropped) {
+		roster, err = l.prepareAndBoot(ctx, targets, o)
+	}
 	if err != nil {
 		return err
 	}
@@ -87,7 +89,18 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
 	if len(ready) == 0 {
 		return l.finish(ctx, roster, targets, nil)
 	}
-	err = l.sync(ctx, ready)
+	// A sync would undo what the restored steps have done to the guests' folders.
+	if l.restoring() {
+		o.Provision.Restored = l.cache.Restored()
+	} else {
+		err = l.sync(ctx, ready)
+	}
+	if len(ready) < len(targets) {
+		l.cache = nil
+	}
+	if err == nil {
+		err = l.checkpointBooted(ctx)
+	}
 	if err == nil && !o.NoProvision {
 		err = l.provision(ctx, roster, ready, o.Provision)
 	}
@@ -95,6 +108,24 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
 		err = l.hooks().RunForLab(ctx, model.AfterUp, ready)
 	}
 	return l.finish(ctx, roster, targets, err)
+}
+
+// prepareAndBoot plans, prepares once all that the machines share, and takes them to ready side by side.
+func (l *lab) prepareAndBoot(ctx context.Context, targets []string, o UpOptions) (barrier.Roster, error) {
+	phase, err := l.prepare(ctx, targets, o)
+	if err != nil {
+		return barrier.Roster{}, err
+	}
+	l.lap("prepare")
+	if l.restoring() {
+		return l.restore(ctx, phase, targets)
+	}
+	if made, err := phase.PrepareTemplates(ctx); err != nil {
+		return barrier.Roster{}, err
+	} else if made {
+		l.lap("template")
+	}
+	return l.boot(ctx, phase, targets)
 }
 
 // checkUp returns the machines that an up names, and those with all that they

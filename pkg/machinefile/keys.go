@@ -294,6 +294,8 @@ func stepReader() reader[stepSpec] {
 			choice(RunOnce, RunAlways, RunNever), func(s *s, v Run) { s.Run = v }),
 		field("serial", "Whether a shell or file step takes one machine at a time. Default: false.",
 			boolean(), func(s *s, v bool) { s.Serial = v }),
+		field("cache", "Whether to save the lab after the step, so that a new lab can begin there: true, or a map. Default: false.",
+			cacheReader(), func(s *s, v *Cache) { s.Cache = v }),
 	)
 }
 

@@ -167,11 +167,23 @@ type Step struct {
 	Run                 Run
 	// Serial runs a shell or file step on one machine at a time.
 	Serial bool
+	Cache  *Cache // nil unless the file asks for it
 	// One of these is set.
 	Ansible *Ansible
 	Shell   *Shell
 	File    *File
 }
+
+// Cache asks for a checkpoint of the lab after a step.
+type Cache struct {
+	// Inputs are patterns for the files that the step reads, as the file gives them. If it is nil, the
+	// step may read every file in the lab's folder.
+	Inputs []string
+	MaxAge time.Duration
+}
+
+// DefaultMaxAge is how long a checkpoint serves, unless its step says otherwise.
+const DefaultMaxAge = 7 * 24 * time.Hour
 
 // Shell is a step that runs a script in each guest.
 type Shell struct {

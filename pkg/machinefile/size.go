@@ -31,6 +31,9 @@ var sizeUnits = map[string]model.Size{
 	"t": model.TiB, "tb": model.TiB, "ti": model.TiB, "tib": model.TiB,
 }
 
+// ParseDiskSize reads a size as the machinefile gives that of a disk.
+func ParseDiskSize(text string) (model.Size, error) { return diskSizes.parse(text) }
+
 // parse reads a number and a unit, always binary, and rounds up to whole MiB.
 func (r sizeRange) parse(text string) (model.Size, error) {
 	trimmed := strings.TrimSpace(text)

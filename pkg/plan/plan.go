@@ -46,6 +46,8 @@ const (
 	Resume   Action = "resume"
 	Keep     Action = "keep"
 	Refuse   Action = "refuse"
+	// Restore is what Create or Recreate comes to when the cache has a checkpoint of the lab.
+	Restore Action = "restore"
 )
 
 // A Repair is what has to be done to a machine before its action.
@@ -301,10 +303,10 @@ func (p Plan) Starting(file *machinefile.Lab) (records []state.Machine) {
 }
 
 // CheckMemory refuses machines that do not fit into the free memory. Each takes the host's overhead beside its own.
-func CheckMemory(starting []state.Machine, free model.Size, host engine.Host, info engine.Info) error {
+func CheckMemory(starting []machinefile.Machine, free model.Size, host engine.Host, info engine.Info) error {
 	var guests, overhead model.Size
-	for _, m := range starting {
-		guests += m.Memory
+	for _, config := range starting {
+		guests += config.Memory
 		overhead += host.Overhead
 	}
 	if guests+overhead <= free {

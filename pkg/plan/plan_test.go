@@ -152,7 +152,10 @@ func TestEachConditionOfAMachineHasOneAnswer(t *testing.T) {
 func TestMachinesThatDoNotFitAreRefusedWithTheSum(t *testing.T) {
 	in := inputOf(fileOf("db", "web", "cache"))
 	in.Machines["db"] = made(in.File, "db", model.Running)
-	starting, host, info := Make(in).Starting(in.File), engine.Host{Overhead: 512 * model.MiB}, engine.Info{Hypervisor: "QEMU"}
+	if starting := Make(in).Starting(in.File); len(starting) != 2 || starting[0].Name != "web" {
+		t.Errorf("got %+v, want web and cache", starting)
+	}
+	starting, host, info := in.File.Machines[1:], engine.Host{Overhead: 512 * model.MiB}, engine.Info{Hypervisor: "QEMU"}
 	if err := CheckMemory(starting, 3*model.GiB, host, info); err != nil {
 		t.Errorf("an exact fit gave %v", err)
 	}

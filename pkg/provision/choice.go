@@ -15,6 +15,10 @@ type Choice struct {
 	With []string
 	// AnsibleArgs go to every Ansible step, after its own.
 	AnsibleArgs []string
+	// Accelerate, if set, takes the place of every Ansible step's own.
+	Accelerate machinefile.Accelerator
+	// Restored names the steps that a checkpoint has just brought.
+	Restored []string
 }
 
 // Steps returns the lab's steps that the choice lets run.
@@ -23,6 +27,10 @@ func (c Choice) Steps(lab *machinefile.Lab) ([]machinefile.Step, error) {
 	var steps []machinefile.Step
 	for _, step := range lab.Steps {
 		names = append(names, step.Name)
+		if step.Ansible != nil && c.Accelerate != "" {
+			step.Ansible = new(*step.Ansible)
+			step.Ansible.Accelerate = c.Accelerate
+		}
 		if slices.Contains(c.With, step.Name) || (len(c.With) == 0 && step.Run != machinefile.RunNever) {
 			steps = append(steps, step)
 		}
@@ -37,6 +45,9 @@ func (c Choice) Steps(lab *machinefile.Lab) ([]machinefile.Step, error) {
 
 // Due reports whether a chosen step is to run on a machine that has or has not passed it.
 func (c Choice) Due(step machinefile.Step, passed bool) bool {
+	if slices.Contains(c.Restored, step.Name) {
+		return false
+	}
 	return c.Again || len(c.With) > 0 || step.Run == machinefile.RunAlways || !passed
 }
 

@@ -60,6 +60,11 @@ type Phase struct {
 	Terminal *os.File // for prompts; may be nil
 	Color    bool
 	Emit     event.Sink
+	// Inputs, if set, is called before a step runs. Its result is recorded with the step.
+	Inputs func(step string) (digest string)
+	// Checkpoint, if set, is called when a step has passed. It returns what is then to be done to
+	// the lab, which may hold its guests still, or nil.
+	Checkpoint func(step string) func() error
 }
 
 // Guests is what the steps need of a guest.Lab.
@@ -80,6 +85,7 @@ type run struct {
 	keys        machinefile.StepKeys
 	inventory   string // the latest one's path, once it is written
 	inventories int
+	inputs      string                 // of the step that is running
 	connections map[string]*connection // by machine
 }
 
@@ -131,8 +137,24 @@ func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.T
 		if err != nil {
 			return timings, err
 		}
+		if save := r.checkpointAfter(step); save != nil {
+			r.disconnect() // or each restored guest would have the session
+			started = time.Now()
+			err = save()
+			timings = append(timings, event.Timing{Name: "checkpoint", Elapsed: time.Since(started)})
+			if err != nil {
+				return timings, err
+			}
+		}
 	}
 	return timings, nil
+}
+
+func (r *run) checkpointAfter(step machinefile.Step) func() error {
+	if r.Checkpoint == nil {
+		return nil
+	}
+	return r.Checkpoint(step.Name)
 }
 
 // relocate looks for each sshd that a step may have moved, and reports whether one has.
@@ -171,6 +193,9 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 		r.disconnect() // a play may reboot a machine, or change its user's groups
 	}
 	if reach == whole {
+		if r.Inputs != nil {
+			r.inputs = r.Inputs(step.Name)
+		}
 		if err := r.mark(step, hosts, notPassed); err != nil {
 			return err
 		}
@@ -201,8 +226,9 @@ func (r *run) mark(step machinefile.Step, hosts []string, done bool) error {
 		key := r.keys.Of(step, name)
 		if err := r.State.UpdateMachine(name, func(m *state.Machine) {
 			m.Provisioned = slices.DeleteFunc(m.Provisioned, func(s string) bool { return s == key })
+			delete(m.Inputs, key)
 			if done {
-				m.Provisioned = append(m.Provisioned, key)
+				m.Pass(key, r.inputs)
 			}
 		}); err != nil {
 			return err

@@ -9,7 +9,11 @@ import (
 )
 
 // Keys are one machine's own.
-type Keys struct{ Client, Host ssh.KeyPair }
+type Keys struct {
+	Client, Host ssh.KeyPair
+	// Old is the client key of the checkpoint that the machine comes from, if it does.
+	Old *ssh.KeyPair
+}
 
 // KeyFile returns the path of a machine's client key.
 func (d Dir) KeyFile(name string) string { return d.machineFile(name, "id_ed25519") }
@@ -19,14 +23,25 @@ func (d Dir) KnownHostsFile(name string) string { return d.machineFile(name, "kn
 
 func (d Dir) hostKeyFile(name string) string { return d.machineFile(name, "host_ed25519") }
 
+func (d Dir) oldKeyFile(name string) string { return d.machineFile(name, "old_ed25519") }
+
 // CreateMachine begins a machine's life: new keys, then its record. Nothing of
 // an earlier machine of that name stays.
 func (d Dir) CreateMachine(m Machine) error {
-	client, err := ssh.NewKeyPair()
+	host, err := ssh.NewKeyPair()
 	if err != nil {
 		return err
 	}
-	host, err := ssh.NewKeyPair()
+	return d.createMachine(m, host, map[string]string{})
+}
+
+// CreateRestoredMachine is CreateMachine for a guest that was saved with keys. It keeps the host key.
+func (d Dir) CreateRestoredMachine(m Machine, saved Keys) error {
+	return d.createMachine(m, saved.Host, map[string]string{d.oldKeyFile(m.Name): saved.Client.Private()})
+}
+
+func (d Dir) createMachine(m Machine, host ssh.KeyPair, files map[string]string) error {
+	client, err := ssh.NewKeyPair()
 	if err != nil {
 		return err
 	}
@@ -36,11 +51,10 @@ func (d Dir) CreateMachine(m Machine) error {
 	if err := os.MkdirAll(d.machineFile(m.Name, ""), 0o700); err != nil {
 		return err
 	}
-	for path, content := range map[string]string{
-		d.KeyFile(m.Name):        client.Private(),
-		d.hostKeyFile(m.Name):    host.Private(),
-		d.KnownHostsFile(m.Name): knownHosts(host.Public()),
-	} {
+	files[d.KeyFile(m.Name)] = client.Private()
+	files[d.hostKeyFile(m.Name)] = host.Private()
+	files[d.KnownHostsFile(m.Name)] = knownHosts(host.Public())
+	for path, content := range files {
 		if err := writeFile(path, []byte(content), 0o600); err != nil {
 			return err
 		}
@@ -70,6 +84,9 @@ func (d Dir) Keys(name string) (keys Keys, err error) {
 	}
 	if err != nil {
 		return Keys{}, fmt.Errorf("reading its keys: %w", err)
+	}
+	if old, err := ssh.ReadKeyPair(d.oldKeyFile(name)); err == nil {
+		keys.Old = &old
 	}
 	return keys, nil
 }

@@ -29,6 +29,10 @@ type Lab struct {
 	Saving   Saving    `json:"saving,omitzero"`
 	// Restoring is a snapshot that machines are being put back to, or whose restore was cut off.
 	Restoring Restoring `json:"restoring,omitzero"`
+	// MACSeed takes the place of ID in the MACs of a lab that was restored from a checkpoint.
+	MACSeed string `json:"mac_seed,omitempty"`
+	// HalfRestored says that the machines come from a checkpoint, and that none of them counts as made.
+	HalfRestored bool `json:"half_restored,omitempty"`
 }
 
 // Restoring names a snapshot, and the machines that are to be at it.
@@ -37,11 +41,12 @@ type Restoring struct {
 	Machines []string `json:"machines"`
 }
 
-// Saving is a snapshot that is being taken, or whose taking was cut off.
+// Saving is a snapshot or checkpoint that is being taken, or whose taking was cut off.
 type Saving struct {
-	ID       string   `json:"id"`
-	Machines []string `json:"machines"`
-	Paused   []string `json:"paused"` // those that were running before
+	ID         string   `json:"id"`
+	Machines   []string `json:"machines"`
+	Paused     []string `json:"paused"` // those that were running before
+	Checkpoint bool     `json:"checkpoint,omitempty"`
 }
 
 // A Backend is where a lab's machines live. It is zero while there are none.
@@ -131,5 +136,6 @@ func (d Dir) Forget() error {
 	if err := os.RemoveAll(d.machinesDir()); err != nil {
 		return err
 	}
+	d.TidyInputs()
 	return os.RemoveAll(d.labFile())
 }

@@ -18,7 +18,7 @@ import (
 // to its destruction. Its hardware is as of its last cold start.
 type Machine struct {
 	Name string `json:"name"`
-	// UUID is the domain's, and also the guest's instance id and machine id.
+	// UUID is what the engine knows the machine by. See also Identity.
 	UUID     string         `json:"uuid"`
 	Image    Image          `json:"image"`
 	User     string         `json:"user"`
@@ -49,6 +49,13 @@ type Machine struct {
 	// TrustedKey is the host key that `mctl trust` has pinned in place of the machine's first.
 	TrustedKey string `json:"trusted_key,omitempty"`
 
+	// Checkpoint names the one that the machine was restored from, on which its disks rest.
+	// SavedAs is then the identity that its guest was saved with.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	SavedAs    string `json:"saved_as,omitempty"`
+	// OldKey says that the guest may still have the checkpoint's client key in place of its own.
+	OldKey bool `json:"old_key,omitempty"`
+
 	// HasDisk says that the root disk was made, so that a missing one was lost.
 	HasDisk bool `json:"has_disk,omitempty"`
 	// Secured says that the guest has shown its pinned host key. From then on no
@@ -62,6 +69,8 @@ type Machine struct {
 	Destroying bool `json:"doomed,omitempty"`
 	// Provisioned has the keys of the steps that have passed on it.
 	Provisioned []string `json:"provisioned,omitempty"`
+	// Inputs has, by those keys, the digest of what each step was given.
+	Inputs map[string]string `json:"inputs,omitempty"`
 	// RenamedSteps has the present key for each of the first release's that it once had, and
 	// that its snapshots may still have.
 	RenamedSteps map[string]string `json:"renamed_steps,omitempty"`
@@ -70,6 +79,21 @@ type Machine struct {
 	HooksDone []string `json:"hooks_done,omitempty"`
 	// ClockBehind says that the guest has stood still since its clock was right.
 	ClockBehind bool `json:"clock_behind,omitempty"`
+}
+
+// Identity returns the guest's instance id and machine id.
+func (m Machine) Identity() string { return cmp.Or(m.SavedAs, m.UUID) }
+
+// Pass records that a step has passed, with the digest of its inputs if that is known.
+func (m *Machine) Pass(key, inputs string) {
+	m.Provisioned = append(m.Provisioned, key)
+	if inputs == "" {
+		return
+	}
+	if m.Inputs == nil {
+		m.Inputs = map[string]string{}
+	}
+	m.Inputs[key] = inputs
 }
 
 // DefaultSSHPort is where a new guest's sshd listens.

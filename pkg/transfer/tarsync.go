@@ -147,6 +147,12 @@ func (g guestFile) matches(info fs.FileInfo) bool {
 	return sameType && g.size == info.Size() && g.modified.Equal(info.ModTime())
 }
 
+// SyncedNames returns the files, folders and links that a sync sends, by their paths inside its folder.
+func SyncedNames(ctx context.Context, folder machinefile.Sync, environ []string) ([]string, error) {
+	wanted, _, err := Rsync{Environ: environ}.compare(ctx, folder, nil)
+	return wanted, err
+}
+
 // compare returns what belongs in the guest's folder and what is to be deleted there. It has
 // rsync do a dry run of the sync, into a folder of empty files with the guest's names.
 func (r Rsync) compare(ctx context.Context, folder machinefile.Sync, present map[string]guestFile) (wanted, unwanted []string, err error) {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,6 +32,7 @@ func Run(t *testing.T, open func(*testing.T) engine.Engine) {
 		"networks are made, seen and removed":     (*contract).networks,
 		"a lab keeps to its label":                (*contract).labels,
 		"snapshots take a machine back":           (*contract).snapshots,
+		"a checkpoint starts other labs":          (*contract).checkpoints,
 		"an ended context ends a call":            (*contract).cancellation,
 		"storage that does not exist is not made": (*contract).storage,
 	} {
@@ -280,6 +282,66 @@ func (c *contract) snapshots() {
 	c.becomes(model.Running, func(ctx context.Context, m state.Machine) error { return s.DeleteSnapshot(ctx, m, live.ID) })
 	equal(c, "going back to a deleted snapshot fails", s.Revert(c.Context(), c.web, live) != nil, true)
 	equal(c, "snapshots", names(), []string{"<cold> of web"})
+}
+
+func (c *contract) checkpoints() {
+	s, can := c.lab().(engine.Checkpointer)
+	if !can {
+		c.Skip("the engine has no checkpoints")
+	}
+	ctx := c.Context()
+	held := func(id string) (found engine.CheckpointCopy) {
+		all, err := c.engine.Checkpoints(ctx)
+		c.ok(err)
+		if i := slices.IndexFunc(all, func(one engine.CheckpointCopy) bool { return one.ID == id }); i >= 0 {
+			return all[i]
+		}
+		return found
+	}
+	seal := func(id string) string {
+		seal, _, err := s.Seal(ctx, id)
+		c.ok(err)
+		return seal
+	}
+	live := engine.Checkpoint{ID: c.web.Image.Digest[:engine.CheckpointIDLength], Memory: true}
+	cold := engine.Checkpoint{ID: c.web.Image.Digest[1 : engine.CheckpointIDLength+1]}
+	c.create()
+	c.becomes(model.Running, c.lab().Start)
+	c.ok(s.CheckCheckpointRoom(ctx, live, []state.Machine{c.web}))
+	c.becomes(model.Paused, s.Pause)
+	c.ok(s.AddToCheckpoint(ctx, live, c.web))
+	c.becomes(model.Paused, s.StopAdding)
+	c.becomes(model.Running, s.Unpause)
+	sealed := seal(live.ID)
+
+	// Another lab begins there, and saves a checkpoint that rests on the first.
+	other := newContract(c.T, c.engine)
+	other.web.MAC, other.web.Image, other.web.Checkpoint = c.web.MAC, c.web.Image, live.ID
+	other.layout.Machines = []state.Machine{other.web}
+	theirs := other.lab().(engine.Checkpointer)
+	c.ok(other.lab().EnsureNetworks(ctx, other.layout))
+	other.becomes(model.Paused, func(ctx context.Context, m state.Machine) error {
+		return theirs.Restore(ctx, live, engine.Spec{Machine: m, Networks: other.layout.Networks})
+	})
+	equal(c, "its users", len(held(live.ID).UsedBy), 1)
+	other.becomes(model.Running, theirs.Unpause)
+	other.becomes(model.Paused, theirs.Pause)
+	c.ok(theirs.AddToCheckpoint(ctx, cold, other.web))
+	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))
+	equal(c, "its users, which are now the later checkpoint", len(held(live.ID).UsedBy), 1)
+	other.becomes(model.Stopped, func(ctx context.Context, m state.Machine) error {
+		return theirs.Restore(ctx, cold, engine.Spec{Machine: m, Networks: other.layout.Networks})
+	})
+	other.becomes(model.Running, other.lab().Start)
+	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))
+	equal(c, "its seal after it was used", seal(live.ID), sealed)
+
+	c.ok(held(cold.ID).Remove(ctx))
+	equal(c, "its users at last", len(held(live.ID).UsedBy), 0)
+	c.ok(held(live.ID).Remove(ctx))
+	equal(c, "what is left of it", held(live.ID).ID, "")
+	equal(c, "its seal shows that it is gone", seal(live.ID) != sealed, true)
+	other.web.Image.Digest = strings.Repeat("0", 64) // the image is the first lab's to remove
 }
 
 func (c *contract) cancellation() {

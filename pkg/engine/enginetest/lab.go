@@ -178,6 +178,7 @@ func (l lab) Remove(ctx context.Context, record state.Machine, parts []string) e
 		}
 		for _, name := range parts {
 			delete(l.e.disks, l.part(record.Name, name))
+			delete(l.e.under, l.part(record.Name, name))
 		}
 		delete(l.e.machines, record.UUID)
 		return nil

@@ -35,6 +35,8 @@ type Memory struct {
 	images    map[string]guesttest.Files // by short digest
 	networks  map[string]labNetworks     // by the lab's id
 	templates map[string]guesttest.Files // the complete ones, by name
+	saved     map[part]guesttest.Files   // the root disks in checkpoints, whose ids stand for the lab
+	under     map[part]string            // the checkpoint that a root disk, saved or not, rests on
 	locks     sync.Map                   // of templates, by name
 	serving   sync.WaitGroup
 }
@@ -67,6 +69,7 @@ func NewMemory(t testing.TB) *Memory {
 	e := &Memory{
 		Free: 64 * model.GiB, machines: map[string]*machine{}, disks: map[part]guesttest.Files{},
 		images: map[string]guesttest.Files{}, networks: map[string]labNetworks{}, templates: map[string]guesttest.Files{},
+		saved: map[part]guesttest.Files{}, under: map[part]string{},
 	}
 	t.Cleanup(func() {
 		e.locked(func() {

@@ -22,6 +22,7 @@ var _ interface {
 	engine.Suspender
 	engine.Snapshotter
 	engine.Cloner
+	engine.Checkpointer
 	engine.Exporter
 } = lab{}
 

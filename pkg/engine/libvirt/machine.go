@@ -23,6 +23,7 @@ var _ interface {
 	engine.Suspender
 	engine.Snapshotter
 	engine.Cloner
+	engine.Checkpointer
 	engine.Exporter
 	engine.Consoler
 } = lab{}
@@ -129,16 +130,24 @@ func (l lab) Create(ctx context.Context, spec engine.Spec) error {
 	if err := l.hv.Define(ctx, domain); err != nil {
 		return err
 	}
-	return l.makeVolumes(ctx, domain.Pool, spec)
+	return l.makeVolumes(ctx, domain.Pool, spec, "")
 }
 
-func (l lab) makeVolumes(ctx context.Context, pool hypervisor.Pool, spec engine.Spec) error {
-	m := spec.Machine
-	if err := pool.EnsureDisk(ctx, l.volume(m, hypervisor.RootVolume), m.Disk, hypervisor.Backing{Volume: m.Image.Base, Format: m.Image.Format}); err != nil {
-		return err
+// backing returns what a machine's disk rests on if it begins as in a checkpoint, or with none as new.
+func backing(pool hypervisor.Pool, m state.Machine, disk hypervisor.Disk, checkpoint string) hypervisor.Backing {
+	switch {
+	case checkpoint != "":
+		return pool.Checkpoint(checkpoint).Backing(m.Name, disk.Part)
+	case disk.Part == hypervisor.RootVolume:
+		return hypervisor.Backing{Volume: m.Image.Base, Format: m.Image.Format}
 	}
-	for _, disk := range m.Disks {
-		if err := pool.EnsureDisk(ctx, l.volume(m, hypervisor.DiskVolume(disk)), disk.Size, hypervisor.Backing{}); err != nil {
+	return hypervisor.Backing{}
+}
+
+func (l lab) makeVolumes(ctx context.Context, pool hypervisor.Pool, spec engine.Spec, checkpoint string) error {
+	m := spec.Machine
+	for _, disk := range hypervisor.Disks(m) {
+		if err := pool.EnsureDisk(ctx, l.volume(m, disk.Part), disk.Size, backing(pool, m, disk, checkpoint)); err != nil {
 			return err
 		}
 	}

@@ -30,5 +30,9 @@ func seedDisk(files map[string][]byte) ([]byte, error) {
 		return nil, err
 	}
 	// The kernel looks for volume descriptors past the end of a very small image.
-	return append(bytes.Replace(disk.Bytes(), standIn, secret, 1), make([]byte, 300<<10)...), nil
+	// A round size lets a restored guest find a seed that is as large as the one it was saved with.
+	const padding, unit = 300 << 10, 512 << 10
+	seed := make([]byte, (disk.Len()+padding+unit-1)/unit*unit)
+	copy(seed, bytes.Replace(disk.Bytes(), standIn, secret, 1))
+	return seed, nil
 }

@@ -46,14 +46,21 @@ func whyCold(m state.Machine, platform hypervisor.Platform) string {
 	switch {
 	case m.CloudInit != "":
 		return "its cloud_init has to run in a boot of its own"
+	case !m.Image.Box && slices.ContainsFunc(m.NICs, func(nic state.NIC) bool { return nic.Configure && !nic.Address.IsValid() }):
+		return "cloud-init would wait for a DHCP server that a template cannot reach"
+	}
+	return whyNoMemory(m, platform)
+}
+
+// whyNoMemory says why a machine's memory cannot be the start of another's, or nothing.
+func whyNoMemory(m state.Machine, platform hypervisor.Platform) string {
+	switch {
 	case platform.UEFI(m.Firmware):
 		return "UEFI keeps variables outside the saved memory"
 	case len(m.Shares) > 0:
 		return "libvirt cannot save a machine with a virtiofs folder"
 	case m.Nested:
 		return "the state of nested virtualization does not restore reliably"
-	case !m.Image.Box && slices.ContainsFunc(m.NICs, func(nic state.NIC) bool { return nic.Configure && !nic.Address.IsValid() }):
-		return "cloud-init would wait for a DHCP server that a template cannot reach"
 	}
 	return ""
 }
@@ -106,7 +113,7 @@ func (t template) Boot(ctx context.Context, seed map[string][]byte) (func(), err
 	if err != nil {
 		return nil, err
 	}
-	if err := t.own.makeVolumes(ctx, domain.Pool, spec); err != nil {
+	if err := t.own.makeVolumes(ctx, domain.Pool, spec, ""); err != nil {
 		return nil, err
 	}
 	if err := domain.Pool.Write(ctx, t.own.volume(t.record, hypervisor.MailboxVolume), make([]byte, engine.MailboxSize)); err != nil {

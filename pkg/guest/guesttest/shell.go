@@ -62,6 +62,12 @@ func (f Files) SetUp(script string) {
 	}
 }
 
+func (f Files) rekey(script string) {
+	old, _ := input(script, "OLD_KEY")
+	replacement, _ := input(script, "NEW_KEY")
+	f[authorizedFile] = strings.ReplaceAll(f[authorizedFile], old, replacement)
+}
+
 const stampFiles = "/etc/mctl-"
 
 // probe prints what the probe script would.
@@ -99,11 +105,11 @@ func job(script string) (line string, complete bool) {
 	return "", false
 }
 
-// run knows `true`, `cat FILE`, and `echo WORDS` with or without `> FILE`.
+// run knows `true`, `sync`, `cat FILE`, and `echo WORDS` with or without `> FILE`.
 func (f Files) run(line string) (output string, status uint32) {
 	args, _ := words(line)
 	switch n := len(args); {
-	case n == 1 && args[0] == "true":
+	case n == 1 && (args[0] == "true" || args[0] == "sync"):
 		return "", 0
 	case n == 2 && args[0] == "cat":
 		if content, exists := f[args[1]]; exists {

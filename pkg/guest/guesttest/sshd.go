@@ -100,6 +100,9 @@ func (s Server) exec(line string, stdio io.ReadWriter) (output string, status ui
 			time.Sleep(time.Until(s.Settled))
 		}
 		step, work = "", func() { output = s.probe() }
+		if _, rekeys := input(script, "OLD_KEY"); rekeys {
+			step, work = "rekey", func() { s.Files.rekey(script); output = s.probe() }
+		}
 	}
 	err = s.Do(step, work)
 	return output, status, err

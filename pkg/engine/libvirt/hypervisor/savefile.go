@@ -51,7 +51,7 @@ func parseSaveHeader(data []byte) (h saveHeader, err error) {
 // definition. It keeps nothing of the domain that the file last named.
 func (h saveHeader) with(definition string) ([]byte, error) {
 	if len(definition) >= int(h.Room) {
-		return nil, fmt.Errorf("its definition has %d bytes, and the template has room for %d", len(definition), h.Room)
+		return nil, fmt.Errorf("its definition has %d bytes, and the saved memory has room for %d", len(definition), h.Room)
 	}
 	h.CookieAt = 0
 	room := make([]byte, h.Room)

@@ -52,6 +52,23 @@ const (
 // DiskVolume returns the part of a further disk's volume name.
 func DiskVolume(d state.Disk) string { return "disk-" + d.Serial + ".qcow2" }
 
+// A Disk is one that a guest writes to.
+type Disk struct {
+	Device, Part string // its name in the domain, and the part of its volume's name
+	Size         model.Size
+}
+
+// Disks returns a machine's root disk, and then its further ones.
+func Disks(m state.Machine) []Disk {
+	disks := []Disk{{"vda", RootVolume, m.Disk}}
+	for i, further := range m.Disks {
+		disks = append(disks, Disk{furtherDevice(i), DiskVolume(further), further.Size})
+	}
+	return disks
+}
+
+func furtherDevice(i int) string { return fmt.Sprintf("vd%c", 'b'+i) }
+
 // A Spec is a machine, and where it is to run.
 type Spec struct {
 	state.Machine
@@ -109,7 +126,7 @@ func (s Spec) xml() (string, error) {
 	s.addShares(d)
 	s.addSecurityLabel(d)
 	for i, further := range s.Disks {
-		def := disk(s.path(DiskVolume(further)), "qcow2", fmt.Sprintf("vd%c", 'b'+i), uint(slotFirstDisk+i))
+		def := disk(s.path(DiskVolume(further)), "qcow2", furtherDevice(i), uint(slotFirstDisk+i))
 		def.Serial = further.Serial
 		d.Devices.Disks = append(d.Devices.Disks, def)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -26,6 +27,9 @@ type VolumeInfo struct {
 	Users []string
 	// resting are those of them that have more than a claim.
 	resting []string
+	// length is that of its file, and modified when that was last written.
+	length   uint64
+	modified string
 }
 
 // Path returns where the volume's file is, on the daemon's host.
@@ -50,7 +54,11 @@ func (h *Hypervisor) AllVolumes(ctx context.Context) ([]VolumeInfo, error) {
 	}
 	var infos []VolumeInfo
 	for _, pool := range pools {
-		volumes, err := pool.describeVolumes(ctx)
+		names, err := pool.Volumes(ctx)
+		if err != nil {
+			return nil, err
+		}
+		volumes, err := pool.describe(ctx, names)
 		if err != nil {
 			return nil, err
 		}
@@ -116,11 +124,17 @@ func (h *Hypervisor) filePools(ctx context.Context) ([]Pool, error) {
 	return pools, nil
 }
 
-func (p Pool) describeVolumes(ctx context.Context) ([]VolumeInfo, error) {
-	names, err := p.Volumes(ctx)
-	if err != nil {
-		return nil, err
+// Size returns the room that volumes take.
+func (p Pool) Size(ctx context.Context, names ...string) (size model.Size, err error) {
+	volumes, err := p.describe(ctx, names)
+	for _, v := range volumes {
+		size += model.Size(v.Size)
 	}
+	return size, err
+}
+
+// describe returns those of the volumes that exist, sorted and without their users.
+func (p Pool) describe(ctx context.Context, names []string) ([]VolumeInfo, error) {
 	slices.Sort(names)
 	var infos []VolumeInfo
 	if err := p.h.rpc.call(ctx, changeLimit, "reading storage pool "+p.Name(), func(l *libvirt.Libvirt) error {
@@ -139,6 +153,12 @@ func (p Pool) describeVolumes(ctx context.Context) ([]VolumeInfo, error) {
 			}
 			if def.BackingStore != nil {
 				v.Backing = def.BackingStore.Path
+			}
+			if def.Physical != nil {
+				v.length = def.Physical.Value
+			}
+			if def.Target != nil && def.Target.Timestamps != nil {
+				v.modified = def.Target.Timestamps.Mtime
 			}
 			infos = append(infos, v)
 		}

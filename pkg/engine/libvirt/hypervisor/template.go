@@ -3,13 +3,11 @@ package hypervisor
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
 
 	"github.com/digitalocean/go-libvirt"
-	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
@@ -22,8 +20,7 @@ const (
 	// TemplateMachine is the name of the machine that is booted to make a template.
 	TemplateMachine = "template"
 
-	memoryVolume = "memory"
-	// wholeVolume is empty. It is made last and removed first, and so marks the others as complete.
+	// completeVolume is empty. It is made last and removed first, and so marks the others as complete.
 	completeVolume = "complete"
 )
 
@@ -40,34 +37,8 @@ type Template struct {
 // The recipe stands for all that is done inside the guest. Like a base, a template
 // is written only by one user of one host.
 func (p Pool) Template(ctx context.Context, shape state.Machine, platform Platform, recipe string) (Template, error) {
-	var host libvirtxml.CapsHost
-	if err := p.h.rpc.call(ctx, changeLimit, "asking for the host's CPU", func(l *libvirt.Libvirt) error {
-		text, err := l.ConnectGetCapabilities()
-		if err != nil {
-			return err
-		}
-		var caps libvirtxml.Caps
-		err = caps.Unmarshal(text)
-		host = caps.Host
-		return err
-	}); err != nil {
-		return Template{}, err
-	}
-	if host.CPU != nil {
-		host.CPU.Counter = nil // its frequency is measured anew at each boot of the host
-	}
-	hardware, err := Spec{Machine: shape, Platform: platform, Pool: p}.xml()
-	if err != nil {
-		return Template{}, err
-	}
-	key, err := json.Marshal(struct {
-		Format                   int
-		Shape                    state.Machine
-		Hardware, Recipe, Client string
-		QEMU, Libvirt            uint64
-		CPU                      *libvirtxml.CapsHostCPU
-	}{templateFormat, shape, hardware, recipe, p.h.client(), platform.QEMU, platform.Libvirt, host.CPU})
-	sum := sha256.Sum256(key)
+	digest, err := p.h.MemoryDigest(ctx, shape, platform)
+	sum := sha256.Sum256(fmt.Appendf(digest, "%d %s %s %s", templateFormat, recipe, p.h.client(), p.dir))
 	return Template{p, fmt.Sprintf("%s%x", engine.ShortDigest(shape.Image.Digest), sum[:8])}, err
 }
 

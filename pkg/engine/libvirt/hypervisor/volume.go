@@ -74,6 +74,11 @@ func (p Pool) lookupOrCreate(l *libvirt.Libvirt, def *libvirtxml.StorageVolume) 
 	return l.StorageVolCreateXML(p.handle, text, 0)
 }
 
+func (p Pool) has(ctx context.Context, name string) (bool, error) {
+	found, err := p.describe(ctx, []string{name})
+	return len(found) > 0, err
+}
+
 // Remove deletes a volume, if it exists.
 func (p Pool) Remove(ctx context.Context, name string) error {
 	return p.h.rpc.call(ctx, changeLimit, "removing volume "+name, func(l *libvirt.Libvirt) error { return p.remove(l, name) })

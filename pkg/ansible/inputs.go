@@ -1,0 +1,45 @@
+package ansible
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Files returns the paths that a run names or that Ansible reads unasked, but for roles. Some may not exist.
+func (r Run) Files() []string {
+	user := r.userConfig()
+	files := slices.Concat(r.Playbooks, r.Inventories, []string{r.ExtraVarsFile, r.VaultPasswordFile, r.Galaxy, user.path})
+	for _, id := range r.VaultIDs {
+		files = append(files, id.Source)
+	}
+	for _, beside := range slices.Concat(r.Playbooks, r.Inventories, []string{filepath.Join(r.Dir, "machinefile")}) {
+		files = append(files, filepath.Join(filepath.Dir(beside), "group_vars"), filepath.Join(filepath.Dir(beside), "host_vars"))
+	}
+
+	// Each of these may be a file, alone or after an option or an @.
+	words := r.userArgs()
+	password := user.searchPath("", "ANSIBLE_VAULT_PASSWORD_FILE", "defaults.vault_password_file")
+	identities, _ := user.get("ANSIBLE_VAULT_IDENTITY_LIST", "defaults.vault_identity_list")
+	for _, word := range append(append(words, password), strings.Split(identities, ",")...) {
+		if _, value, attached := strings.Cut(word, "="); attached && strings.HasPrefix(word, "-") {
+			word = value
+		}
+		path := user.resolve(strings.TrimSpace(word[strings.Index(word, "@")+1:]), r.Dir)
+		if info, err := os.Stat(path); err == nil && (!info.IsDir() || strings.HasPrefix(path, r.Dir+"/")) {
+			files = append(files, path)
+		}
+	}
+	return slices.DeleteFunc(files, func(path string) bool { return !filepath.IsAbs(path) })
+}
+
+// RoleFolders returns where Ansible looks for roles, beside the folder next to a playbook.
+func (r Run) RoleFolders() []string {
+	user := r.userConfig()
+	folders := filepath.SplitList(rolesPath(user))
+	for i, folder := range folders {
+		folders[i] = user.resolve(folder, r.Dir)
+	}
+	return folders
+}

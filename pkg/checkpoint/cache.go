@@ -1,0 +1,213 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/event"
+	"mctl/pkg/machinefile"
+)
+
+// A Cache is one new lab's use of the store: it finds the checkpoint to begin at, and saves later ones.
+type Cache struct {
+	Store  Store
+	Engine engine.Checkpointer
+	Reader *Reader
+	Emit   event.Sink
+	// Steps are those that the run is to take. Everything treats each as cached, and the booted lab too.
+	Steps      []machinefile.Step
+	Everything bool
+	// Again restores no step, but only the booted lab.
+	Again bool
+	// ReadOnly changes nothing in the store, as for a dry run.
+	ReadOnly bool
+
+	start  Start
+	layers []layer
+	// done is how many of the layers the lab has, and listed how many of those some checkpoint has the inputs of.
+	done, listed int
+	// passedOver says why checkpoints that match are of no use to this lab, by their ids.
+	passedOver map[string]string
+	// From is the checkpoint that the lab is restored from, if any.
+	From    *Checkpoint
+	release func()
+}
+
+// A layer is the booted lab, or one of the unbroken run of cached steps from the first.
+type layer struct {
+	SavedLayer
+	maxAge time.Duration
+	inputs Inputs
+	read   func(context.Context) (Inputs, error)
+}
+
+func (l layer) name() string { return cmp.Or(l.Step, "the booted lab") }
+
+// Wanted reports whether anything is to be cached.
+func (c *Cache) Wanted() bool { return c.Everything || (len(c.Steps) > 0 && c.Steps[0].Cache != nil) }
+
+// Begin works out the lab's keys. What cannot be cached is a warning.
+func (c *Cache) Begin(ctx context.Context, start Start) {
+	c.start, c.layers, c.done, c.listed = start, nil, 0, 0
+	if c.passedOver == nil {
+		c.passedOver = map[string]string{}
+	}
+	booted := layer{maxAge: machinefile.DefaultMaxAge, read: func(ctx context.Context) (Inputs, error) { return c.Reader.booted(ctx, start) }}
+	if len(c.Steps) > 0 && c.Steps[0].Cache != nil {
+		booted.maxAge = c.Steps[0].Cache.MaxAge
+	}
+	if !c.addLayer(ctx, booted) {
+		return
+	}
+	for i, step := range c.Steps {
+		if step.Cache == nil && c.Everything {
+			step.Cache = &machinefile.Cache{MaxAge: machinefile.DefaultMaxAge}
+		}
+		if step.Cache == nil {
+			c.WarnOfGap(i)
+			return
+		}
+		read := func(ctx context.Context) (Inputs, error) { return c.Reader.ofCachedStep(ctx, step) }
+		if !c.addLayer(ctx, layer{SavedLayer: SavedLayer{Step: step.Name}, maxAge: step.Cache.MaxAge, read: read}) {
+			return
+		}
+	}
+}
+
+// WarnOfGap says so if a step asks for the cache in vain, because the one at that index does not.
+func (c *Cache) WarnOfGap(index int) {
+	if i := slices.IndexFunc(c.Steps[index:], func(s machinefile.Step) bool { return s.Cache != nil }); i > 0 {
+		c.Emit.Warn("step %s is not cached, because step %s before it is not", c.Steps[index+i].Name, c.Steps[index].Name)
+	}
+}
+
+func (c *Cache) addLayer(ctx context.Context, l layer) bool {
+	var err error
+	if l.inputs, err = l.read(ctx); err != nil {
+		if ctx.Err() == nil {
+			c.Emit.Warn("%s is not cached: %v", l.name(), err)
+		}
+		return false
+	}
+	l.Key = l.inputs.Digest()
+	if len(c.layers) > 0 {
+		l.Key = digestOf(c.layers[len(c.layers)-1].Key, l.Key)
+	}
+	c.layers = append(c.layers, l)
+	return true
+}
+
+// shared returns how many of its layers, from the first, a checkpoint has in common with the lab.
+func (c *Cache) shared(saved Checkpoint) (n int) {
+	for n < min(len(saved.Layers), len(c.layers)) && saved.Layers[n].Key == c.layers[n].Key {
+		n++
+	}
+	return n
+}
+
+// Choose holds the latest checkpoint that matches the lab, is sound and fits, as From. fits is asked
+// last, and says why one does not. Choose may be called again, for another choice.
+func (c *Cache) Choose(ctx context.Context, fits func(Checkpoint) error) error {
+	c.Release()
+	c.From, c.done, c.listed = nil, 0, 0
+	all, err := c.Store.All()
+	if err != nil {
+		c.Emit.Warn("the cache cannot be read: %v", err)
+	}
+	slices.SortStableFunc(all, func(a, b Checkpoint) int { return len(b.Layers) - len(a.Layers) })
+	for _, saved := range all {
+		if saved.Damage != nil && !saved.Used.IsZero() {
+			c.drop(saved, saved.Damage)
+		}
+		if !saved.Usable() || c.shared(saved) < len(saved.Layers) || c.passedOver[saved.ID] != "" || (c.Again && len(saved.Layers) > 1) {
+			continue
+		}
+		if err := c.try(ctx, saved, fits); err != nil || c.From != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Cache) try(ctx context.Context, saved Checkpoint, fits func(Checkpoint) error) (err error) {
+	for i, l := range saved.Layers {
+		if time.Since(l.Ran) > c.layers[i].maxAge {
+			c.passedOver[saved.ID] = "its checkpoint has expired"
+			return nil
+		}
+	}
+	if why := fits(saved); why != nil {
+		c.passedOver[saved.ID] = why.Error()
+		return nil
+	}
+	lock := lockOn(c.Store.path(saved.ID))
+	defer func() {
+		if c.From == nil {
+			_ = lock.Close()
+		}
+	}()
+	// It may have been removed meanwhile.
+	if _, err := lock.TryRLockContext(ctx, lockPoll); err != nil || !c.Store.read(saved.ID).Usable() {
+		return ctx.Err()
+	}
+	for id, sealed := range saved.Seals {
+		if seal, _, err := c.Engine.Seal(ctx, id); err != nil {
+			return err
+		} else if seal != sealed {
+			c.drop(saved, errors.New("its files are damaged or gone"))
+			return nil
+		}
+	}
+	for _, m := range saved.Machines {
+		if _, err := c.Store.keys(saved.ID, m.Name); err != nil {
+			c.drop(saved, err)
+			return nil
+		}
+	}
+	c.From, c.release = &saved, func() { _ = lock.Close() }
+	c.done, c.listed = len(saved.Layers), len(saved.Layers)
+	for i, l := range saved.Layers {
+		c.layers[i].Ran = l.Ran
+	}
+	return nil
+}
+
+// Release lets From be removed again, but for the machines that rest on it by then.
+func (c *Cache) Release() {
+	if c.release != nil {
+		c.release()
+		c.release = nil
+	}
+}
+
+// Drop gives up From, which could not be restored.
+func (c *Cache) Drop(why error) {
+	c.drop(*c.From, why)
+	c.Release()
+	c.From = nil
+}
+
+func (c *Cache) drop(saved Checkpoint, why error) {
+	if c.passedOver[saved.ID] != "" {
+		return
+	}
+	c.passedOver[saved.ID] = "its checkpoint could not be used"
+	c.Emit.Notice("dropping checkpoint %s: %v", saved.ID, why)
+	if !c.ReadOnly {
+		_ = c.Store.drop(saved.ID) // if it stays, the next lab finds the same
+	}
+}
+
+// Restored returns the names of the steps that From has.
+func (c *Cache) Restored() (steps []string) {
+	if c.From != nil {
+		for _, l := range c.layers[1:len(c.From.Layers)] {
+			steps = append(steps, l.Step)
+		}
+	}
+	return steps
+}

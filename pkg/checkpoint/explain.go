@@ -1,0 +1,83 @@
+package checkpoint
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"mctl/pkg/state"
+)
+
+// Tell says what is restored, and why the next step has missed.
+func (c *Cache) Tell() {
+	if c.From != nil {
+		c.Emit.Notice("cache hit: restoring %s (checkpoint %s, saved %s ago)", describeLayer(c.layers[c.done-1].Step), c.From.ID, Age(c.From.Last().Ran))
+	}
+	// A miss is told of a step, unless the booted lab is all there is.
+	next := max(c.done, min(1, len(c.layers)-1))
+	if next < len(c.layers) && (c.Everything || next > 0) && !c.Again {
+		c.Emit.Notice("cache miss: %s: %s", c.layers[next].name(), c.whyMissed(next))
+	}
+	if c.start.Fit.NoMemory != "" && len(c.layers) > 0 {
+		c.Emit.Notice("this lab's checkpoints have only its disks, and its machines boot from them (%s)", c.start.Fit.NoMemory)
+	}
+}
+
+func describeLayer(step string) string {
+	if step == "" {
+		return "the booted lab"
+	}
+	return "the lab after step " + step
+}
+
+// whyMissed compares the lab with the most like it of the checkpoints.
+func (c *Cache) whyMissed(missed int) string {
+	all, _ := c.Store.All()
+	// A step's own checkpoint says more than a later one, and one of this lab more than another's.
+	likeness := func(saved Checkpoint) int {
+		score := 4 * min(c.shared(saved), missed+1)
+		if saved.Lab == c.Reader.file.Name {
+			score += 2
+		}
+		if len(saved.Layers) <= missed+1 {
+			score++
+		}
+		return score
+	}
+	slices.SortStableFunc(all, func(a, b Checkpoint) int { return likeness(b) - likeness(a) })
+	for _, saved := range all {
+		n := c.shared(saved)
+		switch {
+		case n > missed && c.passedOver[saved.ID] != "":
+			return c.passedOver[saved.ID]
+		case n > missed:
+			return "it has no checkpoint of its own"
+		case !saved.Usable() || n == len(saved.Layers) || !c.isOfThisLab(saved, n):
+			continue
+		}
+		if old, listed := c.Store.inputs(saved.ID)[n]; listed {
+			return describe(c.layers[n].inputs.changesSince(old))
+		}
+	}
+	return "it has no checkpoint yet"
+}
+
+// isOfThisLab reports whether it is of use to compare a checkpoint's layer with the lab's.
+func (c *Cache) isOfThisLab(saved Checkpoint, layer int) bool {
+	sameMachines := slices.EqualFunc(saved.Machines, c.start.Machines, func(a, b state.Machine) bool { return a.Name == b.Name })
+	return layer > 0 || sameMachines || saved.Lab == c.Reader.file.Name
+}
+
+// Age returns the time since t in its largest unit, such as "3h".
+func Age(t time.Time) string {
+	switch age := max(0, time.Since(t)); {
+	case age >= 48*time.Hour:
+		return fmt.Sprintf("%dd", age/(24*time.Hour))
+	case age >= time.Hour:
+		return fmt.Sprintf("%dh", age/time.Hour)
+	case age >= time.Minute:
+		return fmt.Sprintf("%dm", age/time.Minute)
+	default:
+		return fmt.Sprintf("%ds", age/time.Second)
+	}
+}

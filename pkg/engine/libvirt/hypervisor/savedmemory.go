@@ -1,0 +1,113 @@
+package hypervisor
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+
+	"github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"mctl/pkg/model"
+	"mctl/pkg/state"
+)
+
+const memoryVolume = "memory"
+
+// A savedMemory is a volume from which any number of domains are restored: a template's, or that of a
+// machine in a checkpoint. From assign to restore, the caller keeps all others off it.
+type savedMemory struct {
+	pool   Pool
+	volume string
+}
+
+// assign makes the memory that of a domain. It reads the result back: after a write
+// that failed silently, libvirt would restore it over the previous domain's disks.
+func (s savedMemory) assign(ctx context.Context, spec Spec) error {
+	definition, err := spec.xml()
+	if err != nil {
+		return err
+	}
+	data, err := s.head(ctx, binary.Size(saveHeader{}))
+	if err != nil {
+		return err
+	}
+	header, err := parseSaveHeader(data)
+	if err != nil {
+		return err
+	}
+	start, err := header.with(definition)
+	if err != nil {
+		return err
+	}
+	if err := s.pool.overwrite(ctx, s.volume, bytes.NewReader(start), int64(len(start))); err != nil {
+		return err
+	}
+	stored, err := s.head(ctx, len(start))
+	if err == nil && !bytes.Equal(stored, start) {
+		err = errors.New("libvirt did not store the machine's definition beside the saved memory")
+	}
+	return err
+}
+
+func (s savedMemory) head(ctx context.Context, size int) ([]byte, error) {
+	var data bytes.Buffer
+	err := s.pool.h.rpc.call(ctx, queryLimit, "reading the saved memory", func(l *libvirt.Libvirt) error {
+		data.Reset()
+		volume, err := l.StorageVolLookupByName(s.pool.handle, s.volume)
+		if err != nil {
+			return err
+		}
+		return l.StorageVolDownload(volume, &data, 0, uint64(size), 0)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return data.Bytes(), nil
+}
+
+// restore starts the domain that the memory was last assigned to. It is paused if the saved one was.
+func (s savedMemory) restore(ctx context.Context, id string) error {
+	return s.pool.h.onDomainFor(ctx, memoryLimit, id, "restoring the saved memory", func(l *libvirt.Libvirt, _ libvirt.Domain, state model.State) error {
+		if state.Active() {
+			return nil
+		}
+		return l.DomainRestore(s.pool.Path(s.volume))
+	})
+}
+
+// MemoryDigest returns a digest of all that the saved memory of a machine of that shape depends on
+// outside its guest.
+func (h *Hypervisor) MemoryDigest(ctx context.Context, shape state.Machine, platform Platform) ([]byte, error) {
+	var host libvirtxml.CapsHost
+	if err := h.rpc.call(ctx, changeLimit, "asking for the host's CPU", func(l *libvirt.Libvirt) error {
+		text, err := l.ConnectGetCapabilities()
+		if err != nil {
+			return err
+		}
+		var caps libvirtxml.Caps
+		err = caps.Unmarshal(text)
+		host = caps.Host
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	if host.CPU != nil {
+		host.CPU.Counter = nil // its frequency is measured anew at each boot of the host
+	}
+	hardware, err := Spec{Machine: shape, Platform: platform}.xml()
+	if err != nil {
+		return nil, err
+	}
+	all, err := json.Marshal(struct {
+		Shape         state.Machine
+		Hardware      string
+		QEMU, Libvirt uint64
+		CPU           *libvirtxml.CapsHostCPU
+	}{shape, hardware, platform.QEMU, platform.Libvirt, host.CPU})
+	sum := sha256.Sum256(all)
+	return sum[:], err
+}

@@ -1,0 +1,83 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/plan"
+	"mctl/pkg/state"
+	"mctl/pkg/workspace"
+)
+
+// A snapshot and a checkpoint both hold the guests still. That is on record while it lasts, so that
+// the next command lets them go on if this one is cut off.
+
+// pauseAll stops every guest before the first is saved, so that none has seen a message that another has not yet sent.
+func (l *lab) pauseAll(ctx context.Context, pauser engine.Pauser, running []plan.Machine) error {
+	return l.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
+		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
+			return err
+		}
+		return pauser.Pause(ctx, m.Record)
+	})
+}
+
+// unpause resumes the guests that the save on record has paused.
+func (l *lab) unpause(ctx context.Context, pauser engine.Pauser) error {
+	return l.quietly(ctx, only(l.named(l.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
+		return pauser.Unpause(ctx, m.Ref())
+	})
+}
+
+// endSave resumes the guests, and takes the save off the record. That makes a snapshot count.
+func (l *lab) endSave(ctx context.Context, pauser engine.Pauser) error {
+	if err := l.unpause(ctx, pauser); err != nil {
+		return err
+	}
+	return l.forgetSave()
+}
+
+func (l *lab) forgetSave() error {
+	saving := l.Record.Saving
+	l.Record.Saving = state.Saving{}
+	err := l.SaveRecord()
+	if err != nil {
+		l.Record.Saving = saving
+	}
+	return err
+}
+
+func (l *lab) recoverFromCutOff(ctx context.Context, mode workspace.Mode) error {
+	if l.Record.HalfRestored {
+		return l.discardRestored(ctx)
+	}
+	if len(l.Machines) == 0 {
+		return nil
+	}
+	if err := l.undoAnySave(ctx); err != nil && (mode != workspace.Teardown || ctx.Err() != nil) {
+		return err
+	} else if err != nil {
+		l.Emit.Warn("%v", err)
+	}
+	if l.Record.Restoring.Name == "" || mode == workspace.Teardown {
+		return nil
+	}
+	return l.finishRestore(ctx)
+}
+
+func (l *lab) undoAnySave(ctx context.Context) error {
+	switch {
+	case l.Record.Saving.ID == "":
+		return nil
+	case l.Record.Saving.Checkpoint:
+		l.Emit.Notice("letting the guests go on that were paused for a checkpoint")
+		return cmp.Or(l.endCheckpoint(ctx, true), l.Reread(ctx))
+	}
+	l.Emit.Notice("undoing a snapshot that was cut off while it was saved")
+	s, err := l.readSnapshots(ctx, nil)
+	if err != nil {
+		return err
+	}
+	return s.undoSave(ctx)
+}

@@ -1,0 +1,55 @@
+package machinefile
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// cacheReader also takes true and false, for which it gives the defaults and nil.
+func cacheReader() reader[*Cache] {
+	type c = Cache
+	start := func(*node) c { return c{MaxAge: DefaultMaxAge} }
+	full := object(start,
+		field("inputs", "Patterns for the files that the step reads, beside those that it names. Default: every file in the lab's folder.",
+			list(checked("a pattern", checkInputPattern)), func(c *c, v []string) { c.Inputs = append([]string{}, v...) }),
+		field("max_age", "How long the checkpoint serves, such as 12h or 30d. Default: 7d.",
+			scalar("a time", parseAge), func(c *c, v time.Duration) { c.MaxAge = v }),
+	)
+	return reader[*c]{full.as(mapOrScalarForm).shape, func(s scope, from *node) (*c, bool) {
+		if from.kind != scalarNode {
+			cache, ok := full.read(s, from)
+			return &cache, ok
+		}
+		if wanted, ok := boolean().read(s, from); !wanted {
+			return nil, ok
+		}
+		return new(start(from)), true
+	}}
+}
+
+func checkInputPattern(pattern string) error {
+	if !doublestar.ValidatePattern(pattern) {
+		return fmt.Errorf("%s has a [ or { that is not closed; put a backslash before one that is part of a name", quote(pattern))
+	}
+	return notBlank(pattern)
+}
+
+// parseAge is parseDuration that also knows days.
+func parseAge(text string) (time.Duration, error) {
+	if days := regexp.MustCompile(`(?i)^\s*([1-9]\d{0,3})\s*(d|days?)\s*$`).FindStringSubmatch(text); days != nil {
+		n, _ := strconv.Atoi(days[1])
+		return time.Duration(n) * 24 * time.Hour, nil
+	}
+	age, err := parseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("expected a time above zero, such as 12h or 7d, found %s", quote(text))
+	}
+	return age, nil
+}
+
+// Sources returns the machinefile and its local override, if it has one.
+func (l *Lab) Sources() []string { return append(overrides(l.File), l.File) }
