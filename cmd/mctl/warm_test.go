@@ -56,7 +56,7 @@ func TestTemplatesAreListedReplacedAndRemovedWithTheirImage(t *testing.T) {
 		memory := sh(t, "sh", "-c", "ls /var/lib/libvirt/images/mctl-warm-"+digest+"*+memory")
 
 		sh(t, "truncate", "-s", "1M", memory)
-		l.says(0, words("up --recreate -f"), "booting web cold: restoring the template")
+		l.says(0, words("up --recreate -f"), "booting web cold: restoring the saved memory")
 		l.says(0, words("up --recreate -f"), "template/web: saved")
 		sh(t, "sh", "-c", `printf '\003' | dd of="$1" bs=1 seek=16 conv=notrunc`, "sh", memory)
 		l.says(0, words("up --recreate -f"), "booting web cold: libvirt saves memory in a format that mctl does not know (version 3")

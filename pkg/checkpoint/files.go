@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -85,14 +86,15 @@ const (
 // A walk adds files to one list of inputs.
 type walk struct {
 	*Reader
-	ctx   context.Context
-	into  Inputs
-	modes fs.FileMode
-	seen  map[string]bool // the folders, and the files that were named
+	ctx    context.Context
+	into   Inputs
+	modes  fs.FileMode
+	seen   map[string]bool // the folders, and the files that were named
+	filter *filter         // may be nil
 }
 
 func (r *Reader) walk(ctx context.Context, into Inputs, modes fs.FileMode) walk {
-	return walk{r, ctx, into, modes, map[string]bool{}}
+	return walk{Reader: r, ctx: ctx, into: into, modes: modes, seen: map[string]bool{}}
 }
 
 // addAll adds files and whole folders. It passes over those that do not exist.
@@ -114,40 +116,60 @@ func (w walk) addMatches(pattern string) error {
 	if rest == ".." {
 		return w.addAll(filepath.Dir(base))
 	}
-	matches, err := doublestar.Glob(os.DirFS(base), rest)
-	if err != nil {
+	// Not doublestar's own walk, which goes round a link that leads back up.
+	w.filter = &filter{base: base, pattern: rest}
+	if err := w.add(base, w.label(base), nil); err != nil || w.filter.matched {
 		return err
 	}
-	if len(matches) == 0 {
-		return fmt.Errorf("its input %q matches no file", pattern)
+	return fmt.Errorf("its input %q matches no file", pattern)
+}
+
+// A filter keeps a walk to what a pattern matches.
+type filter struct {
+	base, pattern string
+	matched       bool
+}
+
+// admits reports whether a path matches, and whether any below it may.
+func (f *filter) admits(path string) (itself, below bool) {
+	relative, _ := filepath.Rel(f.base, path)
+	if relative == "." && f.pattern != "." {
+		return false, true
 	}
-	for _, match := range slices.DeleteFunc(matches, isInSkipped) {
-		if err := w.add(filepath.Join(base, match), filepath.Join(w.label(base), match), nil); err != nil {
-			return err
-		}
-	}
-	return nil
+	itself = doublestar.MatchUnvalidated(f.pattern, relative)
+	return itself, strings.Contains(f.pattern, "**") || strings.Count(relative, "/") < strings.Count(f.pattern, "/")
 }
 
 // add follows links, as Ansible does. above has the folders that the walk has come through.
 func (w walk) add(path, label string, above fileSet) error {
-	if w.seen[path] || w.ctx.Err() != nil {
-		return w.ctx.Err()
+	filter := w.filter
+	if filter != nil {
+		if itself, below := filter.admits(path); itself {
+			w.filter = nil // all that is in it counts
+		} else if !below {
+			return nil
+		}
 	}
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ELOOP) || errors.Is(err, syscall.ENOTDIR) {
 		return nil
-	} else if err != nil {
+	} else if err := cmp.Or(err, w.ctx.Err()); err != nil {
 		return err
 	}
-	if len(above) == 0 || info.IsDir() {
+	whole := w.filter == nil
+	if whole && filter != nil {
+		filter.matched = true
+	}
+	if w.seen[path] || above.has(info) || w.outputs.has(info) || (len(above) > 0 && filter == nil && w.machinefiles.has(info)) {
+		return nil
+	}
+	if whole && (len(above) == 0 || info.IsDir()) {
 		w.seen[path] = true
 	}
-	switch {
-	case above.has(info), w.outputs.has(info), len(above) > 0 && w.machinefiles.has(info):
-		return nil
-	case !info.IsDir():
+	if !info.IsDir() && whole {
 		return w.addFile(path, label, info)
+	} else if !info.IsDir() {
+		return nil
 	}
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {

@@ -1,0 +1,3 @@
+- hosts: node
+  gather_facts: false
+  roles: [etcd]

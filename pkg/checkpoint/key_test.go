@@ -1,0 +1,208 @@
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"mctl/pkg/event"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/state"
+)
+
+// A checkout is a lab's folder inside a repository.
+type checkout struct {
+	testing.TB
+	dir     string
+	environ []string
+}
+
+const machines = `
+machines:
+  web:
+    image: debian/13
+    vars: {ratio: 1}
+    ports: ["8080:80"]
+    sync: [{from: www, to: /srv, exclude: ["*.tmp"]}]
+groups: {front: {hosts: web}}
+provision:
+`
+
+const play = machines + `
+  - name: base
+    ansible: {playbook: site.yml, vault_password_file: ../.vault, raw_args: [-e, "@../extra.yml"]}
+    cache: `
+
+func newCheckout(t testing.TB, text string) *checkout {
+	c := &checkout{TB: t, dir: filepath.Join(t.TempDir(), "lab")}
+	c.environ = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "ANSIBLE_CONFIG=" + c.dir + "/ansible.cfg"}
+	for _, name := range []string{
+		"site.yml", "README.md", "roles/base/tasks/main.yml", "roles/base/templates/motd.j2", "group_vars/all.yml", "www/index.html",
+		"../.vault", "../.other-vault", "../extra.yml", "../shared/common/tasks/main.yml", "../galaxy/ntp/tasks/main.yml", ".git/HEAD",
+	} {
+		c.write(name, "one")
+	}
+	c.write("ansible.cfg", "[defaults]\nroles_path = ../galaxy\nvault_identity_list = dev@../.other-vault\n")
+	c.write("machinefile.yaml", text)
+	c.ok(errors.Join(os.Symlink("../../shared/common", c.dir+"/roles/common"), os.Symlink("..", c.dir+"/roles/base/loop")))
+	return c
+}
+
+func (c *checkout) ok(err error) {
+	c.Helper()
+	if err != nil {
+		c.Fatal(err)
+	}
+}
+
+// write keeps the time of the file, as an archive or a careless tool may.
+func (c *checkout) write(name, content string) {
+	path, then := filepath.Join(c.dir, name), time.Unix(1_700_000_000, 0)
+	c.ok(errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644), os.Chtimes(path, then, then)))
+}
+
+func (c *checkout) edit(old, replacement string) {
+	text, err := os.ReadFile(c.dir + "/machinefile.yaml")
+	c.ok(err)
+	c.write("machinefile.yaml", strings.Replace(string(text), old, replacement, 1))
+}
+
+func (c *checkout) cache() *Cache {
+	c.Helper()
+	file, err := machinefile.Load(c.dir+"/machinefile.yaml", func(string) (string, bool) { return "", false })
+	c.ok(err)
+	cache := &Cache{Reader: NewReader(file, c.environ), Steps: file.Steps, Emit: func(e event.Event) { c.Errorf("it says: %s", e.Message) }}
+	cache.Begin(c.Context(), Start{Machines: []state.Machine{{Name: "web"}}})
+	return cache
+}
+
+func TestTheKeyChangesWithEachInputAndWithNothingElse(t *testing.T) {
+	file := func(name string) func(*checkout) { return func(c *checkout) { c.write(name, "two") } }
+	setting := func(old, now string) func(*checkout) { return func(c *checkout) { c.edit(old, now) } }
+	const same = "same"
+	for name, c := range map[string]struct {
+		edit func(*checkout)
+		// What a miss says with `cache: true`, and with inputs if that differs.
+		guessed, listed string
+	}{
+		"nothing":              {edit: func(*checkout) {}},
+		"the playbook":         {file("site.yml"), "site.yml changed", same},
+		"a role":               {file("roles/base/tasks/main.yml"), "roles/base/tasks/main.yml changed", same},
+		"a template":           {file("roles/base/templates/motd.j2"), "roles/base/templates/motd.j2 changed", same},
+		"a role behind a link": {file("../shared/common/tasks/main.yml"), "roles/common/tasks/main.yml changed", same},
+		"a role on the path":   {file("../galaxy/ntp/tasks/main.yml"), ".../galaxy/ntp/tasks/main.yml changed", ""},
+		"group_vars":           {file("group_vars/all.yml"), "group_vars/all.yml changed", same},
+		"new host_vars":        {file("host_vars/web.yml"), "host_vars/web.yml is new", same},
+		"the vault's password": {file("../.vault"), ".../.vault changed", same},
+		"one in ansible.cfg":   {file("../.other-vault"), ".../.other-vault changed", same},
+		"a file in raw_args":   {file("../extra.yml"), ".../extra.yml changed", same},
+		"a synced file":        {file("www/index.html"), "www/index.html changed", same},
+		"one that is excluded": {file("www/x.tmp"), "www/x.tmp is new", ""},
+		"another file":         {file("README.md"), "README.md changed", ""},
+		"Git's own":            {edit: file(".git/HEAD")},
+		"mctl's own":           {edit: file(".mctl/lab.json")},
+		"Python's own":         {edit: file("roles/base/library/__pycache__/x.pyc")},
+		"a file that is gone":  {func(c *checkout) { c.ok(os.Remove(c.dir + "/group_vars/all.yml")) }, "group_vars/all.yml is gone", same},
+		"a file made runnable": {func(c *checkout) { c.ok(os.Chmod(c.dir+"/../.vault", 0o755)) }, ".../.vault changed", same},
+		"an Ansible variable":  {func(c *checkout) { c.environ = append(c.environ, "ANSIBLE_FORKS=1") }, "ANSIBLE_FORKS is new", same},
+		"an Ansible option":    {setting("playbook:", "become: true, playbook:"), "the step changed", same},
+		"a variable's type":    {setting("ratio: 1", "ratio: 1.0"), "the vars of web changed", same},
+		"a group":              {setting("{hosts: web}", "{}"), "the groups changed", same},
+		"a machine's setting":  {setting("image:", "memory: 2GiB\n    image:"), "the settings of web changed", same},
+		"a host port":          {edit: setting("8080:", "8081:")},
+		"a comment":            {edit: setting("machines:", "machines: # all of them")},
+	} {
+		if c.listed == same {
+			c.listed = c.guessed
+		}
+		for cache, want := range map[string]string{"true": c.guessed, `{inputs: ["roles/**"]}`: c.listed} {
+			t.Run(name+" with "+cache, func(t *testing.T) {
+				t.Parallel()
+				before, other := newCheckout(t, play+cache).cache().layers, newCheckout(t, play+cache)
+				c.edit(other)
+				after := other.cache().layers
+				got := describe(after[0].inputs.changesSince(before[0].inputs))
+				if got == "" {
+					got = describe(after[1].inputs.changesSince(before[1].inputs))
+				}
+				if got != want || (after[1].Key == before[1].Key) != (want == "") {
+					t.Errorf("got %q with the keys %s and %s, want %q", got, before[1].Key, after[1].Key, want)
+				}
+			})
+		}
+	}
+}
+
+func TestAFileThatIsRewrittenInPlaceIsReadAgain(t *testing.T) {
+	c := newCheckout(t, play+"true")
+	cache := c.cache()
+	time.Sleep(20 * time.Millisecond) // a tick of the kernel's clock
+	c.write("site.yml", "two")
+	c.write("fetched/kubeconfig", "an output")
+	now, err := cache.layers[1].read(t.Context())
+	c.ok(err)
+	if got := describe(now.editsSince(cache.layers[1].inputs)); got != "site.yml changed" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAStepThatAsksForAPasswordIsNotCached(t *testing.T) {
+	c := newCheckout(t, machines+"  - {ansible: {playbook: site.yml, ask_vault_pass: true}, cache: true}")
+	file, err := machinefile.Load(c.dir+"/machinefile.yaml", os.LookupEnv)
+	c.ok(err)
+	if _, err := NewReader(file, nil).ofCachedStep(t.Context(), file.Steps[0]); err == nil || !strings.Contains(err.Error(), "asks for a password") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// BenchmarkInputs hashes files of 10 KiB each, a hundred to a folder.
+func BenchmarkInputs(b *testing.B) {
+	for _, files := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint(files), func(b *testing.B) {
+			c := newCheckout(b, machines+"  - {shell: 'true', cache: true}")
+			content := strings.Repeat("0123456789abcdef", 656)
+			for i := range files {
+				c.write(fmt.Sprintf("data/%d/%d", i/100, i), content)
+			}
+			b.SetBytes(int64(files * len(content)))
+			for b.Loop() {
+				if got := len(c.cache().layers[1].inputs.Files); got < files {
+					b.Fatalf("it has hashed %d files", got)
+				}
+			}
+		})
+	}
+}
+
+func TestAPatternMatchesFilesAndWholeFolders(t *testing.T) {
+	c := newCheckout(t, machines+"  - {shell: 'true', cache: true}")
+	reader := c.cache().Reader
+	for pattern, want := range map[string]string{
+		"site.yml":              "site.yml",
+		"./*.{yml,md}":          "README.md site.yml",
+		"group_vars/":           "group_vars/all.yml",
+		"roles/**/*.j2":         "roles/base/templates/motd.j2",
+		"roles/*/tasks":         "roles/base/tasks/main.yml roles/common/tasks/main.yml",
+		"../shared/**":          ".../shared/common/tasks/main.yml",
+		"../extra.yml":          "../extra.yml",
+		c.dir + "/www/*":        "www/index.html",
+		"**/HEAD":               "matches no file",
+		"roles/none/**":         "matches no file",
+		"roles/base/tasks/*.py": "matches no file",
+	} {
+		in := newInputs()
+		got := ""
+		if err := reader.walk(t.Context(), in, executable).addMatches(pattern); err != nil {
+			got = strings.TrimPrefix(err.Error(), fmt.Sprintf("its input %q ", pattern))
+		}
+		if got += strings.Join(slices.Sorted(maps.Keys(in.Files)), " "); got != want {
+			t.Errorf("%s: got %s, want %s", pattern, got, want)
+		}
+	}
+}
