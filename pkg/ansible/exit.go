@@ -62,6 +62,25 @@ func explain(status int, hosts recap) string {
 	return "Ansible stopped with an error, which its output explains"
 }
 
+// A Change is a task that reported a change, and the hosts on which it did.
+type Change struct {
+	Task  string   `json:"task"`
+	Hosts []string `json:"hosts"`
+}
+
+// A ChangedError says that tasks made changes in a run that was to make none.
+type ChangedError struct {
+	Changes []Change // in the order of the tasks
+}
+
+func (e *ChangedError) Error() string {
+	tasks := make([]string, len(e.Changes))
+	for i, c := range e.Changes {
+		tasks[i] = fmt.Sprintf("%q on %s", c.Task, strings.Join(c.Hosts, ", "))
+	}
+	return "it is not idempotent, because these tasks reported a change: " + strings.Join(tasks, "; ")
+}
+
 // reportCallback is a callback plugin that runs beside the user's.
 //
 //go:embed mctl_report.py
@@ -85,6 +104,7 @@ type report struct {
 	SkippedLocalhost bool `json:"skipped_localhost"`
 	// FailedTasks has the last task that failed on each host.
 	FailedTasks map[string]string `json:"failed_tasks"`
+	Changes     []Change          `json:"changes"`
 	Hosts       map[string]struct {
 		Failures    int `json:"failures"`
 		Unreachable int `json:"unreachable"`

@@ -22,6 +22,13 @@ description: Writes the outcome of a run as JSON to the file in MCTL_ANSIBLE_REP
 """
 
 
+def names(result: TaskResult) -> tuple[str, str]:
+    """Returns the names of a result's host and task."""
+    # ansible-core 2.19 gave these two their public names.
+    host, task = (result.host, result.task) if hasattr(result, "task") else (result._host, result._task)
+    return host.get_name(), task.get_name()
+
+
 class CallbackModule(CallbackBase):
     CALLBACK_VERSION = 2.0
     CALLBACK_TYPE = "aggregate"
@@ -35,6 +42,7 @@ class CallbackModule(CallbackBase):
         self.names_localhost = False
         self.skipped_localhost = False
         self.failed_tasks: dict[str, str] = {}
+        self.changes: dict[str, set[str]] = {}
 
     def v2_playbook_on_play_start(self, play: Play) -> None:
         self.matches += 1
@@ -44,12 +52,17 @@ class CallbackModule(CallbackBase):
         self.matches -= 1
         self.skipped_localhost |= self.names_localhost
 
+    def v2_runner_on_ok(self, result: TaskResult) -> None:
+        if result.is_changed():
+            host, task = names(result)
+            self.changes.setdefault(task, set()).add(host)
+
     def v2_runner_on_failed(self, result: TaskResult, ignore_errors: bool = False) -> None:
         if ignore_errors:
+            self.v2_runner_on_ok(result)  # Ansible's recap counts its change too
             return
-        # ansible-core 2.19 gave these two their public names.
-        host, task = (result.host, result.task) if hasattr(result, "task") else (result._host, result._task)
-        self.failed_tasks[host.get_name()] = task.get_name()
+        host, task = names(result)
+        self.failed_tasks[host] = task
 
     def v2_playbook_on_stats(self, stats: AggregateStats) -> None:
         if not self.path:
@@ -58,6 +71,7 @@ class CallbackModule(CallbackBase):
             "matched": self.matches > 0,
             "skipped_localhost": self.skipped_localhost,
             "failed_tasks": self.failed_tasks,
+            "changes": [{"task": task, "hosts": sorted(hosts)} for task, hosts in self.changes.items()],
             "hosts": {host: stats.summarize(host) for host in stats.processed},
         }
         with open(self.path, "w", encoding="utf-8") as file:

@@ -39,6 +39,8 @@ type Run struct {
 	Limit   []string
 	Args    []string // the user's further arguments, which win over the above
 	Environ []string // the whole environment, as from os.Environ
+	// NoChange makes Play return a *ChangedError if a task reports a change.
+	NoChange bool
 	// TempDir is a private folder, short enough to hold sockets, in which Play
 	// makes and removes a folder of its own, and removes those of killed runs.
 	TempDir string
@@ -106,6 +108,10 @@ func (r Run) Play(ctx context.Context) error {
 		return newExitError(exit, report.recap())
 	case err != nil:
 		return fmt.Errorf("running ansible-playbook: %w", err)
+	case r.NoChange && !reported:
+		return errors.New("Ansible ended without a recap, so it is not known whether a task made a change")
+	case r.NoChange && len(report.Changes) > 0:
+		return &ChangedError{report.Changes}
 	case reported && !report.Matched:
 		r.warn("no play matched any machine, so nothing was done: compare each play's `hosts` with `mctl inventory`")
 	}

@@ -18,7 +18,7 @@ type labSpec struct {
 	Lab
 	defaults                   *node
 	machines, networks, groups []entry
-	steps                      []stepSpec
+	steps, verify              []stepSpec
 	hooks                      []hookSpec
 }
 
@@ -47,6 +47,10 @@ func labReader() reader[labSpec] {
 			named(groupReader().shape), func(l *l, v []entry) { l.groups = v }),
 		field("provision", "Steps to run, in order, once every machine is ready.",
 			list(stepReader()), func(l *l, v []stepSpec) { l.steps = v }),
+		field("verify", "Steps that only `mctl test` runs, once the lab is provisioned.",
+			list(stepReader()), func(l *l, v []stepSpec) { l.verify = v }),
+		field("collect", "Shell patterns for further files that `mctl collect` takes from each guest.",
+			list(checked("a pattern", checkGuestPath)), func(l *l, v []string) { l.Collect = v }),
 		field("hooks", "Commands to run at the events of a machine or of the lab.",
 			list(hookReader()), func(l *l, v []hookSpec) { l.hooks = v }),
 	)

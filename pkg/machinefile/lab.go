@@ -21,7 +21,9 @@ type Lab struct {
 	Machines  []Machine // in declared order
 	Groups    []Group   // declared and implied, sorted by name
 	Steps     []Step
-	Hooks     []Hook // in declared order
+	Verify    []Step   // for `mctl test`; they are never recorded or cached
+	Collect   []string // absolute shell patterns, in the guests
+	Hooks     []Hook   // in declared order
 
 	files []fileRef
 }
@@ -155,10 +157,10 @@ type Group struct {
 	Vars     model.Vars
 }
 
-// A Step is one entry under provision.
+// A Step is one entry under provision or verify.
 type Step struct {
-	// Name is unique in the lab. A step that the file leaves unnamed is called
-	// by its kind: ansible, ansible-2 and so on.
+	// Name is unique in its list. A step that the file leaves unnamed is called
+	// by its kind: ansible, ansible-2 and so on. Under verify it is verify, verify-2 and so on.
 	Name string
 	// Fingerprint is set if the file gives no name, and OldKey is then the key that
 	// the first release stored for the step. See StepKeys.

@@ -126,6 +126,7 @@ func (l *loader) build() *Lab {
 	lab.Groups = groups
 	l.resolveDependencies(machines, targets)
 	lab.Steps = l.resolveSteps(spec.steps, targets)
+	lab.Verify = l.resolveVerify(spec.verify, targets)
 	lab.Hooks = l.resolveHooks(spec.hooks, targets)
 	for _, m := range machines {
 		lab.Machines = append(lab.Machines, m.Machine)

@@ -208,12 +208,19 @@ func resolveDisks(s scope, n *node, specs []located[Disk]) []Disk {
 	return disks
 }
 
-func parseGuestFolder(text string) (string, error) {
+func checkGuestPath(text string) error {
 	if err := checkLabel(text); err != nil {
-		return "", err
+		return err
 	}
 	if !path.IsAbs(text) {
-		return "", fmt.Errorf(`%s must be an absolute path, starting with "/"`, quote(text))
+		return fmt.Errorf(`%s must be an absolute path, starting with "/"`, quote(text))
+	}
+	return nil
+}
+
+func parseGuestFolder(text string) (string, error) {
+	if err := checkGuestPath(text); err != nil {
+		return "", err
 	}
 	folder := path.Clean(text)
 	if folder == "/" {

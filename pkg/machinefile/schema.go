@@ -75,7 +75,7 @@ func (s shape) mapSchema(types []string) *jsonSchema {
 
 // orText also allows the value as text, and any text with a reference in it.
 func orText(value *jsonSchema, pattern string) *jsonSchema {
-	text := &jsonSchema{Type: []string{"string", "null"}, Pattern: `^\s*(` + pattern + `)\s*$|\$\{(env|machine):`}
+	text := &jsonSchema{Type: []string{"string", "null"}, Pattern: `^\s*(` + pattern + `)\s*$|\$\{(env|machine|lab):`}
 	return &jsonSchema{AnyOf: []*jsonSchema{value, text}}
 }
 

@@ -42,6 +42,25 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 	return steps
 }
 
+// resolveVerify is resolveSteps for the steps under verify.
+func (l *loader) resolveVerify(specs []stepSpec, targets *matcher) []Step {
+	names := nameSet{}
+	for _, s := range specs {
+		names[s.Name] = true
+	}
+	for i, s := range specs {
+		for _, key := range []string{"cache", "run"} {
+			if s.node.get(key) != nil {
+				l.addKindf(s.node.at(key), key, "%q is for the steps under provision; `mctl test` runs those under verify every time", key)
+			}
+		}
+		if s.Name == "" {
+			specs[i].Name = names.addNumbered("verify")
+		}
+	}
+	return l.resolveSteps(specs, targets)
+}
+
 // hostsOf resolves the hosts of a step or a hook, which default to all.
 func (l *loader) hostsOf(n *node, hosts []located[string], targets *matcher) []string {
 	if n.get("hosts") == nil {

@@ -1,6 +1,7 @@
 package machinefile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -89,7 +90,8 @@ func (s scope) substitute(text string) (result string, whole bool, errs []error)
 }
 
 // referenceStart matches the start of a reference, but not the shell's ${env:-x} or ${machine:0:3}.
-var referenceStart = regexp.MustCompile(`\$\{(env|machine):([^-=?+0-9]|$)`)
+// Any other ${lab:...} than ${lab:instance} is the shell's too, as it was in the first release.
+var referenceStart = regexp.MustCompile(`\$\{((env|machine):([^-=?+0-9]|$)|lab:instance\b)`)
 
 // nextReference returns the offset of the first reference in text, or -1.
 func nextReference(text string) int {
@@ -130,6 +132,11 @@ func (s scope) resolve(reference string) (string, error) {
 		return s.resolveEnv(name)
 	}
 	switch {
+	case reference == "lab:instance":
+		instance, _ := s.lookupEnv("MCTL_INSTANCE")
+		return cmp.Or(instance, "default"), nil
+	case source == "lab":
+		return "", fmt.Errorf("unknown reference %s; write ${lab:instance}, which always has a value", quote("${"+reference+"}"))
 	case name != "name" && name != "index":
 		return "", fmt.Errorf("unknown reference %s; there are ${machine:name} and ${machine:index}", quote("${"+reference+"}"))
 	case s.unused:

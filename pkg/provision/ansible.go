@@ -64,7 +64,7 @@ func (r *run) ansible(ctx context.Context, step machinefile.Step, hosts []string
 		return err
 	}
 	play := ansible.Run{
-		Ansible: *step.Ansible, Args: r.AnsibleArgs,
+		Ansible: *step.Ansible, Args: r.AnsibleArgs, NoChange: r.NoChange,
 		Dir: r.Lab.Dir, Inventory: r.inventory, GalaxyDir: filepath.Join(r.State.Path(), "galaxy"),
 		Environ: r.Environ, TempDir: string(r.Runtime),
 		Stdin: r.Terminal, Color: r.Color, Output: r.output(step.Name),
@@ -88,12 +88,7 @@ func (r *run) writeInventory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.inventories++
-	if r.inventories == 1 {
-		r.inventory, err = r.Folder.WriteInventory(inventory)
-	} else {
-		r.inventory, err = r.Folder.WriteLaterInventory(r.inventories, inventory)
-	}
+	r.inventory, err = r.Folder.WriteInventory(inventory)
 	return err
 }
 

@@ -28,9 +28,14 @@ type StepError struct {
 	Log  string
 	// OnRequest says that the step has `run: never`.
 	OnRequest bool
+	// Unrecorded says that the step is no part of provisioning, so that no `mctl up` runs it again.
+	Unrecorded bool
 }
 
 func (e *StepError) Error() string {
+	if e.Unrecorded {
+		return fmt.Sprintf("step %s failed: %v\n  Its output is in %s", e.Step, e.Err, e.Log)
+	}
 	again := "mctl up"
 	if e.OnRequest {
 		again = "mctl provision --provision-with " + shellescape.Quote(e.Step)
@@ -52,7 +57,12 @@ type Phase struct {
 	// Targets names the machines to provision. The inventory holds the roster's
 	// other machines too.
 	Targets []string
-	// Folder is made only if a step is due.
+	// Unrecorded runs every step of Lab, whatever its `run` says, and neither reads nor writes the
+	// machines' records of passed steps.
+	Unrecorded bool
+	// NoChange makes an Ansible step fail if one of its tasks reports a change.
+	NoChange bool
+	// Folder is made only if a step is due. Phases that run one after another may share it.
 	Folder   *state.Run
 	Guests   Guests
 	Runtime  state.Runtime
@@ -83,8 +93,7 @@ type run struct {
 	hosts       []guest.Host // the ready machines
 	log         *os.File
 	keys        machinefile.StepKeys
-	inventory   string // the latest one's path, once it is written
-	inventories int
+	inventory   string                 // the latest one's path, once it is written
 	inputs      string                 // of the step that is running
 	connections map[string]*connection // by machine
 }
@@ -96,6 +105,12 @@ func (p Phase) Run(ctx context.Context, roster barrier.Roster) ([]event.Timing, 
 }
 
 func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.Timing, err error) {
+	if p.Unrecorded {
+		p.With = nil
+		for _, step := range p.Lab.Steps {
+			p.With = append(p.With, step.Name)
+		}
+	}
 	steps, err := p.Steps(p.Lab)
 	if err != nil {
 		return nil, err
@@ -173,6 +188,10 @@ func (r *run) due(step machinefile.Step) ([]string, error) {
 		if !slices.Contains(step.Hosts, host.Name) || !slices.Contains(r.Targets, host.Name) {
 			continue
 		}
+		if r.Unrecorded {
+			names = append(names, host.Name)
+			continue
+		}
 		record, err := r.State.Machine(host.Name)
 		if err != nil {
 			return nil, err
@@ -211,7 +230,7 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 		return r.mark(step, hosts, passed)
 	}
 	r.Emit(event.Event{Kind: event.StepFailed, Name: step.Name, Message: err.Error(), Elapsed: time.Since(started)})
-	err = &StepError{step.Name, err, r.log.Name(), step.Run == machinefile.RunNever}
+	err = &StepError{Step: step.Name, Err: err, Log: r.log.Name(), OnRequest: step.Run == machinefile.RunNever, Unrecorded: r.Unrecorded}
 	if reach == part {
 		err = errors.Join(err, r.mark(step, hosts, notPassed))
 	}
@@ -222,6 +241,9 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 const passed, notPassed = true, false
 
 func (r *run) mark(step machinefile.Step, hosts []string, done bool) error {
+	if r.Unrecorded {
+		return nil
+	}
 	for _, name := range hosts {
 		key := r.keys.Of(step, name)
 		if err := r.State.UpdateMachine(name, func(m *state.Machine) {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +17,9 @@ type Run struct {
 	root    string
 	started time.Time
 	dir     string // once it is made
+
+	inventories int    // how many are written
+	inventory   []byte // the latest
 }
 
 // Timings are a run's durations in seconds.
@@ -64,22 +68,24 @@ func (r *Run) Create() error {
 	return nil
 }
 
-// WriteInventory stores the run's inventory and returns its path. The file is
-// complete before it has its name, and a second call fails.
+// WriteInventory stores the run's inventory and returns its path. A file is complete before it has
+// its name, and never changes: the same data again gives the same path, and other data, as after
+// an sshd has moved, gets the next number.
 func (r *Run) WriteInventory(data []byte) (string, error) {
-	return writeOnce(filepath.Join(r.dir, "inventory.yaml"), data)
-}
-
-// WriteLaterInventory stores the nth inventory of a run in which an sshd has moved to another port.
-func (r *Run) WriteLaterInventory(n int, data []byte) (string, error) {
-	return writeOnce(filepath.Join(r.dir, fmt.Sprintf("inventory-%d.yaml", n)), data)
-}
-
-func writeOnce(path string, data []byte) (string, error) {
-	if _, err := os.Lstat(path); err == nil {
-		return "", fmt.Errorf("%s is already written", path)
+	if r.inventories == 0 || !bytes.Equal(data, r.inventory) {
+		if err := writeFile(r.inventoryPath(r.inventories+1), data, 0o444); err != nil {
+			return "", err
+		}
+		r.inventories, r.inventory = r.inventories+1, data
 	}
-	return path, writeFile(path, data, 0o444)
+	return r.inventoryPath(r.inventories), nil
+}
+
+func (r *Run) inventoryPath(n int) string {
+	if n == 1 {
+		return filepath.Join(r.dir, "inventory.yaml")
+	}
+	return filepath.Join(r.dir, fmt.Sprintf("inventory-%d.yaml", n))
 }
 
 // OpenLog opens the log of the run's provisioning, for appending.

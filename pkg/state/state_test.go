@@ -188,9 +188,13 @@ func TestAnInventoryIsWrittenOnceAndReadOnly(t *testing.T) {
 	check(t, err)
 	path, err := run.WriteInventory([]byte("first"))
 	check(t, err)
-	if _, err := run.WriteInventory([]byte("second")); err == nil {
-		t.Error("it was written twice")
-	}
+	same, err := run.WriteInventory([]byte("first"))
+	check(t, err)
+	equal(t, same, path)
+	later, err := run.WriteInventory([]byte("second"))
+	check(t, err)
+	equal(t, filepath.Base(later), "inventory-2.yaml")
+	equal(t, read(t, later), "second")
 	info, err := os.Stat(path)
 	check(t, err)
 	equal(t, info.Mode(), 0o444)
