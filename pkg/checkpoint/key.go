@@ -109,6 +109,8 @@ func (r *Reader) definition(step machinefile.Step) string {
 	case step.File != nil:
 		portable.File = new(*step.File)
 		portable.File.From = r.label(step.File.From)
+	case step.Local != nil:
+		portable.Local = step.Local
 	default:
 		a := *step.Ansible
 		a.Playbooks, a.Inventories, a.VaultIDs = labels(a.Playbooks), labels(a.Inventories), slices.Clone(a.VaultIDs)
@@ -180,6 +182,9 @@ func (r *Reader) folders(step machinefile.Step) []string {
 
 // ofCachedStep adds to OfStep what a checkpoint depends on too.
 func (r *Reader) ofCachedStep(ctx context.Context, step machinefile.Step) (Inputs, error) {
+	if step.Local != nil {
+		return Inputs{}, errors.New("it runs on the host, and a checkpoint holds only the guests")
+	}
 	if step.Ansible != nil && ansible.Prompts(*step.Ansible) {
 		return Inputs{}, errors.New("it asks for a password, which a checkpoint would get around")
 	}

@@ -21,11 +21,13 @@ func (a *app) addCommands(root *cobra.Command) {
 		a.initCommand(),
 		a.importCommand(),
 		a.validateCommand(),
+		a.configCommand(),
 		a.schemaCommand(),
 	)
 	group("Run the lab",
 		a.upCommand(),
 		a.provisionCommand(),
+		a.playCommand(),
 		a.haltCommand(),
 		a.reloadCommand(),
 		a.suspendCommand(),

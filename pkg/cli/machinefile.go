@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,6 +13,8 @@ import (
 	"mctl/pkg/admin"
 	"mctl/pkg/image"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/provision"
+	"mctl/pkg/usage"
 	"mctl/pkg/workspace"
 )
 
@@ -72,13 +76,20 @@ and at the top of the machinefile.`,
 
 func (a *app) validateCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "validate",
-		Short:   "Check the machinefile, and the files that it names",
+		Use:   "validate",
+		Short: "Check the machinefile, and the files that it names",
+		Long: `If Ansible is installed, it also checks the syntax of the playbooks. What need not
+stop a run, such as a role that is yet to be installed, is only a warning.`,
 		Example: `  mctl validate --file staging.yaml`,
 		Args:    cobra.NoArgs,
-		RunE: a.withResult(workspace.Load, func(_ context.Context, f workspace.Folder, _ []string) error {
+		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
+			tellOfLocalFile(f)
 			if err := f.Validate(); err != nil {
 				return err
+			}
+			check := provision.SyntaxCheck{Lab: f.File, State: f.State, Environ: f.Environ, Getenv: f.Getenv, Emit: f.Emit}
+			if err := check.Run(ctx); err != nil {
+				return usage.Wrap(err)
 			}
 			machines := machinefile.Names(f.File.Machines)
 			return result(a, struct {
@@ -88,6 +99,59 @@ func (a *app) validateCommand() *cobra.Command {
 			}{f.File.Name, f.File.File, machines}, fmt.Sprintf("Lab %s is valid: %s\n", f.File.Name, strings.Join(machines, ", ")))
 		}),
 	}
+}
+
+// tellOfLocalFile names the file that is merged over the machinefile, because it is easily forgotten.
+func tellOfLocalFile(f workspace.Folder) {
+	if files := filesInOrder(f.File); len(files) > 1 && !f.Salvaged {
+		f.Emit.Notice("%s is in force; `mctl config` shows the result", filepath.Base(files[1]))
+	}
+}
+
+// filesInOrder returns the machinefile, and then the file that is merged over it.
+func filesInOrder(file *machinefile.Lab) []string {
+	files := file.Sources()
+	slices.Reverse(files)
+	return files
+}
+
+func (a *app) configCommand() *cobra.Command {
+	var showEnv bool
+	command := &cobra.Command{
+		Use:   "config",
+		Short: "Show the machinefile as it is in force",
+		Long: `Prints the machinefile with its local file merged over it, its references replaced, and the
+defaults merged into each machine and Ansible step. It begins with the files that made it.
+
+A value from the environment may be a secret, so its reference stands in its place.`,
+		Example: `  mctl config
+  mctl config --show-env --json | jq .config.machines`,
+		Args: cobra.NoArgs,
+		RunE: a.withResult(workspace.Load, func(_ context.Context, f workspace.Folder, _ []string) error {
+			config, err := f.File.Config(f.LookupEnv, showEnv)
+			if err != nil {
+				return usage.Wrap(err)
+			}
+			text, err := config.YAML()
+			if err != nil {
+				return err
+			}
+			files, heading := filesInOrder(f.File), ""
+			for _, file := range files {
+				heading += "# From " + file + "\n"
+			}
+			if len(config.Hidden) > 0 {
+				heading += "# Hidden without --show-env: " + strings.Join(config.Hidden, ", ") + "\n"
+			}
+			return result(a, struct {
+				Files  []string       `json:"files"`
+				Hidden []string       `json:"hidden"`
+				Config map[string]any `json:"config"`
+			}{files, config.Hidden, config.Data()}, heading+string(text))
+		}),
+	}
+	command.Flags().BoolVar(&showEnv, "show-env", false, "also show the values that come from the environment")
+	return command
 }
 
 func (a *app) schemaCommand() *cobra.Command {

@@ -26,6 +26,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Example: `  mctl status
   mctl status --json | jq -r '.machines[].ip'`,
 		RunE: a.withResult(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+			tellOfLocalFile(f)
 			status, err := lab.ReadStatus(ctx, f, args)
 			if err != nil {
 				return err

@@ -107,7 +107,7 @@ func (l *lab) provision(ctx context.Context, roster barrier.Roster, ready []stri
 	}
 	timings, err := provision.Phase{
 		Choice: choice, Lab: l.File, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
-		Runtime: l.Runtime, Environ: l.Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
+		Runtime: l.Runtime, Environ: l.Environ, HookEnviron: l.hooks().Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
 		Inputs:     func(step string) string { return l.recordInputs(ctx, step) },
 		Checkpoint: func(step string) func() error { return l.checkpointAfter(ctx, step) },
 	}.Run(ctx, roster)

@@ -10,6 +10,28 @@ import (
 	"mctl/pkg/model"
 )
 
+func ansibleDefaultsReader() reader[ansibleSpec] {
+	ofOneStep := []string{"playbook", "limit", "start_at_task"}
+	r := ansibleReader()
+	r.shape = r.shape.without(ofOneStep...)
+	return refine(r, func(s scope, n *node, defaults ansibleSpec) ansibleSpec {
+		for _, key := range ofOneStep {
+			if n.get(key) != nil {
+				s.addf(n.at(key), `%q belongs in a step under "provision"; this "ansible" has the defaults of all steps`, key)
+			}
+		}
+		return defaults
+	})
+}
+
+// ansibleStepReader reads a step's settings over the lab's defaults.
+func ansibleStepReader() reader[ansibleSpec] {
+	r := ansibleReader()
+	return reader[ansibleSpec]{r.shape, func(s scope, n *node) (ansibleSpec, bool) {
+		return r.read(s, merge(s.root.get("ansible"), n))
+	}}
+}
+
 // extraVars is either of the two forms of extra_vars.
 type extraVars struct {
 	vars model.Vars

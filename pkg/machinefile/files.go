@@ -78,6 +78,7 @@ type fileRef struct {
 	at            *place
 	written, path string
 	errs          []error // why there is no path
+	madeLater     bool    // a local step may make the file before it is needed
 }
 
 // filePath reads a path and makes it absolute.
@@ -182,7 +183,7 @@ func checkFiles(r *report, files []fileRef) {
 			continue
 		}
 		err := f.role.check(f.path)
-		if err == nil {
+		if err == nil || f.madeLater && errors.Is(err, errMissing) {
 			continue
 		}
 		hint := ""
@@ -190,6 +191,22 @@ func checkFiles(r *report, files []fileRef) {
 			hint = f.hint()
 		}
 		r.addf(f.at, "%q %v%s", shortPath(f.path), err, hint)
+	}
+}
+
+// allowMadeFiles lets the files of the steps after a local step be missing, since making them is
+// what a local step is often for.
+func (l *loader) allowMadeFiles(steps []stepSpec) {
+	first := slices.IndexFunc(steps, func(s stepSpec) bool { return s.Local != nil })
+	if first < 0 {
+		return
+	}
+	later := map[*place]bool{}
+	for _, s := range steps[first+1:] {
+		s.node.walk(func(n *node) { later[&n.place] = true })
+	}
+	for i, f := range l.files {
+		l.files[i].madeLater = later[f.at]
 	}
 }
 

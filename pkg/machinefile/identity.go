@@ -84,6 +84,8 @@ func (l *loader) stepFingerprint(s stepSpec) string {
 		content = append(content, shell.Inline, paths(shell.Path), fmt.Sprintf("%q %q", shell.Args, shell.Env), fmt.Sprint(shell.Privileged, shell.Reboot))
 	case s.File != nil:
 		content = append(content, paths(s.File.From), s.File.To)
+	case s.Local != nil:
+		content = append(content, s.Local.Command)
 	}
 	for i := range content {
 		content[i] = strings.ReplaceAll(content[i], filepath.Dir(l.file)+"/", "./") // as ${env:PWD} puts it there

@@ -45,6 +45,8 @@ func labReader() reader[labSpec] {
 			named(networkReader().shape), func(l *l, v []entry) { l.networks = v }),
 		field("groups", "Ansible groups, by name.",
 			named(groupReader().shape), func(l *l, v []entry) { l.groups = v }),
+		field("ansible", "Settings that every Ansible step, and `mctl play`, starts from.",
+			ansibleDefaultsReader(), func(l *l, v ansibleSpec) { l.Ansible = v.Ansible }),
 		field("provision", "Steps to run, in order, once every machine is ready.",
 			list(stepReader()), func(l *l, v []stepSpec) { l.steps = v }),
 		field("verify", "Steps that only `mctl test` runs, once the lab is provisioned.",
@@ -87,7 +89,8 @@ func machineReader() reader[machineSpec] {
 			Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 		}}
 	}
-	return object(start,
+	member := new(shape)
+	machine := object(start,
 		field("image", "A cloud image or a Vagrant box: a name such as debian/13 or org/box@VERSION, a path or a URL.",
 			imageReader(), func(m *m, v string) { m.Image = v }),
 		field("checksum", "The digest that the image's file must have: sha256:HEX or sha512:HEX.",
@@ -96,11 +99,13 @@ func machineReader() reader[machineSpec] {
 			integer(1, 1024), func(m *m, v int) { m.CPUs = v }),
 		field("memory", "Memory, such as 512MiB or 2G; a bare number is MiB. Default: 1GiB.",
 			scalar("a size", memorySizes.parse), func(m *m, v model.Size) { m.Memory = v }),
-		// These two are read ahead, since they decide which machines there are.
+		// These three are read ahead, since they decide which machines there are.
 		field("count", "Makes this many numbered machines, and a group of them.",
 			countReader(), func(*m, int) {}),
 		field("first", "The number of the first machine of a count. Default: 1.",
 			firstReader(), func(*m, int) {}),
+		field("overrides", "Settings for single machines of a count, by their names.",
+			misplacedOverridesReader(member), func(*m, struct{}) {}),
 		field("hostname", "The guest's hostname. Default: the name, with - for _.",
 			checked("a hostname", checkHostname), func(m *m, v string) { m.Hostname = v }),
 		field("groups", "Groups that the machine is in.",
@@ -144,6 +149,8 @@ func machineReader() reader[machineSpec] {
 		field("sync", "Folders of the host that appear in the guest.",
 			refine(list(locate(syncReader())), resolveSyncs), func(m *m, v []Sync) { m.Syncs = v }),
 	)
+	*member = machine.shape.without("count", "first", "overrides")
+	return machine
 }
 
 func diskReader() reader[located[Disk]] {
@@ -285,11 +292,13 @@ func stepReader() reader[stepSpec] {
 	type s = stepSpec
 	return object(func(n *node) s { return s{Step: Step{Run: RunOnce}, node: n} },
 		field("ansible", "Runs playbooks, all in one process.",
-			ansibleReader(), func(s *s, v ansibleSpec) { s.kind, s.Ansible, s.limit = "ansible", &v.Ansible, v.limit }),
+			ansibleStepReader(), func(s *s, v ansibleSpec) { s.kind, s.Ansible, s.limit = "ansible", &v.Ansible, v.limit }),
 		field("shell", "Runs a script in each guest; text alone is the script.",
 			shellReader(), func(s *s, v Shell) { s.kind, s.Shell = "shell", &v }),
 		field("file", "Copies a file or a folder into each guest.",
 			fileReader(), func(s *s, v File) { s.kind, s.File = "file", &v }),
+		field("local", "Runs a command on the host, once; text alone is the command.",
+			localReader(), func(s *s, v Local) { s.kind, s.Local = "local", &v }),
 		field("name", "The step's name. Default: its kind, numbered if need be.",
 			checked("a name", checkStepName), func(s *s, v string) { s.Name = norm.NFC.String(v) }),
 		field("hosts", "Targets to run on. Default: all.",
@@ -298,6 +307,10 @@ func stepReader() reader[stepSpec] {
 			choice(RunOnce, RunAlways, RunNever), func(s *s, v Run) { s.Run = v }),
 		field("serial", "Whether a shell or file step takes one machine at a time. Default: false.",
 			boolean(), func(s *s, v bool) { s.Serial = v }),
+		field("timeout", "How long each try of the step may take; a bare number is seconds. Default: no limit.",
+			scalar("a time", parseDuration), func(s *s, v time.Duration) { s.Timeout = v }),
+		field("retries", "How many more times to try the step if it fails. Default: 0.",
+			integer(0, 1000), func(s *s, v int) { s.Retries = v }),
 		field("cache", "Whether to save the lab after the step, so that a new lab can begin there: true, or a map. Default: false.",
 			cacheReader(), func(s *s, v *Cache) { s.Cache = v }),
 	)
@@ -331,6 +344,13 @@ func fileReader() reader[File] {
 		field("privileged", "Whether it is written as root. Default: true.",
 			boolean(), func(f *f, v bool) { f.Privileged = v }),
 	), "from", "to")
+}
+
+func localReader() reader[Local] {
+	return abbreviated("command", requiring(object(zero[Local],
+		field("command", "The command, for sh.",
+			checked("a command", checkCommand), func(l *Local, v string) { l.Command = v }),
+	), "command"))
 }
 
 type ansibleSpec struct {

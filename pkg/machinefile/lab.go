@@ -20,10 +20,12 @@ type Lab struct {
 	Networks  []Network // in declared order
 	Machines  []Machine // in declared order
 	Groups    []Group   // declared and implied, sorted by name
-	Steps     []Step
-	Verify    []Step   // for `mctl test`; they are never recorded or cached
-	Collect   []string // absolute shell patterns, in the guests
-	Hooks     []Hook   // in declared order
+	// Ansible has the lab's defaults, and no playbook. The steps have them merged in already.
+	Ansible Ansible
+	Steps   []Step
+	Verify  []Step   // for `mctl test`; they are never recorded or cached
+	Collect []string // absolute shell patterns, in the guests
+	Hooks   []Hook   // in declared order
 
 	files []fileRef
 }
@@ -168,12 +170,15 @@ type Step struct {
 	Hosts               []string // machine names, in the lab's order
 	Run                 Run
 	// Serial runs a shell or file step on one machine at a time.
-	Serial bool
-	Cache  *Cache // nil unless the file asks for it
+	Serial  bool
+	Timeout time.Duration // of each try; zero: no limit
+	Retries int           // how many tries may follow the first
+	Cache   *Cache        // nil unless the file asks for it
 	// One of these is set.
 	Ansible *Ansible
 	Shell   *Shell
 	File    *File
+	Local   *Local
 }
 
 // Cache asks for a checkpoint of the lab after a step.
@@ -202,6 +207,11 @@ type File struct {
 	From       string // absolute, on the host
 	To         string // in the guest, where a relative path begins at the user's home
 	Privileged bool
+}
+
+// Local is a step that runs a command on the host, once for all of its machines.
+type Local struct {
+	Command string // for sh
 }
 
 // A Hook is a command that runs at an event.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"mctl/pkg/model"
 )
@@ -127,6 +128,7 @@ func (l *loader) build() *Lab {
 	l.resolveDependencies(machines, targets)
 	lab.Steps = l.resolveSteps(spec.steps, targets)
 	lab.Verify = l.resolveVerify(spec.verify, targets)
+	l.allowMadeFiles(slices.Concat(spec.steps, spec.verify))
 	lab.Hooks = l.resolveHooks(spec.hooks, targets)
 	for _, m := range machines {
 		lab.Machines = append(lab.Machines, m.Machine)

@@ -11,7 +11,8 @@ import (
 // A declaration is one entry under machines, before its count is expanded.
 type declaration struct {
 	entry
-	settings     *node // with the defaults merged in
+	settings     *node            // with the defaults merged in, and without the overrides
+	overrides    map[string]*node // by machine
 	counted      bool
 	count, first int
 }
@@ -28,8 +29,6 @@ func (l *loader) expandMachines(entries []entry, defaults *node) (machines []*ma
 	for _, d := range declarations {
 		if d.count == 0 {
 			l.machineReader.read(scope{loader: l, unused: true}, d.settings)
-		} else if !d.value.hasKey("image") && !d.settings.hasKey("image") && !l.root.isMalformed("defaults") {
-			l.addf(d.keyPlace(), `"image" is missing; set it here or under defaults`)
 		}
 		if d.counted {
 			counts = append(counts, d.entry)
@@ -66,6 +65,7 @@ func (l *loader) readDeclarations(entries []entry, defaults *node) ([]declaratio
 	)
 	for _, e := range entries {
 		d := l.readCount(e, defaults)
+		d.settings, d.overrides = d.settings.with("overrides", nil), l.readOverrides(d)
 		at := d.keyPlace()
 		if d.counted {
 			at = d.settings.at("count")
@@ -134,9 +134,16 @@ func (l *loader) instantiate(d declaration, offset int) *machineSpec {
 			l.addf(d.at, "%v", err)
 		}
 	}
-	m, _ := l.machineReader.read(scope{loader: l, machine: &in}, d.settings)
+	settings := d.settings
+	if in.override = d.overrides[in.name]; in.override != nil {
+		settings = merge(settings, in.override)
+	}
+	if !d.value.hasKey("image") && !settings.hasKey("image") && !l.root.isMalformed("defaults") {
+		l.addf(d.keyPlace(), `"image" is missing; set it here or under defaults`)
+	}
+	m, _ := l.machineReader.read(scope{loader: l, machine: &in}, settings)
 	m.Name, m.declared = in.name, d.keyPlace()
-	m.Primary = m.Primary && offset == 0
+	m.Primary = m.Primary && (offset == 0 || in.override.get("primary") != nil)
 	return &m
 }
 

@@ -50,6 +50,40 @@ func (n *node) get(key string) *node {
 	return nil
 }
 
+// with returns a copy of a map in which key, if it is there, has another value. nil removes the key.
+func (n *node) with(key string, value *node) *node {
+	i := slices.IndexFunc(n.entries, func(e entry) bool { return e.key == key })
+	if i < 0 {
+		return n
+	}
+	changed := *n
+	changed.entries = slices.Clone(n.entries)
+	if changed.entries[i].value = value; value == nil {
+		changed.entries = slices.Delete(changed.entries, i, i+1)
+	}
+	return &changed
+}
+
+// walk visits n and everything under it. n may be nil.
+func (n *node) walk(visit func(*node)) {
+	if n == nil {
+		return
+	}
+	visit(n)
+	for _, item := range n.items {
+		item.walk(visit)
+	}
+	for _, e := range n.entries {
+		e.value.walk(visit)
+	}
+}
+
+// contains reports whether inner is n or is under it.
+func (n *node) contains(inner *node) (found bool) {
+	n.walk(func(each *node) { found = found || each == inner })
+	return found
+}
+
 // at returns the place of a key's value, or n's own if the key is absent.
 func (n *node) at(key string) *place {
 	if value := n.get(key); value != nil {

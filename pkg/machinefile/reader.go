@@ -46,6 +46,12 @@ func (r reader[V]) as(f form) reader[V] {
 	return r
 }
 
+// without returns the shape of a map that lacks some of the keys.
+func (s shape) without(keys ...string) shape {
+	s.keys = slices.DeleteFunc(slices.Clone(s.keys), func(k keyDoc) bool { return slices.Contains(keys, k.name) })
+	return s
+}
+
 type keyDoc struct {
 	name, doc string
 	shape     shape

@@ -26,10 +26,15 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 		if s.Serial && s.kind == "ansible" {
 			l.addf(s.node.at("serial"), `"serial" is for shell and file steps; for Ansible, set "serial" on the play`)
 		}
+		if s.Local != nil {
+			l.checkLocal(s)
+		}
 		if s.Name == "" {
 			s.Name = names.addNumbered(s.kind)
 			s.Fingerprint = l.stepFingerprint(s)
-			s.OldKey = names.addNumbered(oldFingerprint(s))
+			if s.Local == nil { // the first release had no local steps
+				s.OldKey = names.addNumbered(oldFingerprint(s))
+			}
 		}
 		s.Hosts = l.hostsOf(s.node, s.hosts, targets)
 		if s.Ansible != nil {
@@ -79,9 +84,9 @@ func isEverywhere(n *node, hosts []located[string]) bool {
 }
 
 func (l *loader) requireAction(s stepSpec) {
-	kinds := []string{"ansible", "shell", "file"}
+	kinds := []string{"ansible", "shell", "file", "local"}
 	if !slices.ContainsFunc(kinds, s.node.hasKey) {
-		l.addf(&s.node.place, `the step does nothing; give it "ansible", "shell" or "file"`)
+		l.addf(&s.node.place, `the step does nothing; give it "ansible", "shell", "file" or "local"`)
 	}
 	if given := slices.DeleteFunc(kinds, func(kind string) bool { return s.node.get(kind) == nil }); len(given) > 1 {
 		l.addf(&s.node.place, `the step has both %q and %q; make each a step of its own, starting with "-"`, given[0], given[1])
@@ -90,6 +95,15 @@ func (l *loader) requireAction(s stepSpec) {
 	playbook := ansible.get("playbook")
 	if ansible != nil && !ansible.hasKey("playbook") || playbook != nil && playbook.kind == listNode && len(playbook.items) == 0 {
 		l.addf(&ansible.place, `"playbook" is missing`)
+	}
+}
+
+func (l *loader) checkLocal(s stepSpec) {
+	if s.Serial {
+		l.addf(s.node.at("serial"), `"serial" is for shell and file steps; a local step runs only once`)
+	}
+	if s.Cache != nil {
+		l.addf(s.node.at("cache"), "a local step cannot be cached, because a checkpoint does not hold what it does on the host")
 	}
 }
 

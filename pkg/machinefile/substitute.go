@@ -25,16 +25,17 @@ type scope struct {
 
 // An instance is one of the machines that an entry under machines stands for.
 type instance struct {
-	name    string
-	counted bool
-	index   int
-	offset  int // from the first of its count
+	name     string
+	counted  bool
+	index    int
+	offset   int   // from the first of its count
+	override *node // its own entry under overrides; may be nil
 }
 
 // offset returns how far the address or port in n counts up. One that uses
-// ${machine:index} does its own counting.
+// ${machine:index} does its own counting, and one under overrides is for a single machine.
 func (s scope) offset(n *node) int {
-	if s.machine == nil || strings.Contains(n.text, "${machine:") {
+	if s.machine == nil || strings.Contains(n.text, "${machine:") || s.machine.override.contains(n) {
 		return 0
 	}
 	return s.machine.offset

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,7 +64,7 @@ func (r *run) ansible(ctx context.Context, step machinefile.Step, hosts []string
 	}
 	play := ansible.Run{
 		Ansible: *step.Ansible, Args: r.AnsibleArgs, NoChange: r.NoChange,
-		Dir: r.Lab.Dir, Inventory: r.inventory, GalaxyDir: filepath.Join(r.State.Path(), "galaxy"),
+		Dir: r.Lab.Dir, Inventory: r.inventory, GalaxyDir: galaxyDir(r.State),
 		Environ: r.Environ, TempDir: string(r.Runtime),
 		Stdin: r.Terminal, Color: r.Color, Output: r.output(step.Name),
 	}

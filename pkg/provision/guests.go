@@ -51,11 +51,13 @@ func (r *run) disconnect() {
 // guestWork is what a step does on one machine.
 type guestWork func(context.Context, *connection) error
 
-// inGuests runs a shell or file step, and marks each machine as it passes.
-func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []string) error {
+func runsInGuests(step machinefile.Step) bool { return step.Shell != nil || step.File != nil }
+
+// inGuests runs a shell or file step, and marks each machine as it passes. It returns those that have not.
+func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []string) (left []string, err error) {
 	work, err := r.work(step)
 	if err != nil {
-		return err
+		return hosts, err
 	}
 	// The others' scripts may be waiting for a machine that is lost, so they end with it.
 	ctx, end := context.WithCancelCause(ctx)
@@ -82,10 +84,15 @@ func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []strin
 		}
 		return err
 	})
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	for _, o := range outcomes {
+		if o.Err != nil {
+			left = append(left, o.Machine)
+		}
 	}
-	return summarize(outcomes)
+	if ctx.Err() != nil {
+		return left, context.Cause(ctx)
+	}
+	return left, summarize(outcomes)
 }
 
 func (r *run) work(step machinefile.Step) (guestWork, error) {

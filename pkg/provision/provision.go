@@ -63,13 +63,15 @@ type Phase struct {
 	// NoChange makes an Ansible step fail if one of its tasks reports a change.
 	NoChange bool
 	// Folder is made only if a step is due. Phases that run one after another may share it.
-	Folder   *state.Run
-	Guests   Guests
-	Runtime  state.Runtime
-	Environ  []string
-	Terminal *os.File // for prompts; may be nil
-	Color    bool
-	Emit     event.Sink
+	Folder  *state.Run
+	Guests  Guests
+	Runtime state.Runtime
+	Environ []string
+	// HookEnviron is what the lab's hooks inherit, and so its local steps too. nil stands for Environ.
+	HookEnviron []string
+	Terminal    *os.File // for prompts; may be nil
+	Color       bool
+	Emit        event.Sink
 	// Inputs, if set, is called before a step runs. Its result is recorded with the step.
 	Inputs func(step string) (digest string)
 	// Checkpoint, if set, is called when a step has passed. It returns what is then to be done to
@@ -206,10 +208,9 @@ func (r *run) due(step machinefile.Step) ([]string, error) {
 func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) error {
 	// Until the step has passed it counts as not done, so that the next `up`
 	// takes it up again however this one ends.
-	reach, do := whole, r.inGuests
+	reach := whole
 	if step.Ansible != nil {
-		reach, do = reachOf(r.AnsibleArgs), r.ansible
-		r.disconnect() // a play may reboot a machine, or change its user's groups
+		reach = reachOf(r.AnsibleArgs)
 	}
 	if reach == whole {
 		if r.Inputs != nil {
@@ -221,10 +222,10 @@ func (r *run) step(ctx context.Context, step machinefile.Step, hosts []string) e
 	}
 	r.Emit(event.Event{Kind: event.Step, Name: step.Name, Machines: hosts})
 	started := time.Now()
-	err := do(ctx, step, hosts)
+	err := r.withRetries(ctx, step, hosts)
 	if err == nil {
 		r.Emit(event.Event{Kind: event.StepDone, Name: step.Name, Elapsed: time.Since(started)})
-		if reach != whole || step.Ansible == nil { // inGuests marks as it goes
+		if reach != whole || runsInGuests(step) { // inGuests marks as it goes
 			return nil
 		}
 		return r.mark(step, hosts, passed)

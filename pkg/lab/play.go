@@ -1,0 +1,84 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"mctl/pkg/machinefile"
+	"mctl/pkg/provision"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
+)
+
+// PlayOptions are the choices of a play.
+type PlayOptions struct {
+	Playbooks   []string // as on the command line
+	AnsibleArgs []string
+	Accelerate  machinefile.Accelerator
+	KeepGoing   bool
+}
+
+// Play runs playbooks on the machines that are running, with the lab's defaults for Ansible. It is
+// no provisioning: nothing is synced or recorded, and no hook runs.
+func Play(ctx context.Context, f workspace.Folder, o PlayOptions) error {
+	playing, err := withOnlyPlay(f, o.Playbooks)
+	if err != nil {
+		return usage.Wrap(err)
+	}
+	choice := provision.Choice{AnsibleArgs: o.AnsibleArgs, Accelerate: o.Accelerate}
+	if err := checkSteps(ctx, playing, choice); err != nil {
+		return err
+	}
+	l, err := open(ctx, f, workspace.Change)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	all := machinefile.Names(f.File.Machines)
+	running := only(all, func(name string) bool { return l.Machine(name).Reachable() })
+	if len(running) == 0 {
+		return NotReadyError{errors.New("no machine is running: run `mctl up`")}
+	}
+	if others := only(all, func(name string) bool { return !l.Machine(name).Reachable() }); len(others) > 0 {
+		l.Emit.Notice("leaving out what is not running: %s", strings.Join(others, ", "))
+	}
+	host, err := l.Engine.Host(ctx)
+	if err != nil {
+		return err
+	}
+	roster, err := l.check(ctx, running, host.Parallel)
+	if err != nil {
+		return err
+	}
+	l.lap("check")
+	ready := roster.Outcomes().Passed()
+	if len(ready) < len(running) && !o.KeepGoing {
+		l.Emit.Notice("no playbook is run while a machine is not ready; --keep-going runs it on the others")
+		return l.finish(ctx, roster, running, nil)
+	}
+	timings, err := provision.Phase{
+		Choice: choice, Lab: playing.File, Unrecorded: true, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
+		Runtime: l.Runtime, Environ: l.Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
+	}.Run(ctx, roster)
+	l.timings = append(l.timings, timings...)
+	return l.finish(ctx, roster, running, err)
+}
+
+// withOnlyPlay returns the folder as if its machinefile had one step, which runs the playbooks.
+func withOnlyPlay(f workspace.Folder, playbooks []string) (workspace.Folder, error) {
+	play := f.File.Ansible
+	for _, name := range playbooks {
+		if info, err := os.Stat(f.Abs(name)); err != nil {
+			return f, fmt.Errorf("cannot read the playbook %q: %w", name, errors.Unwrap(err))
+		} else if info.IsDir() {
+			return f, fmt.Errorf("%q is a folder, not a playbook", name)
+		}
+		play.Playbooks = append(play.Playbooks, f.Abs(name))
+	}
+	f.File = new(*f.File)
+	f.File.Steps = []machinefile.Step{{Name: "play", Hosts: machinefile.Names(f.File.Machines), Ansible: &play}}
+	return f, nil
+}
