@@ -183,7 +183,7 @@ func TestADamagedCheckpointOrAFullDiskLosesNoLab(t *testing.T) {
 		damage("root.qcow2", `printf x | dd of="$1" bs=1 seek=300000 conv=notrunc`)
 		l.says(0, words(again), "dropping checkpoint", "its files are damaged or gone", "step mark: done", "saved checkpoint")
 		damage("memory", `dd if=/dev/zero of="$1" bs=4096 seek=17 count=1000 conv=notrunc`)
-		l.says(0, words(again), "dropping checkpoint", "restoring the saved memory", "step mark: done", "saved checkpoint")
+		l.says(0, words(again), "cannot be restored", "restoring the saved memory", "dropping checkpoint", "step mark: done", "saved checkpoint")
 
 		l.destroy()
 		l.run("cache", "prune", "--all")

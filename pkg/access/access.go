@@ -1,5 +1,5 @@
 // Package access has the operations on running machines that need no lock: ssh, exec, cp, sync,
-// console, logs, and the listing of ports and of the inventory.
+// console, logs, collect, faults, and the listing of ports and of the inventory.
 package access
 
 import (

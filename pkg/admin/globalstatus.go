@@ -19,8 +19,9 @@ type GlobalMachine struct {
 	State model.State `json:"state"`
 	URI   string      `json:"uri"`
 	// Client is the host on which Path is the lab's folder.
-	Client string `json:"client"`
-	Path   string `json:"path"`
+	Client   string `json:"client"`
+	Path     string `json:"path"`
+	Instance string `json:"instance,omitempty"`
 }
 
 // GlobalStatus returns the machines of all labs on the engine that an up would use, and on this host's others.
@@ -37,10 +38,12 @@ func GlobalStatus(ctx context.Context, o workspace.Options) ([]GlobalMachine, er
 			return nil, err
 		}
 		for _, m := range machines {
-			all = append(all, GlobalMachine{m.Label.Slug, m.Name, m.State, e.Info().URI, m.Label.Client, m.Label.Path})
+			all = append(all, GlobalMachine{m.Label.Slug, m.Name, m.State, e.Info().URI, m.Label.Client, m.Label.Path, m.Label.Instance})
 		}
 	}
-	slices.SortFunc(all, func(a, b GlobalMachine) int { return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(all, func(a, b GlobalMachine) int {
+		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.Name, b.Name))
+	})
 	return all, nil
 }
 

@@ -53,7 +53,7 @@ func RemoveImages(ctx context.Context, o workspace.Options, targets []string) ([
 		}
 		removal, err := inv.removeChosen(ctx, i, c)
 		if _, used := errors.AsType[*engine.InUseError](err); used {
-			err = fmt.Errorf("%w\n  Destroy those first; `mctl global-status` says where their labs are.", err)
+			err = fmt.Errorf("%w\n  Destroy those first; `mctl global-status` says where their labs are. `mctl cache prune --all` removes the checkpoints.", err)
 		}
 		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s (%s) stays: %w", c.label, i.Digest[:12], err))

@@ -19,12 +19,15 @@ import (
 )
 
 // An Orphan is a lab of this user's, made from this host, that is no longer in
-// its folder. Its JSON form is a contract.
+// its folder, has outlived its --ttl or belongs to a test that was killed. Its JSON form is a contract.
 type Orphan struct {
-	Lab      string   `json:"lab"`
-	ID       string   `json:"id"`
-	URI      string   `json:"uri"`
-	Path     string   `json:"path"`
+	Lab      string `json:"lab"`
+	ID       string `json:"id"`
+	URI      string `json:"uri"`
+	Path     string `json:"path"`
+	Instance string `json:"instance,omitempty"`
+	// Expired says why a lab that is still in its folder is to go.
+	Expired  string   `json:"expired,omitempty"`
 	Machines []string `json:"machines"`
 	Running  []string `json:"running"`
 	// Kept says why the lab is not to be removed.
@@ -34,7 +37,7 @@ type Orphan struct {
 	found *foundLab
 }
 
-// Prune removes the labs whose folder is gone, or of those the ones that were
+// Prune removes the orphans, or of those the ones that were
 // in folders, and returns all that it found. It removes none unless agree, which
 // is shown them first, says yes.
 func Prune(ctx context.Context, o workspace.Options, folders []string, agree func([]Orphan) (bool, error)) ([]Orphan, error) {
@@ -68,7 +71,7 @@ func Prune(ctx context.Context, o workspace.Options, folders []string, agree fun
 		if i < 0 || orphans[i].Kept != "" || orphan.Kept != "" {
 			continue
 		}
-		if failure := orphan.found.remove(ctx, o.Emit); failure != nil {
+		if failure := orphan.remove(ctx, o); failure != nil {
 			err = errors.Join(err, fmt.Errorf("removing the lab of %s: %w", orphan.Path, failure))
 		} else {
 			orphans[i].Removed = true
@@ -110,12 +113,17 @@ func (s search) find(ctx context.Context, engines []engine.Engine) ([]Orphan, er
 		}
 		for id, lab := range labs {
 			label := lab.labels[0]
-			if !orphaned(lab.labels) || (len(s.folders) > 0 && !slices.Contains(s.folders, label.Path)) {
+			expired := whyExpired(label)
+			if (expired == "" && !orphaned(lab.labels)) || (len(s.folders) > 0 && !slices.Contains(s.folders, label.Path)) {
 				continue
 			}
 			names := orEmpty(slices.Sorted(maps.Keys(lab.machines)))
+			var kept string
+			if expired == "" {
+				kept = s.whyKeep(lab.labels)
+			}
 			orphans = append(orphans, Orphan{
-				Lab: label.Slug, ID: id, URI: e.Info().URI, Path: label.Path, Kept: s.whyKeep(lab.labels), Machines: names, found: lab,
+				Lab: label.Slug, ID: id, URI: e.Info().URI, Path: label.Path, Instance: label.Instance, Expired: expired, Kept: kept, Machines: names, found: lab,
 				Running: slices.DeleteFunc(orEmpty(names), func(name string) bool { return lab.machines[name].State != model.Running }),
 			})
 		}
@@ -155,7 +163,7 @@ func findLabs(ctx context.Context, e engine.Engine) (map[string]*foundLab, error
 func orphaned(labels []engine.Label) bool {
 	us := workspace.PlaceOf("/")
 	return !slices.ContainsFunc(labels, func(o engine.Label) bool {
-		return o.Client != us.Client || o.User != us.User || mayHold(o.Path, o.ID) || mayHold(o.Seen, o.ID)
+		return o.Client != us.Client || o.User != us.User || mayHold(o.Path, o) || mayHold(o.Seen, o)
 	})
 }
 
@@ -163,7 +171,7 @@ func orphaned(labels []engine.Label) bool {
 // pruned, unless its lab was found elsewhere.
 func (s search) whyKeep(labels []engine.Label) string {
 	near := workspace.NearestFolder(labels[0].Path)
-	dir, cutShort := findMoved(labels[0].ID, s.reach, near, filepath.Dir(near), s.Getenv("HOME"))
+	dir, cutShort := findMoved(labels[0], s.reach, near, filepath.Dir(near), s.Getenv("HOME"))
 	if dir != "" {
 		return "it has moved to " + dir
 	}
@@ -186,7 +194,7 @@ func (s search) whyKeep(labels []engine.Label) string {
 	return ""
 }
 
-// remove takes away a lab that has no folder. Its networks go last, so that a prune that is cut off
+// remove takes away what the engine has of a lab. Its networks go last, so that a prune that is cut off
 // can find it again.
 func (l *foundLab) remove(ctx context.Context, emit event.Sink) error {
 	label := l.labels[0]

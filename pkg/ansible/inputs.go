@@ -10,16 +10,22 @@ import (
 // Files returns the paths that a run names or that Ansible reads unasked, but for roles. Some may not exist.
 func (r Run) Files() []string {
 	user := r.userConfig()
-	files := slices.Concat(r.Playbooks, r.Inventories, []string{r.ExtraVarsFile, r.VaultPasswordFile, r.Galaxy, user.path})
+	words, inventories := r.userArgs(), slices.Clone(r.Inventories)
+	for i := range words {
+		// A list of hosts has a comma, and is no path.
+		if value, given := lastValue(words[:i+1], `--inv[a-z-]*|`+shortFlags+`i`); given && !strings.Contains(value, ",") {
+			inventories = append(inventories, user.resolve(value, r.Dir))
+		}
+	}
+	files := slices.Concat(r.Playbooks, inventories, []string{r.ExtraVarsFile, r.VaultPasswordFile, r.Galaxy, user.path})
 	for _, id := range r.VaultIDs {
 		files = append(files, id.Source)
 	}
-	for _, beside := range slices.Concat(r.Playbooks, r.Inventories, []string{filepath.Join(r.Dir, "machinefile")}) {
+	for _, beside := range slices.Concat(r.Playbooks, inventories, []string{filepath.Join(r.Dir, "machinefile")}) {
 		files = append(files, filepath.Join(filepath.Dir(beside), "group_vars"), filepath.Join(filepath.Dir(beside), "host_vars"))
 	}
 
 	// Each of these may be a file, alone or after an option or an @.
-	words := r.userArgs()
 	password := user.searchPath("", "ANSIBLE_VAULT_PASSWORD_FILE", "defaults.vault_password_file")
 	identities, _ := user.get("ANSIBLE_VAULT_IDENTITY_LIST", "defaults.vault_identity_list")
 	for _, word := range append(append(words, password), strings.Split(identities, ",")...) {
@@ -34,10 +40,14 @@ func (r Run) Files() []string {
 	return slices.DeleteFunc(files, func(path string) bool { return !filepath.IsAbs(path) })
 }
 
-// RoleFolders returns where Ansible looks for roles, beside the folder next to a playbook.
-func (r Run) RoleFolders() []string {
+// SearchedFolders returns where Ansible looks for roles, and for the user's own modules and plugins,
+// apart from beside a playbook.
+func (r Run) SearchedFolders() []string {
 	user := r.userConfig()
 	folders := filepath.SplitList(rolesPath(user))
+	for _, kind := range []string{"library", "module_utils", "action_plugins", "filter_plugins", "lookup_plugins", "test_plugins", "vars_plugins"} {
+		folders = append(folders, filepath.SplitList(user.searchPath("", "ANSIBLE_"+strings.ToUpper(kind), "defaults."+kind))...)
+	}
 	for i, folder := range folders {
 		folders[i] = user.resolve(folder, r.Dir)
 	}

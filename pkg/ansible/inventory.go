@@ -98,6 +98,13 @@ func hostVars(machine machinefile.Machine, host guest.Host) yaml11.Mapping {
 	if host.IP.IsValid() {
 		vars = append(vars, yaml11.Entry{Key: "mctl_ip", Value: host.IP.String()})
 	}
+	if len(host.Ports) > 0 {
+		ports := map[string]any{}
+		for _, port := range host.Ports {
+			ports[port.Name()] = int64(port.Host.Port())
+		}
+		vars = append(vars, yaml11.Entry{Key: "mctl_ports", Value: ports})
+	}
 	if host.Doas {
 		// Ansible's doas plugin is not part of ansible-core, and doas takes the sudo plugin's -n and -u.
 		vars = append(vars, yaml11.Entry{Key: "ansible_sudo_exe", Value: "doas"}, yaml11.Entry{Key: "ansible_sudo_flags", Value: "-n"})

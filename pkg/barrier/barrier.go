@@ -41,7 +41,7 @@ func Wait(ctx context.Context, phase tasks.Phase, job func(ctx context.Context, 
 func (r Roster) Hosts() []guest.Host {
 	hosts := slices.Clone(r.hosts)
 	for i := range hosts {
-		hosts[i].Networks = maps.Clone(hosts[i].Networks)
+		hosts[i].Networks, hosts[i].Ports = maps.Clone(hosts[i].Networks), slices.Clone(hosts[i].Ports)
 	}
 	return hosts
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -32,6 +33,9 @@ type Cache struct {
 	done, listed int
 	// passedOver says why checkpoints that match are of no use to this lab, by their ids.
 	passedOver map[string]string
+	// suspects could not be restored. That may be the host's fault, until the lab has come up without them.
+	suspects []Checkpoint
+	synced   string // as in Checkpoint
 	// From is the checkpoint that the lab is restored from, if any.
 	From    *Checkpoint
 	release func()
@@ -64,7 +68,7 @@ func (c *Cache) Begin(ctx context.Context, start Start) {
 		return
 	}
 	for i, step := range c.Steps {
-		if step.Cache == nil && c.Everything {
+		if step.Cache == nil && c.Everything && step.Run != machinefile.RunAlways {
 			step.Cache = &machinefile.Cache{MaxAge: machinefile.DefaultMaxAge}
 		}
 		if step.Cache == nil {
@@ -184,22 +188,59 @@ func (c *Cache) Release() {
 	}
 }
 
-// Drop gives up From, which could not be restored.
-func (c *Cache) Drop(why error) {
-	c.drop(*c.From, why)
+// PassOver gives up From for this lab.
+func (c *Cache) PassOver(why error) {
+	c.passedOver[c.From.ID] = why.Error()
 	c.Release()
 	c.From = nil
 }
+
+// Suspect gives up From, which could not be restored. Booted drops it.
+func (c *Cache) Suspect(why error) {
+	c.Emit.Notice("checkpoint %s cannot be restored: %v", c.From.ID, why)
+	c.suspects = append(c.suspects, *c.From)
+	c.PassOver(errors.New(unusable))
+}
+
+const unusable = "its checkpoint could not be used"
 
 func (c *Cache) drop(saved Checkpoint, why error) {
 	if c.passedOver[saved.ID] != "" {
 		return
 	}
-	c.passedOver[saved.ID] = "its checkpoint could not be used"
+	c.passedOver[saved.ID] = unusable
 	c.Emit.Notice("dropping checkpoint %s: %v", saved.ID, why)
 	if !c.ReadOnly {
 		_ = c.Store.drop(saved.ID) // if it stays, the next lab finds the same
 	}
+}
+
+// Booted notes that every machine is ready and its hooks have run. It fails if From is not what the lab
+// would have become, because those hooks have changed its inputs.
+func (c *Cache) Booted(ctx context.Context) error {
+	for _, saved := range c.suspects {
+		delete(c.passedOver, saved.ID)
+		c.drop(saved, errors.New("the lab has come up without it"))
+	}
+	c.suspects = nil
+	for i, l := range c.layers {
+		now, err := l.read(ctx)
+		edits := now.editsSince(l.inputs)
+		if i == 0 {
+			c.synced = now.Digest()
+		}
+		switch {
+		case i >= c.done:
+			l.inputs.restamp(now) // a hook may have written the same again
+		case err != nil:
+			return err
+		case len(edits) > 0:
+			return fmt.Errorf("during the boot, %s", describe(edits))
+		case i == 0 && c.synced != c.From.Synced:
+			return errors.New("the hooks have left other synced files than when its checkpoint was saved")
+		}
+	}
+	return nil
 }
 
 // Restored returns the names of the steps that From has.

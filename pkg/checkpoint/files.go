@@ -160,7 +160,10 @@ func (w walk) add(path, label string, above fileSet) error {
 	if whole && filter != nil {
 		filter.matched = true
 	}
-	if w.seen[path] || above.has(info) || w.outputs.has(info) || (len(above) > 0 && filter == nil && w.machinefiles.has(info)) {
+	if w.seen[path] || above.has(info) || w.outputs.has(info) || (len(above) > 0 && state.IsReport(path, info)) {
+		return nil
+	}
+	if len(above) > 0 && filter == nil && w.machinefiles.has(info) {
 		return nil
 	}
 	if whole && (len(above) == 0 || info.IsDir()) {
@@ -189,11 +192,16 @@ func (w walk) addSynced(folder machinefile.Sync) error {
 	if err != nil {
 		return fmt.Errorf("listing %s: %w", folder.From, err)
 	}
+	inReport := map[string]bool{} // rsync lists a folder before what is in it
 	for _, name := range slices.DeleteFunc(names, isInSkipped) {
 		path := filepath.Join(folder.From, name)
 		info, err := os.Lstat(path)
 		// The folder's own mode comes from whatever has made the checkout.
 		if err != nil || name == "." || w.outputs.has(info) {
+			continue
+		}
+		if inReport[filepath.Dir(name)] || state.IsReport(path, info) {
+			inReport[name] = true
 			continue
 		}
 		if err := w.addFile(path, filepath.Join(w.label(folder.From), name), info); err != nil {

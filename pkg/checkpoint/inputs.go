@@ -89,8 +89,25 @@ func (in Inputs) editsSince(old Inputs) []change {
 		if c.setting {
 			return c.how != changed
 		}
+		if in.Guessed != old.Guessed { // the step has got `inputs`, or lost them
+			return c.how != changed
+		}
 		return c.how == added && in.Guessed && !slices.ContainsFunc(strings.Split(c.name, "/"), readByAnsible)
 	})
+}
+
+// restamp takes over the stamps of the files whose content is still the same.
+func (in Inputs) restamp(now Inputs) {
+	for name, file := range in.Files {
+		if now.Files[name].Digest == file.Digest {
+			in.Files[name] = now.Files[name]
+		}
+	}
+}
+
+// writesSince returns the files that have been written to, even if they have their old content again.
+func (in Inputs) writesSince(old Inputs) []change {
+	return slices.DeleteFunc(compare(old.Files, in.Files, func(f File) string { return fmt.Sprint(f.Stamp) }), func(c change) bool { return c.how != changed })
 }
 
 // describe returns a clause such as "site.yml changed", or nothing if there is no change.

@@ -177,7 +177,7 @@ func (r *Reader) folders(step machinefile.Step) []string {
 	for _, playbook := range step.Ansible.Playbooks {
 		folders = append(folders, filepath.Dir(playbook))
 	}
-	return append(folders, r.play(step).RoleFolders()...)
+	return append(folders, r.play(step).SearchedFolders()...)
 }
 
 // ofCachedStep adds to OfStep what a checkpoint depends on too.
@@ -200,7 +200,11 @@ func (r *Reader) ofCachedStep(ctx context.Context, step machinefile.Step) (Input
 	in.Settings["the groups"] = digestOfSetting(groups)
 	for _, variable := range r.environ {
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "ANSIBLE_") {
-			in.Settings[name] = digestOf(strings.ReplaceAll(value, r.file.Dir+"/", "./"))
+			paths := filepath.SplitList(value) // if that is what it holds
+			for i, path := range paths {
+				paths[i] = r.label(path)
+			}
+			in.Settings[name] = digestOf(paths...)
 		}
 	}
 	return in, err

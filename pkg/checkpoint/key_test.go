@@ -36,7 +36,7 @@ provision:
 
 const play = machines + `
   - name: base
-    ansible: {playbook: site.yml, vault_password_file: ../.vault, raw_args: [-e, "@../extra.yml"]}
+    ansible: {playbook: site.yml, vault_password_file: ../.vault, raw_args: [-e, "@../extra.yml", -i, ../inventory]}
     cache: `
 
 func newCheckout(t testing.TB, text string) *checkout {
@@ -48,7 +48,7 @@ func newCheckout(t testing.TB, text string) *checkout {
 	} {
 		c.write(name, "one")
 	}
-	c.write("ansible.cfg", "[defaults]\nroles_path = ../galaxy\nvault_identity_list = dev@../.other-vault\n")
+	c.write("ansible.cfg", "[defaults]\nroles_path = ../galaxy\nfilter_plugins = ../filters\nvault_identity_list = dev@../.other-vault\n")
 	c.write("machinefile.yaml", text)
 	c.ok(errors.Join(os.Symlink("../../shared/common", c.dir+"/roles/common"), os.Symlink("..", c.dir+"/roles/base/loop")))
 	return c
@@ -102,9 +102,16 @@ func TestTheKeyChangesWithEachInputAndWithNothingElse(t *testing.T) {
 		"the vault's password": {file("../.vault"), ".../.vault changed", same},
 		"one in ansible.cfg":   {file("../.other-vault"), ".../.other-vault changed", same},
 		"a file in raw_args":   {file("../extra.yml"), ".../extra.yml changed", same},
+		"an inventory in them": {file("../inventory/group_vars/all.yml"), ".../inventory/group_vars/all.yml is new", same},
+		"a plugin on its path": {file("../filters/own.py"), ".../filters/own.py is new", ""},
 		"a synced file":        {file("www/index.html"), "www/index.html changed", same},
 		"one that is excluded": {file("www/x.tmp"), "www/x.tmp is new", ""},
 		"another file":         {file("README.md"), "README.md changed", ""},
+		"a report": {edit: func(c *checkout) {
+			c.write("www/junit.xml", state.ReportHeading+"<testsuites/>")
+			c.ok(state.MakeReportDir(c.dir + "/www/evidence"))
+			c.write("www/evidence/console.log", "")
+		}},
 		"Git's own":            {edit: file(".git/HEAD")},
 		"mctl's own":           {edit: file(".mctl/lab.json")},
 		"Python's own":         {edit: file("roles/base/library/__pycache__/x.pyc")},

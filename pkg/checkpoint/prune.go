@@ -63,6 +63,10 @@ func (p pruning) reason(c Checkpoint) string {
 
 // PruneIfDue is Prune, but leaves the engine alone while the store has nothing that is to go.
 func (s Store) PruneIfDue(ctx context.Context, e engine.Engine) ([]Pruned, error) {
+	// A store that has been deleted may have left checkpoints with the engine.
+	if _, err := os.Stat(s.root); err != nil {
+		return s.Prune(ctx, e, false)
+	}
 	p, err := s.newPruning(e, false)
 	if err != nil || !slices.ContainsFunc(p.left, func(c Checkpoint) bool { return p.reason(c) != "" && !s.beingSaved(c) }) {
 		return nil, err

@@ -21,7 +21,7 @@ func (c *Cache) Passed(ctx context.Context, step string) bool {
 	l := &c.layers[c.done]
 	// The key was made before the boot, and the guests have what the files held when the step ran.
 	now, err := l.read(ctx)
-	why := describe(now.editsSince(l.inputs))
+	why := cmp.Or(describe(now.editsSince(l.inputs)), describe(now.writesSince(l.inputs)))
 	if err != nil {
 		why = err.Error()
 	}
@@ -43,7 +43,7 @@ func (c *Cache) Stop() { c.layers = c.layers[:c.done] }
 func (c *Cache) Save(ctx context.Context, dir state.Dir, lab state.Lab, machines []state.Machine, fill func(engine.Checkpoint) error) error {
 	saved := Checkpoint{
 		Format: format, Checkpoint: engine.Checkpoint{ID: c.Store.newID(), Memory: c.start.Fit.NoMemory == ""},
-		Lab: c.Reader.file.Name, Backend: lab.Backend, Seals: map[string]string{},
+		Lab: c.Reader.file.Name, Backend: lab.Backend, Synced: c.synced, Seals: map[string]string{},
 		MACSeed: cmp.Or(lab.MACSeed, lab.ID), Networks: lab.Networks,
 	}
 	inputs := map[int]Inputs{}
@@ -77,6 +77,9 @@ func (c *Cache) Save(ctx context.Context, dir state.Dir, lab state.Lab, machines
 	}
 	if saved.Seals[saved.ID], saved.Size, err = c.Engine.Seal(ctx, saved.ID); err != nil {
 		return err
+	}
+	if size := model.Size(saved.Size); size > c.Store.Limit {
+		return fmt.Errorf("it takes %s, and the whole cache may take %s: raise MCTL_CACHE_SIZE", size, c.Store.Limit)
 	}
 	if err := c.Store.complete(saved, inputs, dir); err != nil {
 		return fmt.Errorf("writing to %s: %w", c.Store.root, err)

@@ -49,7 +49,9 @@ type Checkpoint struct {
 	// Lab is the name of the one that was saved. It is for people.
 	Lab string `json:"lab"`
 	// Layers are the booted lab, and then each step that had run.
-	Layers  []SavedLayer  `json:"layers"`
+	Layers []SavedLayer `json:"layers"`
+	// Synced is the digest of the booted lab's inputs once its hooks had run, which may have added to them.
+	Synced  string        `json:"synced"`
 	Expires time.Time     `json:"expires"`
 	Backend state.Backend `json:"backend"`
 	Size    int64         `json:"size"`

@@ -11,9 +11,26 @@ import (
 
 	"mctl/pkg/admin"
 	"mctl/pkg/checkpoint"
+	"mctl/pkg/lab"
 	"mctl/pkg/model"
 	"mctl/pkg/workspace"
 )
+
+// cacheFlags adds --cache and --no-cache, and returns how to read them.
+func cacheFlags(command *cobra.Command) func() lab.CacheUse {
+	everything := command.Flags().Bool("cache", false, "treat every step as cached, and the booted lab too")
+	nothing := command.Flags().Bool("no-cache", false, "neither read nor write the cache")
+	command.MarkFlagsMutuallyExclusive("cache", "no-cache")
+	return func() lab.CacheUse {
+		switch {
+		case *everything:
+			return lab.CacheEverything
+		case *nothing:
+			return lab.CacheNothing
+		}
+		return lab.CacheAsInFile
+	}
+}
 
 func (a *app) cacheCommand() *cobra.Command {
 	command := &cobra.Command{

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"mctl/pkg/connect"
 	"mctl/pkg/debuglog"
 	"mctl/pkg/remedy"
+	"mctl/pkg/state"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
 	"mctl/pkg/workspace"
@@ -36,7 +38,7 @@ type Process struct {
 // An app is one invocation and its global flags.
 type app struct {
 	Process
-	dir, file, uri                      string
+	dir, file, uri, instance            string
 	json, verbose, debug, noColor, wait bool
 	// started is set once the command line has been parsed. An error before that is a usage error.
 	started bool
@@ -54,6 +56,9 @@ func Run(ctx context.Context, p Process) int {
 		err = usage.Errorf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), command.CommandPath())
 	}
 	code := report(ctx, p.Stderr, err)
+	if err != nil && a.instance != "" && strings.Contains(err.Error(), "`mctl ") && command.Name() != "test" {
+		fmt.Fprintf(p.Stderr, "  Add --instance=%s to those commands, or they reach the folder's default lab.\n", a.instance)
+	}
 	// After a usage error, cobra may have stopped parsing before it reached --json.
 	if !a.printedJSON && (a.json || !a.started && asksForJSON(p.Args)) {
 		reportJSON(p.Stdout, err, code)
@@ -92,6 +97,7 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.file, "file", "", "use this machinefile `FILE` instead of looking for one")
 	flags.StringVarP(&a.dir, "directory", "C", "", "run as if started in `DIR`")
 	flags.StringVar(&a.uri, "uri", "", "connect to libvirt at this `URI`")
+	flags.StringVar(&a.instance, "instance", "", "work on the lab called `NAME` of this folder, beside its default one")
 	flags.BoolVar(&a.json, "json", false, "print results as JSON, and progress as one JSON event per line")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also show mctl's choices, and why a machine is not ready yet")
 	flags.BoolVar(&a.debug, "debug", false, "log each libvirt call, SSH attempt and guest script to stderr, without secrets")
@@ -191,6 +197,15 @@ func (a *app) options(command *cobra.Command) (workspace.Options, error) {
 	if o.Machinefile == "" && a.dir == "" {
 		o.Machinefile = o.Getenv("MCTL_FILE")
 	}
+	instance := cmp.Or(a.instance, o.Getenv(workspace.InstanceVariable), state.DefaultInstance)
+	if err := state.CheckInstance(instance); err != nil {
+		return o, usage.Wrap(err)
+	}
+	// An unset variable in `--instance "$NAME"` must not lead to the default lab.
+	if command.Flags().Changed("instance") && a.instance == "" {
+		return o, usage.Errorf("--instance needs a name")
+	}
+	o = o.WithInstance(instance)
 	if !command.Flags().Changed("debug") {
 		a.debug = !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(o.Getenv("MCTL_DEBUG")))
 	}

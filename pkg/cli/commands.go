@@ -43,6 +43,11 @@ func (a *app) addCommands(root *cobra.Command) {
 		a.consoleCommand(),
 		a.trustCommand(),
 	)
+	group("Test the lab",
+		a.testCommand(),
+		a.collectCommand(),
+		a.faultCommand(),
+	)
 	group("Look at the lab",
 		a.statusCommand(),
 		a.portCommand(),

@@ -34,19 +34,27 @@ func (a *app) globalStatusCommand() *cobra.Command {
 			}
 			header := []string{"LAB", "NAME", "STATE", "URI", "FOLDER"}
 			return list(a, "machines", machines, header, func(m admin.GlobalMachine) []string {
-				return []string{m.Lab, m.Name, string(m.State), m.URI, m.Path}
+				return []string{m.Lab, m.Name, string(m.State), m.URI, withInstance(m.Path, m.Instance)}
 			})
 		}),
 	}
+}
+
+func withInstance(folder, instance string) string {
+	if instance == "" {
+		return folder
+	}
+	return folder + " (instance " + instance + ")"
 }
 
 func (a *app) pruneCommand() *cobra.Command {
 	var force, dryRun bool
 	command := &cobra.Command{
 		Use:   "prune [FOLDER...]",
-		Short: "Remove labs whose folder is gone",
-		Long: `Lists the labs that you made from this host and whose folder is gone, and after you
-confirm removes their machines, disks, networks and forwarded ports. It asks the
+		Short: "Remove labs whose folder is gone or whose time is over",
+		Long: `Lists the labs that you made from this host and whose folder is gone, whose --ttl is
+over or whose "mctl test" was killed. After you confirm, it removes their machines,
+disks, networks and forwarded ports, and runs no hook. It asks the
 libvirt that "mctl up" would use here and this host's system and rootless daemons,
 or only the one that --uri names.
 
@@ -67,7 +75,7 @@ kept unless you name that folder.`,
 				var paths []string
 				for _, orphan := range orphans {
 					if orphan.Kept == "" {
-						paths = append(paths, orphan.Path)
+						paths = append(paths, withInstance(orphan.Path, orphan.Instance))
 					}
 				}
 				if len(paths) == 0 {
@@ -104,9 +112,11 @@ func (a *app) listOrphans(orphans []admin.Orphan) error {
 		action := "remove"
 		if orphan.Kept != "" {
 			action = "keep: " + orphan.Kept
+		} else if orphan.Expired != "" {
+			action = "remove: " + orphan.Expired
 		}
 		running := cmp.Or(strings.Join(orphan.Running, ","), "-")
-		rows = append(rows, []string{orphan.Lab, orphan.ID, strings.Join(orphan.Machines, ","), running, orphan.URI, orphan.Path, action})
+		rows = append(rows, []string{orphan.Lab, orphan.ID, strings.Join(orphan.Machines, ","), running, orphan.URI, withInstance(orphan.Path, orphan.Instance), action})
 	}
 	return ui.Table(a.Stdout, []string{"LAB", "ID", "MACHINES", "RUNNING", "URI", "FOLDER", "ACTION"}, rows)
 }

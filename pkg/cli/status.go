@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 	"mctl/pkg/access"
 	"mctl/pkg/ansible"
 	"mctl/pkg/lab"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/ui"
 	"mctl/pkg/workspace"
@@ -74,10 +76,19 @@ func (a *app) compactTable(header []string, rows [][]string) error {
 
 func (a *app) portCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "port [TARGET...]",
-		Short:   "List the ports that are forwarded to machines",
-		Example: `  mctl port web`,
+		Use:   "port [TARGET... | MACHINE GUEST_PORT]",
+		Short: "List the ports that are forwarded to machines",
+		Long:  `With a machine and one of its ports, such as 80 or 53/udp, it prints only ADDRESS:PORT.`,
+		Example: `  mctl port
+  curl "http://$(mctl port web 80)/"`,
 		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+			if asksForOnePort(f.File, args) {
+				p, err := access.OnePort(ctx, f, args[0], args[1])
+				if err != nil {
+					return err
+				}
+				return result(a, p, net.JoinHostPort(p.Address, fmt.Sprint(p.Host))+"\n")
+			}
 			ports, err := access.Ports(ctx, f, args)
 			if err != nil {
 				return err
@@ -89,6 +100,15 @@ func (a *app) portCommand() *cobra.Command {
 			})
 		}),
 	}
+}
+
+// asksForOnePort takes a number for a port, unless a machine or a group has that name.
+func asksForOnePort(file *machinefile.Lab, args []string) bool {
+	if len(args) != 2 || !regexp.MustCompile(`^\d+(/tcp|/udp)?$`).MatchString(args[1]) {
+		return false
+	}
+	_, err := file.Select(args[1:])
+	return err != nil
 }
 
 func (a *app) logsCommand() *cobra.Command {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +18,8 @@ import (
 )
 
 func (a *app) upCommand() *cobra.Command {
-	var recreate, force, dryRun, timings, cache, noCache bool
+	var recreate, force, dryRun, timings bool
+	var ttl time.Duration
 	command := &cobra.Command{
 		Use:   "up [TARGET...]",
 		Short: "Create, boot and provision machines",
@@ -33,16 +35,12 @@ all. The machines that a target depends on are started too.`,
   mctl up --cache
   mctl up db --recreate`,
 	}
-	options := upFlags(command)
+	options, cacheUse := upFlags(command), cacheFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		o := options(args)
+		o.TTL, o.Cache = ttl, cacheUse()
 		if recreate {
 			o.Recreate = a.confirm(command.Context(), force, "Recreate")
-		}
-		if cache {
-			o.Cache = lab.CacheEverything
-		} else if noCache {
-			o.Cache = lab.CacheNothing
 		}
 		if dryRun {
 			return a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
@@ -66,9 +64,10 @@ all. The machines that a target depends on are started too.`,
 	flags.BoolVarP(&force, "force", "f", false, "do not ask before --recreate")
 	flags.BoolVar(&dryRun, "dry-run", false, "say what would be done, and change nothing")
 	flags.BoolVar(&timings, "timings", false, "end with a timeline of each machine's stages")
-	flags.BoolVar(&cache, "cache", false, "treat every step as cached, and the booted lab too")
-	flags.BoolVar(&noCache, "no-cache", false, "neither read nor write the cache")
-	command.MarkFlagsMutuallyExclusive("cache", "no-cache")
+	flags.Func("ttl", "let mctl prune remove the lab after this `TIME`, such as 2h", func(text string) (err error) {
+		ttl, err = machinefile.ParseAge(text)
+		return err
+	})
 	return command
 }
 

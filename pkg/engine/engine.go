@@ -120,6 +120,16 @@ type Label struct {
 	User, Mount, Disk string
 	// Seen is another folder from which the first release has read the lab.
 	Seen string
+	// Instance tells apart the labs of one folder. It is empty for the default one.
+	Instance string
+}
+
+// Where says, for a message, which lab has the label.
+func (l Label) Where() string {
+	if l.Instance == "" {
+		return "the lab in " + l.Path
+	}
+	return "instance " + l.Instance + " of the lab in " + l.Path
 }
 
 // A Machine is one that the engine knows.

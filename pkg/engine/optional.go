@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"mctl/pkg/ipam"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
@@ -116,4 +117,12 @@ type Exporter interface {
 type Consoler interface {
 	// Console joins in and out to that port, until the machine stops or ctx ends.
 	Console(ctx context.Context, m state.Machine, in io.Reader, out io.Writer) error
+}
+
+// A Faulter is a Lab that can spoil the traffic between its machines, from outside their guests.
+type Faulter interface {
+	// SetFaults makes the links between the running machines of the layout as the faults have them, on
+	// every network. The way from the client to each guest stays. A kind of fault that the backend
+	// lacks is a usage.Error, and nothing is changed then. RemoveNetworks removes all that it has made.
+	SetFaults(ctx context.Context, layout ipam.Layout, faults []model.Fault) error
 }

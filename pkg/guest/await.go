@@ -39,6 +39,7 @@ func (m *Machine) Guest() (Guest, error) {
 	g, err := m.Lab.guest(m.Record)
 	g.SharedKeys, g.Cloned, g.CheckClock = m.SharedKeys, m.Cloned, m.CheckClock
 	g.Ready, g.CloudInit, g.Emit = m.Config.Ready, m.Config.CloudInit, m.Lab.Emit
+	g.KeepOldKey = func() error { return m.Lab.State.SaveClientKey(m.Record.Name, *g.Keys.Old) }
 	for _, peer := range m.Lab.Layout.Machines {
 		// Its own name always resolves, or every sudo would wait for DNS. Isolated guests all
 		// have one address, at which a peer's name would lead to the guest itself.

@@ -23,6 +23,7 @@ type facts struct {
 	unreadable bool
 	clock      time.Time // zero unless it was asked for
 	doas       bool      // in place of sudo
+	keyInDoubt bool      // the new client key may not have got to where sshd reads it
 	stamps     map[string]string
 	macs       map[string]string // by interface
 	enslaved   []string          // MACs of a bridge's or bond's members
@@ -65,6 +66,8 @@ func parseFacts(output string) facts {
 			f.busy = words[1]
 		case words[0] == "unreadable":
 			f.unreadable = true
+		case words[0] == "doubt":
+			f.keyInDoubt = true
 		case words[0] == "clock":
 			if seconds, err := strconv.ParseInt(words[1], 10, 64); err == nil {
 				f.clock = time.Unix(seconds, 0)

@@ -36,6 +36,8 @@ type Guest struct {
 	Dial func(context.Context) (net.Conn, error)
 	// CheckClock has a clock that is far behind set, as after the host has slept.
 	CheckClock bool
+	// KeepOldKey makes Keys.Old the machine's client key for good.
+	KeepOldKey func() error
 	// Emit gets warnings, and the details of a wait. It may be nil.
 	Emit event.Sink
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -29,6 +31,7 @@ type Host struct {
 	SSH      ssh.Endpoint
 	IP       netip.Addr            // its management address
 	Networks map[string]netip.Addr // its address on each of the lab's networks
+	Ports    []model.Port          // those that are forwarded to it
 	Doas     bool                  // it has doas in place of sudo
 }
 
@@ -38,7 +41,8 @@ func (l Lab) Host(record state.Machine) Host {
 	endpoint := l.Engine.Endpoint(record)
 	endpoint.User, endpoint.ForwardAgent = record.User, config.SSH.ForwardAgent
 	endpoint.KeyFile, endpoint.KnownHostsFile = l.State.KeyFile(record.Name), l.State.KnownHostsFile(record.Name)
-	return Host{Name: record.Name, SSH: endpoint, IP: record.IP, Networks: record.Addresses(), Doas: record.Doas}
+	ports := slices.DeleteFunc(slices.Clone(record.Ports), func(port model.Port) bool { return port.Host.Port() == 0 })
+	return Host{Name: record.Name, SSH: endpoint, IP: record.IP, Networks: record.Addresses(), Ports: ports, Doas: record.Doas}
 }
 
 // Guest returns a running machine's guest, as its record has it now.

@@ -202,6 +202,9 @@ func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err err
 		w.Record.ClockBehind = true
 		w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
 	}
+	if err == nil && w.facts.keyInDoubt {
+		err = w.settleKey(ctx)
+	}
 	w.fresh = err == nil
 	if w.fresh {
 		w.Record.ClockBehind, w.Record.OldKey, w.Record.Doas = false, false, w.facts.doas

@@ -24,7 +24,7 @@ func TestANarrowedSubnetLeavesNobodyOnItsFirstAddresses(t *testing.T) {
 func TestSubnetsWhoseRecordIsLostAreFoundInTheMachines(t *testing.T) {
 	const layout = "=192.168.161.0/24 lan=192.168.162.0/24 a: 192.168.161.11 192.168.162.11/24"
 	b := newBench([]machinefile.Network{nat("lan", "")}, on("a", "lan"))
-	b.host.Claims = []Claim{{cidr("192.168.160.0/24"), "a neighbour", true}}
+	b.host.Claims = []Claim{{Subnet: cidr("192.168.160.0/24"), Holder: "a neighbour", Firm: true}}
 	b.gives(t, layout)
 	b.host.Claims = nil
 	for _, b.running = range [][]string{nil, {"a"}} {

@@ -226,7 +226,7 @@ func TestAllNetworkProblemsAreToldAtOnceWithTheirHolders(t *testing.T) {
 		{Name: "gone", Mode: model.ModeExternal, External: "nowhere"},
 	})
 	b.host = Host{
-		Claims:  []Claim{{cidr("10.1.0.0/24"), "the office", true}},
+		Claims:  []Claim{{Subnet: cidr("10.1.0.0/24"), Holder: "the office", Firm: true}},
 		Bridges: map[string]string{"docker0": "Docker"}, External: map[string]External{"nowhere": {Err: errors.New("there is none")}},
 	}
 	says(t, b.up(), "network lan: 10.1.0.0/25 overlaps the office (10.1.0.0/24)", "network named: the bridge name docker0 is taken by Docker",

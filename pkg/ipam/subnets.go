@@ -43,6 +43,16 @@ type Claim struct {
 	// Firm says that not even a declared subnet may overlap it. A VPN's wide
 	// route or a stopped network only makes an automatic subnet look elsewhere.
 	Firm bool
+	// InGuests says that the guests have a route to it, so that it is in the way of a private network too.
+	InGuests bool
+}
+
+// seenFrom returns the host with only the claims that bear on a network.
+func (h Host) seenFrom(n state.Network) Host {
+	if n.Mode == model.ModePrivate {
+		h.Claims = slices.DeleteFunc(slices.Clone(h.Claims), func(c Claim) bool { return !c.InGuests })
+	}
+	return h
 }
 
 func (h Host) holder(subnet netip.Prefix, firmOnly bool) (string, bool) {
@@ -82,7 +92,7 @@ func planNetworks(r Request, host Host) ([]state.Network, error) {
 	placed := map[string]bool{}
 	place := func(i int, n state.Network) {
 		wanted[i], placed[n.Name] = n, true
-		host.Claims = append(host.Claims, Claim{n.CIDR, describe(n.Name) + " of this lab", true})
+		host.Claims = append(host.Claims, Claim{Subnet: n.CIDR, Holder: describe(n.Name) + " of this lab", Firm: true, InGuests: true})
 	}
 	for i, n := range wanted {
 		if old, made := Find(r.Networks, n.Name); made && r.inUse(n.Name) {
@@ -100,7 +110,7 @@ func planNetworks(r Request, host Host) ([]state.Network, error) {
 		if placed[n.Name] {
 			continue
 		}
-		n, err := host.admit(n)
+		n, err := host.seenFrom(n).admit(n)
 		if err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", describe(n.Name), err))
 		}
@@ -112,7 +122,7 @@ func planNetworks(r Request, host Host) ([]state.Network, error) {
 	bits := bitsFor(len(r.File.Machines))
 	for i, n := range wanted {
 		old, _ := Find(r.Networks, n.Name)
-		if _, taken := host.holder(old.CIDR, true); !placed[n.Name] && old.CIDR.IsValid() && old.CIDR.Bits() <= bits && !taken {
+		if _, taken := host.seenFrom(n).holder(old.CIDR, true); !placed[n.Name] && old.CIDR.IsValid() && old.CIDR.Bits() <= bits && !taken {
 			n.CIDR = old.CIDR
 			place(i, n)
 		}
@@ -163,7 +173,11 @@ func (h Host) admit(n state.Network) (state.Network, error) {
 		return n, fmt.Errorf("the bridge name %s is taken by %s: choose another, or leave it out", n.Bridge, holder)
 	}
 	if holder, taken := h.holder(n.CIDR, true); taken && h.Own[n.Name] != n.CIDR {
-		return n, fmt.Errorf("%s overlaps %s: choose another cidr, or leave it out", n.CIDR, holder)
+		err := fmt.Errorf("%s overlaps %s: choose another cidr, or leave it out", n.CIDR, holder)
+		if n.Mode != model.ModePrivate {
+			err = fmt.Errorf("%w\n  With `mode: private`, the host takes no part in the network, and any number of labs can have it.", err)
+		}
+		return n, err
 	}
 	return n, nil
 }

@@ -26,9 +26,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // A bench is a lab's folder, on an engine in memory.
 type bench struct {
 	*testing.T
-	engine *enginetest.Memory
-	home   string
-	dir    string
+	engine   *enginetest.Memory
+	home     string
+	dir      string
+	instance string
 
 	mu      sync.Mutex
 	events  []event.Event
@@ -75,7 +76,7 @@ func (b *bench) edit(machinefile string) {
 func (b *bench) options() workspace.Options {
 	return workspace.Options{
 		Dir: b.dir, Engines: b.engine.Connector(),
-		Environ: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.home, "MCTL_RUNTIME_DIR=" + b.home + "/run"},
+		Environ: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.home, "MCTL_RUNTIME_DIR=" + b.home + "/run", "MCTL_INSTANCE=" + b.instance},
 		Emit: func(e event.Event) {
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -223,7 +224,7 @@ func (b *bench) refused(err error, want string) {
 func (b *bench) nothingIsLeft() {
 	b.Helper()
 	b.equal(strings.Join(b.engine.Leftovers(), ", "), "")
-	if _, found := state.Find(b.dir); found {
+	if _, found := state.Find(b.dir, b.instance); found {
 		b.Error("the lab's record is left")
 	}
 }

@@ -388,3 +388,50 @@ func TestStatusAndUpTellOfEditedInputsAndRunNothingAgain(t *testing.T) {
 	b.ok(err)
 	b.equal(strings.Join(status.EditedSteps[0].Machines, ","), "web")
 }
+
+func TestADryRunLeavesASnapshotThatIsBeingSavedAlone(t *testing.T) {
+	b := cacheBench(t, cachedSteps)
+	b.ok(b.up(UpOptions{}))
+	record, err := state.At(b.dir).Lab()
+	record.Saving = state.Saving{ID: "1", Machines: []string{"db"}, Paused: []string{"db"}}
+	b.ok(errors.Join(err, state.At(b.dir).SaveLab(record)))
+	b.equal(b.dryRun(UpOptions{}), "db keep, web keep")
+}
+
+func TestWhatAHookBuildsCountsAsItIsAfterTheHook(t *testing.T) {
+	b := cacheBench(t, cachedSteps+"hooks: [{event: before_boot, hosts: db, command: 'cp source app.sh'}]\n")
+	b.write("source", "echo app > /app")
+	b.ok(errors.Join(b.up(UpOptions{}), b.destroy()))
+	b.equal(b.checkpoints(), "after app, after base")
+	b.write("source", "echo new > /app")
+	b.ok(b.up(UpOptions{}))
+	b.equal(b.ran()+": "+b.exec("web", "cat /app"), "app last: new")
+}
+
+func TestAnEditThatIsUndoneDuringAStepSavesNoCheckpoint(t *testing.T) {
+	b := cacheBench(t, cachedSteps)
+	b.fault = func(change string) error {
+		if change == "checkpoint db" {
+			time.Sleep(20 * time.Millisecond) // a tick of the kernel's clock
+			return os.WriteFile(b.dir+"/app.sh", []byte("echo app > /app"), 0o600)
+		}
+		return nil
+	}
+	b.ok(b.up(UpOptions{}))
+	b.equal(b.checkpoints(), "after base")
+}
+
+func TestAFaultOfTheHostDropsNoCheckpoint(t *testing.T) {
+	b := savedBench(t, cachedSteps, UpOptions{})
+	b.failOn("create web")
+	b.fails(b.up(UpOptions{}), "injected")
+	if got := b.checkpoints(); strings.Count(got, "after") != 2 {
+		t.Errorf("only these are left: %s", got)
+	}
+}
+
+func TestAStepThatAlwaysRunsIsCachedOnlyIfItAsks(t *testing.T) {
+	b := savedBench(t, strings.Replace(cachedSteps, "name: last,", "name: last, run: always,", 1), UpOptions{Cache: CacheEverything})
+	b.ok(b.up(UpOptions{Cache: CacheEverything}))
+	b.equal(b.ran(), "last")
+}

@@ -12,8 +12,8 @@ import (
 	"mctl/pkg/tasks"
 )
 
-// errDropped says that the lab has to be planned again, without the checkpoint that it was to be restored from.
-var errDropped = errors.New("the checkpoint was dropped")
+// errPlanAgain says that the lab has to be planned again, without the checkpoint that it was to be restored from.
+var errPlanAgain = errors.New("the checkpoint was given up")
 
 // restore is boot for a lab that comes from a checkpoint. Every guest is back before the first goes
 // on, and the machines count as made all together.
@@ -25,7 +25,8 @@ func (l *lab) restore(ctx context.Context, phase boot.Phase, targets []string) (
 		if ctx.Err() != nil || errors.As(err, new(*hook.Error)) {
 			return roster, errors.Join(ctx.Err(), err)
 		}
-		return roster, l.dropCheckpoint(ctx, err)
+		l.cache.Suspect(err)
+		return roster, l.planAgain(ctx)
 	}
 	if err := l.countAsMade(phase.Records(), true); err != nil {
 		return roster, err
@@ -43,20 +44,28 @@ func (l *lab) restore(ctx context.Context, phase boot.Phase, targets []string) (
 	for i, o := range roster.Outcomes() {
 		heldUp := errors.As(o.Err, new(*hook.Error)) || errors.As(o.Err, new(*tasks.DependencyError))
 		if o.Err != nil && !heldUp && phase.Machines[i].Record.OldKey { // its guest never answered
-			return roster, l.dropCheckpoint(ctx, o.Err)
+			l.cache.Suspect(o.Err)
+			return roster, l.planAgain(ctx)
 		}
 	}
+	if len(failures(roster, targets)) > 0 {
+		l.cache.Release()
+		return roster, nil
+	}
+	if stale := l.cache.Booted(ctx); stale != nil && ctx.Err() == nil {
+		l.cache.PassOver(stale)
+		return roster, l.planAgain(ctx)
+	}
 	l.cache.Release()
-	return roster, nil
+	return roster, ctx.Err()
 }
 
-// dropCheckpoint leaves the machines that were restored for the next plan to remove.
-func (l *lab) dropCheckpoint(ctx context.Context, why error) error {
-	l.cache.Drop(why)
+// planAgain leaves the machines that were restored for the next plan to remove.
+func (l *lab) planAgain(ctx context.Context) error {
 	if err := l.discardRestored(ctx); err != nil {
 		return err
 	}
-	return errDropped
+	return errPlanAgain
 }
 
 func (l *lab) discardRestored(ctx context.Context) error {

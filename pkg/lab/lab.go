@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mctl/pkg/ansible"
+	"mctl/pkg/barrier"
 	"mctl/pkg/checkpoint"
 	"mctl/pkg/event"
 	"mctl/pkg/hook"
@@ -27,6 +28,7 @@ type lab struct {
 	timings         []event.Timing
 	steps           int // how many have run
 	folder          *state.Run
+	roster          barrier.Roster     // once an up has booted
 	inputs          *checkpoint.Reader // once it is needed
 	cache           *checkpoint.Cache  // nil unless the operation uses it
 }
@@ -40,7 +42,7 @@ func open(ctx context.Context, f workspace.Folder, mode workspace.Mode) (*lab, e
 		return nil, err
 	}
 	l := &lab{Workspace: w, started: now, lapped: now, folder: w.State.NewRun(now)}
-	if mode == workspace.Read {
+	if mode == workspace.Read || mode == workspace.Examine {
 		return l, nil
 	}
 	ansible.Sweep(string(w.Runtime)) // there may never be another play to do it

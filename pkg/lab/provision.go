@@ -105,12 +105,10 @@ func (l *lab) provision(ctx context.Context, roster barrier.Roster, ready []stri
 	if err := l.Reread(ctx); err != nil { // for the machines that have just been made
 		return err
 	}
-	timings, err := provision.Phase{
-		Choice: choice, Lab: l.File, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
-		Runtime: l.Runtime, Environ: l.Environ, HookEnviron: l.hooks().Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
-		Inputs:     func(step string) string { return l.recordInputs(ctx, step) },
-		Checkpoint: func(step string) func() error { return l.checkpointAfter(ctx, step) },
-	}.Run(ctx, roster)
+	phase := l.provisionPhase(ready, choice)
+	phase.Inputs = func(step string) string { return l.recordInputs(ctx, step) }
+	phase.Checkpoint = func(step string) func() error { return l.checkpointAfter(ctx, step) }
+	timings, err := phase.Run(ctx, roster)
 	l.timings, l.steps = append(l.timings, timings...), len(timings)+len(choice.Restored)
 	if len(timings) > 0 {
 		l.State.TidyInputs()
@@ -119,4 +117,11 @@ func (l *lab) provision(ctx context.Context, roster barrier.Roster, ready []stri
 		return err
 	}
 	return l.hooks().RunForLab(ctx, model.AfterProvision, ready)
+}
+
+func (l *lab) provisionPhase(ready []string, choice provision.Choice) provision.Phase {
+	return provision.Phase{
+		Choice: choice, Lab: l.File, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
+		Runtime: l.Runtime, Environ: l.Environ, HookEnviron: l.hooks().Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
+	}
 }

@@ -52,7 +52,10 @@ func (l *lab) boot(ctx context.Context, phase boot.Phase, targets []string) (bar
 		}
 	}
 	roster := phase.Run(ctx)
-	return roster, l.warnOfBystanders(ctx, roster, targets)
+	if err := l.warnOfBystanders(ctx, roster, targets); err != nil {
+		return roster, err
+	}
+	return roster, l.RenewFaults(ctx)
 }
 
 // check takes the running machines through the readiness checks, and starts none. It also brings

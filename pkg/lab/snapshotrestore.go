@@ -65,6 +65,9 @@ func (s snapshotLab) restore(ctx context.Context, name string, targets []string)
 	if err := s.revertAll(ctx, holders, name); err != nil {
 		return err
 	}
+	if err := s.RenewFaults(ctx); err != nil {
+		return err
+	}
 	s.lap("restore")
 	if len(live) == 0 {
 		s.summarize(len(holders), "restored, and stopped as then")

@@ -1,21 +1,30 @@
 package lab
 
 import (
+	"cmp"
 	"context"
+	"strings"
+	"time"
 
 	"mctl/pkg/checkpoint"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/state"
 	"mctl/pkg/workspace"
 )
 
 // Status is a lab as it stands. Its JSON form is a contract.
 type Status struct {
-	Lab      string          `json:"lab"`
-	Backend  string          `json:"backend,omitempty"`
-	URI      string          `json:"uri,omitempty"`
-	Machines []MachineStatus `json:"machines"`
+	Lab string `json:"lab"`
+	// Instance is this lab's name in its folder, and OtherInstances are those of the folder's other labs.
+	Instance       string          `json:"instance,omitempty"`
+	OtherInstances []string        `json:"other_instances,omitempty"`
+	Expires        time.Time       `json:"expires,omitzero"`
+	Faults         []model.Fault   `json:"faults,omitempty"`
+	Backend        string          `json:"backend,omitempty"`
+	URI            string          `json:"uri,omitempty"`
+	Machines       []MachineStatus `json:"machines"`
 	// EditedSteps are those whose inputs have changed since they passed.
 	EditedSteps []checkpoint.Edit `json:"edited_steps,omitempty"`
 }
@@ -60,6 +69,7 @@ func ReadStatus(ctx context.Context, f workspace.Folder, targets []string) (Stat
 		return Status{}, err
 	}
 	status := Status{Lab: l.File.Name, Machines: []MachineStatus{}}
+	l.describeLab(&status)
 	if len(l.Machines) > 0 {
 		status.Backend, status.URI = l.Engine.Info().Backend, l.Engine.Info().URI
 	}
@@ -85,4 +95,23 @@ func ReadStatus(ctx context.Context, f workspace.Folder, targets []string) (Stat
 		status.Machines = append(status.Machines, s)
 	}
 	return status, nil
+}
+
+// describeLab adds, and tells, what is true of the lab and not of one machine.
+func (l *lab) describeLab(status *Status) {
+	status.Instance, status.Expires, status.Faults = l.State.Name(), l.Record.Expires, l.Faults()
+	for _, other := range l.State.Instances() {
+		if other != l.State {
+			status.OtherInstances = append(status.OtherInstances, cmp.Or(other.Name(), state.DefaultInstance))
+		}
+	}
+	if len(status.OtherInstances) > 0 {
+		l.Emit.Notice("this folder has other instances, which --instance reaches: %s", strings.Join(status.OtherInstances, ", "))
+	}
+	if !status.Expires.IsZero() {
+		l.Emit.Notice("`mctl prune` may remove this lab after %s", status.Expires.Local().Format(time.DateTime))
+	}
+	for _, fault := range status.Faults {
+		l.Emit.Notice("fault: %s", fault)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"mctl/pkg/access"
 	"mctl/pkg/barrier"
@@ -27,6 +28,8 @@ type UpOptions struct {
 	NoProvision bool
 	Provision   provision.Choice
 	Cache       CacheUse
+	// TTL, if set, is how long from now `mctl prune` has to leave the lab alone.
+	TTL time.Duration
 	// Recreate, if set, has the targets destroyed first, once it has agreed.
 	Recreate Confirm
 }
@@ -68,6 +71,9 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) (err error)
 	if !o.Provision.Again && len(o.Provision.With) == 0 {
 		l.tellEdits(ctx, targets)
 	}
+	if o.TTL > 0 {
+		l.Record.Expires = time.Now().Add(o.TTL).UTC() // which is saved before anything is made
+	}
 	if l.cache, err = l.newCache(targets, o); err != nil {
 		return err
 	} else if l.cache != nil {
@@ -76,13 +82,14 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) (err error)
 
 	// The roster is the only way out of the barrier.
 	roster, err := l.prepareAndBoot(ctx, targets, o)
-	for errors.Is(err, errDropped) {
+	for errors.Is(err, errPlanAgain) {
 		roster, err = l.prepareAndBoot(ctx, targets, o)
 	}
 	if err != nil {
 		return err
 	}
 	l.lap("boot")
+	l.roster = roster
 
 	// Provision them together.
 	ready := l.toProvision(roster, targets, o.KeepGoing)
@@ -125,7 +132,11 @@ func (l *lab) prepareAndBoot(ctx context.Context, targets []string, o UpOptions)
 	} else if made {
 		l.lap("template")
 	}
-	return l.boot(ctx, phase, targets)
+	roster, err := l.boot(ctx, phase, targets)
+	if err == nil && l.cache != nil && len(failures(roster, targets)) == 0 {
+		err = l.cache.Booted(ctx)
+	}
+	return roster, err
 }
 
 // checkUp returns the machines that an up names, and those with all that they

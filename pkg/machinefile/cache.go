@@ -17,7 +17,7 @@ func cacheReader() reader[*Cache] {
 		field("inputs", "Patterns for the files that the step reads, beside those that it names. Default: every file in the lab's folder.",
 			list(checked("a pattern", checkInputPattern)), func(c *c, v []string) { c.Inputs = append([]string{}, v...) }),
 		field("max_age", "How long the checkpoint serves, such as 12h or 30d. Default: 7d.",
-			scalar("a time", parseAge), func(c *c, v time.Duration) { c.MaxAge = v }),
+			scalar("a time", ParseAge), func(c *c, v time.Duration) { c.MaxAge = v }),
 	)
 	return reader[*c]{full.as(mapOrScalarForm).shape, func(s scope, from *node) (*c, bool) {
 		if from.kind != scalarNode {
@@ -38,8 +38,8 @@ func checkInputPattern(pattern string) error {
 	return notBlank(pattern)
 }
 
-// parseAge is parseDuration that also knows days.
-func parseAge(text string) (time.Duration, error) {
+// ParseAge reads a time as the machinefile gives one, or a number of days.
+func ParseAge(text string) (time.Duration, error) {
 	if days := regexp.MustCompile(`(?i)^\s*([1-9]\d{0,3})\s*(d|days?)\s*$`).FindStringSubmatch(text); days != nil {
 		n, _ := strconv.Atoi(days[1])
 		return time.Duration(n) * 24 * time.Hour, nil

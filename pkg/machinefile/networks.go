@@ -54,6 +54,9 @@ func (l *loader) checkMode(n *networkSpec) {
 	case n.node.get("external") != nil:
 		n.Mode = model.ModeExternal
 		refuse("on an external network, which mctl never changes", "mode", "domain", "local_only", "bridge", "autostart", "dhcp")
+	case n.Mode == model.ModePrivate:
+		n.DHCP = false
+		refuse("with mode private, where the host takes no part", "local_only", "bridge", "dhcp")
 	case n.Mode == model.ModeBridge:
 		refuse("with mode bridge, which joins a bridge that mctl does not manage", "domain", "local_only", "autostart", "dhcp")
 		if !n.node.hasKey("bridge") {
@@ -136,7 +139,7 @@ func (l *loader) checkAddress(n *networkSpec, machine string, nic nicSpec) bool 
 		reason = "the network address of"
 	case nic.IP == model.Broadcast(n.CIDR):
 		reason = "the broadcast address of"
-	case nic.IP == model.Gateway(n.CIDR) && n.Managed():
+	case nic.IP == model.Gateway(n.CIDR) && n.Managed() && n.Mode != model.ModePrivate:
 		reason = "the gateway of"
 	default:
 		return true

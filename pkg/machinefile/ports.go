@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
 	"mctl/pkg/model"
 )
 
-// parsePort reads [address:]host:guest[/protocol], and adds offset to the host port.
+// parsePort reads [[address:][host]:]guest[/protocol], and adds offset to the host port if there is one.
 func parsePort(text string, offset int) (model.Port, error) {
 	port := model.Port{Protocol: model.TCP}
 	rest, protocol, found := strings.Cut(strings.TrimSpace(text), "/")
@@ -21,13 +22,16 @@ func parsePort(text string, offset int) (model.Port, error) {
 		return model.Port{}, fmt.Errorf("the protocol in %s must be tcp or udp", quote(text))
 	}
 	fields := strings.Split(rest, ":")
-	if len(fields) < 2 {
-		return model.Port{}, fmt.Errorf(`expected [address:]host:guest[/udp], such as "8080:80", found %s`, quote(text))
+	if len(fields) == 1 {
+		fields = []string{"", rest}
 	}
 	last := len(fields) - 1
+	if port.Auto = fields[last-1] == ""; port.Auto {
+		fields[last-1], offset = "0", 0
+	}
 	host, hostErr := strconv.ParseUint(fields[last-1], 10, 16)
 	guest, guestErr := strconv.ParseUint(fields[last], 10, 16)
-	if hostErr != nil || guestErr != nil || host == 0 || guest == 0 {
+	if hostErr != nil || guestErr != nil || (host == 0 && !port.Auto) || guest == 0 {
 		return model.Port{}, fmt.Errorf("the ports in %s must be numbers from 1 to 65535", quote(text))
 	}
 	counted := int(host) + offset
@@ -61,6 +65,13 @@ func (l *loader) resolvePorts(machines []*machineSpec) {
 	ports:
 		for _, p := range m.ports {
 			s, address := socket{p.value.Host.Port(), p.value.Protocol}, p.value.Host.Addr()
+			if p.value.Auto {
+				if slices.Contains(m.Ports, p.value) {
+					l.addf(&p.node.place, "%s already has a free host port for its port %d", m.Name, p.value.Guest)
+				}
+				m.Ports = append(m.Ports, p.value)
+				continue
+			}
 			for _, other := range held[s] {
 				if other.address == address || other.address.IsUnspecified() || address.IsUnspecified() {
 					l.addf(&p.node.place, "%s cannot have the host port %d/%s: it is already forwarded to %s", m.Name, s.port, s.protocol, other.machine)

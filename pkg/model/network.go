@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"strings"
 )
 
 // Mode is how a network reaches the world.
@@ -13,6 +14,8 @@ type Mode string
 const (
 	ModeNAT      Mode = "nat"
 	ModeIsolated Mode = "isolated"
+	// ModePrivate is between guests only. The host has no address on it.
+	ModePrivate  Mode = "private"
 	ModeRoute    Mode = "route"
 	ModeBridge   Mode = "bridge"
 	ModeExternal Mode = "external"
@@ -26,10 +29,37 @@ type Port struct {
 	Host     netip.AddrPort `json:"host"`
 	Guest    uint16         `json:"guest"`
 	Protocol Protocol       `json:"protocol"`
+	// Auto says that mctl picks the host's port. That is zero until it has.
+	Auto bool `json:"auto,omitempty"`
+}
+
+// On returns the port with another number on the host.
+func (p Port) On(number uint16) Port {
+	p.Host = netip.AddrPortFrom(p.Host.Addr(), number)
+	return p
+}
+
+// Name returns what the inventory and hooks call the port: "80", or "53_udp".
+func (p Port) Name() string {
+	return strings.TrimSuffix(fmt.Sprintf("%d_%s", p.Guest, p.Protocol), "_tcp")
+}
+
+// Declared returns the port as the machinefile has it.
+func (p Port) Declared() Port {
+	if p.Auto {
+		return p.On(0)
+	}
+	return p
 }
 
 // String gives the port as a machinefile spells it in full: "127.0.0.1:8080:80/tcp".
-func (p Port) String() string { return fmt.Sprintf("%v:%d/%s", p.Host, p.Guest, p.Protocol) }
+func (p Port) String() string {
+	host := p.Host.String()
+	if p.Host.Port() == 0 {
+		host = strings.TrimSuffix(host, "0")
+	}
+	return fmt.Sprintf("%s:%d/%s", host, p.Guest, p.Protocol)
+}
 
 // Protocol is a port's transport.
 type Protocol string

@@ -52,7 +52,7 @@ func Changes(file *machinefile.Lab, m Machine) []Change {
 	compare("cpu_model", is.CPUModel, next.CPUModel, needsReload)
 	compare("nested", fmt.Sprint(is.Nested), fmt.Sprint(next.Nested), needsReload)
 	compare("sync", list(is.Shares), list(next.Shares), needsReload)
-	compare("ports", list(is.Ports), list(config.Ports), needsReload)
+	compare("ports", list(is.Ports), list(next.Ports), needsReload)
 	from, to := ipam.CompareNICs(is, config)
 	compare("networks", from, to, needsReload)
 

@@ -70,7 +70,14 @@ func digest(data model.Vars) string {
 // the NICs, which package ipam sees to.
 func edited(record state.Machine, config machinefile.Machine) state.Machine {
 	record.Hostname, record.CPUs, record.Memory = config.Hostname, config.CPUs, config.Memory
-	record.CPUModel, record.Nested, record.Ports = config.CPUModel, config.Nested, config.Ports
+	record.CPUModel, record.Nested = config.CPUModel, config.Nested
+	had := record.Ports
+	record.Ports = slices.Clone(config.Ports)
+	for _, picked := range had {
+		if i := slices.Index(record.Ports, picked.Declared()); i >= 0 {
+			record.Ports[i] = picked
+		}
+	}
 	record.Disk = max(record.Disk, record.Image.Size, config.Disk)
 	record.Disks = slices.Clone(record.Disks)
 	for _, disk := range config.Disks {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os/user"
@@ -25,6 +26,24 @@ func CheckFree(port model.Port) error {
 		return explainBind(port, err)
 	}
 	return nil
+}
+
+// Pick returns an automatic port as it is while it is free, and otherwise on a host port that is. Another
+// process may take that before the caller does.
+func Pick(port model.Port) (model.Port, error) {
+	if !port.Auto || (port.Host.Port() != 0 && tryBind(port) == nil) {
+		return port, nil
+	}
+	// Below the kernel's own range, where no outgoing connection takes a port while its machine is halted.
+	const first, count = 22000, 10000
+	var err error
+	for range 100 {
+		picked := port.On(uint16(first + rand.IntN(count)))
+		if err = tryBind(picked); err == nil {
+			return picked, nil
+		}
+	}
+	return port, explainBind(port, err)
 }
 
 func tryBind(port model.Port) error {
@@ -75,7 +94,8 @@ func describe(port model.Port) string {
 func explainBind(port model.Port, err error) error {
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("%s is taken by %s: stop that, or choose another host port", describe(port), portOwner(port))
+		return fmt.Errorf("%s is taken by %s: stop that, or choose another host port\n"+
+			"  With only the guest's port, as in `ports: [\"%d\"]`, mctl picks a free one.", describe(port), portOwner(port), port.Guest)
 	case errors.Is(err, syscall.EACCES):
 		return fmt.Errorf("%s is privileged: choose a host port from 1024 up, or allow this one with `sudo sysctl net.ipv4.ip_unprivileged_port_start=%d`", describe(port), port.Host.Port())
 	case errors.Is(err, syscall.EADDRNOTAVAIL), errors.Is(err, syscall.EAFNOSUPPORT):

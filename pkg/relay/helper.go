@@ -30,6 +30,8 @@ type service struct {
 	loops []func(ctx context.Context)
 	// files are the socket files that clients need in order to reach the service.
 	files []socketFile
+	// reload, if set, is called before each client of the control socket is greeted.
+	reload func()
 }
 
 // Main runs a helper process. It returns when the helper is stopped,
@@ -131,6 +133,9 @@ func (h *helper) run(ctx context.Context) {
 }
 
 func (h *helper) answer(serving, answering context.Context, conn net.Conn, stop func()) {
+	if h.service.reload != nil {
+		h.service.reload()
+	}
 	greeting := ""
 	if serving.Err() == nil && !slices.ContainsFunc(h.service.files, socketFile.lost) {
 		greeting = h.digest

@@ -16,7 +16,10 @@ import (
 
 const switchName = "switch"
 
-type switchConfig struct{ Segments []string }
+type switchConfig struct {
+	Segments []string
+	Faults   string // the path of their file
+}
 
 // SwitchSocket returns the socket to which the guests of a segment send their
 // frames. Every other socket in the segment's folder is a guest's port:
@@ -47,14 +50,16 @@ func EnsureSwitch(ctx context.Context, dir, name string, segments []string) erro
 		folders = append(folders, folder)
 	}
 	slices.Sort(folders)
-	return ensure(ctx, dir, name, config{Switch: &switchConfig{Segments: slices.Compact(folders)}})
+	return ensure(ctx, dir, name, config{Switch: &switchConfig{Segments: slices.Compact(folders), Faults: filepath.Join(filepath.Dir(folders[0]), faultsFile)}})
 }
 
-// openSwitch opens the segments, which share a process and nothing else.
+// openSwitch opens the segments, which share a process and their faults.
 func openSwitch(c switchConfig) (service, error) {
-	var sw service
+	faults := &switchFaults{path: c.Faults}
+	faults.load()
+	sw := service{reload: faults.load}
 	for _, dir := range c.Segments {
-		s, err := openSegment(dir)
+		s, err := openSegment(dir, faults)
 		if err != nil {
 			return service{}, err
 		}
@@ -82,10 +87,12 @@ type segment struct {
 	file     socketFile
 	ports    map[string]*switchPort // by file name
 	macTable map[mac]string         // the port on which each address was last seen
+	faults   *switchFaults
+	lines    map[string]*delayLine // by the sender's port
 	writers  sync.WaitGroup
 }
 
-func openSegment(dir string) (*segment, error) {
+func openSegment(dir string, faults *switchFaults) (*segment, error) {
 	path := SwitchSocket(dir)
 	if err := remove(path); err != nil {
 		return nil, err
@@ -95,7 +102,10 @@ func openSegment(dir string) (*segment, error) {
 		return nil, fmt.Errorf("opening a private network: %w", err)
 	}
 	file, err := newSocketFile(path)
-	return &segment{dir: dir, conn: conn, file: file, ports: map[string]*switchPort{}, macTable: map[mac]string{}}, err
+	return &segment{
+		dir: dir, conn: conn, file: file, faults: faults,
+		ports: map[string]*switchPort{}, macTable: map[mac]string{}, lines: map[string]*delayLine{},
+	}, err
 }
 
 func (s *segment) serve(ctx context.Context) {
@@ -124,7 +134,7 @@ func (s *segment) forward(ctx context.Context, from string, frame []byte) {
 			s.scan(ctx)
 		}
 		if port := s.ports[to]; port != nil && !port.dead.Load() {
-			port.enqueue(frame)
+			s.send(ctx, from, to, frame)
 			return
 		}
 		delete(s.macTable, destination)
@@ -132,9 +142,9 @@ func (s *segment) forward(ctx context.Context, from string, frame []byte) {
 	// Scanning before each flood costs about as much as the flood itself. It ensures that a guest receives
 	// the first broadcast after it binds its port.
 	s.scan(ctx)
-	for name, port := range s.ports {
+	for name := range s.ports {
 		if name != from {
-			port.enqueue(frame)
+			s.send(ctx, from, name, frame)
 		}
 	}
 }

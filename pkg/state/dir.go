@@ -20,10 +20,13 @@ const Folder = ".mctl"
 var ErrDamaged = errors.New("is damaged")
 
 // A Dir is one lab's state folder, which need not exist yet.
-type Dir struct{ root string }
+type Dir struct {
+	labDir, root string
+	instance     string // empty for the default one
+}
 
-// At returns the state folder of the lab in labDir.
-func At(labDir string) Dir { return Dir{filepath.Join(labDir, Folder)} }
+// At returns the state folder of the default instance of the lab in labDir.
+func At(labDir string) Dir { return Dir{labDir: labDir, root: filepath.Join(labDir, Folder)} }
 
 // Path returns where the folder is.
 func (d Dir) Path() string { return d.root }
@@ -34,10 +37,10 @@ func (d Dir) Exists() bool {
 	return err == nil && info.IsDir()
 }
 
-// Find returns the nearest folder at or above dir that holds a lab's state.
-func Find(dir string) (labDir string, found bool) {
+// Find returns the nearest folder at or above dir that holds the state of a lab's instance.
+func Find(dir, instance string) (labDir string, found bool) {
 	for ; ; dir = filepath.Dir(dir) {
-		if _, err := os.Stat(At(dir).labFile()); err == nil {
+		if _, err := os.Stat(At(dir).Instance(instance).labFile()); err == nil {
 			return dir, true
 		}
 		if dir == filepath.Dir(dir) {
@@ -50,7 +53,7 @@ func (d Dir) create() error {
 	if err := os.MkdirAll(d.root, 0o700); err != nil {
 		return fmt.Errorf("making the lab's state folder: %w", err)
 	}
-	return writeFile(filepath.Join(d.root, ".gitignore"), []byte("*\n"), 0o600)
+	return writeFile(filepath.Join(d.labDir, Folder, ".gitignore"), []byte("*\n"), 0o600)
 }
 
 // writeFile replaces a file atomically, and leaves alone one that is right.
@@ -66,7 +69,7 @@ func writeFile(path string, data []byte, mode fs.FileMode) error {
 }
 
 type record interface {
-	Lab | Machine | Timings | DestroyHooks
+	Lab | Machine | Timings | DestroyHooks | Faults
 }
 
 func writeJSON[T record](path string, value T) error {

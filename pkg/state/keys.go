@@ -62,6 +62,11 @@ func (d Dir) createMachine(m Machine, host ssh.KeyPair, files map[string]string)
 	return d.SaveMachine(m)
 }
 
+// SaveClientKey replaces a machine's client key. The caller holds the lock.
+func (d Dir) SaveClientKey(name string, key ssh.KeyPair) error {
+	return writeFile(d.KeyFile(name), []byte(key.Private()), 0o600)
+}
+
 // knownHosts returns a file that serves one machine alone, so the pin holds at any address.
 func knownHosts(key string) string { return "* " + key + "\n" }
 

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"time"
 
 	"mctl/pkg/model"
 )
@@ -26,7 +27,9 @@ type Lab struct {
 	File     string    `json:"file"`
 	Backend  Backend   `json:"backend,omitzero"`
 	Networks []Network `json:"networks,omitempty"`
-	Saving   Saving    `json:"saving,omitzero"`
+	// Expires is when `mctl prune` may remove the lab, if ever.
+	Expires time.Time `json:"expires,omitzero"`
+	Saving  Saving    `json:"saving,omitzero"`
 	// Restoring is a snapshot that machines are being put back to, or whose restore was cut off.
 	Restoring Restoring `json:"restoring,omitzero"`
 	// MACSeed takes the place of ID in the MACs of a lab that was restored from a checkpoint.
@@ -117,7 +120,7 @@ func (d Dir) SaveLab(lab Lab) error {
 // IsCopyOf reports whether this folder is a copy of the lab with that id in
 // labDir, which is still there. A folder that was moved is not a copy.
 func (d Dir) IsCopyOf(labDir, id string) bool {
-	original := At(labDir)
+	original := At(labDir).Instance(d.instance)
 	here, err := os.Stat(d.root)
 	if err != nil {
 		return false
@@ -137,5 +140,8 @@ func (d Dir) Forget() error {
 		return err
 	}
 	d.TidyInputs()
+	if err := os.RemoveAll(d.faultsFile()); err != nil {
+		return err
+	}
 	return os.RemoveAll(d.labFile())
 }

@@ -43,11 +43,11 @@ func (d Dir) CheckOwner() error {
 // returnToOwner gives the state folder to the owner of the lab's folder, once root has no machine
 // in it. Otherwise one `sudo mctl` would keep that user from ever making a lab there.
 func (d Dir) returnToOwner() {
-	uid, gid := ownerOf(filepath.Dir(d.root))
-	if _, err := os.Stat(d.labFile()); os.Geteuid() != 0 || uid <= 0 || err == nil {
+	uid, gid := ownerOf(d.labDir)
+	if os.Geteuid() != 0 || uid <= 0 || len(d.Instances()) > 0 {
 		return
 	}
-	root, err := os.OpenRoot(d.root) // which follows no link out of the folder
+	root, err := os.OpenRoot(At(d.labDir).root) // which follows no link out of the folder
 	if err != nil {
 		return
 	}

@@ -49,6 +49,19 @@ func (o Options) Getenv(name string) string {
 	return value
 }
 
+// InstanceVariable names the instance in Environ, so that an mctl that a hook or a play runs finds the same lab.
+const InstanceVariable = "MCTL_INSTANCE"
+
+// WithInstance returns the options for another lab of the same folder.
+func (o Options) WithInstance(name string) Options {
+	o.Environ = append(slices.Clip(o.Environ), InstanceVariable+"="+name)
+	return o
+}
+
+func (o Options) stateOf(dir string) state.Dir {
+	return state.At(dir).Instance(o.Getenv(InstanceVariable))
+}
+
 // Abs returns a path of the command line as an absolute one.
 func (o Options) Abs(path string) string {
 	if filepath.IsAbs(path) {
@@ -91,7 +104,7 @@ func Load(o Options) (Folder, error) {
 	if err != nil {
 		return Folder{}, usage.Wrap(err)
 	}
-	return Folder{Options: o, File: file, State: state.At(file.Dir)}, nil
+	return Folder{Options: o, File: file, State: o.stateOf(file.Dir)}, nil
 }
 
 func (o Options) findMachinefile() (string, error) {
@@ -99,13 +112,13 @@ func (o Options) findMachinefile() (string, error) {
 		return o.Abs(o.Machinefile), nil
 	}
 	path, err := machinefile.Find(o.Dir)
-	dir, found := state.Find(o.Dir)
+	dir, found := state.Find(o.Dir, o.Getenv(InstanceVariable))
 	if !found || (err == nil && len(dir) <= len(filepath.Dir(path))) || (err != nil && !errors.Is(err, machinefile.ErrNotFound)) {
 		return path, err
 	}
 	// The nearest lab was made with --file, or has lost its machinefile. Either
 	// way, it must not be taken for a lab above it.
-	record, err := state.At(dir).Lab()
+	record, err := o.stateOf(dir).Lab()
 	return filepath.Join(dir, record.File), err
 }
 
@@ -121,14 +134,14 @@ func Salvage(o Options) (Folder, error) {
 		return Folder{}, broken
 	}
 	dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
-	record, _ := state.At(dir).Lab()
+	record, _ := o.stateOf(dir).Lab()
 	// A mistyped --file must not reach the machines of the folder's real one.
 	if record.ID == "" || (o.Machinefile != "" && record.File != filepath.Base(path)) {
 		return Folder{}, broken
 	}
 	o.Emit.Warn("%v\nGoing on with the machines that exist.", broken)
 	file := &machinefile.Lab{Name: record.Slug, Dir: dir, File: filepath.Join(dir, record.File)}
-	return Folder{Options: o, File: file, State: state.At(dir), Salvaged: true}, nil
+	return Folder{Options: o, File: file, State: o.stateOf(dir), Salvaged: true}, nil
 }
 
 // Validate checks what Load leaves for later.

@@ -22,6 +22,7 @@ import (
 func (w *Workspace) Label() engine.Label {
 	label := w.place
 	label.ID, label.Slug, label.Storage = w.Record.ID, w.Record.Slug, w.Record.Backend.Pool
+	label.Instance = w.State.Name()
 	return label
 }
 

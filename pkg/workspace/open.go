@@ -196,7 +196,7 @@ func (w *Workspace) Reread(ctx context.Context) error {
 func (w *Workspace) findMachines(ctx context.Context) error {
 	here := w.Label()
 	ours := func(l engine.Label) bool {
-		return l.ID == here.ID || (here.ID == "" && l.Path == here.Path && l.Client == here.Client)
+		return l.ID == here.ID || (here.ID == "" && l.Path == here.Path && l.Client == here.Client && l.Instance == here.Instance)
 	}
 	all, err := w.Engine.Machines(ctx, ours)
 	if err != nil {

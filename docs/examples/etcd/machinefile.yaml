@@ -11,3 +11,8 @@ provision:
   - name: healthy
     hosts: node1
     shell: until etcdctl endpoint health --cluster; do sleep 1; done
+    timeout: 2m
+verify:
+  - name: members
+    shell: test "$(etcdctl member list | grep -c started)" = 3
+collect: [/var/log/etcd.log]

@@ -14,6 +14,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/guest/guesttest"
+	"mctl/pkg/ipam"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
@@ -22,6 +23,7 @@ var _ interface {
 	engine.Suspender
 	engine.Snapshotter
 	engine.Cloner
+	engine.Faulter
 	engine.Checkpointer
 	engine.Exporter
 } = lab{}
@@ -34,6 +36,11 @@ type snapshot struct {
 
 func (l lab) Suspend(ctx context.Context, m state.Machine) error {
 	return l.shift(ctx, "suspend", m, model.Suspended, model.Running, model.Paused)
+}
+
+// SetFaults has nothing to spoil, as guests in memory send nothing to each other.
+func (l lab) SetFaults(ctx context.Context, _ ipam.Layout, faults []model.Fault) error {
+	return l.e.change(ctx, fmt.Sprint("faults ", faults), func() error { return nil })
 }
 
 func (l lab) Pause(ctx context.Context, m state.Machine) error {

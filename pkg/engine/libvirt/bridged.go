@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
@@ -68,7 +69,7 @@ func (b bridged) Survey(ctx context.Context, declared []machinefile.Network) (ip
 		}
 		holder := "libvirt's network " + n.Name
 		if n.Owner.ID != "" {
-			holder += ", of the lab in " + n.Owner.Path
+			holder += ", of " + engine.Label(n.Owner).Where()
 		}
 		if len(n.Subnets) > 0 { // else it only borrows its bridge
 			s.Bridges[n.Bridge] = holder
@@ -157,6 +158,9 @@ func (b bridged) RemoveNetworks(ctx context.Context, keep ...state.Network) erro
 			err = errors.Join(err, b.hv.RemoveNetwork(ctx, n.Owner, n.LabName))
 		}
 	}
+	if len(keep) == 0 {
+		err = errors.Join(err, b.hv.RemoveFilters(ctx, b.owner))
+	}
 	return err
 }
 
@@ -185,12 +189,26 @@ func token(name string) string {
 	return fmt.Sprintf("%x", sum[:5])
 }
 
-func (b bridged) Connect(ctx context.Context, m *state.Machine) error {
+func (b bridged) Connect(ctx context.Context, m *state.Machine) (err error) {
 	if len(m.Ports) == 0 {
 		return b.disconnect(ctx, m.Name)
 	}
-	label := fmt.Sprintf("machine %s of the lab in %s", m.Name, b.owner.Path)
-	return relay.EnsureForwarder(ctx, b.runtime, b.forwarder(m.Name), label, m.Ports, m.IP, b.hv.Address().Jump.Command())
+	label := fmt.Sprintf("machine %s of %s", m.Name, engine.Label(b.owner).Where())
+	m.Ports = slices.Clone(m.Ports)
+	for tries := 1; ; tries++ {
+		held := b.hasForwarder(m.Name)
+		for i, port := range m.Ports {
+			if !held || port.Host.Port() == 0 {
+				if m.Ports[i], err = relay.Pick(port); err != nil {
+					return err
+				}
+			}
+		}
+		err = relay.EnsureForwarder(ctx, b.runtime, b.forwarder(m.Name), label, m.Ports, m.IP, b.hv.Address().Jump.Command())
+		if err == nil || tries == pickTries || !slices.ContainsFunc(m.Ports, func(port model.Port) bool { return port.Auto && relay.CheckFree(port) != nil }) {
+			return err
+		}
+	}
 }
 
 func (b bridged) DeadHelper(m state.Machine) string {

@@ -23,6 +23,7 @@ var _ interface {
 	engine.Suspender
 	engine.Snapshotter
 	engine.Cloner
+	engine.Faulter
 	engine.Checkpointer
 	engine.Exporter
 	engine.Consoler

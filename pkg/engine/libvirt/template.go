@@ -92,10 +92,14 @@ func shape(m state.Machine) state.Machine {
 // QEMU's user-mode network, and its others lead nowhere.
 type solitary struct{ userMode }
 
-func (solitary) interfaces(_ []state.Network, m state.Machine) []hypervisor.Interface {
+func (s solitary) interfaces(_ []state.Network, m state.Machine) []hypervisor.Interface {
 	interfaces := []hypervisor.Interface{{MAC: m.MAC, ViaHub: true}}
 	for _, nic := range m.NICs {
-		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Unplugged: true})
+		further := hypervisor.Interface{MAC: nic.MAC, Unplugged: true}
+		if s.hv.Address().Backend == hypervisor.Rootless {
+			further.MTU = switchMTU // saved memory loads only into a NIC with the same features
+		}
+		interfaces = append(interfaces, further)
 	}
 	return interfaces
 }

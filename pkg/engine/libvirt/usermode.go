@@ -27,7 +27,10 @@ const (
 	userIP     = "10.0.2.15"
 	// socketsSince is the first QEMU whose NICs can use Unix datagram sockets.
 	socketsSince = 7_002_000
-	loopback     = "127.0.0.1"
+	// switchMTU makes up for the offloads that QEMU has only on a tap device. Without them a guest
+	// works on each frame itself, and that bounds the speed, not the switch.
+	switchMTU = 9000
+	loopback  = "127.0.0.1"
 )
 
 // userMode wires a lab without root. The first NIC is on QEMU's user-mode
@@ -79,7 +82,7 @@ func (u userMode) Survey(ctx context.Context, _ []machinefile.Network) (ipam.Hos
 	}
 	return ipam.Host{
 		LabID: u.owner.ID, MaxNetworks: maxNetworks, PrivateIP: netip.MustParseAddr(userIP), Isolated: platform.QEMU < socketsSince,
-		Claims: append(claims, ipam.Claim{Subnet: netip.MustParsePrefix(userSubnet), Holder: "QEMU's user-mode network", Firm: true}),
+		Claims: append(claims, ipam.Claim{Subnet: netip.MustParsePrefix(userSubnet), Holder: "QEMU's user-mode network", Firm: true, InGuests: true}),
 	}, err
 }
 
@@ -126,7 +129,7 @@ func (u userMode) interfaces(_ []state.Network, m state.Machine) []hypervisor.In
 	interfaces := []hypervisor.Interface{{MAC: m.MAC}}
 	for _, nic := range m.NICs {
 		segment := u.segment(nic.Network)
-		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, token(m.Name)), Switch: relay.SwitchSocket(segment)})
+		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, token(m.Name)), Switch: relay.SwitchSocket(segment), MTU: switchMTU})
 	}
 	return interfaces
 }
@@ -136,18 +139,16 @@ func (u userMode) Connect(ctx context.Context, m *state.Machine) error {
 	if err != nil {
 		return err
 	}
-	declared := m.Ports
-	for _, port := range declared {
-		if slices.Contains(present.Forwards, port) {
-			continue
-		}
-		if err := u.hv.Forward(ctx, m.UUID, port); errors.Is(err, hypervisor.ErrPortTaken) {
-			return errors.Join(err, relay.CheckFree(port))
-		} else if err != nil {
+	m.Ports = slices.Clone(m.Ports)
+	own := present.Forwards
+	for i, port := range m.Ports {
+		port.Auto = false // as QEMU lists it
+		if at := slices.Index(own, port); at >= 0 {
+			own = slices.Delete(own, at, at+1)
+		} else if m.Ports[i], err = u.forward(ctx, m.UUID, m.Ports[i]); err != nil {
 			return err
 		}
 	}
-	own := slices.DeleteFunc(present.Forwards, func(port model.Port) bool { return slices.Contains(declared, port) })
 	m.OtherSSHPorts = slices.Clone(m.OtherSSHPorts)
 	for i, port := range m.OtherSSHPorts {
 		if m.OtherSSHPorts[i].Loopback, err = u.forwardSSH(ctx, m.UUID, own, port); err != nil {
@@ -156,6 +157,21 @@ func (u userMode) Connect(ctx context.Context, m *state.Machine) error {
 	}
 	m.SSHPort, err = u.forwardSSH(ctx, m.UUID, own, state.SSHPort{Guest: state.DefaultSSHPort, Loopback: m.SSHPort})
 	return err
+}
+
+// forward has QEMU hold a declared port, and returns it with its number on the host.
+func (u userMode) forward(ctx context.Context, id string, port model.Port) (_ model.Port, err error) {
+	for tries := 1; ; tries++ {
+		if port, err = relay.Pick(port); err != nil {
+			return port, err
+		}
+		if err = u.hv.Forward(ctx, id, port); !errors.Is(err, hypervisor.ErrPortTaken) {
+			return port, err
+		}
+		if !port.Auto || tries == pickTries {
+			return port, errors.Join(err, relay.CheckFree(port))
+		}
+	}
 }
 
 func (u userMode) DeadHelper(m state.Machine) string {

@@ -26,6 +26,7 @@ type wiring interface {
 	Endpoint(m state.Machine) ssh.Endpoint
 	Dial(ctx context.Context, m state.Machine) (net.Conn, error)
 	DeadHelper(m state.Machine) string
+	SetFaults(ctx context.Context, layout ipam.Layout, faults []model.Fault) error
 
 	// refusals names all that the file asks for and the backend cannot do.
 	refusals(file *machinefile.Lab, platform hypervisor.Platform) []string
@@ -36,6 +37,9 @@ type wiring interface {
 	// hasForwarder reports whether a process of the machine's own holds its ports.
 	hasForwarder(machine string) bool
 }
+
+// pickTries is how often a free port is picked anew when another process has been quicker.
+const pickTries = 10
 
 // maxNetworks leaves room for the two NICs that a backend may add.
 const maxNetworks = hypervisor.MaxInterfaces - 2
@@ -48,7 +52,7 @@ func (l lab) CheckPorts(starting, stopping []state.Machine) error {
 				return slices.ContainsFunc(other.Ports, func(held model.Port) bool { return held.Host.Port() == port.Host.Port() })
 			})
 			// A forwarder outlives a machine that stopped by itself.
-			if freed || (l.hasForwarder(m.Name) && !slices.ContainsFunc(stopping, func(other state.Machine) bool { return other.Name == m.Name })) {
+			if port.Auto || freed || (l.hasForwarder(m.Name) && !slices.ContainsFunc(stopping, func(other state.Machine) bool { return other.Name == m.Name })) {
 				continue
 			}
 			if err := relay.CheckFree(port); err != nil {

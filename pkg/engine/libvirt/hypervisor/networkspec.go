@@ -36,6 +36,10 @@ func (s NetworkSpec) def() (libvirtxml.Network, error) {
 		DNS:    &libvirtxml.NetworkDNS{},
 		IPs:    []libvirtxml.NetworkIP{{Address: gateway.String(), Prefix: uint(s.CIDR.Bits())}},
 	}
+	if s.Mode == model.ModePrivate { // only a bridge
+		def.DNS, def.IPs = nil, nil
+		return def, err
+	}
 	if s.Mode != model.ModeIsolated {
 		def.Forward = &libvirtxml.NetworkForward{Mode: string(s.Mode)}
 	}

@@ -14,15 +14,16 @@ const (
 // An Owner is an engine.Label as libvirt has it. Domains and networks carry it as metadata, and
 // volumes in their names.
 type Owner struct {
-	ID      string `xml:"id,attr"`
-	Slug    string `xml:"slug,attr"`
-	Client  string `xml:"client,attr"`
-	Path    string `xml:"path,attr"`
-	Storage string `xml:"pool,attr"`
-	User    string `xml:"user,attr,omitempty"`
-	Mount   string `xml:"mount,attr,omitempty"`
-	Disk    string `xml:"disk,attr,omitempty"`
-	Seen    string `xml:"seen,attr,omitempty"`
+	ID       string `xml:"id,attr"`
+	Slug     string `xml:"slug,attr"`
+	Client   string `xml:"client,attr"`
+	Path     string `xml:"path,attr"`
+	Storage  string `xml:"pool,attr"`
+	User     string `xml:"user,attr,omitempty"`
+	Mount    string `xml:"mount,attr,omitempty"`
+	Disk     string `xml:"disk,attr,omitempty"`
+	Seen     string `xml:"seen,attr,omitempty"`
+	Instance string `xml:"instance,attr,omitempty"`
 }
 
 // Name returns what libvirt calls the lab's machine or network of that name.

@@ -93,6 +93,8 @@ type Interface struct {
 	// ViaHub puts a hub between the NIC and the user-mode network, which can then be removed
 	// from a running guest. QEMU 10 keeps a NIC's own network for as long as the NIC.
 	ViaHub bool
+	// MTU, if set, is what the guest is told to use on a NIC with Socket or Unplugged.
+	MTU int
 }
 
 func (s Spec) xml() (string, error) {
@@ -232,6 +234,9 @@ func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, slot uint) {
 		text := strings.NewReplacer(",", ",,").Replace
 		args = []string{"-netdev", fmt.Sprintf("dgram,id=mctl%d,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", slot, text(i.Socket), text(i.Switch))}
 		device += fmt.Sprintf(",netdev=mctl%d", slot)
+	}
+	if i.MTU != 0 {
+		device += fmt.Sprintf(",host_mtu=%d", i.MTU)
 	}
 	for _, arg := range append(args, "-device", fmt.Sprintf("%s,mac=%s,bus=%s,addr=%#x,romfile=", device, i.MAC, bus, slot)) {
 		d.QEMUCommandline.Args = append(d.QEMUCommandline.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})

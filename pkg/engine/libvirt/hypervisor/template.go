@@ -16,7 +16,7 @@ import (
 
 const (
 	// templateFormat is part of a template's key, so that no other release clones it.
-	templateFormat = 2
+	templateFormat = 3
 	// TemplateMachine is the name of the machine that is booted to make a template.
 	TemplateMachine = "template"
 

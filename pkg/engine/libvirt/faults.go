@@ -1,0 +1,52 @@
+package libvirt
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"mctl/pkg/ipam"
+	"mctl/pkg/model"
+	"mctl/pkg/relay"
+	"mctl/pkg/state"
+	"mctl/pkg/usage"
+)
+
+// SetFaults has libvirt's packet filter drop each side's frames at the other's NICs.
+func (b bridged) SetFaults(ctx context.Context, layout ipam.Layout, faults []model.Fault) error {
+	for _, f := range faults {
+		if f.Kind == model.Delay || f.Kind == model.Loss {
+			return usage.Errorf("the %s backend has no %s, which is made in the rootless backend's own switch: make the lab with `--uri qemu:///session`", b.hv.Address().Backend, f.Kind)
+		}
+	}
+	for _, m := range layout.Machines {
+		cutOff := slices.DeleteFunc(slices.Clone(layout.Machines), func(peer state.Machine) bool {
+			return peer.Name == m.Name || !model.LinkBetween(faults, m.Name, peer.Name).Cut
+		})
+		if err := b.hv.CutOff(ctx, b.owner, m, cutOff); err != nil {
+			return fmt.Errorf("%s: %w", m.Name, err)
+		}
+	}
+	return nil
+}
+
+// SetFaults tells the lab's switch, which knows a machine by the name of its port.
+func (u userMode) SetFaults(ctx context.Context, layout ipam.Layout, faults []model.Fault) error {
+	ports := func(machines []string) (names []string) {
+		for _, machine := range machines {
+			names = append(names, token(machine))
+		}
+		return names
+	}
+	faults = slices.Clone(faults)
+	for i, f := range faults {
+		faults[i].Machines, faults[i].Others = ports(f.Machines), ports(f.Others)
+	}
+	if err := u.hv.MakeGuestDir(u.segments()); err != nil {
+		return err
+	}
+	if err := relay.SaveFaults(u.segments(), faults); err != nil || !relay.Running(u.runtime, u.switchName()) {
+		return err
+	}
+	return u.EnsureNetworks(ctx, layout)
+}

@@ -1,0 +1,219 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"mctl/pkg/access"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/provision"
+	"mctl/pkg/state"
+	"mctl/pkg/usage"
+	"mctl/pkg/workspace"
+)
+
+// TestOptions are the choices of a test. Its paths are absolute.
+type TestOptions struct {
+	Up UpOptions
+	// Idempotent runs the Ansible steps again, and fails if they change anything.
+	Idempotent bool
+	// Command runs on the host once the lab is verified.
+	Command []string
+	Keep    bool
+	// Artifacts is where the evidence of a failure goes, if not into the state folder.
+	Artifacts string
+	// Part is told of each part of the test before it begins, and is given its outcome.
+	Part func(name string) (done func(error))
+}
+
+// Test makes a lab of its own, verifies it and destroys it, whatever happens in between. Its instance is the
+// one that the options name, or else a new one.
+func Test(ctx context.Context, o workspace.Options, t TestOptions) error {
+	if name := o.Getenv(workspace.InstanceVariable); name == "" || name == state.DefaultInstance {
+		o = o.WithInstance("test-" + workspace.NewID()[:6])
+	}
+	f, err := workspace.Load(o)
+	if err != nil {
+		return err
+	}
+	targets, err := checkTest(ctx, f, t)
+	if err != nil {
+		return err
+	}
+	removeAbandonedTests(ctx, f)
+	claim, err := claimInstance(f)
+	if err != nil {
+		return err
+	}
+	defer claim.Release()
+
+	failure := runTest(ctx, f, targets, t)
+	record, _ := f.State.Lab()
+	if record.ID == "" { // it was refused before anything was made
+		return errors.Join(failure, claim.Remove())
+	}
+	if failure != nil && ctx.Err() == nil {
+		failure = withEvidence(ctx, f, t, failure)
+	}
+	if t.Keep {
+		f.Emit.Notice("the lab is kept: `mctl --instance %s ssh MACHINE` gets in, and `mctl --instance %[1]s destroy` removes it", f.State.Name())
+		return errors.Join(failure, claim.Keep())
+	}
+	// A first signal has ended ctx. A second ends the process, and leaves the lab to the next test.
+	done := t.Part("destroy")
+	err = destroyTest(context.WithoutCancel(ctx), f, claim)
+	done(err)
+	return errors.Join(failure, err, ctx.Err())
+}
+
+// checkTest returns the machines of the test. It finds missing files and programs before there is any side effect.
+func checkTest(ctx context.Context, f workspace.Folder, t TestOptions) ([]string, error) {
+	_, targets, err := checkUp(ctx, f, t.Up)
+	if err != nil {
+		return nil, err
+	}
+	if len(t.Command) > 0 {
+		if _, err := hostCommand(ctx, f, t.Command); err != nil {
+			return nil, usage.Wrap(err)
+		}
+	}
+	return targets, errors.Join(provision.Check(ctx, f.File.Verify, f.File.Dir, f.Environ), usage.Wrap(provision.CheckPrompts(f.File.Verify, f.Terminal)))
+}
+
+func claimInstance(f workspace.Folder) (state.Claim, error) {
+	if err := state.At(f.File.Dir).CheckOwner(); err != nil {
+		return state.Claim{}, usage.Wrap(err)
+	}
+	if record, err := f.State.Lab(); err != nil || record.ID != "" {
+		return state.Claim{}, usage.Errorf("instance %s has a lab already, which a test would destroy: name another, or none", f.State.Name())
+	}
+	claim, err := f.State.ClaimForTest()
+	if err != nil {
+		return claim, fmt.Errorf("instance %s: %w", f.State.Name(), err)
+	}
+	return claim, nil
+}
+
+func removeAbandonedTests(ctx context.Context, f workspace.Folder) {
+	for _, claim := range f.State.Abandoned() {
+		f.Emit.Notice("removing instance %s, whose test was killed", claim.Instance())
+		o := f.WithInstance(claim.Instance())
+		if record, _ := f.State.Instance(claim.Instance()).Lab(); record.ID != "" {
+			o.URI, o.Machinefile = record.Backend.URI, filepath.Join(f.File.Dir, record.File)
+		}
+		other, err := workspace.Salvage(o)
+		if err == nil {
+			err = destroyTest(ctx, other, claim)
+		}
+		if claim.Release(); err != nil && ctx.Err() == nil {
+			f.Emit.Warn("instance %s stays: %v", claim.Instance(), err)
+		}
+	}
+}
+
+func destroyTest(ctx context.Context, f workspace.Folder, claim state.Claim) error {
+	f.Wait = true // for an mctl that the host command has started
+	o := DestroyOptions{Confirm: func([]string) error { return nil }}
+	failure := Destroy(ctx, f, o)
+	if failure != nil { // a hook that fails must not keep the lab
+		o.NoHooks = true
+		if err := Destroy(ctx, f, o); err != nil {
+			return err
+		}
+	}
+	return errors.Join(failure, claim.Remove())
+}
+
+func runTest(ctx context.Context, f workspace.Folder, targets []string, t TestOptions) error {
+	done := t.Part("up")
+	l, err := open(ctx, f, workspace.Create)
+	if err != nil {
+		done(err)
+		return err
+	}
+	err = l.up(ctx, targets, t.Up)
+	done(err)
+	if err == nil {
+		err = l.verify(ctx, targets, t)
+	}
+	environ := l.hooks().Environ
+	l.Close() // so that the command can change the lab
+	if err != nil || len(t.Command) == 0 {
+		return err
+	}
+	done = t.Part("command")
+	err = runHostCommand(ctx, f, environ, t.Command)
+	done(err)
+	return err
+}
+
+// verify runs the steps that only a test runs, one at a time, so that each is a part of its own.
+func (l *lab) verify(ctx context.Context, targets []string, t TestOptions) error {
+	run := func(part string, step machinefile.Step, noChange bool) error {
+		file := *l.File
+		file.Steps = []machinefile.Step{step}
+		phase := l.provisionPhase(targets, provision.Choice{Accelerate: t.Up.Provision.Accelerate})
+		phase.Lab, phase.Unrecorded, phase.NoChange = &file, true, noChange
+		done := t.Part(part)
+		timings, err := phase.Run(ctx, l.roster)
+		done(err)
+		for _, timing := range timings {
+			timing.Name = part
+			l.timings = append(l.timings, timing)
+		}
+		return err
+	}
+	defer func() { l.saveTimings(time.Since(l.started), l.roster) }()
+	if err := l.Reread(ctx); err != nil {
+		return err
+	}
+	for _, step := range l.File.Steps {
+		if t.Idempotent && step.Ansible != nil && step.Run != machinefile.RunNever {
+			if err := run("idempotent "+step.Name, step, true); err != nil {
+				return err
+			}
+		}
+	}
+	for _, step := range l.File.Verify {
+		if err := run(step.Name, step, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A testFailure is an error whose advice may be about a lab that is gone.
+type testFailure struct {
+	error
+	evidence string
+	kept     bool
+}
+
+func (e testFailure) Unwrap() error { return e.error }
+
+func (e testFailure) Error() string {
+	text := e.error.Error()
+	if step, failed := errors.AsType[*provision.StepError](e.error); failed && !e.kept {
+		text = fmt.Sprintf("step %s failed: %v", step.Step, step.Err)
+	}
+	if text += "\n  The evidence is in " + e.evidence; !e.kept {
+		text += "\n  The test has destroyed its lab. With --keep it stays."
+	}
+	return text
+}
+
+func withEvidence(ctx context.Context, f workspace.Folder, t TestOptions, failure error) error {
+	dir := t.Artifacts
+	if dir == "" {
+		dir = f.State.ArtifactsDir()
+		_ = os.RemoveAll(dir) // that of an earlier test of the same name
+	}
+	if err := access.Collect(ctx, f, dir); err != nil && ctx.Err() == nil {
+		f.Emit.Warn("collecting the evidence: %v", err)
+	}
+	return testFailure{failure, dir, t.Keep}
+}

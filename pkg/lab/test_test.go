@@ -1,0 +1,205 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"mctl/pkg/access"
+	"mctl/pkg/admin"
+	"mctl/pkg/event"
+	"mctl/pkg/model"
+	"mctl/pkg/provision"
+	"mctl/pkg/state"
+)
+
+const verified = twoMachines + `
+provision: [{shell: "echo ${lab:instance} > /instance"}]
+verify: [{name: there, shell: cat /instance}, {name: more, shell: "true"}]
+`
+
+// test runs one, and returns its parts with a mark on each that failed.
+func (b *bench) test(ctx context.Context, t TestOptions) (string, error) {
+	var parts []string
+	t.Part = func(name string) func(error) {
+		return func(err error) {
+			if err != nil {
+				name += "!"
+			}
+			parts = append(parts, name)
+		}
+	}
+	b.events, b.changes = nil, nil
+	err := Test(ctx, b.options(), t)
+	return strings.Join(parts, " "), err
+}
+
+func (b *bench) noInstanceIsLeft() {
+	b.Helper()
+	b.nothingIsLeft()
+	if left, _ := filepath.Glob(b.dir + "/.mctl/instances/*"); len(left) > 0 {
+		b.Errorf("left: %v", left)
+	}
+}
+
+func (b *bench) prune() (removed []string) {
+	b.Helper()
+	orphans, err := admin.Prune(b.Context(), b.options(), nil, func([]admin.Orphan) (bool, error) { return true, nil })
+	b.ok(err)
+	for _, o := range orphans {
+		if o.Removed {
+			removed = append(removed, o.Instance+": "+o.Expired)
+		}
+	}
+	return removed
+}
+
+func TestInstancesOfOneFolderAreLabsOfTheirOwn(t *testing.T) {
+	b := upBench(t, verified)
+	b.instance = "ci"
+	b.equal(b.status(), "db not_created, web not_created")
+	b.has(b.said(event.Notice), "other instances, which --instance reaches: default")
+	b.ok(b.up(UpOptions{}))
+	b.equal(b.exec("db", "cat /instance"), "ci")
+	all, err := admin.GlobalStatus(b.Context(), b.options())
+	b.ok(err)
+	b.equal(all[0].Instance+","+all[3].Instance, ",ci")
+	b.equal(strings.Join(b.prune(), ""), "")
+
+	// Both move with their folder, and a copy of it has neither.
+	moved, copied := b.dir+"-moved", b.dir+"-copy"
+	b.ok(errors.Join(os.Rename(b.dir, moved), os.CopyFS(copied, os.DirFS(moved))))
+	b.dir = moved
+	b.ok(b.halt("web"))
+	b.dir = copied
+	b.equal(b.status(), "db not_created, web not_created")
+	b.dir = moved
+	b.ok(b.destroy())
+	b.instance = ""
+	b.equal(b.exec("web", "cat /instance"), "default")
+	b.ok(b.destroy())
+	b.nothingIsLeft()
+}
+
+func TestPruneRemovesALabWhoseTimeIsOverAndAnInstanceWithoutRecords(t *testing.T) {
+	b := newBench(t, twoMachines)
+	for instance, ttl := range map[string]time.Duration{"": time.Hour, "over": time.Nanosecond, "cleaned": 0} {
+		b.instance = instance
+		b.ok(b.up(UpOptions{TTL: ttl}))
+	}
+	b.ok(os.RemoveAll(b.dir + "/.mctl/instances/cleaned"))
+	removed := strings.Join(b.prune(), ", ")
+	b.has(removed, "over: its --ttl is over")
+	b.has(removed, "cleaned: ")
+	b.instance = ""
+	b.equal(b.status(), "db running, web running")
+	b.equal(strings.SplitAfter(b.said(event.Notice), "after")[0], "`mctl prune` may remove this lab after")
+	b.ok(b.destroy())
+	b.nothingIsLeft()
+}
+
+func TestATestVerifiesALabOfItsOwnAndDestroysIt(t *testing.T) {
+	b := upBench(t, verified)
+	parts, err := b.test(b.Context(), TestOptions{Command: []string{"sh", "-c", `echo $MCTL_INSTANCE; grep -c ansible_host: $MCTL_INVENTORY; grep -c ^Host $MCTL_SSH_CONFIG`}})
+	b.ok(err)
+	b.equal(parts, "up there more command destroy")
+	b.has(b.said(event.Output), "there  test-")
+	b.has(b.said(event.Output), "command  2; command  2")
+	b.equal(b.exec("db", "cat /instance"), "default")
+	b.ok(b.destroy())
+	b.noInstanceIsLeft()
+}
+
+func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
+	b := newBench(t, strings.Replace(verified, "cat /instance", "cat /nothing", 1))
+	parts, err := b.test(b.Context(), TestOptions{Command: []string{"true"}, Artifacts: b.dir + "/out"})
+	b.equal(parts, "up there! destroy")
+	b.fails(err, "The evidence is in "+b.dir+"/out")
+	if !errors.As(err, new(*provision.StepError)) {
+		t.Errorf("%v is no failure of a step", err)
+	}
+	for file, want := range map[string]string{"machines/web/console.log": "web login:", "run/provision.log": "no such file", "run/timings.json": "there"} {
+		content, err := os.ReadFile(b.dir + "/out/" + file)
+		b.ok(err)
+		b.has(string(content), want)
+	}
+	b.noInstanceIsLeft()
+
+	b.edit(verified)
+	parts, err = b.test(b.Context(), TestOptions{Command: []string{"false"}})
+	b.fails(err, "step command failed: exit status 1")
+	b.equal(parts, "up there more command! destroy")
+	_, err = b.test(b.Context(), TestOptions{Command: []string{"./missing"}})
+	b.refused(err, "the command cannot be run")
+	b.noInstanceIsLeft()
+}
+
+func TestAnInterruptedTestDestroysItsLabAndAKeptOneStays(t *testing.T) {
+	b := newBench(t, verified)
+	parts, err := b.test(b.interruptAt("start web"), TestOptions{})
+	b.fails(err, "canceled")
+	b.equal(parts, "up! destroy")
+	b.noInstanceIsLeft()
+
+	b.failOn()
+	b.instance = "kept"
+	_, err = b.test(b.Context(), TestOptions{Keep: true})
+	b.ok(err)
+	b.has(b.said(event.Notice), "`mctl --instance kept ssh MACHINE` gets in")
+	_, err = b.test(b.Context(), TestOptions{})
+	b.refused(err, "instance kept has a lab already")
+	b.equal(strings.Join(b.prune(), ""), "")
+	b.equal(b.exec("web", "cat /instance"), "kept")
+}
+
+func TestTheLabOfAKilledTestGoesWithTheNextTestOrPrune(t *testing.T) {
+	b := newBench(t, verified)
+	leave := func(name string) state.Claim {
+		b.instance = name
+		defer func() { b.instance = "" }()
+		claim, err := state.At(b.dir).Instance(name).ClaimForTest()
+		b.ok(errors.Join(err, b.up(UpOptions{})))
+		return claim
+	}
+	living := leave("living")
+	leave("killed").Release()
+	_, err := b.test(b.Context(), TestOptions{})
+	b.ok(err)
+	b.equal(b.said(event.Notice), "removing instance killed, whose test was killed")
+	b.equal(strings.Join(b.prune(), ""), "")
+	living.Release()
+	b.equal(strings.Join(b.prune(), ""), "living: its test was killed")
+	b.noInstanceIsLeft()
+}
+
+func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
+	b := upBench(t, twoMachines)
+	unlock, err := state.At(b.dir).Lock(b.Context(), "a play", nil)
+	b.ok(err)
+	add := func(kind model.FaultKind, machines, others string) error {
+		_, err := access.AddFault(b.Context(), b.folder(), model.Fault{Kind: kind, Machines: strings.Fields(machines), Others: strings.Fields(others)})
+		return err
+	}
+	b.ok(add(model.Partition, "db", "all"))
+	b.equal(b.did(), "faults [partition db from web]")
+	b.refused(add(model.Partition, "db", "db"), "the same machines")
+	b.ok(errors.Join(add(model.Pause, "db", ""), add(model.Crash, "web", "")))
+	b.equal(b.status(), "db paused, web stopped")
+	b.equal(b.said(event.Notice), "fault: partition db from web; fault: pause db; fault: crash web")
+	unlock()
+
+	// An up ends the pause, and sets the partition again for the machines that it starts.
+	b.ok(b.up(UpOptions{Targets: []string{"db"}}))
+	b.equal(b.did("faults"), "faults [partition db from web]")
+	cleared, err := access.ClearFaults(b.Context(), b.folder())
+	b.ok(err)
+	b.equal(cleared[0].String()+", "+cleared[1].String()+": "+b.did("faults", "start"), "partition db from web, crash web: faults [], start web")
+	b.equal(b.status()+b.said(event.Notice), "db running, web running")
+
+	b.ok(errors.Join(add(model.Isolate, "db", ""), b.destroy(), b.up(UpOptions{})))
+	b.equal(b.did("faults"), "")
+}

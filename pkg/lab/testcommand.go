@@ -1,0 +1,76 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"mctl/pkg/access"
+	"mctl/pkg/event"
+	"mctl/pkg/provision"
+	"mctl/pkg/ssh"
+	"mctl/pkg/workspace"
+)
+
+// hostCommand returns a test's command, which runs where mctl was started.
+func hostCommand(ctx context.Context, f workspace.Folder, words []string) (*exec.Cmd, error) {
+	program := words[0]
+	if strings.Contains(program, "/") {
+		program = f.Abs(program)
+	}
+	if _, err := exec.LookPath(program); err != nil {
+		return nil, fmt.Errorf("the command cannot be run: %w", err)
+	}
+	command := exec.CommandContext(ctx, program, words[1:]...)
+	command.Dir = f.Dir
+	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
+	command.WaitDelay = 5 * time.Second
+	return command, nil
+}
+
+func runHostCommand(ctx context.Context, f workspace.Folder, environ, words []string) error {
+	const name = "command"
+	command, err := hostCommand(ctx, f, words)
+	if err != nil {
+		return err
+	}
+	if command.Env, err = withLabFiles(ctx, f, environ); err != nil {
+		return err
+	}
+	output := &ssh.Lines{Each: func(line string) { f.Emit(event.Event{Kind: event.Output, Name: name, Message: line}) }}
+	command.Stdout, command.Stderr = output, output
+	f.Emit(event.Event{Kind: event.Step, Name: name})
+	started := time.Now()
+	err = command.Run()
+	output.Flush()
+	// A process that it has left behind may hold its output open.
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+		f.Emit(event.Event{Kind: event.StepDone, Name: name, Elapsed: time.Since(started)})
+		return nil
+	}
+	f.Emit(event.Event{Kind: event.StepFailed, Name: name, Message: err.Error(), Elapsed: time.Since(started)})
+	return &provision.StepError{Step: name, Err: err, Log: "mctl's own", Unrecorded: true}
+}
+
+// withLabFiles writes the lab's inventory and ssh_config, and adds their paths to an environment.
+func withLabFiles(ctx context.Context, f workspace.Folder, environ []string) ([]string, error) {
+	inventory, err := access.Inventory(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	config, err := access.SSHConfig(ctx, f, nil)
+	if err != nil {
+		return nil, err
+	}
+	inventoryPath, err := f.State.SaveForCommand("inventory.yaml", inventory)
+	if err != nil {
+		return nil, err
+	}
+	configPath, err := f.State.SaveForCommand("ssh_config", []byte(config))
+	return append(slices.Clip(environ), "MCTL_INVENTORY="+inventoryPath, "MCTL_SSH_CONFIG="+configPath, "MCTL_FILE="+f.File.File), err
+}
