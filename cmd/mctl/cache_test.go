@@ -146,7 +146,7 @@ func TestFourRootlessLabsShareOneCheckpointAndHearOnlyTheirOwnGuests(t *testing.
 		t.Fatalf("two labs that missed together left the checkpoints %q", ids)
 	}
 
-	labs := append(missing, first.checkOut("third"), first.checkOut("fourth"))
+	labs := []*lab{missing[0], missing[1], first.checkOut("third"), first.checkOut("fourth")}
 	for _, output := range together(labs, "up") {
 		contains(t, output, "cache hit")
 	}
