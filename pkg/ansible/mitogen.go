@@ -17,59 +17,14 @@ import (
 	"mctl/pkg/yaml11"
 )
 
-//go:embed mitogen.py
+//go:embed mitogen_find.py
 var mitogenFinder string
 
-// mitogenVersions names the releases of Ansible and of the Mitogen in the folder that it is given.
-const mitogenVersions = `import sys
-sys.path.insert(0, sys.argv[1])
-import ansible.release, mitogen
-version = "%d.%d.%d" % mitogen.__version__[:3] + "".join(map(str, mitogen.__version__[3:]))
-print("Mitogen", version, "and ansible-core", ansible.release.__version__)
-`
+//go:embed mitogen_versions.py
+var mitogenVersions string
 
-// mitogenFix is a callback plugin only so that Ansible loads it before the strategy.
-//
-// Ansible marks text, such as a fact, with subclasses of str and bytes, which Mitogen refuses to unpickle
-// in the guest. Mitogen converts them before sending, but misses some: the `chdir` of `script`, and before
-// 0.3.6 all that ansible-core 2.14.12 and later mark as unsafe. So they are converted as a message is
-// pickled. Ansible's own copies keep their marks, and what a guest answers is marked as before.
-const mitogenFix = `import os
-import sys
-
-from ansible.plugins.callback import CallbackBase
-
-root = os.environ["MCTL_MITOGEN_ROOT"]
-if root not in sys.path:
-    sys.path.insert(0, root)
-
-from mitogen.core import Kwargs, Message
-
-
-class CallbackModule(CallbackBase):
-    CALLBACK_VERSION = 2.0
-    CALLBACK_TYPE = "aggregate"
-    CALLBACK_NAME = "mctl_mitogen"
-
-
-def plain(value):
-    kind = type(value)
-    if kind in (list, tuple):
-        return kind(map(plain, value))
-    if kind in (dict, Kwargs):
-        return kind({plain(key): plain(item) for key, item in value.items()})
-    if kind.__module__.startswith("ansible."):
-        # str() and bytes() would return unsafe values as they are.
-        if isinstance(value, str):
-            return str.__str__(value)
-        if isinstance(value, bytes):
-            return bytes(memoryview(value))
-    return value
-
-
-pickled = Message.pickled
-Message.pickled = staticmethod(lambda *values, **fields: pickled(*plain(values), **fields))
-`
+//go:embed mctl_mitogen.py
+var mitogenFix string
 
 // CheckMitogen says why the step's Ansible cannot use Mitogen, if it cannot.
 func (r Run) CheckMitogen(ctx context.Context) error {
@@ -108,7 +63,7 @@ func (r Run) useMitogen(ctx context.Context, work *workspace, env variables) err
 }
 
 func (r Run) findMitogen(ctx context.Context, user config, mode string) (string, error) {
-	const missing, incompatible = 3, 4 // mitogen.py's
+	const missing, incompatible = 3, 4 // mitogen_find.py's
 	python, err := r.python(ctx)
 	if err != nil {
 		return "", err
