@@ -5,6 +5,7 @@ package onfake
 import (
 	"cmp"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,11 +20,15 @@ type crash struct {
 	qemu        uint64
 	prepare     func(*lab)
 	command     string
+	// reaches is a call that the command has to make, if it might otherwise succeed in another way.
+	reaches string
 	// next is the command that follows, if it is not the same again.
 	next string
 	// finished is how next may refuse, when the killed command had done its job.
 	finished string
 	check    func(*lab)
+	// purge is the command that removes what is meant to outlive the lab.
+	purge string
 }
 
 // twoMachines has a guest of each kind, and a forwarder that outlives mctl.
@@ -168,8 +173,8 @@ func testCrashes(t *testing.T, crashes []crash) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			moments := c.newLab(t).moments(c.command)
-			if len(moments) == 0 {
-				t.Fatal("no step was seen")
+			if !slices.ContainsFunc(moments, func(m moment) bool { return strings.HasPrefix(m.step, c.reaches) }) {
+				t.Fatalf("no step %s was seen in %q", c.reaches, moments)
 			}
 			t.Logf("%d moments", len(moments))
 			if !soaking() {
@@ -198,11 +203,15 @@ func (c crash) suffer(t *testing.T, at moment) {
 	l := c.newLab(t)
 	l.kill(c.command, at)
 	next := cmp.Or(c.next, c.command)
-	if output, err := l.try(next); err != nil && (c.finished == "" || !strings.Contains(output, c.finished)) {
-		t.Fatalf("mctl %s: %v\n%s", next, err, output)
+	var err error
+	if l.said, err = l.try(next); err != nil && (c.finished == "" || !strings.Contains(l.said, c.finished)) {
+		t.Fatalf("mctl %s: %v\n%s", next, err, l.said)
 	}
 	if c.check(l); !t.Failed() {
 		l.run("destroy -f")
+		if c.purge != "" {
+			l.run(c.purge)
+		}
 		l.checkNothingLeft()
 	}
 }

@@ -27,16 +27,22 @@ type lab struct {
 	t    *testing.T
 	fake *fakevirt.Daemon
 	root string
+	// folder is the lab's own, below root.
+	folder string
 	// mctl is how its command lines begin.
 	mctl []string
 	env  []string
+	// said is what the command after a kill printed.
+	said string
+	// The keys of the guests that a checkpoint was saved from, by machine.
+	savedHostKeys, savedClientKeys map[string]string
 }
 
 func newLab(t *testing.T, o fakevirt.Options, machinefile string) *lab {
 	t.Helper()
 	root, err := os.MkdirTemp(scratch, "")
 	must(t, err)
-	l := &lab{t: t, fake: fakevirt.New(t, o), root: root, mctl: []string{inScratch("mctl")}}
+	l := &lab{t: t, fake: fakevirt.New(t, o), root: root, folder: "lab", mctl: []string{inScratch("mctl")}}
 	t.Cleanup(func() {
 		for pid := range l.fake.Processes() { // after a failure
 			n, _ := strconv.Atoi(pid)
@@ -75,13 +81,13 @@ func (l *lab) cost() (c cost) {
 func (l *lab) path(name string) string { return filepath.Join(l.root, name) }
 
 func (l *lab) write(name, content string) {
-	must(l.t, os.WriteFile(l.path("lab/"+name), []byte(content), 0o600))
+	must(l.t, os.WriteFile(l.path(l.folder+"/"+name), []byte(content), 0o600))
 }
 
 // command returns mctl with a command line that needs no quoting.
 func (l *lab) command(line string) *exec.Cmd {
 	command := exec.Command(l.mctl[0], slices.Concat(l.mctl[1:], strings.Fields(line))...)
-	command.Dir, command.Env = l.path("lab"), l.env
+	command.Dir, command.Env = l.path(l.folder), l.env
 	return command
 }
 
@@ -144,8 +150,18 @@ func (l *lab) checkDomains(want ...string) {
 // checkNothingLeft is for after a destroy. Only cached images may stay.
 func (l *lab) checkNothingLeft() {
 	l.t.Helper()
+	l.checkNothingLeftBut()
+	if ids := l.checkpoints(); len(ids) > 0 {
+		l.t.Errorf("left in the list of checkpoints: %q", ids)
+	}
+}
+
+// checkNothingLeftBut also lets the objects stay that begin so.
+func (l *lab) checkNothingLeftBut(kept ...string) {
+	l.t.Helper()
+	kept = append(kept, "volume mctl-base-")
 	for _, object := range l.fake.Objects() {
-		if !strings.HasPrefix(object, "volume mctl-base-") {
+		if !slices.ContainsFunc(kept, func(prefix string) bool { return strings.HasPrefix(object, prefix) }) {
 			l.t.Errorf("left in libvirt: %s", object)
 		}
 	}

@@ -14,6 +14,9 @@ type Files map[string]string
 // nicsFile has a guest's further NICs, as words of the form MAC=ADDRESS/BITS.
 const nicsFile = "/etc/network/interfaces"
 
+// instanceFile has the id under which cloud-init last set the guest up.
+const instanceFile = "/var/lib/cloud/instance"
+
 // MailboxFile has what a template's guest has written to its mailbox.
 const MailboxFile = "/dev/mailbox"
 
@@ -46,7 +49,6 @@ func (f Files) CloudInit(files map[string][]byte) error {
 			return err
 		}
 	}
-	const instanceFile = "/var/lib/cloud/instance"
 	if f[instanceFile] != s.InstanceID {
 		f[instanceFile], f[userFile] = s.InstanceID, s.User.Name
 		f[authorizedFile], f[hostKeyFile] = strings.Join(s.AuthorizedKeys, "\n"), s.HostKeys.Private

@@ -62,6 +62,24 @@ func (f Files) SetUp(script string) {
 	}
 }
 
+// BecomeClone does what a parked guest would with the content of its mailbox, and reports whether that was a clone's script.
+func (f Files) BecomeClone(mailbox string) bool {
+	if !strings.HasPrefix(mailbox, "# mctl: clone\n") {
+		return false
+	}
+	sed, _ := input(mailbox, "RENAME")
+	for command := range strings.SplitSeq(strings.ReplaceAll(sed, `\`, ""), ";") {
+		if parts := strings.Split(command, "/"); len(parts) == 4 {
+			f[nicsFile] = strings.ReplaceAll(f[nicsFile], parts[1], parts[2])
+		}
+	}
+	if id, given := input(mailbox, "NEW_ID"); given {
+		f[instanceFile] = id
+	}
+	f.SetUp(mailbox)
+	return true
+}
+
 func (f Files) rekey(script string) {
 	old, _ := input(script, "OLD_KEY")
 	replacement, _ := input(script, "NEW_KEY")

@@ -16,7 +16,7 @@ type domain struct {
 	guest  *guest // nil while the domain is off
 	// saved is the state in which its memory was saved, if it was.
 	saved libvirt.DomainState
-	// transient says that it was undefined while it ran, and goes when it stops.
+	// transient says that it has no stored definition, and goes when it stops.
 	transient bool
 	snapshots map[string]snapshot
 }
@@ -42,6 +42,37 @@ func diskPaths(def libvirtxml.Domain) []string {
 	return paths
 }
 
+// diskNames returns the names of a domain's disks, such as vda.
+func diskNames(def libvirtxml.Domain) []string {
+	var names []string
+	for _, disk := range def.Devices.Disks {
+		names = append(names, disk.Target.Dev)
+	}
+	return names
+}
+
+// qemuOptions returns the parts of the arguments that a definition passes to QEMU as they are.
+func qemuOptions(def libvirtxml.Domain) (options []string) {
+	if def.QEMUCommandline != nil {
+		for _, arg := range def.QEMUCommandline.Args {
+			options = append(options, strings.Split(arg.Value, ",")...)
+		}
+	}
+	return options
+}
+
+func macsOf(def libvirtxml.Domain) (macs []string) {
+	for _, nic := range def.Devices.Interfaces {
+		macs = append(macs, nic.MAC.Address)
+	}
+	for _, option := range qemuOptions(def) {
+		if mac, found := strings.CutPrefix(option, "mac="); found {
+			macs = append(macs, mac)
+		}
+	}
+	return macs
+}
+
 func (d *Daemon) domain(handle libvirt.Domain) (*domain, error) {
 	if dom := d.domains[handle.UUID]; dom != nil {
 		return dom, nil
@@ -54,23 +85,31 @@ func (d *Daemon) defineDomain(a libvirt.DomainDefineXMLFlagsArgs) (libvirt.Domai
 	if err := def.Unmarshal(a.XML); err != nil {
 		return libvirt.Domain{}, err
 	}
-	id, err := uuid.Parse(def.UUID)
+	dom, err := d.domainFor(def)
 	if err != nil {
 		return libvirt.Domain{}, err
+	}
+	dom.def, dom.transient = def, false
+	d.domains[dom.handle.UUID] = dom
+	return dom.handle, nil
+}
+
+// domainFor returns the domain that a definition names, or else a transient one that is not listed yet.
+func (d *Daemon) domainFor(def libvirtxml.Domain) (*domain, error) {
+	id, err := uuid.Parse(def.UUID)
+	if err != nil {
+		return nil, err
 	}
 	handle := libvirt.Domain{Name: def.Name, UUID: libvirt.UUID(id), ID: -1}
 	for _, other := range d.domains {
 		if (other.handle.Name == handle.Name) != (other.handle.UUID == handle.UUID) {
-			return handle, refuse(libvirt.ErrOperationFailed, "domain '%s' already exists with uuid %s", other.def.Name, other.def.UUID)
+			return nil, refuse(libvirt.ErrOperationFailed, "domain '%s' already exists with uuid %s", other.def.Name, other.def.UUID)
 		}
 	}
-	dom := d.domains[handle.UUID]
-	if dom == nil {
-		dom = &domain{handle: handle, state: libvirt.DomainShutoff, snapshots: map[string]snapshot{}}
-		d.domains[handle.UUID] = dom
+	if dom := d.domains[handle.UUID]; dom != nil {
+		return dom, nil
 	}
-	dom.def, dom.transient = def, false
-	return handle, nil
+	return &domain{handle: handle, def: def, state: libvirt.DomainShutoff, transient: true, snapshots: map[string]snapshot{}}, nil
 }
 
 func (d *Daemon) undefineDomain(a libvirt.DomainUndefineFlagsArgs) (none, error) {
@@ -107,7 +146,11 @@ func (d *Daemon) domainXML(a libvirt.DomainGetXMLDescArgs) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return dom.def.Marshal()
+	def := dom.def
+	if dom.guest != nil && a.Flags&libvirt.DomainXMLInactive == 0 {
+		def.Devices = dom.guest.def.Devices
+	}
+	return def.Marshal()
 }
 
 func (d *Daemon) domainState(a libvirt.DomainGetStateArgs) (r libvirt.DomainGetStateRet, _ error) {

@@ -71,6 +71,7 @@ func New(t testing.TB, o Options) *Daemon {
 	guests, err := d.isolate()
 	check(t, err)
 	t.Cleanup(func() {
+		d.powerOffAll()
 		d.serving.Wait()
 		_ = d.namespace.Close()
 	})
@@ -79,6 +80,15 @@ func New(t testing.TB, o Options) *Daemon {
 	check(t, err)
 	d.accept(t, clients, d.serveClient)
 	return d
+}
+
+// powerOffAll closes the ports that guests hold.
+func (d *Daemon) powerOffAll() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, dom := range d.domains {
+		d.powerOff(dom)
+	}
 }
 
 func check(t testing.TB, err error) {

@@ -1,10 +1,6 @@
 package fakevirt
 
-import (
-	"strings"
-
-	"github.com/digitalocean/go-libvirt"
-)
+import "strings"
 
 // Freeze has the running guests whose names end so trap on a breakpoint for as
 // long as their process lasts.
@@ -19,17 +15,14 @@ func (d *Daemon) Freeze(suffix string) {
 	}
 }
 
-// monitor knows the two commands that show where a guest's CPU is.
-func (d *Daemon) monitor(a libvirt.QEMUDomainMonitorCommandArgs) (answer string, err error) {
-	_, err = d.ifActive(a.Dom, func(dom *domain) {
-		at := "ffffffff819fd497"
-		if dom.guest.frozen {
-			at = "ffffffff81c00ba0"
-		}
-		answer = map[string]string{
-			"info registers -a":         "RIP=" + at + " RFL=00000093\r\nIDT=     fffffe0000000000 00000fff\r\n",
-			"x /2gx 0xfffffe0000000030": "fffffe0000000030: 0x81c0ee0000100ba0 0x00000000ffffffff\r\n",
-		}[a.Cmd]
-	})
-	return answer, err
+// describeCPU answers the monitor's two commands that show where a guest's CPU is.
+func (g *guest) describeCPU(command string) string {
+	at := "ffffffff819fd497"
+	if g.frozen {
+		at = "ffffffff81c00ba0"
+	}
+	return map[string]string{
+		"info registers -a":         "RIP=" + at + " RFL=00000093\r\nIDT=     fffffe0000000000 00000fff\r\n",
+		"x /2gx 0xfffffe0000000030": "fffffe0000000030: 0x81c0ee0000100ba0 0x00000000ffffffff\r\n",
+	}[command]
 }

@@ -6,33 +6,56 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
+	"mctl/pkg/engine"
 	"mctl/pkg/guest/guesttest"
 
 	"github.com/digitalocean/go-libvirt"
 	"github.com/kdomanski/iso9660"
+	"libvirt.org/go/libvirtxml"
 )
 
 // A guest is one run of a domain. The daemon's lock guards it.
 type guest struct {
-	root, seed *volume
-	macs       []string
-	network    *network // the first NIC's
-	ip         netip.Addr
+	def                 libvirtxml.Domain // what it was started with
+	disks               []*volume
+	root, seed, mailbox *volume
+	copies              map[string]*blockCopy // by the disk's name
+	macs                []string
+	network             *network // the first NIC's
+	ip                  netip.Addr
+	// userNet says that the first NIC is on QEMU's user-mode network instead.
+	userNet  bool
+	forwards []net.Listener
 	// Its sshd answers from listening on, and its cloud-init is busy until settled.
 	listening, settled time.Time
 	conns              map[net.Conn]bool
-	frozen             bool
+	frozen, broken     bool
+	// parked says that it is off the network, and waits for a clone's script.
+	parked bool
 }
 
-func newGuest(disks []*volume) *guest {
-	return &guest{root: disks[0], seed: disks[len(disks)-1], conns: map[net.Conn]bool{}}
+func newGuest(def libvirtxml.Domain, disks []*volume) *guest {
+	g := &guest{
+		def: def, disks: disks, root: disks[0], copies: map[string]*blockCopy{}, conns: map[net.Conn]bool{},
+		macs: macsOf(def), userNet: slices.Contains(qemuOptions(def), "user"),
+	}
+	for i, disk := range def.Devices.Disks {
+		if disk.Serial == engine.MailboxSerial {
+			g.mailbox = disks[i]
+		} else {
+			g.seed = disks[i]
+		}
+	}
+	return g
 }
 
-// answers reports whether the domain's guest has booted, and is neither paused nor frozen.
+// answers reports whether the domain's guest has booted, and nothing holds it up.
 func (dom *domain) answers() bool {
-	return dom.state == libvirt.DomainRunning && !dom.guest.frozen && dom.guest.root.files.HasHostKey() && !time.Now().Before(dom.guest.listening)
+	g := dom.guest
+	return dom.state == libvirt.DomainRunning && !g.frozen && !g.broken && !g.parked && g.root.files.HasHostKey() && !time.Now().Before(g.listening)
 }
 
 func (g *guest) hangUp() {
@@ -44,14 +67,9 @@ func (g *guest) hangUp() {
 // boot is a cold start. A guest whose image or seed is broken never answers.
 func (d *Daemon) boot(g *guest) {
 	g.listening = time.Now().Add(d.upTo(d.options.Boot))
-	if base := d.volumeAt(g.root.backing); g.root.files == nil && base != nil {
-		g.root.files = guesttest.FilesOn(base.data)
-	}
 	if g.root.files.HasCloudInit() {
 		g.settled = g.listening.Add(d.upTo(d.options.Boot))
-		if g.cloudInit() != nil {
-			g.listening = g.listening.Add(24 * time.Hour)
-		}
+		g.broken = g.cloudInit() != nil
 	}
 }
 
@@ -75,8 +93,13 @@ func (g *guest) cloudInit() error {
 
 // serveGuest answers for the guest at the address that was dialled, if one answers there.
 func (d *Daemon) serveGuest(conn net.Conn) {
+	d.serveSSH(conn, func() *domain { return d.leases[netip.MustParseAddrPort(conn.LocalAddr().String()).Addr()] })
+}
+
+// serveSSH answers for the domain that find returns under the daemon's lock.
+func (d *Daemon) serveSSH(conn net.Conn, find func() *domain) {
 	d.mu.Lock()
-	dom := d.leases[netip.MustParseAddrPort(conn.LocalAddr().String()).Addr()]
+	dom := find()
 	if dom == nil || !dom.answers() {
 		d.mu.Unlock()
 		return
@@ -87,7 +110,11 @@ func (d *Daemon) serveGuest(conn net.Conn) {
 		if change != "" {
 			change += " " + name
 		}
-		return d.step(change, func() error { work(); return nil })
+		return d.step(change, func() error {
+			work()
+			g.writeMailbox()
+			return nil
+		})
 	}}
 	config := server.Config()
 	d.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"path"
+	"time"
 
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -19,7 +20,7 @@ func (d *Daemon) start(a libvirt.DomainCreateWithFlagsArgs) (libvirt.Domain, err
 	if dom.guest != nil {
 		return a.Dom, refuse(libvirt.ErrOperationInvalid, "domain is already running")
 	}
-	if err := d.powerOn(dom, cmp.Or(dom.saved, libvirt.DomainRunning)); err != nil {
+	if err := d.powerOn(dom, dom.def, cmp.Or(dom.saved, libvirt.DomainRunning)); err != nil {
 		return a.Dom, err
 	}
 	if dom.saved == libvirt.DomainNostate {
@@ -29,15 +30,49 @@ func (d *Daemon) start(a libvirt.DomainCreateWithFlagsArgs) (libvirt.Domain, err
 	return dom.handle, nil
 }
 
+// startTransient boots a definition without storing it.
+func (d *Daemon) startTransient(a libvirt.DomainCreateXMLArgs) (r untilClose, _ error) {
+	var def libvirtxml.Domain
+	if err := def.Unmarshal(a.XMLDesc); err != nil {
+		return r, err
+	}
+	dom, err := d.run(def, libvirt.DomainRunning)
+	if err != nil {
+		return r, err
+	}
+	g := dom.guest
+	d.boot(g)
+	return untilClose{dom.handle, func() {
+		if a.Flags&libvirt.DomainStartAutodestroy != 0 && dom.guest == g {
+			d.powerOff(dom)
+		}
+	}}, nil
+}
+
+// run gives a process to the domain that a definition names, whether or not there is one.
+func (d *Daemon) run(def libvirtxml.Domain, state libvirt.DomainState) (*domain, error) {
+	dom, err := d.domainFor(def)
+	if err != nil {
+		return nil, err
+	}
+	if dom.guest != nil {
+		return nil, refuse(libvirt.ErrOperationInvalid, "domain '%s' is already active", def.Name)
+	}
+	if err := d.powerOn(dom, def, state); err != nil {
+		return nil, err
+	}
+	d.domains[dom.handle.UUID] = dom
+	return dom, nil
+}
+
 // powerOn gives a domain its process, if all that it refers to is there.
-func (d *Daemon) powerOn(dom *domain, state libvirt.DomainState) error {
-	disks, err := d.disks(dom.def)
+func (d *Daemon) powerOn(dom *domain, def libvirtxml.Domain, state libvirt.DomainState) error {
+	disks, err := d.disks(def)
 	if err != nil {
 		return err
 	}
-	g := newGuest(disks)
-	for i, nic := range dom.def.Devices.Interfaces {
-		g.macs = append(g.macs, nic.MAC.Address)
+	g := newGuest(def, disks)
+	for i, nic := range def.Devices.Interfaces {
 		if nic.Source.Network == nil {
 			continue
 		}
@@ -50,7 +85,7 @@ func (d *Daemon) powerOn(dom *domain, state libvirt.DomainState) error {
 		}
 	}
 	// The log writer makes its file, whether or not there was a volume.
-	for _, serial := range dom.def.Devices.Serials {
+	for _, serial := range def.Devices.Serials {
 		if serial.Log == nil || d.volumeAt(serial.Log.File) != nil {
 			continue
 		}
@@ -58,6 +93,10 @@ func (d *Daemon) powerOn(dom *domain, state libvirt.DomainState) error {
 			p.add(path.Base(serial.Log.File))
 		}
 	}
+	if g.root.files == nil {
+		g.root.files = d.filesIn(g.root)
+	}
+	g.root.modified = time.Now()
 	dom.guest, dom.state = g, state
 	if g.ip != (netip.Addr{}) {
 		d.leases[g.ip] = dom
@@ -73,8 +112,10 @@ func (d *Daemon) disks(def libvirtxml.Domain) ([]*volume, error) {
 		if v == nil {
 			return nil, refuse(libvirt.ErrSystemError, "Cannot access storage file '%s'", file)
 		}
-		if v.backing != "" && d.volumeAt(v.backing) == nil {
-			return nil, refuse(libvirt.ErrSystemError, "Cannot access backing file '%s'", v.backing)
+		for layer := v; layer.backing != ""; layer = d.volumeAt(layer.backing) {
+			if d.volumeAt(layer.backing) == nil {
+				return nil, refuse(libvirt.ErrSystemError, "Cannot access backing file '%s'", layer.backing)
+			}
 		}
 		disks = append(disks, v)
 	}
@@ -86,6 +127,7 @@ func (d *Daemon) powerOff(dom *domain) {
 		return
 	}
 	dom.guest.hangUp()
+	dom.guest.removeUserNet()
 	if d.leases[dom.guest.ip] == dom {
 		delete(d.leases, dom.guest.ip)
 	}
@@ -132,6 +174,11 @@ func (d *Daemon) resume(a libvirt.DomainResumeArgs) (none, error) {
 }
 
 func (d *Daemon) saveMemory(a libvirt.DomainManagedSaveArgs) (none, error) {
+	if dom := d.domains[a.Dom.UUID]; dom != nil {
+		if err := dom.checkNoCopy(); err != nil {
+			return none{}, err
+		}
+	}
 	return d.ifActive(a.Dom, func(dom *domain) {
 		dom.saved = dom.state
 		d.powerOff(dom)

@@ -41,14 +41,21 @@ func (d *Daemon) table() map[uint32]procedure {
 		273: query(d.listDomains),
 		350: change(d.defineDomain),
 
+		10:  change(d.startTransient),
 		28:  change(d.resume),
 		34:  change(d.pause),
+		54:  change(d.restoreFromFile),
+		55:  change(d.saveToFile),
 		182: change(d.saveMemory),
 		183: query(d.hasSavedMemory),
 		184: change(d.discardMemory),
 		196: change(d.start),
 		234: change(d.destroy),
 		258: change(d.shutDown),
+
+		237: change(d.abortCopy),
+		238: query(d.copyProgress),
+		345: change(d.startCopy),
 
 		185: change(d.takeSnapshot),
 		186: query(d.snapshotXML),
@@ -86,5 +93,6 @@ func (d *Daemon) table() map[uint32]procedure {
 		209: query(d.downloadVolume),
 		260: change(d.resizeVolume),
 		282: query(d.listVolumes),
+		378: query(d.volumeInfoWithFlags),
 	}
 }

@@ -34,6 +34,12 @@ type (
 	download []byte
 )
 
+// An untilClose is the reply of a procedure whose work is undone when its client's connection closes.
+type untilClose struct {
+	reply any
+	undo  func()
+}
+
 func query[Args, Reply any](handle func(Args) (Reply, error)) procedure {
 	return procedure{run: func(data []byte) (any, error) {
 		var args Args
@@ -63,6 +69,7 @@ type client struct {
 	*Daemon
 	conn net.Conn
 	in   *bufio.Reader
+	undo []func()
 }
 
 var errDropped = errors.New("the gate dropped the connection")
@@ -81,7 +88,14 @@ func object(arguments []byte) []byte {
 }
 
 func (d *Daemon) serveClient(conn net.Conn) {
-	c := client{d, conn, bufio.NewReader(conn)}
+	c := &client{Daemon: d, conn: conn, in: bufio.NewReader(conn)}
+	defer func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		for _, undo := range c.undo {
+			undo()
+		}
+	}()
 	for {
 		call, arguments, err := c.receive()
 		if err != nil || c.answer(call, arguments) != nil {
@@ -90,7 +104,7 @@ func (d *Daemon) serveClient(conn net.Conn) {
 	}
 }
 
-func (c client) answer(call socket.Header, arguments []byte) error {
+func (c *client) answer(call socket.Header, arguments []byte) error {
 	if call.Procedure != procLookUpDomain && call.Procedure != procDomainState {
 		c.calls.Add(1)
 	}
@@ -108,6 +122,9 @@ func (c client) answer(call socket.Header, arguments []byte) error {
 	c.dawdle()
 	err := c.step(step, func() (err error) {
 		reply, err = p.run(arguments)
+		if r, is := reply.(untilClose); is && err == nil {
+			reply, c.undo = r.reply, append(c.undo, r.undo)
+		}
 		return err
 	})
 	if errors.Is(err, errDropped) {
@@ -138,7 +155,7 @@ func (d *Daemon) step(name string, work func() error) error {
 	return err
 }
 
-func (c client) takeStream(call socket.Header, step string, write upload) error {
+func (c *client) takeStream(call socket.Header, step string, write upload) error {
 	err := c.reply(call, socket.StatusOK, none{})
 	for err == nil {
 		var packet socket.Header
@@ -157,7 +174,7 @@ func (c client) takeStream(call socket.Header, step string, write upload) error 
 	return err
 }
 
-func (c client) giveStream(call socket.Header, data download) error {
+func (c *client) giveStream(call socket.Header, data download) error {
 	err := c.reply(call, socket.StatusOK, none{})
 	for chunk := range slices.Chunk(data, 256<<10) {
 		err = errors.Join(err, c.send(call, socket.Stream, socket.StatusContinue, chunk))
@@ -165,7 +182,7 @@ func (c client) giveStream(call socket.Header, data download) error {
 	return errors.Join(err, c.send(call, socket.Stream, socket.StatusContinue, nil))
 }
 
-func (c client) fail(call socket.Header, err error) error {
+func (c *client) fail(call socket.Header, err error) error {
 	e, ok := errors.AsType[libvirt.Error](err)
 	if !ok { // only parsing fails otherwise
 		e = libvirt.Error{Code: uint32(libvirt.ErrXMLError), Message: err.Error()}
@@ -177,7 +194,7 @@ func (c client) fail(call socket.Header, err error) error {
 	}{Code: e.Code, Message: libvirt.OptString{e.Message}, Level: libvirt.ErrError})
 }
 
-func (c client) reply(call socket.Header, status uint32, value any) error {
+func (c *client) reply(call socket.Header, status uint32, value any) error {
 	var body bytes.Buffer
 	if _, err := xdr.Marshal(&body, value); err != nil {
 		return err
@@ -191,7 +208,7 @@ type frame struct {
 	socket.Header
 }
 
-func (c client) send(call socket.Header, kind, status uint32, body []byte) error {
+func (c *client) send(call socket.Header, kind, status uint32, body []byte) error {
 	call.Type, call.Status = kind, status
 	packet, err := binary.Append(nil, binary.BigEndian, frame{uint32(binary.Size(frame{}) + len(body)), call})
 	if err == nil {
@@ -200,7 +217,7 @@ func (c client) send(call socket.Header, kind, status uint32, body []byte) error
 	return err
 }
 
-func (c client) receive() (socket.Header, []byte, error) {
+func (c *client) receive() (socket.Header, []byte, error) {
 	var f frame
 	if err := binary.Read(c.in, binary.BigEndian, &f); err != nil {
 		return f.Header, nil, err

@@ -1,7 +1,9 @@
 package fakevirt
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -36,6 +38,12 @@ func (d *Daemon) takeSnapshot(a libvirt.DomainSnapshotCreateXMLArgs) (handle lib
 	if err := def.Unmarshal(a.XMLDesc); err != nil {
 		return handle, err
 	}
+	if err := dom.checkNoCopy(); err != nil {
+		return handle, err
+	}
+	if def.Memory != nil && def.Memory.Snapshot == "external" {
+		return libvirt.DomainSnapshot{Name: def.Name, Dom: dom.handle}, d.snapshotMemory(dom, def, libvirt.DomainSnapshotCreateFlags(a.Flags))
+	}
 	if _, exists := dom.snapshots[def.Name]; exists {
 		return handle, refuse(libvirt.ErrOperationFailed, "snapshot %s already exists", def.Name)
 	}
@@ -47,6 +55,21 @@ func (d *Daemon) takeSnapshot(a libvirt.DomainSnapshotCreateXMLArgs) (handle lib
 	disks[0].moments[def.Name] = maps.Clone(disks[0].files)
 	dom.snapshots[def.Name] = snapshot{handle, a.XMLDesc, dom.def, dom.state}
 	return handle, nil
+}
+
+// snapshotMemory knows one kind of external snapshot: that of no disk, of which libvirt keeps no record.
+func (d *Daemon) snapshotMemory(dom *domain, def libvirtxml.DomainSnapshot, flags libvirt.DomainSnapshotCreateFlags) error {
+	if dom.guest == nil {
+		return errNotRunning()
+	}
+	disks := diskNames(dom.guest.def)
+	for _, disk := range cmp.Or(def.Disks, &libvirtxml.DomainSnapshotDisks{}).Disks {
+		disks = slices.DeleteFunc(disks, func(name string) bool { return name == disk.Name && disk.Snapshot == "no" })
+	}
+	if len(disks) > 0 || flags != libvirt.DomainSnapshotCreateNoMetadata {
+		return refuse(libvirt.ErrNoSupport, "fakevirt lacks an external snapshot of disks %q with flags %#x", disks, flags)
+	}
+	return d.writeMemory(dom, def.Memory.File)
 }
 
 func (d *Daemon) revert(a libvirt.DomainRevertToSnapshotArgs) (none, error) {
@@ -70,7 +93,7 @@ func (d *Daemon) revert(a libvirt.DomainRevertToSnapshotArgs) (none, error) {
 	if s.state == libvirt.DomainShutoff {
 		return none{}, nil
 	}
-	return none{}, d.powerOn(dom, s.state)
+	return none{}, d.powerOn(dom, dom.def, s.state)
 }
 
 func (d *Daemon) deleteSnapshot(a libvirt.DomainSnapshotDeleteArgs) (none, error) {

@@ -1,8 +1,10 @@
 package fakevirt
 
 import (
+	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"mctl/pkg/guest/guesttest"
 
@@ -14,7 +16,8 @@ type volume struct {
 	handle   libvirt.StorageVol
 	capacity uint64
 	backing  string // a path
-	data     []byte // what was uploaded
+	data     []byte // what was uploaded, copied or saved
+	modified time.Time
 	// files is a root disk's filesystem, once a guest has booted from it, and
 	// moments has that as of each snapshot.
 	files   guesttest.Files
@@ -30,8 +33,16 @@ func (d *Daemon) volumeAt(file string) *volume {
 
 func (p *pool) add(name string) *volume {
 	v := &volume{handle: libvirt.StorageVol{Pool: p.handle.Name, Name: name, Key: path.Join(p.dir, name)}, moments: map[string]guesttest.Files{}}
+	v.modified = time.Now()
 	p.volumes[name] = v
 	return v
+}
+
+func (v *volume) replace(data []byte) { v.data, v.files, v.modified = data, nil, time.Now() }
+
+func (v *volume) write(at int, chunk []byte) {
+	v.replace(append(v.data, make([]byte, max(0, at+len(chunk)-len(v.data)))...))
+	copy(v.data[at:], chunk)
 }
 
 func (d *Daemon) volume(handle libvirt.StorageVol) (*volume, error) {
@@ -113,13 +124,22 @@ func (d *Daemon) volumeInfo(a libvirt.StorageVolGetInfoArgs) (r libvirt.StorageV
 	return r, err
 }
 
+func (d *Daemon) volumeInfoWithFlags(a libvirt.StorageVolGetInfoFlagsArgs) (libvirt.StorageVolGetInfoRet, error) {
+	r, err := d.volumeInfo(libvirt.StorageVolGetInfoArgs{Vol: a.Vol})
+	if err == nil && a.Flags == uint32(libvirt.StorageVolGetPhysical) {
+		r.Allocation = uint64(len(d.content(d.pools[a.Vol.Pool].volumes[a.Vol.Name])))
+	}
+	return r, err
+}
+
 // uploadVolume keeps what has arrived if the stream is cut off, as libvirt does.
 func (d *Daemon) uploadVolume(a libvirt.StorageVolUploadArgs) (upload, error) {
 	v, err := d.volume(a.Vol)
 	at := int(a.Offset)
 	return func(chunk []byte) {
-		v.data = append(v.data, make([]byte, max(0, at+len(chunk)-len(v.data)))...)
-		at += copy(v.data[at:], chunk)
+		v.replace(d.content(v))
+		v.write(at, chunk)
+		at += len(chunk)
 	}, err
 }
 
@@ -128,7 +148,8 @@ func (d *Daemon) downloadVolume(a libvirt.StorageVolDownloadArgs) (download, err
 	if err != nil {
 		return nil, err
 	}
-	rest := v.data[min(a.Offset, uint64(len(v.data))):]
+	rest := d.content(v)
+	rest = rest[min(a.Offset, uint64(len(rest))):]
 	if a.Length > 0 {
 		rest = rest[:min(a.Length, uint64(len(rest)))]
 	}
@@ -140,7 +161,9 @@ func (d *Daemon) volumeXML(a libvirt.StorageVolGetXMLDescArgs) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	def := libvirtxml.StorageVolume{Name: a.Vol.Name, Allocation: &libvirtxml.StorageVolumeSize{Unit: "bytes", Value: uint64(len(v.data))}}
+	size := &libvirtxml.StorageVolumeSize{Unit: "bytes", Value: uint64(len(d.content(v)))}
+	times := &libvirtxml.StorageVolumeTargetTimestamps{Mtime: fmt.Sprintf("%d.%09d", v.modified.Unix(), v.modified.Nanosecond())}
+	def := libvirtxml.StorageVolume{Name: a.Vol.Name, Allocation: size, Physical: size, Target: &libvirtxml.StorageVolumeTarget{Timestamps: times}}
 	if v.backing != "" {
 		def.BackingStore = &libvirtxml.StorageVolumeBackingStore{Path: v.backing}
 	}
