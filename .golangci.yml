@@ -41,7 +41,7 @@ linters:
           files: ["!$test", "**/pkg/cli/*.go"]
           list-mode: lax
           deny: &upward [{pkg: mctl/, desc: "imports point down the table in docs/architecture.md"}]
-          allow: [mctl/pkg/ui$, mctl/pkg/connect$, mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/workspace$,
+          allow: [mctl/pkg/ui$, mctl/pkg/connect$, mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/export$, mctl/pkg/workspace$,
             mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
             mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
@@ -50,7 +50,7 @@ linters:
           files: ["!$test", "**/pkg/ui/*.go", "**/pkg/connect/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$,
+          allow: [mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/export$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$,
             mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,
             mctl/pkg/engine/libvirt$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
@@ -59,13 +59,13 @@ linters:
           files: ["!$test", "**/pkg/lab/*.go", "**/pkg/admin/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/access$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$,
+          allow: [mctl/pkg/access$, mctl/pkg/export$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$,
             mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$,
             mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$,
             mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$,
             mctl/pkg/remedy$, mctl/pkg/image/ref$]
         access-row:
-          files: ["!$test", "**/pkg/access/*.go"]
+          files: ["!$test", "**/pkg/access/*.go", "**/pkg/export/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$,

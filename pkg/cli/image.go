@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/admin"
+	"mctl/pkg/export"
 	"mctl/pkg/image"
 	"mctl/pkg/lab"
 	"mctl/pkg/model"
@@ -202,7 +203,7 @@ func (a *app) showRemovals(verb string, removals []admin.Removal, failed error) 
 }
 
 func (a *app) packageCommand() *cobra.Command {
-	var o lab.PackageOptions
+	var o export.Options
 	command := &cobra.Command{
 		Use:   "package MACHINE",
 		Short: "Turn a machine into a reusable qcow2 image or Vagrant box",

@@ -4,20 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 	"mctl/pkg/workspace"
-)
-
-const (
-	defaultHaltTimeout = time.Minute // for a machine that the file no longer names
-	// A guest that is still booting misses the first request to shut down.
-	askEvery  = 3 * time.Second
-	pollEvery = 100 * time.Millisecond
 )
 
 // HaltOptions are the choices of a halt.
@@ -71,7 +63,7 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 			if err := hooks.RunForMachine(ctx, model.BeforeHalt, m, stage); err != nil {
 				return err
 			}
-			if err := l.shutDown(ctx, m.Ref(), m.Name, stage); err != nil {
+			if err := l.ShutDown(ctx, m.Ref(), m.Name, stage); err != nil {
 				return err
 			}
 		}
@@ -92,27 +84,6 @@ func (l *lab) wake(ctx context.Context, m *plan.Machine) error {
 	if m.Made() && l.Backend().Connect(ctx, &m.Record) == nil {
 		return l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.SSHPort, r.OtherSSHPorts = m.Record.SSHPort, m.Record.OtherSSHPorts })
 	}
-	return nil
-}
-
-// shutDown asks a guest to shut down, until it is off or the named machine's halt_timeout is up.
-func (l *lab) shutDown(ctx context.Context, m state.Machine, name string, stage func(string)) error {
-	stage("shutting down")
-	limit := defaultHaltTimeout
-	if config, declared := l.File.Machine(name); declared {
-		limit = config.HaltTimeout
-	}
-	var asked time.Time
-	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(pollEvery) {
-		if current, err := l.Backend().State(ctx, m); err != nil || !current.Active() {
-			return err
-		}
-		if time.Since(asked) >= askEvery {
-			asked = time.Now()
-			_ = l.Backend().Shutdown(ctx, m) // the guest may go off just now; the next poll tells
-		}
-	}
-	l.Emit.Warn("%s did not shut down within %s (halt_timeout), so it is powered off", name, limit)
 	return nil
 }
 

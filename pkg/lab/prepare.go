@@ -11,11 +11,13 @@ import (
 	"mctl/pkg/boot"
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
+	"mctl/pkg/image"
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/workspace"
 )
 
 // prepare plans an up and makes, once, what its machines share: the storage, the networks and the
@@ -50,7 +52,7 @@ func (l *lab) prepare(ctx context.Context, targets []string, o UpOptions) (boot.
 			l.Emit.Detail("the %s network is %s", cmp.Or(network.Name, "management"), network.CIDR)
 		}
 	}
-	if err := l.uploadImages(ctx, layout.Machines, d.images); err != nil {
+	if err := l.UploadImages(ctx, layout.Machines, d.images); err != nil {
 		return boot.Phase{}, err
 	}
 
@@ -104,7 +106,7 @@ type draft struct {
 	stopping []state.Machine
 	emit     event.Sink
 
-	images  images
+	images  workspace.Images
 	request ipam.Request
 }
 
@@ -113,13 +115,13 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 	if err := l.checkMemory(ctx, *d); err != nil {
 		return err
 	}
-	if d.images, err = l.resolveImages(ctx, *d); err != nil {
+	if d.images, err = l.ResolveImages(ctx, d.Plan, image.Request{Arch: d.host.Arch, Offline: d.offline, Emit: d.emit}); err != nil {
 		return err
 	}
 	d.request = ipam.Request{File: l.File, Layout: ipam.Layout{Networks: l.Record.Networks}, States: map[string]model.State{}, MACSeed: l.Record.MACSeed, Emit: d.emit}
 	for _, m := range l.InOrder() {
 		if i := slices.IndexFunc(d.Targets, func(target plan.Decision) bool { return target.Name == m.Name }); i >= 0 {
-			m.Record = d.Targets[i].NextRecord(l.File, d.images[m.Name].record(), uuid.NewString())
+			m.Record = d.Targets[i].NextRecord(l.File, d.images.Record(m.Name), uuid.NewString())
 			m.State = d.Targets[i].From
 			d.request.Starting = append(d.request.Starting, m.Name)
 			if err := l.checkSharedKeys(ctx, *d, m.Record); err != nil {
@@ -136,7 +138,7 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 
 func (l *lab) checkSharedKeys(ctx context.Context, d draft, record state.Machine) (err error) {
 	if !d.offline {
-		_, err = l.sharedKeys(ctx, record)
+		_, err = l.SharedKeys(ctx, record)
 	}
 	return err
 }

@@ -36,7 +36,7 @@ func (l *lab) toAwait(ctx context.Context, layout ipam.Layout, targets []string)
 		default:
 			m.Config.BootTimeout = min(m.Config.BootTimeout, unreadyBystanderLimit)
 		}
-		if m.SharedKeys, err = l.sharedKeys(ctx, record); err != nil {
+		if m.SharedKeys, err = l.SharedKeys(ctx, record); err != nil {
 			return nil, err
 		}
 		machines = append(machines, m)

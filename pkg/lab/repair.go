@@ -51,7 +51,7 @@ func (l *lab) repair(ctx context.Context, d plan.Decision, host engine.Host) err
 	case plan.RemoveRemains:
 		return l.removeRemains(ctx, d.Machine)
 	case plan.RestoreImage:
-		return l.restoreImage(ctx, d.Record, host)
+		return l.RestoreImage(ctx, d.Record, host)
 	case plan.Suspend:
 		suspender, err := engine.As[engine.Suspender](l.Backend(), "suspend")
 		if err == nil {

@@ -77,7 +77,7 @@ func checkTest(ctx context.Context, f workspace.Folder, t TestOptions) ([]string
 		return nil, err
 	}
 	if len(t.Command) > 0 {
-		if _, err := hostCommand(ctx, f, t.Command); err != nil {
+		if err := access.CheckHostCommand(ctx, f, t.Command); err != nil {
 			return nil, usage.Wrap(err)
 		}
 	}
@@ -146,7 +146,7 @@ func runTest(ctx context.Context, f workspace.Folder, targets []string, t TestOp
 		return err
 	}
 	done = t.Part("command")
-	err = runHostCommand(ctx, f, environ, t.Command)
+	err = access.RunHostCommand(ctx, f, environ, t.Command)
 	done(err)
 	return err
 }

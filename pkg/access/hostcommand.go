@@ -1,4 +1,4 @@
-package lab
+package access
 
 import (
 	"context"
@@ -10,14 +10,18 @@ import (
 	"syscall"
 	"time"
 
-	"mctl/pkg/access"
 	"mctl/pkg/event"
 	"mctl/pkg/provision"
 	"mctl/pkg/ssh"
 	"mctl/pkg/workspace"
 )
 
-// hostCommand returns a test's command, which runs where mctl was started.
+// CheckHostCommand fails if a test's command cannot be run.
+func CheckHostCommand(ctx context.Context, f workspace.Folder, words []string) error {
+	_, err := hostCommand(ctx, f, words)
+	return err
+}
+
 func hostCommand(ctx context.Context, f workspace.Folder, words []string) (*exec.Cmd, error) {
 	program := words[0]
 	if strings.Contains(program, "/") {
@@ -33,7 +37,8 @@ func hostCommand(ctx context.Context, f workspace.Folder, words []string) (*exec
 	return command, nil
 }
 
-func runHostCommand(ctx context.Context, f workspace.Folder, environ, words []string) error {
+// RunHostCommand runs a test's command where mctl was started, with the paths of the lab's files in its environment.
+func RunHostCommand(ctx context.Context, f workspace.Folder, environ, words []string) error {
 	const name = "command"
 	command, err := hostCommand(ctx, f, words)
 	if err != nil {
@@ -59,11 +64,11 @@ func runHostCommand(ctx context.Context, f workspace.Folder, environ, words []st
 
 // withLabFiles writes the lab's inventory and ssh_config, and adds their paths to an environment.
 func withLabFiles(ctx context.Context, f workspace.Folder, environ []string) ([]string, error) {
-	inventory, err := access.Inventory(ctx, f)
+	inventory, err := Inventory(ctx, f)
 	if err != nil {
 		return nil, err
 	}
-	config, err := access.SSHConfig(ctx, f, nil)
+	config, err := SSHConfig(ctx, f, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package lab
+package workspace
 
 import (
 	"cmp"
@@ -18,9 +18,9 @@ import (
 	"mctl/pkg/usage"
 )
 
-// images are those of the machines that a run creates, by machine. They cannot be
-// removed from the store until uploadImages is done with them, or the process ends.
-type images map[string]foundImage
+// Images are those of the machines that a run creates, by machine. They cannot be
+// removed from the store until UploadImages is done with them, or the process ends.
+type Images map[string]foundImage
 
 type foundImage struct {
 	image.Image
@@ -28,15 +28,15 @@ type foundImage struct {
 	source string // without secrets
 }
 
-func (l *lab) resolveImage(ctx context.Context, source string, request image.Request) (_ foundImage, err error) {
+func (w *Workspace) resolveImage(ctx context.Context, source string, request image.Request) (_ foundImage, err error) {
 	if request.Ref, err = ref.Parse(source); err != nil {
 		return foundImage{}, err
 	}
-	store, err := l.Store()
+	store, err := w.Store()
 	if err != nil {
 		return foundImage{}, err
 	}
-	request.Getenv = l.Getenv
+	request.Getenv = w.Getenv
 	found, err := store.Resolve(ctx, request)
 	if err != nil {
 		return foundImage{}, err
@@ -45,22 +45,27 @@ func (l *lab) resolveImage(ctx context.Context, source string, request image.Req
 	return foundImage{found, found.Layout(), request.Ref.String()}, nil
 }
 
-// resolveImages returns the images of the new machines, and refuses the machines that do not suit theirs.
-func (l *lab) resolveImages(ctx context.Context, d draft) (all images, err error) {
+// ResolveImages returns the images of a plan's new machines, and refuses the machines that do not suit
+// theirs. Each image is asked for as how says.
+func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Request) (all Images, err error) {
 	type request struct {
 		source string
 		pin    ref.Checksum
 	}
-	all, answers := images{}, map[request]foundImage{}
+	all, answers := Images{}, map[request]foundImage{}
 	var misfits error
-	for _, target := range only(d.Targets, plan.Decision.IsNew) {
-		config, _ := l.File.Machine(target.Name)
+	for _, target := range p.Targets {
+		if !target.IsNew() {
+			continue
+		}
+		config, _ := w.File.Machine(target.Name)
 		asked := request{config.Image, config.Checksum}
 		if _, done := answers[asked]; !done {
-			if err := l.File.CheckFiles(); err != nil {
+			if err := w.File.CheckFiles(); err != nil {
 				return nil, usage.Wrap(err)
 			}
-			if answers[asked], err = l.resolveImage(ctx, config.Image, image.Request{Pin: config.Checksum, Arch: d.host.Arch, Offline: d.offline, Emit: d.emit}); err != nil {
+			how.Pin = config.Checksum
+			if answers[asked], err = w.resolveImage(ctx, config.Image, how); err != nil {
 				return nil, err
 			}
 		}
@@ -76,7 +81,9 @@ func (l *lab) resolveImages(ctx context.Context, d draft) (all images, err error
 	return all, usage.Wrap(misfits)
 }
 
-func (i foundImage) record() state.Image {
+// Record returns what a machine's record says of its image.
+func (all Images) Record(machine string) state.Image {
+	i := all[machine]
 	release, _ := image.FindRelease(i.source)
 	return state.Image{
 		Source: i.source, Digest: i.Digest, Box: i.Kind == image.Box, Key: i.PrivateKey, Format: i.Format, Size: model.Size(i.VirtualSize),
@@ -91,18 +98,18 @@ func (i foundImage) label() string {
 	return i.source
 }
 
-func (l *lab) upload(ctx context.Context, machine string, i foundImage) (string, error) {
-	return l.Backend().EnsureImage(ctx, machine, engine.Image{Digest: i.Digest, Label: i.label(), Size: i.Size, Open: i.Open})
+func (w *Workspace) upload(ctx context.Context, machine string, i foundImage) (string, error) {
+	return w.Backend().EnsureImage(ctx, machine, engine.Image{Digest: i.Digest, Label: i.label(), Size: i.Size, Open: i.Open})
 }
 
-// uploadImages gives the engine the images, and enters its names for them in the records of the new machines.
-func (l *lab) uploadImages(ctx context.Context, records []state.Machine, all images) (err error) {
+// UploadImages gives the engine the images, and enters its names for them in the records of the new machines.
+func (w *Workspace) UploadImages(ctx context.Context, records []state.Machine, all Images) (err error) {
 	names := map[string]string{}
 	for i, record := range records {
 		digest := record.Image.Digest
 		if !record.HasDisk {
 			if names[digest] == "" {
-				if names[digest], err = l.upload(ctx, record.Name, all[record.Name]); err != nil {
+				if names[digest], err = w.upload(ctx, record.Name, all[record.Name]); err != nil {
 					return err
 				}
 			}
@@ -115,31 +122,31 @@ func (l *lab) uploadImages(ctx context.Context, records []state.Machine, all ima
 	return nil
 }
 
-// restoreImage uploads again the image that was removed from under a machine.
-func (l *lab) restoreImage(ctx context.Context, m state.Machine, host engine.Host) error {
+// RestoreImage uploads again the image that was removed from under a machine.
+func (w *Workspace) RestoreImage(ctx context.Context, m state.Machine, host engine.Host) error {
 	was, source := m.Image, m.Image.Source
-	if config, _ := l.File.Machine(m.Name); plan.ImageSource(config) == source {
+	if config, _ := w.File.Machine(m.Name); plan.ImageSource(config) == source {
 		source = config.Image // with its password, if it has one
 	}
-	now, err := l.resolveImage(ctx, source, image.Request{Pin: ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest}, Arch: host.Arch, Emit: l.Emit})
+	now, err := w.resolveImage(ctx, source, image.Request{Pin: ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest}, Arch: host.Arch, Emit: w.Emit})
 	if err != nil && !image.IsOtherContent(err) {
 		return fmt.Errorf("%s cannot be started until the image under its disk is uploaded again: %w\n  Its own disk is kept. Try again once the image can be had.", m.Name, err)
 	}
 	if err == nil {
 		defer now.Release()
-		if name, err := l.upload(ctx, m.Name, now); err != nil || name == was.Base {
+		if name, err := w.upload(ctx, m.Name, now); err != nil || name == was.Base {
 			return err
 		}
 	}
 	return plan.Unusable(m.Name, fmt.Errorf("the image under its disk, %s, was removed and cannot be made again from %s", was.Base, was.Source))
 }
 
-// sharedKeys returns the keys that open a box until it has its own.
-func (l *lab) sharedKeys(ctx context.Context, record state.Machine) ([]ssh.Signer, error) {
+// SharedKeys returns the keys that open a box until it has its own.
+func (w *Workspace) SharedKeys(ctx context.Context, record state.Machine) ([]ssh.Signer, error) {
 	if !record.Image.Box || record.Secured {
 		return nil, nil
 	}
-	config, _ := l.File.Machine(record.Name)
+	config, _ := w.File.Machine(record.Name)
 	if path := cmp.Or(config.SSH.PrivateKey, record.Image.Key); path != "" {
 		key, err := ssh.ReadKeyPair(path)
 		if err != nil {
@@ -147,9 +154,9 @@ func (l *lab) sharedKeys(ctx context.Context, record state.Machine) ([]ssh.Signe
 		}
 		return []ssh.Signer{key.Signer()}, nil
 	}
-	store, err := l.Store()
+	store, err := w.Store()
 	if err != nil {
 		return nil, err
 	}
-	return store.VagrantKeys(ctx, l.Getenv)
+	return store.VagrantKeys(ctx, w.Getenv)
 }
