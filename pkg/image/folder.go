@@ -91,15 +91,14 @@ func vagrantHome(getenv func(string) string) string {
 	return home
 }
 
-// resolveVagrantHome uses a box that Vagrant has, where it lies. Its folder is
-// VERSION/PROVIDER, or since Vagrant 2.4 VERSION/ARCHITECTURE/PROVIDER.
-func (j job) resolveVagrantHome(ctx context.Context) (Image, error) {
-	home := vagrantHome(j.Getenv)
+// inVagrantHome returns the folder in which Vagrant keeps the requested box, and the variants in it.
+// Each lies in VERSION/PROVIDER, or since Vagrant 2.4 in VERSION/ARCHITECTURE/PROVIDER.
+func (r Request) inVagrantHome() (dir string, variants []variant) {
+	home := vagrantHome(r.Getenv)
 	if home == "" {
-		return Image{}, errNotFound
+		return "", nil
 	}
-	dir := filepath.Join(home, "boxes", strings.ReplaceAll(j.Ref.Target, "/", "-VAGRANTSLASH-"))
-	var variants []variant
+	dir = filepath.Join(home, "boxes", strings.ReplaceAll(r.Ref.Target, "/", "-VAGRANTSLASH-"))
 	for _, pattern := range []string{"*/*/", "*/*/*/"} {
 		found, _ := fs.Glob(os.DirFS(dir), pattern+metadataFile)
 		for _, file := range found {
@@ -111,6 +110,12 @@ func (j job) resolveVagrantHome(ctx context.Context) (Image, error) {
 			variants = append(variants, v)
 		}
 	}
+	return dir, variants
+}
+
+// resolveVagrantHome uses a box that Vagrant has, where it lies.
+func (j job) resolveVagrantHome(ctx context.Context) (Image, error) {
+	dir, variants := j.inVagrantHome()
 	v, err := j.choose(variants)
 	if err != nil && (len(variants) == 0 || isHosted(j.Ref.Target)) {
 		return Image{}, errNotFound

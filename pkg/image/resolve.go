@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"mctl/pkg/event"
 	"mctl/pkg/image/ref"
@@ -54,6 +55,15 @@ func (s *Store) Resolve(ctx context.Context, r Request) (Image, error) {
 		return Image{}, explain(r.Ref.String(), s.explainDiskFull(err))
 	}
 	return image, nil
+}
+
+// Has reports whether the store or VAGRANT_HOME has an image of the requested name. It reads no disk
+// and changes nothing.
+func (s *Store) Has(r Request) bool {
+	j := s.newJob(r)
+	_, variants := j.inVagrantHome()
+	_, err := j.choose(variants)
+	return err == nil || slices.ContainsFunc(j.names(), func(n Name) bool { return n.Matches(j.Ref) && n.Arch == j.Arch })
 }
 
 func (j job) resolve(ctx context.Context) (Image, error) {

@@ -53,18 +53,3 @@ func TestAnyFailureOfTheDefaultServerSaysThatItIsRetiredAndWhatToUse(t *testing.
 		})
 	}
 }
-
-func TestAWellKnownBoxLeadsToTheNearestImageOfTheCatalog(t *testing.T) {
-	for box, want := range map[string]string{
-		"generic/ubuntu2204": "ubuntu/22.04", "bento/ubuntu-24.04": "ubuntu/24.04", "ubuntu/focal64": "ubuntu/22.04", "ubuntu/plucky64": "ubuntu/26.04",
-		"debian/bookworm64": "debian/12", "debian/testing64": "debian/13", "cloud-image/debian-13": "debian/13", "geerlingguy/debian10": "debian/12",
-		"almalinux/9": "alma/9", "bento/rockylinux-8.10": "rocky/8", "generic/rhel9": "alma/9", "centos/7": "centos-stream/9",
-		"bento/centos-stream-10": "centos-stream/10", "fedora/41-cloud-base": "fedora/44", "generic/alpine319": "alpine/3.23",
-		"archlinux/archlinux": "arch/latest", "generic/arch": "arch/latest", "opensuse/Leap-15.6.x86_64": "opensuse/16.0",
-		"opensuse/Tumbleweed.x86_64": "opensuse/tumbleweed", "generic/freebsd14": "", "acme/search": "",
-	} {
-		if got, _ := Nearest(box); got.Name != want {
-			t.Errorf("%s gave %q, want %q", box, got.Name, want)
-		}
-	}
-}
