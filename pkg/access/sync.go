@@ -31,7 +31,7 @@ func (e syncError) Unwrap() error { return &provision.StepError{Step: "sync", Er
 // rsynced returns a machine's folders of type rsync.
 func rsynced(file *machinefile.Lab, name string) []machinefile.Sync {
 	config, _ := file.Machine(name)
-	return slices.DeleteFunc(slices.Clone(config.Syncs), func(s machinefile.Sync) bool { return s.Type != machinefile.Rsync })
+	return slices.DeleteFunc(slices.Clone(config.Syncs), func(s machinefile.Sync) bool { return s.Type == machinefile.VirtioFS })
 }
 
 // Syncing returns those of the machines that have folders of type rsync.

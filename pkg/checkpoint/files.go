@@ -185,7 +185,7 @@ func (w walk) add(path, label string, above fileSet) error {
 
 // addSynced adds what a sync sends, with its links as links.
 func (w walk) addSynced(folder machinefile.Sync) error {
-	if folder.Type != machinefile.Rsync {
+	if folder.Type == machinefile.VirtioFS {
 		return w.addAll(folder.From)
 	}
 	names, err := transfer.SyncedNames(w.ctx, folder, w.environ)

@@ -114,6 +114,7 @@ type SyncType string
 // The values of a sync's type.
 const (
 	Rsync    SyncType = "rsync"
+	Shared   SyncType = "shared"
 	VirtioFS SyncType = "virtiofs"
 )
 

@@ -245,6 +245,9 @@ func resolveSyncs(s scope, _ *node, specs []located[Sync]) []Sync {
 				s.addf(spec.node.at(key), "%q is for rsync; virtiofs shows the guest the folder as it is", key)
 			}
 		}
+		if spec.value.Type == Shared && spec.node.get("delete") != nil {
+			s.addf(spec.node.at("delete"), `"delete" is for rsync; in a shared folder, what one side removes is removed everywhere`)
+		}
 		if spec.value.To != "" && taken[spec.value.To] {
 			s.addf(spec.node.at("to"), "another folder is already synced to %s", quote(spec.value.To))
 		}
