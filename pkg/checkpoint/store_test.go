@@ -1,0 +1,91 @@
+package checkpoint
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"mctl/pkg/engine/enginetest"
+	"mctl/pkg/ipam"
+	"mctl/pkg/usage"
+)
+
+// fixture returns a copy of a store of format 1. Its keys are left out, as no private key is committed.
+func fixture(t *testing.T) (Store, Checkpoint) {
+	home := t.TempDir()
+	s, err := Open(func(name string) string { return map[string]string{"MCTL_HOME": home}[name] })
+	if err := errors.Join(err, os.CopyFS(home, os.DirFS("../../testdata/cache-v1"))); err != nil {
+		t.Fatal(err)
+	}
+	all, err := s.All()
+	if err != nil || len(all) != 1 {
+		t.Fatalf("got %+v, %v", all, err)
+	}
+	return s, all[0]
+}
+
+func TestAStoreOfFormat1OpensWhole(t *testing.T) {
+	s, c := fixture(t)
+	stored, err := os.ReadFile(s.path(c.ID, manifestFile))
+	written, _ := json.MarshalIndent(c, "", "  ")
+	if err != nil || !c.Usable() || string(written) != strings.TrimSpace(string(stored)) {
+		t.Errorf("read as %s, %v, %v", written, c.Damage, err)
+	}
+	if node := (ipam.Layout{Machines: c.Machines}).Machine("node1"); !c.Networks[0].CIDR.Contains(node.IP) || c.Last().Step != "base" || c.Seals[c.ID] == "" {
+		t.Errorf("got %+v", c)
+	}
+	// The stored inputs still give the stored keys.
+	inputs := s.inputs(c.ID)
+	if booted := inputs[0].Digest(); booted != c.Layers[0].Key || digestOf(booted, inputs[1].Digest()) != c.Layers[1].Key {
+		t.Errorf("the inputs %+v do not give the keys %+v", inputs, c.Layers)
+	}
+}
+
+func TestACheckpointOfANewerFormatIsLeftAlone(t *testing.T) {
+	s, c := fixture(t)
+	if err := os.WriteFile(s.path(c.ID, manifestFile), []byte(`{"format": 2, "layers": "of another kind"}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	pruned, err := s.Prune(t.Context(), enginetest.NewMemory(t), true)
+	left, _ := filepath.Glob(s.path(c.ID, "*"))
+	if c = s.read(c.ID); err != nil || len(pruned) > 0 || len(left) != 3 || c.Usable() || c.Damage != nil {
+		t.Errorf("got %+v, %v, with %v left, read as %+v", pruned, err, left, c)
+	}
+}
+
+func TestOfTwoThatSaveOneKeyOnlyTheFirstBegins(t *testing.T) {
+	s, c := fixture(t)
+	begins := func(passOver map[string]string) bool {
+		c.ID = s.newID()
+		lock, err := s.begin(t.Context(), c, passOver)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if lock != nil {
+			t.Cleanup(func() { _ = lock.Close() })
+		}
+		return lock != nil
+	}
+	old := map[string]string{c.ID: "its addresses are taken"}
+	if begins(nil) {
+		t.Error("it begins although there is a complete one")
+	}
+	if !begins(old) {
+		t.Error("it does not begin beside one that it cannot use")
+	}
+	if begins(old) {
+		t.Error("it begins while another is being saved")
+	}
+}
+
+func TestABadSizeIsTheRequestsFault(t *testing.T) {
+	_, err := Open(func(name string) string {
+		return map[string]string{"HOME": "/home/me", "MCTL_CACHE_SIZE": "lots"}[name]
+	})
+	if !errors.As(err, new(usage.Error)) || !strings.Contains(err.Error(), "MCTL_CACHE_SIZE: expected a size") {
+		t.Errorf("got %v", err)
+	}
+}
