@@ -68,7 +68,7 @@ func testEtcdCheckpoint(t *testing.T, b backend) {
   - name: healthy`)
 	first.write("machinefile.local.yaml", `hooks: [{event: after_ready, command: 'echo $MCTL_MACHINE >>ready.log'}]`)
 	first.says(0, words("up"), "cache miss: etcd: it has no checkpoint yet", "saved checkpoint")
-	const identity = "cat /etc/machine-id /etc/ssh/*.pub /sys/class/net/eth0/address /proc/sys/kernel/random/boot_id; pidof etcd"
+	const identity = "cat /etc/machine-id /etc/ssh/*.pub /sys/class/net/eth0/address; cut -d' ' -f1,22 /proc/$(pidof etcd)/stat"
 	saved, savedKey := first.ssh("node2", identity), first.read(".mctl/machines/node2/id_ed25519")
 	first.ssh("node1", "etcdctl put colour red")
 	first.destroy()
@@ -79,7 +79,7 @@ func testEtcdCheckpoint(t *testing.T, b backend) {
 		l.says(0, words("up --dry-run"), "cache hit: restoring the lab after step data", "node1  restore  healthy")
 		lacks(t, l.says(0, words("up"), "cache hit: restoring the lab after step data", "step healthy: done"), "step etcd", "step data:", "warning")
 		equal(t, "what was saved", l.ssh("node3", "etcdctl get --print-value-only colour"), "green")
-		equal(t, "node2, with its boot and its etcd", l.ssh("node2", identity), saved)
+		equal(t, "node2, with the id and start time of its etcd", l.ssh("node2", identity), saved)
 		equal(t, "the hooks that ran", len(strings.Fields(l.read("ready.log"))), 3)
 		clock, _ := strconv.ParseInt(l.ssh("node1", "date +%s"), 10, 64)
 		if lag := time.Since(time.Unix(clock, 0)).Abs(); lag > 10*time.Second {

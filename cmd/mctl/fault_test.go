@@ -83,9 +83,10 @@ func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 		})
 		l.part("a pause, a crash and their evidence", func(t *testing.T, l *lab) {
 			port := l.run("port", "a", "22")
+			l.ssh("b", "echo last words | sudo tee /dev/ttyS0")
 			l.run("fault", "pause", "b")
 			l.says(0, words("collect evidence"), "b yields only its console")
-			contains(t, l.read("evidence/machines/b/console.log"), "login")
+			contains(t, l.read("evidence/machines/b/console.log"), "last words")
 			contains(t, l.read("evidence/machines/a/kernel.log"), "Linux version")
 			equal(t, "a collected file", l.read("evidence/machines/a/files/var/tmp/instance"), "default\n")
 			equal(t, "a collected key", l.read("evidence/machines/a/files/var/tmp/key.txt"), "[a private key was left out]\n\n")
