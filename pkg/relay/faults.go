@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"math/rand/v2"
@@ -46,7 +47,7 @@ func (s *segment) send(ctx context.Context, from, to string, frame []byte) {
 	switch {
 	case link.Cut, link.Percent > 0 && 100*rand.Float64() < link.Percent:
 	case link.Delay == 0:
-		port.enqueue(frame)
+		port.pass(frame)
 	default:
 		if s.lines[from] == nil {
 			line := &delayLine{queue: make(chan delayedFrame, queueFrames)}
@@ -54,7 +55,7 @@ func (s *segment) send(ctx context.Context, from, to string, frame []byte) {
 			s.writers.Go(func() { line.run(ctx) })
 		}
 		delay := link.Delay - link.Jitter + rand.N(2*link.Jitter+1)
-		s.lines[from].hold(delayedFrame{frame, port, time.Now().Add(delay)})
+		s.lines[from].hold(delayedFrame{bytes.Clone(frame), port, time.Now().Add(delay)})
 	}
 }
 

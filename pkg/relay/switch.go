@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io/fs"
@@ -118,7 +117,7 @@ func (s *segment) serve(ctx context.Context) {
 		if err != nil {
 			sleep(ctx, retryPause)
 		} else if sender != nil && n >= ethernetHeader {
-			s.forward(ctx, filepath.Base(sender.Name), bytes.Clone(buf[:n]))
+			s.forward(ctx, filepath.Base(sender.Name), buf[:n])
 		}
 	}
 }
@@ -203,7 +202,7 @@ func (s *segment) addPort(ctx context.Context, name string) {
 		return
 	}
 	portCtx, cancel := context.WithCancel(ctx)
-	port := &switchPort{path: path, file: info, cancel: cancel, queue: make(chan []byte, queueFrames)}
+	port := &switchPort{link: guestLink{path: path}, file: info, cancel: cancel, queue: make(chan []byte, queueFrames)}
 	s.ports[name] = port
 	s.writers.Go(func() {
 		defer pin.Close()

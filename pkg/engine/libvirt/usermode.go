@@ -29,7 +29,7 @@ const (
 	socketsSince = 7_002_000
 	// switchMTU makes up for the offloads that QEMU has only on a tap device. Without them a guest
 	// works on each frame itself, and that bounds the speed, not the switch.
-	switchMTU = 9000
+	switchMTU = 65520
 	loopback  = "127.0.0.1"
 )
 
