@@ -6,6 +6,7 @@ import (
 	"embed"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"strings"
 	"time"
 
@@ -39,12 +40,14 @@ func newPart(name string, variables ...string) part {
 	return part{name, inputs.String(), empty}
 }
 
-func (p part) text() string {
-	body, err := scripts.ReadFile("scripts/" + p.name + ".sh")
+func (p part) text() string { return partHeading + p.name + "\n" + p.inputs + embedded(p.name) }
+
+func embedded(name string) string {
+	body, err := scripts.ReadFile("scripts/" + name + ".sh")
 	if err != nil {
 		panic(err) // the names are constants
 	}
-	return partHeading + p.name + "\n" + p.inputs + string(body)
+	return string(body)
 }
 
 // script joins texts into what `sh -s` is fed. The shell reads a group to its
@@ -93,11 +96,14 @@ const offlineSettings = 2
 // life. The guest keeps a stamp for each, and only those whose stamp differs
 // are run, so what a playbook has changed since is left alone.
 func (g Guest) settings() []part {
-	var hosts, nics, leased []string
+	var hosts, nics, leased, names []string
 	for _, entry := range g.Hosts {
 		hosts = append(hosts, entry.IP.String()+" "+strings.Join(entry.Names, " "))
 	}
 	for _, nic := range g.Record.NICs {
+		if nic.Interface != "" {
+			names = append(names, nic.MAC+"="+nic.Interface)
+		}
 		switch {
 		case !nic.Configure:
 		case nic.Address.IsValid():
@@ -111,9 +117,14 @@ func (g Guest) settings() []part {
 		// First, so that the hostname resolves from the moment it is set.
 		newPart("hosts", "HOST_NAME", g.Record.Hostname, "HOSTS", strings.Join(hosts, "\n")),
 		newPart("identity", "HOST_NAME", g.Record.Hostname, "MACHINE_ID", strings.ReplaceAll(g.Record.Identity(), "-", "")),
+		g.nicNames(names),
 	}
 	if g.Record.Image.Box { // cloud-init does these for the others
-		parts = append(parts, newPart("nics", "NICS", strings.Join(nics, " ")))
+		inputs := []string{"NICS", strings.Join(nics, " ")}
+		if len(nics) > 0 && len(names) > 0 {
+			inputs = append(inputs, "NAMES", strings.Join(names, " ")) // so that it runs again after a renaming
+		}
+		parts = append(parts, newPart("nics", inputs...))
 		if g.diskIsLarger() {
 			parts = append(parts, g.grow())
 		}
@@ -126,6 +137,14 @@ func (g Guest) settings() []part {
 		fstab = append(fstab, share.Tag()+" "+point+" virtiofs nofail 0 0")
 	}
 	return append(parts, newPart("mounts", "FSTAB", strings.Join(fstab, "\n")))
+}
+
+// nicNames returns the part that gives NICs their names, each as MAC=NAME, now and at every boot.
+func (g Guest) nicNames(names []string) part {
+	p := newPart("names", "NAMES", strings.Join(names, " "), "FIRST_NAME", g.Record.Interface,
+		"FIRST_MAC", g.Record.MAC, "IS_BOX", strconv.FormatBool(g.Record.Image.Box), "NAMER", embedded("namer"))
+	p.empty = len(names) == 0 && g.Record.Interface == ""
+	return p
 }
 
 func (g Guest) diskIsLarger() bool {

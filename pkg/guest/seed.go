@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"fmt"
 
 	"mctl/pkg/ssh"
@@ -61,6 +62,7 @@ type networkConfig struct {
 
 type ethernet struct {
 	Match      match      `yaml:"match"`
+	Name       text       `yaml:"set-name,omitempty"`
 	Addresses  []text     `yaml:"addresses,omitempty"`
 	DHCP       bool       `yaml:"dhcp4"`
 	Identifier text       `yaml:"dhcp-identifier,omitempty"`
@@ -110,9 +112,9 @@ func (g Guest) doasRule() string { return newPart("doas", "LOGIN_USER", g.Record
 func publicFile(key ssh.KeyPair) text { return text(key.Public() + "\n") }
 
 func (g Guest) networkConfig() networkConfig {
-	ethernets := map[string]ethernet{"nic0": {Match: match{text(g.Record.MAC)}, DHCP: true, Identifier: "mac"}}
+	ethernets := map[string]ethernet{cmp.Or(g.Record.Interface, "nic0"): {Match: match{text(g.Record.MAC)}, Name: text(g.Record.Interface), DHCP: true, Identifier: "mac"}}
 	for i, nic := range g.Record.NICs {
-		e := ethernet{Match: match{text(nic.MAC)}}
+		e := ethernet{Match: match{text(nic.MAC)}, Name: text(nic.Interface)}
 		switch {
 		case !nic.Configure:
 			continue
@@ -122,7 +124,8 @@ func (g Guest) networkConfig() networkConfig {
 			// The way out stays the first NIC.
 			e.DHCP, e.Identifier, e.Overrides = true, "mac", &overrides{Metric: 2000}
 		}
-		ethernets[fmt.Sprintf("nic%d", i+1)] = e
+		// Under its name, netplan merges it with what a script says of that NIC.
+		ethernets[cmp.Or(nic.Interface, fmt.Sprintf("nic%d", i+1))] = e
 	}
 	return networkConfig{Version: 2, Ethernets: ethernets}
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
@@ -43,11 +44,16 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 	for _, m := range r.Machines {
 		book.holders[slot{state.Management, m.IP}] = m.Name
 		config, _ := r.File.Machine(m.Name)
-		for network, ip := range m.Addresses() {
-			// A machine that is being rewired keeps only its automatic addresses.
-			automatic := slices.ContainsFunc(config.NICs, func(nic machinefile.NIC) bool { return nic.Network == network && !nic.IP.IsValid() })
-			if automatic || !r.rewired(m.Name) {
-				book.holders[slot{network, ip}] = m.Name
+		if !r.rewired(m.Name) {
+			for _, nic := range m.NICs {
+				book.holders[slot{nic.Network, nic.IP()}] = m.Name
+			}
+			continue
+		}
+		// A machine that is being rewired keeps only its automatic addresses.
+		for i, wanted := range config.NICs {
+			if !wanted.IP.IsValid() {
+				book.holders[slot{wanted.Network, formerNIC(m, config.NICs, i).IP()}] = m.Name
 			}
 		}
 	}
@@ -60,11 +66,16 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 			continue
 		}
 		config, _ := r.File.Machine(m.Name)
-		had := m.Addresses()
-		had[state.Management] = m.IP
+		before, nics := *m, append(slices.Clone(config.NICs), machinefile.NIC{Network: state.Management, Configure: true})
 		m.NICs = nil
-		for _, wanted := range append(slices.Clone(config.NICs), machinefile.NIC{Network: state.Management, Configure: true}) {
-			nic, err := book.assign(m.Name, wanted, had[wanted.Network])
+		for j, wanted := range nics {
+			had := formerNIC(before, nics, j).IP()
+			if wanted.Network == state.Management {
+				had = before.IP
+			} else if slices.ContainsFunc(nics, func(other machinefile.NIC) bool { return other.Network == wanted.Network && other.IP == had }) {
+				had = netip.Addr{} // it goes to another of the machine's NICs
+			}
+			nic, err := book.assign(m.Name, wanted, had, repeats(nics, j))
 			switch {
 			case err != nil:
 				problems = append(problems, fmt.Errorf("%s: %s: %w", m.Name, describe(wanted.Network), err))
@@ -75,10 +86,28 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 			}
 		}
 		if len(config.NICs) > host.MaxNetworks {
-			problems = append(problems, fmt.Errorf("%s: it is on %d networks, and a machine can be on %d", m.Name, len(config.NICs), host.MaxNetworks))
+			problems = append(problems, fmt.Errorf("%s: it has %d further NICs, and this backend allows %d", m.Name, len(config.NICs), host.MaxNetworks))
 		}
 	}
 	return machines, errors.Join(problems...)
+}
+
+// repeats counts the NICs before the one at index i that are on its network.
+func repeats(nics []machinefile.NIC, i int) (n int) {
+	for _, earlier := range nics[:i] {
+		if earlier.Network == nics[i].Network {
+			n++
+		}
+	}
+	return n
+}
+
+// formerNIC returns what a machine has in place of the wanted NIC at index i, or zero.
+func formerNIC(m state.Machine, wanted []machinefile.NIC, i int) state.NIC {
+	if former, n := m.NICsOn(wanted[i].Network), repeats(wanted, i); n < len(former) {
+		return former[n]
+	}
+	return state.NIC{}
 }
 
 // manage gives a machine its first NIC, and its NIC on the management network.
@@ -94,9 +123,9 @@ func (h Host) manage(m *state.Machine, nic state.NIC, seed string) {
 	}
 }
 
-func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Addr) (state.NIC, error) {
+func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Addr, repeat int) (state.NIC, error) {
 	network, _ := Find(b.networks, wanted.Network)
-	nic := state.NIC{Network: wanted.Network, MAC: wanted.MAC, Configure: wanted.Configure}
+	nic := state.NIC{Network: wanted.Network, MAC: wanted.MAC, Configure: wanted.Configure, Interface: wanted.Interface}
 	ip, subnet := wanted.IP, network.CIDR
 	if !subnet.IsValid() && ip.IsValid() {
 		subnet = netip.PrefixFrom(ip, 24).Masked()
@@ -118,7 +147,7 @@ func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Ad
 	}
 	// Leases and neighbour entries outlive a machine, so a MAC goes with its
 	// address: whoever has the address next is then no stranger to them.
-	key := "machine " + machine
+	key := "machine " + machine + strings.Repeat("+", repeat)
 	if ip.IsValid() {
 		key, nic.Address = ip.String(), netip.PrefixFrom(ip, subnet.Bits())
 		b.holders[slot{wanted.Network, ip}] = machine

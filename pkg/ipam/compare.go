@@ -22,12 +22,15 @@ func CompareNICs(m state.Machine, config machinefile.Machine) (is, wanted string
 			continue
 		}
 		// What the file leaves open is whatever it is.
-		has := machinefile.NIC{Network: nic.Network, Configure: nic.Configure}
-		if i := slices.IndexFunc(config.NICs, func(n machinefile.NIC) bool { return n.Network == nic.Network }); i >= 0 {
-			if config.NICs[i].IP.IsValid() {
+		has := machinefile.NIC{Network: nic.Network, Configure: nic.Configure, Interface: nic.Interface}
+		for j, want := range config.NICs {
+			if formerNIC(m, config.NICs, j) != nic {
+				continue
+			}
+			if want.IP.IsValid() {
 				has.IP = nic.Address.Addr()
 			}
-			if config.NICs[i].MAC != "" {
+			if want.MAC != "" {
 				has.MAC = nic.MAC
 			}
 		}
@@ -43,6 +46,9 @@ func describeNIC(nic machinefile.NIC) string {
 	}
 	if nic.MAC != "" {
 		text += " " + nic.MAC
+	}
+	if nic.Interface != "" {
+		text += " as " + nic.Interface
 	}
 	if !nic.Configure {
 		text += " unconfigured"
@@ -63,7 +69,8 @@ func CheckAddresses(layout Layout, machines []string, host Host) (err error) {
 				err = errors.Join(err, fmt.Errorf("%s was on %s, which has been removed or moved", m.Name, describe(nic.Network)))
 			}
 			for _, other := range layout.Machines {
-				if other.Name != m.Name && nic.Address.IsValid() && other.Addresses()[nic.Network] == nic.Address.Addr() {
+				holds := func(theirs state.NIC) bool { return theirs.Network == nic.Network && theirs.IP() == nic.IP() }
+				if other.Name != m.Name && nic.Network != state.Management && nic.Address.IsValid() && slices.ContainsFunc(other.NICs, holds) {
 					err = errors.Join(err, fmt.Errorf("%s had %s, which now belongs to %s", m.Name, nic.Address.Addr(), other.Name))
 				}
 			}

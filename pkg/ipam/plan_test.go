@@ -263,3 +263,22 @@ func TestARemovedNetworkStaysWhileAMachineRunsOnIt(t *testing.T) {
 	b.running = nil
 	b.gives(t, "=192.168.160.0/24 a: 192.168.160.11")
 }
+
+func TestSeveralNICsOnOneNetworkKeepAddressesAndMACsOfTheirOwn(t *testing.T) {
+	office := machinefile.Network{Name: "office", Mode: model.ModeExternal}
+	b := newBench([]machinefile.Network{nat("lan", "10.1.0.0/24"), office}, on("a", "lan", "lan=10.1.0.5", "lan", "office", "office"), on("b", "lan"))
+	const networks, leased = "=192.168.160.0/24 lan=10.1.0.0/24 office=invalid Prefix a: 192.168.160.11 ", " invalid Prefix invalid Prefix b: 192.168.160.12 10.1.0.13/24"
+	for range 2 {
+		b.gives(t, networks+"10.1.0.11/24 10.1.0.5/24 10.1.0.12/24"+leased)
+	}
+	a := b.machine("a")
+	if is, wanted := CompareNICs(a, b.file.Machines[0]); is != wanted || a.NICs[3].MAC == a.NICs[4].MAC || a.Addresses()["lan"] != ip("10.1.0.11") {
+		t.Errorf("a has %s, and wants %s: %+v", is, wanted, a)
+	}
+	b.file.Machines[0].NICs[2].Interface = "eth3"
+	if _, wanted := CompareNICs(a, b.file.Machines[0]); wanted != "lan, lan=10.1.0.5, lan as eth3, office, office" {
+		t.Errorf("a wants %s", wanted)
+	}
+	b.file.Machines[0].NICs[1].IP = ip("10.1.0.12")
+	b.gives(t, networks+"10.1.0.11/24 10.1.0.12/24 10.1.0.14/24"+leased)
+}

@@ -22,7 +22,7 @@ type Host struct {
 	Bridges map[string]string
 	// External has each network that the file joins by that key.
 	External map[string]External
-	// MaxNetworks is how many declared networks a machine can be on.
+	// MaxNetworks is how many NICs a machine can have on declared networks.
 	MaxNetworks int
 	// PrivateIP is set where each machine's first NIC is on a network of its own, with this
 	// address. A further NIC is then on the management network, unless machines are Isolated.

@@ -119,7 +119,9 @@ func machineReader() reader[machineSpec] {
 		field("ssh", "How to log in.",
 			sshReader(), func(m *m, v SSH) { m.SSH = v }),
 		field("networks", "The networks to join, in the order of their NICs.",
-			list(nicReader()), func(m *m, v []nicSpec) { m.nics = v }),
+			refine(list(nicReader()), checkNICCount), func(m *m, v []nicSpec) { m.nics = v }),
+		field("interface", "The name of the first NIC in a guest from a cloud image. Default: the guest's choice.",
+			checked("a NIC's name", checkInterface), func(m *m, v string) { m.Interface = v }),
 		field("ports", "Ports to forward from the host: [address:]host:guest[/udp], or only the guest's to get a free one.",
 			list(locate(counting(`a port such as "8080:80"`, parsePort))), func(m *m, v []located[model.Port]) { m.ports = v }),
 		field("depends_on", "Targets that must be ready before the machine starts.",
@@ -159,6 +161,12 @@ func diskReader() reader[located[Disk]] {
 			scalar("a size", diskSizes.parse), func(d *Disk, v model.Size) { d.Size = v }),
 		field("serial", "The serial number, which names the disk in /dev/disk/by-id. Default: disk1, disk2 and so on.",
 			checked("a serial number", checkSerial), func(d *Disk, v string) { d.Serial = v }),
+		field("bus", "What the disk is attached to: a virtio disk is /dev/vdX, and the others are /dev/sdX. Default: virtio.",
+			choice("virtio", model.SCSI, model.SATA), func(d *Disk, v model.Bus) {
+				if v != "virtio" {
+					d.Bus = v
+				}
+			}),
 	)
 	return abbreviated("size", locate(requiring(disk, "size")))
 }
@@ -215,6 +223,8 @@ func nicReader() reader[nicSpec] {
 			counting("an IPv4 address", parseIP), func(n *n, v netip.Addr) { n.IP = v }),
 		field("mac", "The MAC address; it counts up with count. Default: automatic.",
 			counting("a MAC address", parseMAC), func(n *n, v string) { n.MAC = v }),
+		field("interface", "The NIC's name in the guest, such as eth1. Default: the guest's choice.",
+			checked("a NIC's name", checkInterface), func(n *n, v string) { n.Interface = v }),
 		field("configure", "Whether mctl sets the NIC up inside the guest. Default: true.",
 			boolean(), func(n *n, v bool) { n.Configure = v }),
 	)

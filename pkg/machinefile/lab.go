@@ -62,6 +62,7 @@ type Machine struct {
 	Ready       []string
 	BootTimeout time.Duration
 	SSH         SSH
+	Interface   string       // the first NIC's name in the guest; empty: the guest's choice
 	NICs        []NIC        // beside the management NIC, in declared order
 	Ports       []model.Port // forwarded from the host
 	DependsOn   []string     // machine names, without cycles
@@ -88,6 +89,7 @@ type Disk struct {
 	// gives one. The disk's data goes with it.
 	Serial string
 	Size   model.Size
+	Bus    model.Bus
 }
 
 // Start says whether a new machine boots or is cloned.
@@ -129,11 +131,15 @@ type SSH struct {
 	Port uint16
 }
 
+// MaxNICs is how many NICs a machine can have beside the management NIC.
+const MaxNICs = 32
+
 // A NIC attaches a machine to one of the lab's networks.
 type NIC struct {
 	Network   string
 	IP        netip.Addr // zero: automatic
 	MAC       string     // lower case; empty: automatic
+	Interface string     // its name in the guest; empty: the guest's choice
 	Configure bool       // false leaves the guest's side to the user
 }
 

@@ -42,6 +42,14 @@ func checkName(name string) error { return checkWord("name", name, maxNameLength
 
 func checkBridge(name string) error { return checkWord("bridge name", name, maxBridgeLength) }
 
+func checkInterface(name string) error {
+	// The kernel refuses all and default, and `ip` takes a number for a NIC's index.
+	if slices.Contains([]string{"lo", "all", "default"}, name) || name != "" && unicode.IsDigit(rune(name[0])) {
+		return fmt.Errorf("a NIC cannot be called %s: choose a name such as eth1", quote(name))
+	}
+	return checkWord("NIC name", name, maxBridgeLength)
+}
+
 func checkUser(name string) error { return checkWord("user name", name, maxUserLength) }
 
 func checkCPUModel(name string) error { return checkWord("CPU model", name, maxNameLength) }

@@ -78,20 +78,21 @@ func (l *loader) attach(machines []*machineSpec, networks []*networkSpec) {
 	}
 	leases, macs := map[lease]string{}, map[string]string{}
 	for _, m := range machines {
-		joined := map[string]bool{}
+		interfaces := nameSet{m.Interface: true}
 		for _, nic := range m.nics {
 			network := byName[nic.Network]
 			if network == nil {
 				l.reportUnknownNetwork(nic, names)
 				continue
 			}
-			if joined[nic.Network] {
-				l.addf(nic.node.at("name"), "the machine is already on the network %s", quote(nic.Network))
-				continue
+			if interfaces[nic.Interface] && nic.Interface != "" {
+				l.addf(nic.node.at("interface"), "another NIC of the machine is already called %s", quote(nic.Interface))
 			}
-			joined[nic.Network] = true
+			interfaces[nic.Interface] = true
 			if nic.IP.IsValid() && l.checkAddress(network, m.Name, nic) {
-				if other, taken := leases[lease{nic.Network, nic.IP}]; taken {
+				if other, taken := leases[lease{nic.Network, nic.IP}]; other == m.Name {
+					l.addf(nic.node.at("ip"), "two NICs of %s would have the address %v", m.Name, nic.IP)
+				} else if taken {
 					l.addf(nic.node.at("ip"), "%s and %s would both have the address %v", other, m.Name, nic.IP)
 				}
 				leases[lease{nic.Network, nic.IP}] = m.Name
@@ -103,6 +104,14 @@ func (l *loader) attach(machines []*machineSpec, networks []*networkSpec) {
 			m.NICs = append(m.NICs, nic.NIC)
 		}
 	}
+}
+
+func checkNICCount(s scope, n *node, nics []nicSpec) []nicSpec {
+	if len(nics) > MaxNICs {
+		s.addf(&n.place, "%d NICs are more than the limit of %d", len(nics), MaxNICs)
+		return nil
+	}
+	return nics
 }
 
 func (l *loader) reportUnknownNetwork(nic nicSpec, known []string) {

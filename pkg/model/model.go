@@ -2,6 +2,8 @@
 // share. The text of each constant is part of a stored format or of the JSON output.
 package model
 
+import "cmp"
+
 // A State is what a machine is doing.
 type State string
 
@@ -29,6 +31,19 @@ const (
 	BIOS Firmware = "bios"
 	UEFI Firmware = "uefi"
 )
+
+// A Bus is what a disk is attached to.
+type Bus string
+
+// The buses of a disk. Virtio is stored as nothing, as it was before there were others.
+const (
+	Virtio Bus = ""
+	SCSI   Bus = "scsi"
+	SATA   Bus = "sata"
+)
+
+// String gives the bus as a machinefile spells it.
+func (b Bus) String() string { return cmp.Or(string(b), "virtio") }
 
 // HookEvent is when a hook runs.
 type HookEvent string

@@ -53,6 +53,7 @@ func Changes(file *machinefile.Lab, m Machine) []Change {
 	compare("nested", fmt.Sprint(is.Nested), fmt.Sprint(next.Nested), needsReload)
 	compare("sync", list(is.Shares), list(next.Shares), needsReload)
 	compare("ports", list(is.Ports), list(next.Ports), needsReload)
+	compare("interface", is.Interface, next.Interface, needsReload)
 	from, to := ipam.CompareNICs(is, config)
 	compare("networks", from, to, needsReload)
 
@@ -70,6 +71,7 @@ func Changes(file *machinefile.Lab, m Machine) []Change {
 		var from, to model.Size
 		if i := slices.IndexFunc(is.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
 			from = is.Disks[i].Size
+			compare("disks."+disk.Serial+".bus", is.Disks[i].Bus.String(), disk.Bus.String(), needsReload)
 		}
 		if i := slices.IndexFunc(config.Disks, func(d machinefile.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
 			to = config.Disks[i].Size

@@ -48,6 +48,8 @@ func TestEachEditSaysWhatItTakesAndAReloadLosesNothing(t *testing.T) {
 		{"sync: none -> /a on /b (reload)", func(m *config) { m.Syncs = []machinefile.Sync{{From: "/a", To: "/b", Type: machinefile.VirtioFS}} }},
 		{"disk: 10 GiB -> 20 GiB (reload)", func(m *config) { m.Disk = 20 * gib }},
 		{"disk: 10 GiB -> 5 GiB (up --recreate)", func(m *config) { m.Disk = 5 * gib }},
+		{"disks.data.bus: virtio -> scsi (reload)", func(m *config) { m.Disks[0].Bus = model.SCSI }},
+		{"interface: none -> eth0 (reload)", func(m *config) { m.Interface = "eth0" }},
 		{"disks.data: 5 GiB -> 6 GiB (reload)", func(m *config) { m.Disks[0].Size += gib }},
 		{"disks.data: 5 GiB -> 4 GiB (up --recreate)", func(m *config) { m.Disks[0].Size -= gib }},
 		{"disks.data: 5 GiB -> none (up --recreate)", func(m *config) { m.Disks = nil }},

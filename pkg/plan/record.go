@@ -70,7 +70,7 @@ func digest(data model.Vars) string {
 // the NICs, which package ipam sees to.
 func edited(record state.Machine, config machinefile.Machine) state.Machine {
 	record.Hostname, record.CPUs, record.Memory = config.Hostname, config.CPUs, config.Memory
-	record.CPUModel, record.Nested = config.CPUModel, config.Nested
+	record.CPUModel, record.Nested, record.Interface = config.CPUModel, config.Nested, config.Interface
 	had := record.Ports
 	record.Ports = slices.Clone(config.Ports)
 	for _, picked := range had {
@@ -82,7 +82,7 @@ func edited(record state.Machine, config machinefile.Machine) state.Machine {
 	record.Disks = slices.Clone(record.Disks)
 	for _, disk := range config.Disks {
 		if i := slices.IndexFunc(record.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
-			record.Disks[i].Size = max(record.Disks[i].Size, disk.Size)
+			record.Disks[i].Size, record.Disks[i].Bus = max(record.Disks[i].Size, disk.Size), disk.Bus
 		} else {
 			record.Disks = append(record.Disks, state.Disk(disk))
 		}

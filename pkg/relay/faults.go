@@ -18,8 +18,8 @@ import (
 // faultsFile lies beside a switch's segments.
 const faultsFile = "faults.json"
 
-// SaveFaults stores the faults of the switch whose segments are in a folder. They name ports in place
-// of machines. A switch that runs has taken them up when the next EnsureSwitch returns.
+// SaveFaults stores the faults of the switch whose segments are in a folder. They name guests as
+// PortName does. A switch that runs has taken them up when the next EnsureSwitch returns.
 func SaveFaults(folder string, faults []model.Fault) error {
 	data, err := json.Marshal(faults)
 	if err != nil {
@@ -43,7 +43,7 @@ func (f *switchFaults) load() {
 
 // send passes a frame on to a port, as far as the faults let it.
 func (s *segment) send(ctx context.Context, from, to string, frame []byte) {
-	link, port := model.LinkBetween(*s.faults.all.Load(), from, to), s.ports[to]
+	link, port := model.LinkBetween(*s.faults.all.Load(), guestOf(from), guestOf(to)), s.ports[to]
 	switch {
 	case link.Cut, link.Percent > 0 && 100*rand.Float64() < link.Percent:
 	case link.Delay == 0:

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +27,20 @@ type switchConfig struct {
 //
 //	-netdev dgram,id=ID,local.type=unix,local.path=SEGMENT/PORT,remote.type=unix,remote.path=SEGMENT/switch
 func SwitchSocket(segment string) string { return filepath.Join(segment, switchName) }
+
+// PortName returns the name of a guest's port on a segment where it has so many others before it.
+func PortName(guest string, others int) string {
+	if others == 0 {
+		return guest
+	}
+	return guest + "+" + strconv.Itoa(others)
+}
+
+// guestOf is the reverse of PortName.
+func guestOf(port string) string {
+	guest, _, _ := strings.Cut(port, "+")
+	return guest
+}
 
 // EnsureSwitch returns once the helper called name, in the private folder dir,
 // switches Ethernet frames within each of segments. A segment is a folder, and

@@ -40,6 +40,8 @@ type Machine struct {
 	IP    netip.Addr   `json:"ip"`
 	NICs  []NIC        `json:"nics,omitempty"` // after the first
 	Ports []model.Port `json:"ports,omitempty"`
+	// Interface is the first NIC's name in the guest, if the machinefile gives one.
+	Interface string `json:"interface,omitempty"`
 	// SSHPort is the loopback port that leads to a rootless guest's sshd.
 	SSHPort int `json:"ssh_port,omitempty"`
 	// OtherSSHPorts are all that ssh.port has named beside 22, the latest first. MovedSSH is
@@ -122,6 +124,7 @@ type SSHPort struct {
 type Disk struct {
 	Serial string     `json:"serial"`
 	Size   model.Size `json:"size"`
+	Bus    model.Bus  `json:"bus,omitempty"`
 }
 
 // A Share is a folder of the host that the guest mounts by virtiofs.
@@ -168,19 +171,25 @@ type NIC struct {
 	Address   netip.Prefix `json:"address,omitzero"`
 	Leased    netip.Addr   `json:"leased,omitzero"`
 	Configure bool         `json:"configure"`
+	// Interface is its name in the guest, if the machinefile gives one.
+	Interface string `json:"interface,omitempty"`
+}
+
+// IP returns the NIC's fixed address, or else its last lease, which may be zero.
+func (n NIC) IP() netip.Addr { return cmp.Or(n.Address.Addr(), n.Leased) }
+
+// NICsOn returns the machine's further NICs on a network, in order.
+func (m Machine) NICsOn(network string) []NIC {
+	return slices.DeleteFunc(slices.Clone(m.NICs), func(nic NIC) bool { return nic.Network != network })
 }
 
 // Addresses returns the machine's address on each declared network that it has
-// one on.
+// one on. Of several, that is the first.
 func (m Machine) Addresses() map[string]netip.Addr {
 	addresses := map[string]netip.Addr{}
-	for _, nic := range m.NICs {
-		switch {
-		case nic.Network == Management:
-		case nic.Address.IsValid():
-			addresses[nic.Network] = nic.Address.Addr()
-		case nic.Leased.IsValid():
-			addresses[nic.Network] = nic.Leased
+	for _, nic := range slices.Backward(m.NICs) {
+		if nic.Network != Management && nic.IP().IsValid() {
+			addresses[nic.Network] = nic.IP()
 		}
 	}
 	return addresses

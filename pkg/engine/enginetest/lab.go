@@ -279,7 +279,7 @@ func (lab) Hints(context.Context, state.Machine, engine.Symptoms) []string { ret
 func (l lab) Survey(context.Context, []machinefile.Network) (ipam.Host, error) {
 	l.e.mu.Lock()
 	defer l.e.mu.Unlock()
-	host := ipam.Host{LabID: l.label.ID, MaxNetworks: 10, Own: map[string]netip.Prefix{}}
+	host := ipam.Host{LabID: l.label.ID, MaxNetworks: machinefile.MaxNICs, Own: map[string]netip.Prefix{}}
 	for id, lab := range l.e.networks {
 		for _, n := range lab.networks {
 			if id == l.label.ID {

@@ -42,7 +42,7 @@ func (b bridged) refusals(file *machinefile.Lab, _ hypervisor.Platform) []string
 }
 
 func (b bridged) Survey(ctx context.Context, declared []machinefile.Network) (ipam.Host, error) {
-	s := ipam.Host{LabID: b.owner.ID, MaxNetworks: maxNetworks, Bridges: map[string]string{}, Own: map[string]netip.Prefix{}, External: map[string]ipam.External{}}
+	s := ipam.Host{LabID: b.owner.ID, MaxNetworks: machinefile.MaxNICs, Bridges: map[string]string{}, Own: map[string]netip.Prefix{}, External: map[string]ipam.External{}}
 	networks, err := b.hv.Networks(ctx)
 	if err != nil {
 		return s, err
@@ -120,15 +120,7 @@ func (b bridged) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
 		}
 		spec := hypervisor.NetworkSpec{Network: network, Owner: b.owner}
 		named := map[string]bool{}
-		for _, m := range layout.Machines {
-			member := hypervisor.Member{MAC: m.MAC, IP: m.IP}
-			if network.Name != state.Management {
-				i := slices.IndexFunc(m.NICs, func(nic state.NIC) bool { return nic.Network == network.Name })
-				if i < 0 {
-					continue
-				}
-				member = hypervisor.Member{MAC: m.NICs[i].MAC, IP: m.NICs[i].Address.Addr(), Names: ipam.Names(m, network.Domain)}
-			}
+		for _, member := range members(layout, network) {
 			// libvirt refuses a name twice, which a machine that is left over can cause.
 			member.Names = slices.DeleteFunc(member.Names, func(name string) bool {
 				defer func() { named[name] = true }()
@@ -144,6 +136,21 @@ func (b bridged) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
 		}
 	}
 	return nil
+}
+
+// members returns the NICs on a network. A machine's names go with its first one there.
+func members(layout ipam.Layout, network state.Network) (all []hypervisor.Member) {
+	for _, m := range layout.Machines {
+		if network.Name == state.Management {
+			all = append(all, hypervisor.Member{MAC: m.MAC, IP: m.IP})
+			continue
+		}
+		names := ipam.Names(m, network.Domain)
+		for _, nic := range m.NICsOn(network.Name) {
+			all, names = append(all, hypervisor.Member{MAC: nic.MAC, IP: nic.Address.Addr(), Names: names}), nil
+		}
+	}
+	return all
 }
 
 func (bridged) StopNetworks(context.Context) error { return nil }

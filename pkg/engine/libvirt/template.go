@@ -73,13 +73,13 @@ func shape(m state.Machine) state.Machine {
 		Name: name, Hostname: name, User: m.User, Firmware: m.Firmware,
 		Image: state.Image{Digest: m.Image.Digest, Box: m.Image.Box, Base: m.Image.Base, Format: m.Image.Format, Size: m.Image.Size,
 			SizeOverstated: m.Image.SizeOverstated, NeedsAVX2: m.Image.NeedsAVX2},
-		CPUs: m.CPUs, Memory: m.Memory, CPUModel: m.CPUModel, Disk: m.Disk, Disks: m.Disks,
+		CPUs: m.CPUs, Memory: m.Memory, CPUModel: m.CPUModel, Disk: m.Disk, Disks: m.Disks, Interface: m.Interface,
 		MAC: ipam.MAC(name, state.Management, ""), IP: netip.MustParseAddr(userIP), NICs: make([]state.NIC, len(m.NICs)),
 	}
 	for i, nic := range m.NICs {
 		// The range is set aside for tests, and .122 is a host's in any subnet.
 		ip := netip.AddrFrom4([4]byte{198, 18, byte(100 + i), 122})
-		s.NICs[i].MAC = ipam.MAC(name, state.Management, ip.String())
+		s.NICs[i].MAC, s.NICs[i].Interface = ipam.MAC(name, state.Management, ip.String()), nic.Interface
 		// A box's NICs are set up in the clone, and a cloud image's only renamed there.
 		if nic.Configure && !m.Image.Box {
 			s.NICs[i].Configure, s.NICs[i].Address = true, netip.PrefixFrom(ip, nic.Address.Bits())

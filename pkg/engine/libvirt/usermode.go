@@ -81,7 +81,7 @@ func (u userMode) Survey(ctx context.Context, _ []machinefile.Network) (ipam.Hos
 		claims[i].Firm = false
 	}
 	return ipam.Host{
-		LabID: u.owner.ID, MaxNetworks: maxNetworks, PrivateIP: netip.MustParseAddr(userIP), Isolated: platform.QEMU < socketsSince,
+		LabID: u.owner.ID, MaxNetworks: machinefile.MaxNICs, PrivateIP: netip.MustParseAddr(userIP), Isolated: platform.QEMU < socketsSince,
 		Claims: append(claims, ipam.Claim{Subnet: netip.MustParsePrefix(userSubnet), Holder: "QEMU's user-mode network", Firm: true, InGuests: true}),
 	}, err
 }
@@ -127,9 +127,11 @@ func (u userMode) RemoveNetworks(ctx context.Context, keep ...state.Network) err
 
 func (u userMode) interfaces(_ []state.Network, m state.Machine) []hypervisor.Interface {
 	interfaces := []hypervisor.Interface{{MAC: m.MAC}}
+	repeats := map[string]int{}
 	for _, nic := range m.NICs {
-		segment := u.segment(nic.Network)
-		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, token(m.Name)), Switch: relay.SwitchSocket(segment), MTU: switchMTU})
+		segment, port := u.segment(nic.Network), relay.PortName(token(m.Name), repeats[nic.Network])
+		repeats[nic.Network]++
+		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, port), Switch: relay.SwitchSocket(segment), MTU: switchMTU})
 	}
 	return interfaces
 }

@@ -41,9 +41,6 @@ type wiring interface {
 // pickTries is how often a free port is picked anew when another process has been quicker.
 const pickTries = 10
 
-// maxNetworks leaves room for the two NICs that a backend may add.
-const maxNetworks = hypervisor.MaxInterfaces - 2
-
 func (l lab) CheckPorts(starting, stopping []state.Machine) error {
 	var problems []error
 	for _, m := range starting {

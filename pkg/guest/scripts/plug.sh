@@ -14,6 +14,7 @@ fi
 for slot in $NIC_SLOTS; do
 	printf %s "$slot" >/sys/bus/pci/drivers/virtio-pci/bind
 done
+[ ! -f /etc/mctl/name-nics ] || sh /etc/mctl/name-nics || :
 if [ -f /etc/network/interfaces ] && command -v ifup >/dev/null; then
 	[ ! -d /run/udev ] || udevadm settle || : # for the NICs' names
 	# DHCP asks again only after a pause, so the link gets a head start.

@@ -7,7 +7,7 @@ for file in /var/lib/cloud/data/instance-id /run/cloud-init/.instance-id /run/cl
 	/run/NetworkManager/system-connections/* /etc/NetworkManager/system-connections/cloud-init* \
 	/etc/sysconfig/network-scripts/ifcfg-* /etc/sysconfig/network/ifcfg-* \
 	/etc/network/interfaces /etc/network/interfaces.d/* \
-	/etc/udev/rules.d/*persistent-net* /run/udev/rules.d/*netplan*; do
+	/etc/udev/rules.d/*persistent-net* /run/udev/rules.d/*netplan* /etc/mctl/name-nics; do
 	[ ! -f "$file" ] || set -- "$@" "$file"
 done
 [ $# = 0 ] || sed -i "$RENAME" "$@"

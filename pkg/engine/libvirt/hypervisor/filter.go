@@ -28,9 +28,9 @@ func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m state.Machine, p
 		macs, addresses := []string{peer.MAC}, []string{peer.IP.String()}
 		for _, nic := range peer.NICs {
 			macs = append(macs, nic.MAC)
-		}
-		for _, address := range peer.Addresses() {
-			addresses = append(addresses, address.String())
+			if nic.IP().IsValid() {
+				addresses = append(addresses, nic.IP().String())
+			}
 		}
 		for _, mac := range macs {
 			field := libvirtxml.NWFilterField{Str: mac}

@@ -2,7 +2,6 @@ package hypervisor
 
 import (
 	"fmt"
-	"strings"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -22,14 +21,12 @@ const (
 	slotRoot       = 3
 	slotRNG        = 4
 	slotFirstNIC   = 5 // where boxes built for libvirt expect it
-	slotFirstDisk  = slotFirstNIC + MaxInterfaces
+	slotFirstDisk  = slotFirstNIC + nicSlots
 	slotFirstShare = slotSeed - maxShares
 	slotSeed       = 31
 	maxShares      = 6
 	slotMailbox    = slotFirstShare // a machine with shares cannot be saved
-
-	// MaxInterfaces is how many NICs a machine can have.
-	MaxInterfaces = 12
+	nicSlots       = 12
 )
 
 // The volumes of a machine, as parts of their names.
@@ -67,6 +64,7 @@ func Disks(m state.Machine) []Disk {
 	return disks
 }
 
+// furtherDevice is only libvirt's name for a disk, and so the same on every bus.
 func furtherDevice(i int) string { return fmt.Sprintf("vd%c", 'b'+i) }
 
 // A Spec is a machine, and where it is to run.
@@ -80,22 +78,6 @@ type Spec struct {
 }
 
 func (s Spec) path(part string) string { return s.Pool.Path(s.Owner.Volume(s.Name, part)) }
-
-// An Interface is a NIC and what it is plugged into. With none of Network,
-// Bridge, Socket and Unplugged, that is QEMU's user-mode network.
-type Interface struct {
-	MAC     string
-	Network string
-	Bridge  string
-	// Socket is where the NIC receives frames, and Switch where it sends them.
-	Socket, Switch string
-	Unplugged      bool
-	// ViaHub puts a hub between the NIC and the user-mode network, which can then be removed
-	// from a running guest. QEMU 10 keeps a NIC's own network for as long as the NIC.
-	ViaHub bool
-	// MTU, if set, is what the guest is told to use on a NIC with Socket or Unplugged.
-	MTU int
-}
 
 func (s Spec) xml() (string, error) {
 	owner, err := s.Owner.metadata(namespace, s.Name)
@@ -127,11 +109,7 @@ func (s Spec) xml() (string, error) {
 	s.addFirmware(d)
 	s.addShares(d)
 	s.addSecurityLabel(d)
-	for i, further := range s.Disks {
-		def := disk(s.path(DiskVolume(further)), "qcow2", furtherDevice(i), uint(slotFirstDisk+i))
-		def.Serial = further.Serial
-		d.Devices.Disks = append(d.Devices.Disks, def)
-	}
+	s.addDisks(d)
 	if !s.Image.Box {
 		// By virtio, since cloud kernels have no driver for a CD drive.
 		seed := disk(s.path(SeedVolume), "raw", "vdz", s.Platform.board().seedSlot)
@@ -140,7 +118,7 @@ func (s Spec) xml() (string, error) {
 	}
 	s.addMailbox(d)
 	for i, nic := range s.Interfaces {
-		nic.addTo(d, s.Platform.board().bus, uint(slotFirstNIC+i))
+		nic.addTo(d, s.Platform.board().bus, s.nicAddress(i))
 	}
 	return d.Marshal()
 }
@@ -191,54 +169,4 @@ func disk(path, format, device string, slot uint) libvirtxml.DomainDisk {
 
 func pci(slot uint) *libvirtxml.DomainAddress {
 	return &libvirtxml.DomainAddress{PCI: &libvirtxml.DomainAddressPCI{Domain: new(uint), Bus: new(uint), Slot: &slot, Function: new(uint)}}
-}
-
-func (i Interface) addTo(d *libvirtxml.Domain, bus string, slot uint) {
-	source := &libvirtxml.DomainInterfaceSource{}
-	switch {
-	case i.Socket != "" || i.Unplugged || i.ViaHub:
-		i.addPastLibvirt(d, bus, slot)
-		return
-	case i.Network != "":
-		source.Network = &libvirtxml.DomainInterfaceSourceNetwork{Network: i.Network}
-	case i.Bridge != "":
-		source.Bridge = &libvirtxml.DomainInterfaceSourceBridge{Bridge: i.Bridge}
-	default:
-		source.User = &libvirtxml.DomainInterfaceSourceUser{}
-	}
-	d.Devices.Interfaces = append(d.Devices.Interfaces, libvirtxml.DomainInterface{
-		MAC:     &libvirtxml.DomainInterfaceMAC{Address: i.MAC},
-		Source:  source,
-		Model:   &libvirtxml.DomainInterfaceModel{Type: "virtio"},
-		ROM:     &libvirtxml.DomainROM{Enabled: "no"},
-		Address: pci(slot),
-	})
-}
-
-// addPastLibvirt is for a NIC that libvirt cannot describe. Its own socket
-// interfaces are all TCP or UDP, and so open to every local user.
-func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, slot uint) {
-	if d.QEMUCommandline == nil {
-		d.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{}
-	}
-	var args []string
-	device := "virtio-net-pci"
-	switch {
-	case i.ViaHub:
-		args = []string{
-			"-netdev", "user,id=" + userNetdev, "-netdev", "hubport,id=outer,hubid=0,netdev=" + userNetdev,
-			"-netdev", "hubport,id=inner,hubid=0",
-		}
-		device += ",netdev=inner"
-	case !i.Unplugged:
-		text := strings.NewReplacer(",", ",,").Replace
-		args = []string{"-netdev", fmt.Sprintf("dgram,id=mctl%d,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", slot, text(i.Socket), text(i.Switch))}
-		device += fmt.Sprintf(",netdev=mctl%d", slot)
-	}
-	if i.MTU != 0 {
-		device += fmt.Sprintf(",host_mtu=%d", i.MTU)
-	}
-	for _, arg := range append(args, "-device", fmt.Sprintf("%s,mac=%s,bus=%s,addr=%#x,romfile=", device, i.MAC, bus, slot)) {
-		d.QEMUCommandline.Args = append(d.QEMUCommandline.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
-	}
 }

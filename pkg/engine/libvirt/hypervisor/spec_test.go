@@ -62,7 +62,7 @@ func fullSpec() Spec {
 	const maxDisks = 8 // the machinefile's limit
 	s := plainSpec()
 	s.Platform.KVM, s.Firmware, s.Nested, s.Interfaces = true, model.UEFI, true, nil
-	for i := range MaxInterfaces {
+	for i := range nicSlots {
 		nic := []Interface{{}, {Network: "lan"}, {Bridge: "br0"}, {Socket: "/run/a,b/web", Switch: "/run/a,b/switch"}}[i%4]
 		nic.MAC = fmt.Sprintf("52:00:00:00:00:%02x", i)
 		s.Interfaces = append(s.Interfaces, nic)
@@ -128,6 +128,33 @@ func TestNoTwoDevicesShareASlotOrAName(t *testing.T) {
 	if slots[0] < 2 || slices.Max(slots) > 31 {
 		t.Errorf("%v are not all free slots of the first bus", slots)
 	}
+}
+
+func TestThirtyTwoNICsAndDisksOnEveryBusHaveAddressesOfTheirOwn(t *testing.T) {
+	s := fullSpec()
+	for i := range 33 { // with a rootless machine's management NIC
+		s.NICs = append(s.NICs, state.NIC{MAC: fmt.Sprintf("52:00:00:00:01:%02x", i)})
+	}
+	s.Interfaces = slices.Repeat(plainSpec().Interfaces, 1+len(s.NICs))
+	for i := range s.Disks {
+		s.Disks[i].Bus = model.SATA
+	}
+	s.Disks[1].Bus = model.SCSI
+	text := must(s.xml())
+	validate(t, "domain", text)
+	addresses := regexp.MustCompile(`slot="\w+" function="\w+"`).FindAllString(text, -1)
+	const always, controllers = 4, 3
+	equal(t, len(slices.Compact(slices.Sorted(slices.Values(addresses)))), always+controllers+len(s.Interfaces)+len(s.Shares))
+	last := domainOf(s).Devices.Disks[len(s.Disks)].Address.Drive
+	equal(t, []uint{*last.Controller, *last.Unit}, []uint{1, 0})
+}
+
+func TestANICKeepsItsSlotUnlessAnotherIsNamedAfterOne(t *testing.T) {
+	s := plainSpec()
+	s.NICs = []state.NIC{{Interface: "eth1"}, {}, {}}
+	equal(t, s.nicAddress(3).option("pci.0"), "bus=pci.0,addr=0x8")
+	s.NICs[0].Interface = "enp0s8"
+	equal(t, []string{s.nicAddress(0).option("pci.0"), s.nicAddress(3).option("pci.0")}, []string{"bus=pci.0,addr=0x5", "bus=pci.0,addr=0x6.2,multifunction=on"})
 }
 
 func TestNetworksFitLibvirtsSchemaAndHoldTheirMembers(t *testing.T) {
