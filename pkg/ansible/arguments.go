@@ -16,7 +16,7 @@ const shortFlags = `-[bCDJkKv]*`
 func (r Run) arguments(work workspace) []string {
 	var args []string
 	// The user's come after the machines, so that they can add them to groups of their own.
-	for _, path := range append([]string{work.defaults, r.Inventory, work.varsSource}, r.Inventories...) {
+	for _, path := range slices.Concat([]string{work.defaults, r.Inventory}, work.varsSources, r.Inventories) {
 		if path != "" {
 			args = append(args, "--inventory", path)
 		}

@@ -24,6 +24,9 @@ func (r Run) Files() []string {
 	for _, beside := range slices.Concat(r.Playbooks, inventories, []string{filepath.Join(r.Dir, "machinefile")}) {
 		files = append(files, filepath.Join(filepath.Dir(beside), "group_vars"), filepath.Join(filepath.Dir(beside), "host_vars"))
 	}
+	for _, folder := range r.VarsFrom {
+		files = append(files, filepath.Join(folder, "group_vars"), filepath.Join(folder, "host_vars"))
+	}
 
 	// Each of these may be a file, alone or after an option or an @.
 	password := user.searchPath("", "ANSIBLE_VAULT_PASSWORD_FILE", "defaults.vault_password_file")

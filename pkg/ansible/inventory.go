@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -24,26 +25,34 @@ func Inventory(lab *machinefile.Lab, machines []guest.Host) ([]byte, error) {
 		ready[host.Name] = host
 	}
 
-	var hosts yaml11.Mapping
+	// Every group stands under all: at the top level, one named "plugin" would
+	// turn the file into a plugin's configuration.
+	var hosts, groups yaml11.Mapping
+	names := map[string]string{} // in the inventory, of the ready machines
 	for _, machine := range lab.Machines {
-		if host, ok := ready[machine.Name]; ok {
-			hosts = append(hosts, yaml11.Entry{Key: machine.Name, Value: hostVars(machine, host)})
+		host, ok := ready[machine.Name]
+		if !ok {
+			continue
+		}
+		names[machine.Name] = cmp.Or(machine.InventoryName, machine.Name)
+		hosts = append(hosts, yaml11.Entry{Key: names[machine.Name], Value: hostVars(machine, host)})
+		if machine.InventoryName != "" { // so that plays and limits still find it by its name
+			groups = append(groups, yaml11.Entry{Key: machine.Name, Value: group(references([]string{machine.InventoryName}), nil, nil)})
 		}
 	}
 
-	// Every group stands under all: at the top level, one named "plugin" would
-	// turn the file into a plugin's configuration.
-	var groups yaml11.Mapping
 	var shared model.Vars
 	for _, g := range lab.Groups {
 		if g.Name == "all" {
 			shared = g.Vars
 			continue
 		}
-		members := slices.DeleteFunc(slices.Clone(g.Hosts), func(name string) bool {
-			_, ok := ready[name]
-			return !ok
-		})
+		var members []string
+		for _, machine := range g.Hosts {
+			if name, ok := names[machine]; ok {
+				members = append(members, name)
+			}
+		}
 		groups = append(groups, yaml11.Entry{Key: g.Name, Value: group(references(members), references(g.Children), g.Vars)})
 	}
 

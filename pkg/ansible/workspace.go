@@ -31,7 +31,8 @@ type workspace struct {
 	dir  string
 	lock *flock.Flock // held for as long as the run lives
 	// These are files in dir, or empty if not needed.
-	extraVars, varsSource, defaults string
+	extraVars, defaults string
+	varsSources         []string
 }
 
 func newWorkspace(r Run) (workspace, error) {
@@ -41,7 +42,12 @@ func newWorkspace(r Run) (workspace, error) {
 	}
 	w := workspace{dir: dir}
 	if err = w.takeLock(); err == nil {
-		err = errors.Join(w.addCallback(), w.addExtraVars(r), w.addVarsSource(r.Dir))
+		err = errors.Join(w.addCallback(), w.addExtraVars(r))
+	}
+	for _, folder := range append([]string{r.Dir}, r.VarsFrom...) {
+		if err == nil {
+			err = w.addVarsSource(folder)
+		}
 	}
 	if err != nil {
 		w.remove()
@@ -126,24 +132,28 @@ func (w *workspace) addDefaults(vars yaml11.Mapping) error {
 	return os.WriteFile(w.defaults, text, 0o600)
 }
 
-// addVarsSource makes an inventory without hosts, beside links to the lab's
+// addVarsSource makes an inventory without hosts, beside links to a folder's
 // group_vars and host_vars: Ansible looks for those only beside inventories
 // and playbooks.
-func (w *workspace) addVarsSource(lab string) error {
+func (w *workspace) addVarsSource(folder string) error {
+	dir := filepath.Join(w.dir, fmt.Sprint("vars", len(w.varsSources)))
+	var found bool
 	for _, name := range []string{"group_vars", "host_vars"} {
-		target := filepath.Join(lab, name)
+		target := filepath.Join(folder, name)
 		if info, err := os.Stat(target); err != nil || !info.IsDir() {
 			continue
 		}
-		if err := os.Symlink(target, filepath.Join(w.dir, name)); err != nil {
+		if err := errors.Join(os.MkdirAll(dir, 0o700), os.Symlink(target, filepath.Join(dir, name))); err != nil {
 			return err
 		}
-		w.varsSource = filepath.Join(w.dir, "lab-vars.yaml")
+		found = true
 	}
-	if w.varsSource == "" {
+	if !found {
 		return nil
 	}
-	return os.WriteFile(w.varsSource, []byte("all: {}\n"), 0o600)
+	source := filepath.Join(dir, "lab-vars.yaml")
+	w.varsSources = append(w.varsSources, source)
+	return os.WriteFile(source, []byte("all: {}\n"), 0o600)
 }
 
 // Numbers from OpenSSH's PROTOCOL.mux.

@@ -114,6 +114,7 @@ func (r *Reader) definition(step machinefile.Step) string {
 	default:
 		a := *step.Ansible
 		a.Playbooks, a.Inventories, a.VaultIDs = labels(a.Playbooks), labels(a.Inventories), slices.Clone(a.VaultIDs)
+		a.VarsFrom = labels(a.VarsFrom)
 		for _, path := range []*string{&a.ExtraVarsFile, &a.VaultPasswordFile, &a.ConfigFile, &a.Galaxy, &a.Command} {
 			*path = r.label(*path)
 		}

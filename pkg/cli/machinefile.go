@@ -87,6 +87,9 @@ stop a run, such as a role that is yet to be installed, is only a warning.`,
 			if err := f.Validate(); err != nil {
 				return err
 			}
+			if err := f.File.CheckVariables(); err != nil {
+				f.Emit.Warn("%v", err)
+			}
 			check := provision.SyntaxCheck{Lab: f.File, State: f.State, Environ: f.Environ, Getenv: f.Getenv, Emit: f.Emit}
 			if err := check.Run(ctx); err != nil {
 				return usage.Wrap(err)

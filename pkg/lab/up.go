@@ -158,7 +158,7 @@ func checkUp(ctx context.Context, f workspace.Folder, o UpOptions) (named, targe
 		record, _ := f.State.Machine(name)
 		return !record.HasDisk
 	}) {
-		if err := f.File.CheckFiles(); err != nil {
+		if err := errors.Join(f.File.CheckFiles(), f.File.CheckVariables()); err != nil {
 			return nil, nil, usage.Wrap(err)
 		}
 	}
@@ -169,7 +169,7 @@ func checkUp(ctx context.Context, f workspace.Folder, o UpOptions) (named, targe
 }
 
 func checkSteps(ctx context.Context, f workspace.Folder, choice provision.Choice) error {
-	if err := f.File.CheckSteps(); err != nil {
+	if err := errors.Join(f.File.CheckSteps(), f.File.CheckVariables()); err != nil {
 		return usage.Wrap(err)
 	}
 	steps, err := choice.Steps(f.File)

@@ -121,7 +121,7 @@ func (r *configResolver) resolveText(text string) string {
 // hide reports whether a reference has a value from the environment that is not to be shown, and notes its name.
 func (r *configResolver) hide(reference string) bool {
 	name, fromEnv := strings.CutPrefix(reference, "env:")
-	name, _, _ = strings.Cut(name, ":-")
+	name, _, _ = strings.Cut(name, ":")
 	if value, _ := r.lookupEnv(name); !fromEnv || r.showEnv || value == "" {
 		return false
 	}

@@ -38,11 +38,14 @@ const (
 	stepFile
 	stepFileOrFolder
 	syncFolder
+	stepFolder
 )
 
 func (r fileRole) provisions() bool { return r != imageFile && r != keyFile && r != yamlFile }
 
-func (r fileRole) allowsFolder() bool { return r == stepFileOrFolder || r == syncFolder }
+func (r fileRole) allowsFolder() bool { return r == stepFileOrFolder || r.needsFolder() }
+
+func (r fileRole) needsFolder() bool { return r == syncFolder || r == stepFolder }
 
 // check tries to open the path. Its errors complete a sentence that starts with the path.
 func (r fileRole) check(path string) error {
@@ -58,7 +61,7 @@ func (r fileRole) open(path string) (*os.File, error) {
 	switch info, err := os.Stat(path); {
 	case err != nil:
 		return nil, unreadable(err)
-	case !info.IsDir() && r == syncFolder:
+	case !info.IsDir() && r.needsFolder():
 		return nil, errors.New("is not a folder")
 	case info.IsDir() && !r.allowsFolder():
 		return nil, errors.New("is a folder, not a file")

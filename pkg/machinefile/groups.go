@@ -105,3 +105,23 @@ func (l *loader) checkChild(child located[string], groups []string, targets *mat
 	}
 	return false
 }
+
+// resolveInventoryNames makes sure that Ansible has each name once.
+func (l *loader) resolveInventoryNames(machines []*machineSpec, groups []Group) {
+	taken := nameSet{}
+	for _, g := range groups {
+		taken[g.Name] = true
+	}
+	for _, m := range machines {
+		taken[m.Name] = true
+	}
+	for _, m := range machines {
+		if m.InventoryName == m.Name {
+			m.InventoryName = ""
+		}
+		if m.InventoryName != "" && taken[m.InventoryName] {
+			l.addf(m.node.at("inventory_name"), "%s is already the name of another host or a group", quote(m.InventoryName))
+		}
+		taken[m.InventoryName] = true
+	}
+}

@@ -28,6 +28,7 @@ type Lab struct {
 	Hooks   []Hook   // in declared order
 
 	files []fileRef
+	unset error
 }
 
 // Libvirt says where and how the machines run. URI and Pool are empty unless
@@ -52,11 +53,13 @@ const (
 type Machine struct {
 	Name     string
 	Hostname string
-	Image    string // for ref.Parse, with a path made absolute
-	Checksum ref.Checksum
-	CPUs     int
-	Memory   model.Size
-	Vars     model.Vars
+	// InventoryName is what Ansible calls the machine, if not by its name.
+	InventoryName string
+	Image         string // for ref.Parse, with a path made absolute
+	Checksum      ref.Checksum
+	CPUs          int
+	Memory        model.Size
+	Vars          model.Vars
 	// Ready holds shell commands that must pass in the guest before the
 	// machine counts as ready.
 	Ready       []string
@@ -177,10 +180,12 @@ type Step struct {
 	Hosts               []string // machine names, in the lab's order
 	Run                 Run
 	// Serial runs a shell or file step on one machine at a time.
-	Serial  bool
-	Timeout time.Duration // of each try; zero: no limit
-	Retries int           // how many tries may follow the first
-	Cache   *Cache        // nil unless the file asks for it
+	Serial bool
+	// Parallel lets a shell or file step begin while earlier ones still run on other machines.
+	Parallel bool
+	Timeout  time.Duration // of each try; zero: no limit
+	Retries  int           // how many tries may follow the first
+	Cache    *Cache        // nil unless the file asks for it
 	// One of these is set.
 	Ansible *Ansible
 	Shell   *Shell
@@ -281,6 +286,7 @@ type Ansible struct {
 
 	ConfigFile  string
 	Verbose     int         // how many times -v
+	VarsFrom    []string    // folders whose group_vars and host_vars apply
 	Inventories []string    // files or folders, beside mctl's own
 	Galaxy      string      // a requirements file
 	Accelerate  Accelerator // may be empty

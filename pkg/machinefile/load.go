@@ -17,6 +17,7 @@ type loader struct {
 	machineReader reader[machineSpec]
 	root          *node
 	files         []fileRef
+	unset         report          // the references that CheckVariables tells of
 	relative      map[string]bool // the resolved paths that were written relative to the machinefile
 	substituted   model.Size
 	// Each file that cloud_init names is parsed once, while every machine gets a copy of its data.
@@ -125,6 +126,7 @@ func (l *loader) build() *Lab {
 	lab.Networks = l.resolveNetworks(spec.networks, machines)
 	groups, targets := l.resolveGroups(spec.groups, counts, machines)
 	lab.Groups = groups
+	l.resolveInventoryNames(machines, groups)
 	l.resolveDependencies(machines, targets)
 	lab.Steps = l.resolveSteps(spec.steps, targets)
 	lab.Verify = l.resolveVerify(spec.verify, targets)
@@ -133,6 +135,6 @@ func (l *loader) build() *Lab {
 	for _, m := range machines {
 		lab.Machines = append(lab.Machines, m.Machine)
 	}
-	lab.files = l.files
+	lab.files, lab.unset = l.files, l.unset.err(l.file)
 	return &lab
 }

@@ -26,6 +26,9 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 		if s.Serial && s.kind == "ansible" {
 			l.addf(s.node.at("serial"), `"serial" is for shell and file steps; for Ansible, set "serial" on the play`)
 		}
+		if s.Parallel && (s.Ansible != nil || s.Local != nil) {
+			l.addf(s.node.at("parallel"), `"parallel" is for shell and file steps`)
+		}
 		if s.Local != nil {
 			l.checkLocal(s)
 		}

@@ -51,6 +51,16 @@ func (name unsetError) Error() string {
 	return fmt.Sprintf("the environment variable %[1]s is not set; set it, or give a default with ${env:%[1]s:-VALUE}", clip(string(name)))
 }
 
+// A neededError names a variable of ${env:NAME:?} that is not in the environment. It stops only
+// the commands that make or provision machines.
+type neededError string
+
+func (name neededError) Error() string {
+	return fmt.Sprintf("the environment variable %s is not set; export it first", clip(string(name)))
+}
+
+func (name neededError) Unwrap() error { return unsetError(name) }
+
 // substitute replaces the references in text, in one pass. whole tells that
 // text was a single reference and nothing else.
 func (s scope) substitute(text string) (result string, whole bool, errs []error) {
@@ -154,8 +164,9 @@ func (s scope) resolve(reference string) (string, error) {
 
 func (s scope) resolveEnv(reference string) (string, error) {
 	name, fallback, hasFallback := strings.Cut(reference, ":-")
-	if !variableForm.MatchString(name) {
-		return "", fmt.Errorf("%s is neither ${env:NAME} nor ${env:NAME:-default}", quote("${env:"+reference+"}"))
+	name, needed := strings.CutSuffix(name, ":?")
+	if !variableForm.MatchString(name) || needed && hasFallback {
+		return "", fmt.Errorf("%s is none of ${env:NAME}, ${env:NAME:-default} and ${env:NAME:?}", quote("${env:"+reference+"}"))
 	}
 	if nextReference(fallback) >= 0 {
 		return "", fmt.Errorf("the default of ${env:%s} is plain text and cannot hold another reference", clip(name))
@@ -163,6 +174,8 @@ func (s scope) resolveEnv(reference string) (string, error) {
 	switch value, set := s.lookupEnv(name); {
 	case value == "" && hasFallback:
 		return fallback, nil
+	case value == "" && needed && !s.unused:
+		return "", neededError(name)
 	case set:
 		return value, nil
 	case s.unused:
@@ -171,11 +184,20 @@ func (s scope) resolveEnv(reference string) (string, error) {
 	return "", unsetError(name)
 }
 
+// CheckVariables returns Problems unless every ${env:NAME:?} has a value.
+func (l *Lab) CheckVariables() error { return l.unset }
+
 // expand is substitute for a scalar, with its errors reported.
 func (s scope) expand(n *node) (text string, whole, ok bool) {
 	text, whole, errs := s.substitute(n.text)
+	ok = true
 	for _, err := range errs {
-		s.addError(&n.place, err)
+		if errors.As(err, new(neededError)) {
+			s.unset.addError(&n.place, err)
+		} else {
+			s.addError(&n.place, err)
+			ok = false
+		}
 	}
-	return text, whole, len(errs) == 0
+	return text, whole, ok
 }

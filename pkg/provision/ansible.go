@@ -118,6 +118,9 @@ func (r *run) playWatched(ctx context.Context, play ansible.Run) error {
 	watchers.Wait()
 	if exit, failed := errors.AsType[*ansible.ExitError](err); failed {
 		for _, name := range exit.Unreachable {
+			if i := slices.IndexFunc(r.Lab.Machines, func(m machinefile.Machine) bool { return m.InventoryName == name }); i >= 0 {
+				name = r.Lab.Machines[i].Name
+			}
 			if why := r.Guests.WhyUnreachable(ctx, name); why != nil {
 				err = fmt.Errorf("%w; %w", err, why)
 			}

@@ -127,16 +127,12 @@ func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.T
 			r.relocate(ctx) // for `mctl status`
 		}
 	}()
-	for _, step := range steps {
-		hosts, err := r.due(step)
+	for batch := range batches(steps) {
+		jobs, err := r.dueOf(batch)
 		if err != nil {
 			return timings, err
 		}
-		if len(hosts) == 0 {
-			continue
-		}
-		if step.Ansible == nil && reachOf(p.AnsibleArgs) == none {
-			p.Emit(event.Event{Kind: event.Notice, Message: fmt.Sprintf("step %s is not run: this run changes nothing, and only Ansible can pretend", step.Name)})
+		if len(jobs) == 0 {
 			continue
 		}
 		if r.log == nil {
@@ -148,15 +144,13 @@ func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.T
 			}
 			defer r.log.Close()
 		}
-		started := time.Now()
-		err = r.step(ctx, step, hosts)
-		timings = append(timings, event.Timing{Name: step.Name, Elapsed: time.Since(started)})
-		if err != nil {
+		took, err := r.runJobs(ctx, jobs)
+		if timings = append(timings, took...); err != nil {
 			return timings, err
 		}
-		if save := r.checkpointAfter(step); save != nil {
+		if save := r.checkpointAfter(jobs); save != nil {
 			r.disconnect() // or each restored guest would have the session
-			started = time.Now()
+			started := time.Now()
 			err = save()
 			timings = append(timings, event.Timing{Name: "checkpoint", Elapsed: time.Since(started)})
 			if err != nil {
@@ -167,11 +161,36 @@ func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.T
 	return timings, nil
 }
 
-func (r *run) checkpointAfter(step machinefile.Step) func() error {
-	if r.Checkpoint == nil {
-		return nil
+// checkpointAfter tells of every step that has passed. Only the last can have a checkpoint, since
+// the lab was never as it is between two that ran side by side.
+func (r *run) checkpointAfter(jobs []job) (save func() error) {
+	for _, j := range jobs {
+		if r.Checkpoint != nil {
+			save = r.Checkpoint(j.step.Name)
+		}
 	}
-	return r.Checkpoint(step.Name)
+	return save
+}
+
+// A job is a step with the machines that it is due on.
+type job struct {
+	step  machinefile.Step
+	hosts []string
+}
+
+func (r *run) dueOf(steps []machinefile.Step) (jobs []job, err error) {
+	for _, step := range steps {
+		switch hosts, err := r.due(step); {
+		case err != nil:
+			return nil, err
+		case len(hosts) == 0:
+		case step.Ansible == nil && reachOf(r.AnsibleArgs) == none:
+			r.Emit.Notice("step %s is not run: this run changes nothing, and only Ansible can pretend", step.Name)
+		default:
+			jobs = append(jobs, job{step, hosts})
+		}
+	}
+	return jobs, nil
 }
 
 // relocate looks for each sshd that a step may have moved, and reports whether one has.

@@ -18,7 +18,7 @@ const heartbeatInterval = 30 * time.Second
 type heartbeat struct {
 	renderer
 	started, lastEvent time.Time
-	step               string            // the one that runs, if any
+	steps              []string          // that are running
 	stages             map[string]string // of the machines that have not ended the phase
 }
 
@@ -38,9 +38,9 @@ func (h *heartbeat) show(e event.Event, now time.Time) {
 	case event.Done, event.Failed:
 		delete(h.stages, e.Machine)
 	case event.Step:
-		h.step = e.Name
+		h.steps = append(h.steps, e.Name)
 	case event.StepDone, event.StepFailed:
-		h.step = ""
+		h.steps = slices.DeleteFunc(h.steps, func(step string) bool { return step == e.Name })
 	}
 	h.lastEvent = now
 	h.renderer.show(e, now)
@@ -56,8 +56,8 @@ func (h *heartbeat) frame(now time.Time) {
 }
 
 func (h *heartbeat) waitingFor() string {
-	if h.step != "" {
-		return "step " + h.step
+	if len(h.steps) > 0 {
+		return "step " + strings.Join(h.steps, ", ")
 	}
 	if len(h.stages) > maxNames {
 		return fmt.Sprintf("%d machines", len(h.stages))

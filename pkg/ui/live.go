@@ -35,7 +35,7 @@ type live struct {
 
 	board   board
 	drawn   bool // the block is on the screen
-	inStep  bool // the terminal belongs to a step
+	steps   int  // how many are running; the terminal belongs to them
 	midLine bool // a step's text, such as a prompt, has not ended its line
 }
 
@@ -50,7 +50,11 @@ func (l *live) show(e event.Event, now time.Time) {
 	case event.Phase, event.Step, event.StepDone, event.StepFailed, event.Summary:
 		l.finalize(now)
 		l.print(l.plain.line(e, now))
-		l.inStep = e.Kind == event.Step
+		if e.Kind == event.Step {
+			l.steps++
+		} else {
+			l.steps = max(l.steps-1, 0)
+		}
 		if e.Kind == event.Phase {
 			l.board = newBoard(e.Machines)
 			l.frame(now)
@@ -69,7 +73,7 @@ func (l *live) show(e event.Event, now time.Time) {
 // updateBoard records e on the board, and reports whether e needs no line of its own. The next
 // frame shows it, so a flood of events costs no drawing.
 func (l *live) updateBoard(e event.Event, now time.Time) bool {
-	if l.inStep {
+	if l.steps > 0 {
 		return false
 	}
 	switch e.Kind {
