@@ -7,9 +7,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/google/renameio/v2"
 
+	"mctl/pkg/image"
+	"mctl/pkg/image/ref"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/usage"
 	"mctl/pkg/vagrantfile"
@@ -52,6 +55,7 @@ func Import(ctx context.Context, o workspace.Options, request ImportOptions) (Im
 	result, err := vagrantfile.Import(ctx, vagrantfile.Options{
 		File: source, Dir: filepath.Dir(target),
 		Environ: o.Environ, LookupEnv: o.LookupEnv, Terminal: o.Terminal, Output: request.Output,
+		FindBox: func(name string) vagrantfile.Box { return findBox(o, name) },
 	})
 	if _, itsFault := errors.AsType[vagrantfile.Error](err); itsFault {
 		return Imported{}, usage.Errorf("%w\n  No machinefile was written.", err)
@@ -61,6 +65,14 @@ func Import(ctx context.Context, o workspace.Options, request ImportOptions) (Im
 		return Imported{}, err
 	}
 	return Imported{target, result.Machines, result.Notes}, renameio.WriteFile(target, result.Text, 0o666)
+}
+
+func findBox(o workspace.Options, name string) vagrantfile.Box {
+	r, malformed := ref.Parse(name)
+	store, err := o.Store()
+	substitute, _ := image.SubstituteFor(r.Target)
+	onHost := malformed == nil && err == nil && store.Has(image.Request{Ref: r, Arch: runtime.GOARCH, Getenv: o.Getenv, Emit: o.Emit})
+	return vagrantfile.Box{OnHost: onHost, Substitute: substitute.Name, Same: substitute.Same}
 }
 
 func findVagrantfile(o workspace.Options, named string) (path string, err error) {

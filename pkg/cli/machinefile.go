@@ -15,6 +15,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/usage"
+	"mctl/pkg/vagrantfile"
 	"mctl/pkg/workspace"
 )
 
@@ -49,7 +50,8 @@ your permissions. Import only files that you trust. It needs Ruby, on PATH or in
 an installed Vagrant.
 
 Whatever has no equivalent or changes its meaning is listed with its line, here
-and at the top of the machinefile.`,
+and at the top of the machinefile. What will stop the lab comes first. With
+--verbose, repeats are not folded, and settings that are not needed are listed too.`,
 		Example: `  mctl import
   mctl import ../shop/Vagrantfile --file shop.yaml`,
 		Args: cobra.MaximumNArgs(1),
@@ -63,10 +65,17 @@ and at the top of the machinefile.`,
 			if a.json {
 				return a.encoder().Encode(imported)
 			}
-			for _, note := range imported.Notes {
-				fmt.Fprintln(a.Stderr, note)
+			for _, section := range vagrantfile.Report(imported.Notes, a.verbose) {
+				fmt.Fprintln(a.Stderr, section.Heading)
+				for _, note := range section.Notes {
+					fmt.Fprintln(a.Stderr, " ", note)
+				}
 			}
-			_, err = fmt.Fprintf(a.Stdout, "Wrote %s: %s\nLook it over, then run `mctl up`.\n", imported.File, strings.Join(imported.Machines, ", "))
+			next := "Look it over, then run `mctl up`."
+			if len(imported.Notes) > 0 && imported.Notes[0].Level == vagrantfile.Stops {
+				next = "The lab is not ready yet: fix what is listed first, here and at the top of that file."
+			}
+			_, err = fmt.Fprintf(a.Stdout, "Wrote %s: %s\n%s\n", imported.File, strings.Join(imported.Machines, ", "), next)
 			return err
 		}),
 	}

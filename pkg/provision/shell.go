@@ -23,17 +23,13 @@ func (r *run) shell(step string, shell machinefile.Shell) (guestWork, error) {
 		return nil, err
 	}
 	script := r.watched(func(ctx context.Context, v *connection) error { return r.script(ctx, v, step, shell, text) })
-	return func(ctx context.Context, v *connection) error {
-		if text != "" {
-			if err := script(ctx, v); err != nil {
-				return err
-			}
-		}
-		if shell.Reboot {
-			return r.reboot(ctx, v)
-		}
-		return nil
-	}, nil
+	if !shell.Reboot {
+		return script, nil
+	}
+	if text == "" {
+		script = nil
+	}
+	return func(ctx context.Context, v *connection) error { return r.rebootAfter(ctx, v, script) }, nil
 }
 
 // scriptText returns the script as a guest needs it, whatever an editor on
@@ -77,7 +73,7 @@ func (r *run) script(ctx context.Context, v *connection, step string, shell mach
 	}
 	err = client.RunJob(ctx, line, job)
 	if _, ran := errors.AsType[*ssh.ExitError](err); err != nil && !ran {
-		return fmt.Errorf("%w (if the script reboots the machine, leave that to `reboot: true`)", err)
+		return fmt.Errorf("%w (if the script reboots the machine, give the step `reboot: true`)", err)
 	}
 	return err
 }

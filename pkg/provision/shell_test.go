@@ -128,3 +128,17 @@ func TestARebootThatDoesNotHappenFailsTheStep(t *testing.T) {
 	b.fails("not back from its reboot after 2s")
 	b.equal(b.had(), "a=")
 }
+
+func TestAScriptThatItsOwnRebootCutsOffPassesOnlyWithANewBoot(t *testing.T) {
+	t.Parallel()
+	b := newBench(t, "a")
+	b.servers["a"].Program("cat", `if [ -e rebooted ]; then echo new; else echo old; fi`)
+	b.awaitReady = func() error { return nil }
+	step := b.inline("upgrade", "exit 143")
+	step.Shell.Reboot, b.Lab.Machines[0].BootTimeout = true, time.Second
+	b.fails("and no reboot followed")
+
+	step.Shell.Inline, b.Lab.Machines[0].BootTimeout = "touch rebooted; exit 143", 2*time.Minute
+	b.check(b.provision(t.Context()))
+	b.equal(b.had(), "a=upgrade")
+}

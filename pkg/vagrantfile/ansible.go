@@ -41,10 +41,11 @@ func (c *converter) readAnsible(s *step, p provisioner) *value {
 	s.extraVars = []*value{c.withoutConnection(vars)}
 	c.readGroups(options.take("groups"))
 	c.readHostVars(options.take("host_vars"))
-	if !local && options.get("inventory_path") == nil {
-		c.noteGeneratedInventory(options.at)
+	if inventory := locate(options.take("inventory_path")); inventory != nil {
+		c.readInventory(m, ansible, inventory, local)
+	} else if !local {
+		ansible.set("vars_from", c.variablesIn(c.absolute(".vagrant/provisioners/ansible/inventory"), options.at))
 	}
-	ansible.set("inventories", newList(c.readInventory(m, locate(options.take("inventory_path")), local)))
 	args := c.readRawArguments(s, options, local)
 	c.readLimit(s, options.take("limit"), local)
 	if ansible.get("inventories") != nil && s.limit != nil && !slices.Equal(s.limit, []string{"all"}) {
@@ -92,7 +93,7 @@ var connectionVariable = regexp.MustCompile(`^ansible_(ssh_)?(host|port|user|pas
 func (c *converter) withoutConnection(vars *value) *value {
 	for name, v := range vars.fields() {
 		if connectionVariable.MatchString(name) {
-			c.noteConnection(v.at, "the variable "+name)
+			c.aside(v.at, "the variable %s is left out, since it would override how mctl connects", name)
 			vars.take(name)
 		}
 	}

@@ -3,6 +3,7 @@ package vagrantfile
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,15 +17,16 @@ type converter struct {
 	notes   map[string]*Note
 	doc     *value // the machinefile
 
-	machines []*machine
-	byName   map[string]*machine // by the name in the Vagrantfile
-	entries  []*entry
-	libvirt  *value
-	networks []*network
-	ports    []hostPort
-	groups   []*group
-	folders  []*value // synced folders that Vagrant would create
-	secrets  []string // names of variables
+	machines  []*machine
+	byName    map[string]*machine // by the name in the Vagrantfile
+	entries   []*entry
+	libvirt   *value
+	networks  []*network
+	ports     []hostPort
+	groups    []*group
+	folders   []*value            // synced folders that Vagrant would create
+	secrets   []string            // names of variables
+	diskFiles map[string]*machine // who first named each
 }
 
 // A machine is one of the Vagrantfile's machines, while it is being translated.
@@ -35,13 +37,14 @@ type machine struct {
 	settings       *value // what was assigned, by path, until it is translated
 	spec           *value // its keys in the machinefile
 	vars           *value
+	box            string // as the Vagrantfile names it
 	usesLibvirt    bool
 	// guestPaths says where on the host the guest's copies came from.
 	guestPaths []struct{ guest, host string }
 }
 
 func convert(o Options, lab *recordedLab, sources sources) *converter {
-	c := &converter{Options: o, lab: lab, sources: sources, notes: map[string]*Note{}, byName: map[string]*machine{}, libvirt: newMap(lab.At)}
+	c := &converter{Options: o, lab: lab, sources: sources, notes: map[string]*Note{}, byName: map[string]*machine{}, diskFiles: map[string]*machine{}, libvirt: newMap(lab.At)}
 	for _, recorded := range lab.Machines {
 		m := &machine{original: recorded.Name, at: recorded.At, calls: slices.Clone(recorded.Calls), spec: newMap(recorded.At), vars: newMap(recorded.At)}
 		c.machines = append(c.machines, m)
@@ -49,8 +52,11 @@ func convert(o Options, lab *recordedLab, sources sources) *converter {
 		c.readDefinition(m, recorded.Options.cloneAt(m.at))
 	}
 	c.nameMachines()
+	provider, _ := c.LookupEnv("VAGRANT_DEFAULT_PROVIDER")
+	libvirtOnly := regexp.MustCompile(`VAGRANT_DEFAULT_PROVIDER.*=.*libvirt|libvirt__`).MatchString(c.files[c.File])
 	for _, m := range c.machines {
 		m.collectSettings()
+		m.usesLibvirt = m.usesLibvirt || provider == "libvirt" || libvirtOnly
 		c.readImage(m)
 		c.readHostname(m)
 		c.readHardware(m)
@@ -76,7 +82,7 @@ func convert(o Options, lab *recordedLab, sources sources) *converter {
 		set("hooks", c.hooksValue(hooks))
 	for v := range c.doc.all() {
 		if strings.Contains(v.text, ".vagrant/machines") {
-			c.note(v.at, "this uses a file under .vagrant/machines, which mctl does not write; `mctl ssh-config` shows where the keys are")
+			c.stop(v.at, "this uses a file under .vagrant/machines, which mctl does not write; `mctl ssh-config` shows where the keys are")
 		}
 	}
 	return c
@@ -98,6 +104,13 @@ func (m *machine) takeCalls(paths ...string) (taken []call) {
 func (m *machine) collectSettings() {
 	m.usesLibvirt = slices.ContainsFunc(m.takeCalls("vm.provider"), func(c call) bool { return c.arg(0).String() == "libvirt" })
 	m.settings = newMap(m.at)
+	// VirtualBox's memory= and cpus= are short for customize, and the last of either kind wins.
+	for i, c := range m.calls {
+		if size, found := strings.CutPrefix(c.Path, virtualBox); found && (size == "memory=" || size == "cpus=") && c.arg(0).isScalar() {
+			words := newTexts([]string{"modifyvm", "--" + strings.TrimSuffix(size, "=")}, c.At)
+			m.calls[i].Path, m.calls[i].Args = virtualBox+"customize", []*value{newList(words, c.arg(0))}
+		}
+	}
 	m.calls = slices.DeleteFunc(m.calls, func(c call) bool {
 		if !strings.HasSuffix(c.Path, "=") {
 			return false
@@ -125,7 +138,7 @@ func (c *converter) noteUnread(m *machine) {
 			if provider, _, _ := strings.Cut(inner, "."); provider == "libvirt" {
 				unread.set(inner, v)
 			} else {
-				c.note(v.at, "this setting is for %s alone, and is left out", provider)
+				c.aside(v.at, "this setting is for %s alone, and is left out", provider)
 			}
 		case "hostmanager", "hostsupdater", "hosts", "goodhosts":
 			c.note(v.at, "config.%s is left out: mctl lists the lab in each guest's /etc/hosts, without aliases, and leaves the host's alone", section)
@@ -133,8 +146,11 @@ func (c *converter) noteUnread(m *machine) {
 			c.note(v.at, "config.%s has no equivalent", section)
 		}
 	}
-	c.noteUnneeded(unread, "", "vm.box_check_update", "vagrant.plugins", "vm.usable_port_range", "vm.guest", "vm.base_mac",
-		"libvirt.default_prefix", "libvirt.random_hostname", "libvirt.title", "libvirt.nic_adapter_count")
+	if prefix := unread.take("libvirt.default_prefix"); prefix != nil {
+		c.note(prefix.at, "libvirt.default_prefix is left out: "+newDomainNames)
+	}
+	c.noteUnneeded(unread, "", "vm.box_check_update", "vagrant.plugins", "vm.usable_port_range", "vm.base_mac",
+		"libvirt.random_hostname", "libvirt.title", "libvirt.nic_adapter_count")
 	c.noteUnsupported(unread, "")
 }
 

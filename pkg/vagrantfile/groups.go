@@ -2,9 +2,6 @@ package vagrantfile
 
 import (
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -225,17 +222,21 @@ func (c *converter) groupsValue() *value {
 // name whichever of the two keeps it.
 func (c *converter) separateGroupsFromMachines() {
 	for _, m := range c.machines {
+		if c.isGroup(m.spec.get("inventory_name").String()) {
+			m.spec.take("inventory_name")
+		}
+		staysAGroup := m.spec.get("inventory_name") != nil // as the name of such a machine does
 		i := slices.IndexFunc(c.groups, func(g *group) bool { return g.name == m.name })
 		if i < 0 {
 			continue
 		}
 		g := c.groups[i]
-		if len(g.children) > 0 || !sameMachines(g.hosts, []*machine{m}) || c.projectUsesGroup(g.name) {
+		if len(g.children) > 0 || !sameMachines(g.hosts, []*machine{m}) || !staysAGroup && c.projectUsesGroup(g.name) {
 			m.name = unique(g.name+"-vm", "", func(name string) bool { return c.nameTaken(name) || c.isGroup(name) })
 			c.note(m.at, "the machine %s is now called %s, also in Ansible, since a group has its name; its hostname stays", g.name, m.name)
 			continue
 		}
-		c.note(g.at, "the group %s is left out, since its only machine has that name and stands for it", g.name)
+		c.aside(g.at, "the group %s is left out, since its only machine has that name and stands for it", g.name)
 		c.groups = slices.Delete(c.groups, i, i+1)
 		m.vars = g.vars.merge(m.vars)
 		for _, parent := range c.groups {
@@ -245,29 +246,4 @@ func (c *converter) separateGroupsFromMachines() {
 			}
 		}
 	}
-}
-
-// projectUsesGroup reports whether the project's Ansible files refer to a group
-// of that name.
-func (c *converter) projectUsesGroup(name string) (uses bool) {
-	root := filepath.Dir(c.File)
-	budget := 5000 // files and folders to look at
-	mention := regexp.MustCompile(strings.ReplaceAll(`groups(\.NAME\b|\[\s*['"]NAME['"])|['"]NAME['"]\s+(not\s+)?in\s+group_names`, "NAME", regexp.QuoteMeta(name)))
-	_ = filepath.WalkDir(root, func(path string, e fs.DirEntry, _ error) error {
-		ext := filepath.Ext(path)
-		budget--
-		switch {
-		case uses || budget < 0 || e == nil:
-			return fs.SkipAll
-		case e.IsDir() && path != root && strings.HasPrefix(e.Name(), "."):
-			return fs.SkipDir
-		case filepath.Base(filepath.Dir(path)) == "group_vars" && (e.Name() == name || e.Name() == name+ext):
-			uses = true
-		case e.Type().IsRegular() && slices.Contains([]string{".yml", ".yaml", ".j2"}, ext):
-			content, _ := os.ReadFile(path)
-			uses = mention.Match(content)
-		}
-		return nil
-	})
-	return uses
 }

@@ -2,12 +2,11 @@ package vagrantfile
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math"
 	"net/url"
-	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,7 +30,6 @@ func (c *converter) readHardware(m *machine) {
 		}
 		return m.settings.take(keys...)
 	}
-	// `customize` runs after VirtualBox's own settings, and so wins over them.
 	m.spec.set("cpus", integer(setting("--cpus", "cpus", "vmx.numvcpus"))).
 		set("memory", size(setting("--memory", "memory", "vmx.memsize"), model.MiB, model.MiB))
 	if nested := setting("nested", "--nested-hw-virt"); nested.String() != "off" {
@@ -73,6 +71,9 @@ func (c *converter) readCustomizations(m *machine) (disks []*value) {
 		stem := func(flag string) string {
 			return strings.TrimSuffix(flags.get(flag).String(), filepath.Ext(flags.get(flag).String()))
 		}
+		if slices.Contains(newList(words...).strings(), "shareable") {
+			c.noteSharedDisk(customize.At)
+		}
 		switch verb := words[0].text; {
 		case verb == "modifyvm":
 			for flag, v := range flags.fields() {
@@ -91,71 +92,6 @@ func (c *converter) readCustomizations(m *machine) (disks []*value) {
 		}
 	}
 	return disks
-}
-
-// vdiSize returns the capacity of a VirtualBox disk, or 0.
-func vdiSize(path string) int {
-	const signatureAt, signature, sizeAt = 0x40, 0xbeda107f, 0x170
-	file, err := os.Open(path)
-	if err != nil {
-		return 0
-	}
-	defer file.Close()
-	header := make([]byte, sizeAt+8)
-	if _, err := file.ReadAt(header, 0); err != nil || binary.LittleEndian.Uint32(header[signatureAt:]) != signature {
-		return 0
-	}
-	return int(binary.LittleEndian.Uint64(header[sizeAt:]))
-}
-
-func (c *converter) readDisks(m *machine, otherDisks []*value) {
-	root := cmp.Or(diskSize(m.settings.take(libvirt+"machine_virtual_size"), model.GiB), diskSize(m.settings.take("disksize.size"), model.MiB))
-	named := newMap(m.at)
-	for i, disk := range m.takeCalls("vm.disk") {
-		options := disk.options()
-		name, capacity := options.take("name"), diskSize(options.take("size"), 1)
-		switch {
-		case disk.arg(0).String() != "disk" || capacity == nil:
-			c.note(disk.At, "vm.disk has an equivalent only for an empty disk with a size")
-			continue
-		case options.take("primary").isTrue():
-			root = cmp.Or(root, capacity)
-		default:
-			named.set(cmp.Or(name.String(), strconv.Itoa(i)), capacity)
-		}
-		c.noteUnsupported(options, "vm.disk: ")
-	}
-	var disks []*value
-	for _, storage := range m.takeCalls(libvirt + "storage") {
-		options := storage.options()
-		if device := options.get("device").String(); device == "cdrom" || device == "floppy" {
-			c.note(storage.At, "a %s drive has no equivalent", device)
-			continue
-		}
-		disk := diskSize(cmp.Or(options.take("size"), newText("10G", storage.At)), model.GiB)
-		if serial := options.take("serial").asText(); serial != nil {
-			disk = newMap(storage.At).set("size", disk).set("serial", serial)
-		}
-		if bus, device := options.take("bus"), options.take("device"); device != nil || bus != nil && bus.text != "virtio" {
-			c.noteDiskNames(storage.At)
-		}
-		c.noteUnneeded(options, "libvirt.storage: ", "type", "path")
-		c.noteUnsupported(options, "libvirt.storage: ")
-		disks = append(disks, disk)
-	}
-	otherDisks = append(otherDisks, named.items...)
-	for _, disk := range otherDisks {
-		if len(disks) > 0 {
-			c.note(disk.at, "this disk is left out, since the block for libvirt has its own")
-		} else {
-			c.noteDiskNames(disk.at)
-		}
-	}
-	m.spec.set("disk", root).set("disks", cmp.Or(newList(disks...), newList(otherDisks...)))
-}
-
-func (c *converter) noteDiskNames(at Place) {
-	c.note(at, "further disks are virtio disks, so the guest calls them /dev/vdb, /dev/vdc and so on")
 }
 
 // readHypervisor reads what Vagrant sets for each machine, and mctl for the lab.

@@ -2,68 +2,64 @@ package vagrantfile
 
 import (
 	"cmp"
-	"net"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"gopkg.in/yaml.v3"
+
 	"mctl/pkg/machinefile"
 )
 
-// readInventory decides about inventory_path. An inventory that was written for
+// readInventory adds inventory_path to a step's settings. An inventory that was written for
 // Vagrant says how to reach Vagrant's machines, so it cannot be used as it is: its
-// groups and variables are copied instead. Any other is returned.
-func (c *converter) readInventory(m *machine, path *value, local bool) *value {
-	if path == nil {
-		return nil
-	}
+// hosts' names, groups and variables are copied instead.
+func (c *converter) readInventory(m *machine, ansible, path *value, local bool) {
 	dir, files := inventoryFiles(c.absolute(path.text))
-	connects, onlyINI := false, true
-	var lines []string
+	inv := inventory{converter: c, own: m, local: local, at: path.at, groups: newMap(path.at), hostVars: newMap(path.at), known: map[string]*machine{}}
+	connects, understood := false, true
 	for _, file := range files {
 		content, _ := os.ReadFile(file)
 		connects = connects || slices.ContainsFunc(regexp.MustCompile(`ansible_\w+`).FindAllString(string(content), -1), connectionVariable.MatchString)
-		onlyINI = onlyINI && !regexp.MustCompile(`\A#!|(?m)^(---|\{|[\w-]+:\s*$|plugin:)`).Match(content)
-		lines = append(append(lines, "[all]"), strings.Split(machinefile.Escape(strings.ToValidUTF8(string(content), "")), "\n")...)
+		text := machinefile.Escape(strings.ToValidUTF8(string(content), ""))
+		var node yaml.Node
+		switch {
+		case regexp.MustCompile(`\A#!|(?m)^plugin:|!vault`).MatchString(text):
+			understood = false
+		case !regexp.MustCompile(`(?m)^(---|\{|[\w-]+:\s*$)`).MatchString(text):
+			inv.readINI(text)
+		case yaml.Unmarshal([]byte(text), &node) == nil && len(node.Content) > 0:
+			inv.readYAML(fromYAML(node.Content[0]).cloneAt(path.at))
+		}
 	}
 	shown := c.hostPath(path)
 	switch {
 	case len(files) == 0:
 		c.note(path.at, "the inventory %s does not exist, so Ansible has only the lab's", shown)
-		return nil
-	case !onlyINI && (connects || local):
-		c.note(path.at, "the inventory %s is left out, since it would override how mctl connects; copy its groups and variables", shown)
-	case !onlyINI:
+	case !understood && (connects || local):
+		c.stop(path.at, "the inventory %s is left out, since it would override how mctl connects; copy its groups and variables", shown)
+	case !understood:
 		c.note(path.at, "the inventory %s is now read beside mctl's own, and should call the machines by their names", shown)
-		return shown
+		fallthrough
+	case !connects && !inv.hasOtherHosts:
+		ansible.set("inventories", newList(shown))
+		return
 	default:
-		ini := c.parseINI(lines, m, local, path.at)
-		if !connects && !ini.hasOtherHosts {
-			return shown
-		}
 		c.note(path.at, "the inventory %s would override how mctl connects, so its groups and variables are copied here instead", shown)
-		c.readGroups(ini.groups)
-		c.readHostVars(ini.hostVars)
+		c.readGroups(inv.groups)
+		c.readHostVars(inv.hostVars)
 	}
-	if dir != c.Dir && hasVariables(dir) {
-		c.note(path.at, "group_vars/ and host_vars/ beside %s are no longer read: move or link them beside the machinefile", shown)
-	}
-	return nil
+	ansible.set("vars_from", c.variablesIn(dir, path.at))
 }
 
-// noteGeneratedInventory notes variables that a project has put, or linked,
-// beside the inventory that Vagrant generates.
-func (c *converter) noteGeneratedInventory(at Place) {
-	const dir = ".vagrant/provisioners/ansible/inventory"
-	if hasVariables(c.absolute(dir)) {
-		c.note(at, "group_vars/ and host_vars/ in %s are no longer read: move or link them beside the machinefile", dir)
+// variablesIn returns a list of the folder, if it has variables that Ansible would not read unasked.
+func (c *converter) variablesIn(dir string, at Place) *value {
+	if dir == c.Dir || !exists(filepath.Join(dir, "group_vars")) && !exists(filepath.Join(dir, "host_vars")) {
+		return nil
 	}
-}
-
-func hasVariables(dir string) bool {
-	return exists(filepath.Join(dir, "group_vars")) || exists(filepath.Join(dir, "host_vars"))
+	return newList(c.hostPath(newText(dir, at)))
 }
 
 // inventoryFiles returns the files of an inventory, which may be a folder.
@@ -80,59 +76,97 @@ func inventoryFiles(path string) (dir string, files []string) {
 	return path, files
 }
 
-// An iniInventory has the form of the provisioner's groups and host_vars.
-type iniInventory struct {
+// An inventory is one that is being read, into the form of the provisioner's groups and host_vars.
+type inventory struct {
+	*converter
+	own              *machine
+	local            bool
+	at               Place
 	groups, hostVars *value
-	hasOtherHosts    bool // it has hosts that are not machines by that name
+	known            map[string]*machine // by host
+	hasOtherHosts    bool                // it has hosts that are not machines by that name
 }
 
-func (c *converter) parseINI(lines []string, own *machine, local bool, at Place) iniInventory {
-	ini := iniInventory{groups: newMap(at), hostVars: newMap(at)}
-	add := func(to *value, key string, items ...string) {
-		to.set(key, &value{kind: sequence, at: at, items: append(to.get(key).list(), newTexts(items, at).list()...)})
-	}
+// add adds items to a section such as web, web:children or web:vars.
+func (inv *inventory) add(section string, items ...string) {
+	section = strings.Replace(section, "ungrouped", "all", 1)
+	inv.groups.set(section, &value{kind: sequence, at: inv.at, items: append(inv.groups.get(section).list(), newTexts(items, inv.at).list()...)})
+}
+
+func (inv *inventory) readINI(text string) {
 	section := "all"
 	header := regexp.MustCompile(`^\[([^\]]+)\]\s*([#;].*)?$`)
 	comment := regexp.MustCompile(`\s+#[^'"]*$`)
-	known := map[string]*machine{}
-	for _, line := range lines {
+	for line := range strings.Lines(text) {
 		line = strings.TrimSpace(line)
 		fields := words(comment.ReplaceAllString(line, ""))
 		switch parts := header.FindStringSubmatch(line); {
 		case len(fields) == 0 || strings.IndexAny(line, "#;") == 0:
 		case parts != nil:
-			section = strings.Replace(parts[1], "ungrouped", "all", 1)
-			add(ini.groups, section)
+			section = parts[1]
+			inv.add(section)
 		case strings.HasSuffix(section, ":vars"):
-			add(ini.groups, section, line)
+			inv.add(section, line)
 		case strings.HasSuffix(section, ":children"):
-			add(ini.groups, section, fields[0])
+			inv.add(section, fields[0])
 		default:
-			vars := newMap(at)
+			vars := newMap(inv.at)
 			for _, field := range fields[1:] {
 				name, assigned, _ := strings.Cut(field, "=")
-				vars.set(name, newText(assigned, at))
+				vars.set(name, newText(assigned, inv.at))
 			}
-			for _, host := range expandRange(fields[0]) {
-				m := cmp.Or(known[host], c.machineAt(host, vars, own, local))
-				ini.hasOtherHosts = ini.hasOtherHosts || m == nil || m.name != host
-				if m == nil {
-					c.note(at, "the inventory's host %s is left out, since no machine has that name or address", host)
-					continue
-				} else if m.name != host {
-					c.note(at, "the inventory's host %s is now called %s", host, m.name)
-				}
-				// A group with the old name keeps the plays and limits that use that name working.
-				if m.original != host && host == safeName(host, "group") && net.ParseIP(host) == nil {
-					add(ini.groups, host, m.original)
-				}
-				known[host] = m
-				add(ini.groups, section, m.original)
-				ini.hostVars.set(m.original, cmp.Or(ini.hostVars.get(m.original), newMap(at)).merge(vars))
-			}
+			inv.addHosts(section, fields[0], vars)
 		}
 	}
-	return ini
+}
+
+func (inv *inventory) readYAML(groups *value) {
+	// Text gets quotes, which it loses again when it is read as in an INI file.
+	typed := func(vars *value) *value {
+		for _, v := range vars.fields() {
+			if v.is(text) && pythonLiteral(v) != v && !strings.Contains(v.text, "'") {
+				v.text = "'" + v.text + "'"
+			}
+		}
+		return newMap(inv.at).merge(vars)
+	}
+	for name, g := range groups.fields() {
+		inv.add(name)
+		for pattern, vars := range g.get("hosts").fields() {
+			inv.addHosts(name, pattern, typed(vars))
+		}
+		if vars := g.get("vars"); vars.is(mapping) {
+			inv.groups.set(name+":vars", typed(vars))
+		}
+		for child := range g.get("children").fields() {
+			inv.add(name+":children", child)
+		}
+		inv.readYAML(g.get("children"))
+	}
+}
+
+func (inv *inventory) addHosts(group, pattern string, vars *value) {
+	for _, host := range expandRange(pattern) {
+		m := cmp.Or(inv.known[host], inv.machineAt(host, vars, inv.own, inv.local))
+		inv.hasOtherHosts = inv.hasOtherHosts || m == nil || m.name != host
+		usable := host == safeName(host, "host") && host != "127.0.0.1"
+		switch {
+		case m == nil:
+			inv.note(inv.at, "the inventory's host %s is left out, since no machine has that name or address", host)
+			continue
+		case host == m.original || host == m.spec.get("inventory_name").String():
+		case usable && m.spec.get("inventory_name") == nil && !inv.nameTaken(host):
+			m.spec.set("inventory_name", newText(host, inv.at))
+		default:
+			inv.note(inv.at, "the inventory's host %s is now called %s", host, m.name)
+			if usable { // a group with the old name keeps the plays and limits that use it working
+				inv.add(host, m.original)
+			}
+		}
+		inv.known[host] = m
+		inv.add(group, m.original)
+		inv.hostVars.set(m.original, cmp.Or(inv.hostVars.get(m.original), newMap(inv.at)).merge(vars))
+	}
 }
 
 // machineAt returns the machine that an inventory means by a host.
@@ -143,7 +177,7 @@ func (c *converter) machineAt(host string, vars *value, own *machine, local bool
 	address, _, _ := strings.Cut(cmp.Or(vars.get("ansible_host").String(), vars.get("ansible_ssh_host").String(), host), ":")
 	for _, m := range c.machines {
 		hasAddress := slices.ContainsFunc(m.spec.get("networks").list(), func(nic *value) bool { return nic.get("ip").String() == address })
-		if hostname := m.spec.get("hostname").String(); hasAddress || hostname == host || hostname == address {
+		if hostname := m.spec.get("hostname").String(); hasAddress || hostname == host || hostname == address || m.spec.get("inventory_name").String() == host {
 			return m
 		}
 	}

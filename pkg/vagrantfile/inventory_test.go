@@ -1,9 +1,6 @@
 package vagrantfile
 
-import (
-	"strings"
-	"testing"
-)
+import "testing"
 
 func TestRangesDoNotMultiplyWithoutEnd(t *testing.T) {
 	for pattern, want := range map[string]int{"a[0:99]-[0:99]": 10_000, "a[0:99]-[0:100]": 1, "a[0:9999][0:9999]": 1, "a[0:9999:2][a:b]": 10_000} {
@@ -18,7 +15,8 @@ func FuzzInventory(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		web := &machine{name: "web1", original: "web1", spec: newMap(Place{}), vars: newMap(Place{})}
 		c := &converter{lab: &recordedLab{}, notes: map[string]*Note{}, machines: []*machine{web}, byName: map[string]*machine{"web1": web}}
-		ini := c.parseINI(strings.Split(text, "\n"), web, false, Place{})
+		ini := inventory{converter: c, own: web, groups: newMap(Place{}), hostVars: newMap(Place{}), known: map[string]*machine{}}
+		ini.readINI(text)
 		for host := range ini.hostVars.fields() {
 			if host != "web1" {
 				t.Errorf("%q has variables, and is no machine", host)

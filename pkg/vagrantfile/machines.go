@@ -8,9 +8,6 @@ import (
 	"strings"
 )
 
-// noImage is the placeholder for a machine whose Vagrantfile gives no usable image.
-const noImage = "choose-an-image"
-
 // safeName makes a name of a machine, a group or a network that mctl allows.
 func safeName(name, fallback string) string {
 	name = regexp.MustCompile(`[^\w.-]+`).ReplaceAllString(name, "-")
@@ -69,63 +66,13 @@ func (c *converter) readHostname(m *machine) {
 	m.spec.set("hostname", wanted).set("manage_hosts", m.settings.take("vm.allow_hosts_modification").ifFalse())
 }
 
-func (c *converter) readImage(m *machine) {
-	box, version := m.settings.take("vm.box").asText(), m.settings.take("vm.box_version").asText()
-	image := box
-	if urls := m.settings.take("vm.box_url").list(); len(urls) > 0 && urls[0].text != "" {
-		image = urls[0].asText()
-		if len(urls) > 1 {
-			c.note(image.at, "only the first box_url is kept")
-		}
-		switch url := strings.ToLower(image.text); {
-		case strings.Contains(url, "virtualbox"):
-			c.note(image.at, "this box seems to be for VirtualBox, and mctl needs one for libvirt or a cloud image")
-		case !m.usesLibvirt && !strings.Contains(url, "libvirt"):
-			c.noteProvider(image.at)
-		}
-	}
-	switch {
-	case image == nil:
-		c.note(m.at, "there is no box, and mctl needs an image: replace %s", noImage)
-		image, version = newText(noImage, m.at), nil
-	case strings.Contains(image.text, "://"):
-	case image != box || strings.IndexAny(image.text, "/.~") == 0:
-		path := c.hostPath(image)
-		if !strings.ContainsAny(path.text, ".~") && !strings.HasPrefix(path.text, "/") {
-			path.text = "./" + path.text // or it would be a name
-		}
-		image = path
-	case !m.usesLibvirt:
-		c.noteProvider(image.at)
-	}
-	if constraint := strings.TrimSpace(version.String()); constraint != "" && strings.ReplaceAll(constraint, " ", "") != ">=0" {
-		if strings.HasSuffix(image.text, ".box") {
-			c.note(version.at, "vm.box_version is left out, since a box's file has only one version")
-		} else {
-			image = newText(image.text+"@"+constraint, image.at)
-		}
-	}
-	m.spec.set("image", image)
-	algorithm := m.settings.take("vm.box_download_checksum_type")
-	if sum := m.settings.take("vm.box_download_checksum").asText(); sum != nil {
-		m.spec.set("checksum", newText(strings.ToLower(cmp.Or(algorithm.String(), "sha256")+":"+sum.text), sum.at))
-	}
-	if server := m.settings.take("vm.box_server_url"); server != nil {
-		c.note(server.at, "vm.box_server_url is left out: export it as VAGRANT_SERVER_URL")
-	}
-}
-
-func (c *converter) noteProvider(at Place) {
-	c.note(at, "the box must exist for libvirt; if it does not, use a cloud image such as debian/13")
-}
-
 func (c *converter) readSSH(m *machine) {
 	// The user is written out, so that it stays when a cloud image replaces the box.
 	ssh := newMap(m.at).set("user", cmp.Or(m.settings.take("ssh.username").asText(), newText("vagrant", m.at)))
 	for _, key := range m.settings.take("ssh.private_key_path").list() {
 		switch {
 		case strings.Contains(key.text, "insecure_private_key"):
-			c.note(key.at, "Vagrant's insecure key need not be named")
+			c.aside(key.at, "Vagrant's insecure key need not be named")
 		case ssh.get("private_key") != nil:
 			c.note(key.at, "only the first of ssh.private_key_path is kept")
 		default:
@@ -139,9 +86,6 @@ func (c *converter) readSSH(m *machine) {
 	}
 	c.noteConnectionSettings(m.settings, "", "ssh.host", "ssh.port", "ssh.guest_port", "ssh.password",
 		"ssh.proxy_command", "ssh.verify_host_key", "ssh.keys_only")
-	if communicator := m.settings.take("vm.communicator"); communicator != nil && communicator.text != "ssh" {
-		c.note(communicator.at, "the communicator %s has no equivalent: mctl needs a guest with SSH and a POSIX shell", communicator)
-	}
 	m.spec.set("boot_timeout", duration(m.settings.take("vm.boot_timeout"))).set("halt_timeout", duration(m.settings.take("vm.graceful_halt_timeout")))
 }
 

@@ -12,8 +12,11 @@ import (
 	"mctl/pkg/model"
 )
 
-// libvirtDefaultSubnet is that of the network which libvirt comes with.
-const libvirtDefaultSubnet = "192.168.122.0/24"
+// The subnets of the network that libvirt comes with, and of the one that vagrant-libvirt makes.
+const (
+	libvirtDefaultSubnet = "192.168.122.0/24"
+	managementSubnet     = "192.168.121.0/24"
+)
 
 // A network is one of the lab's. Vagrant declares none: they follow from the NICs.
 type network struct {
@@ -43,7 +46,9 @@ type nic struct {
 func (c *converter) readNetworks() {
 	var nics []*nic
 	for _, m := range c.machines {
-		for _, options := range byAdapter(m.takeNetworks("private_network", "public_network", "hostonly", "bridged")) {
+		all := byAdapter(m.takeNetworks("private_network", "public_network", "hostonly", "bridged"))
+		c.nameNICs(m, all)
+		for _, options := range all {
 			if n := c.readNIC(m, options); n != nil {
 				nics = append(nics, n)
 			}
@@ -57,40 +62,23 @@ func (c *converter) readNetworks() {
 			}
 		}
 	}
-	c.separateBondedNICs(nics)
-	for i, n := range nics {
-		if slices.ContainsFunc(nics[i+1:], func(later *nic) bool { return later.machine == n.machine && later.network == n.network }) {
-			c.note(n.options.at, "a machine can be on the network %s once, so only its last NIC there is kept", n.network.name)
-			continue
+	for _, n := range nics {
+		if !n.network.existsOnHost && n.ip.IsValid() && n.ip == model.Gateway(n.network.subnet) && !n.network.isPrivate() {
+			c.note(n.options.at, "%s would be the host's address, so its network is now private: only the machines are on it", n.ip)
+			n.network.spec.set("mode", newText("private", n.options.at))
 		}
+	}
+	for _, n := range nics {
 		n.machine.spec.set("networks", newList(append(n.machine.spec.get("networks").list(), c.nicValue(n))...))
 	}
 }
 
-// separateBondedNICs gives a machine's further NICs on a network, if they have no
-// address, networks of their own. Leaving them out would renumber those that follow.
-func (c *converter) separateBondedNICs(nics []*nic) {
-	type attachment struct {
-		machine *machine
-		network *network
-	}
-	seen := map[attachment]int{}
-	for _, n := range nics {
-		first := attachment{n.machine, n.network}
-		seen[first]++
-		if seen[first] == 1 || n.wants.subnet.IsValid() || n.network.existsOnHost {
-			continue
-		}
-		n.wants.labels = []string{n.network.name + "-link" + strconv.Itoa(seen[first])}
-		n.wants.spec = n.wants.spec.clone()
-		n.network = c.networkFor(n)
-		c.note(n.options.at, "a machine can be on the network %s once, so a further NIC there is now on %s", first.network.name, n.network.name)
-	}
-}
+func (n *network) isPrivate() bool { return n.spec.get("mode").String() == "private" }
 
 // byAdapter orders NICs by the slots that they ask for. The others fill the free
 // ones, from the second on.
 func byAdapter(nics []*value) []*value {
+	nics = slices.DeleteFunc(nics, func(options *value) bool { return options.take("disabled").isTrue() })
 	slots, taken := map[*value]int{}, map[int]bool{}
 	for _, options := range nics {
 		slots[options], _ = strconv.Atoi(options.get("adapter").String())
@@ -104,6 +92,9 @@ func byAdapter(nics []*value) []*value {
 			}
 		}
 	}
+	for _, options := range nics {
+		options.set("adapter", newInt(slots[options], options.at))
+	}
 	slices.SortStableFunc(nics, func(a, b *value) int { return slots[a] - slots[b] })
 	return nics
 }
@@ -116,12 +107,8 @@ func (c *converter) readNIC(m *machine, options *value) *nic {
 		}
 	}
 	options.take("id", "adapter", "auto_network")
-	if options.take("disabled").isTrue() {
-		return nil
-	}
 	if options.get("tunnel_type") != nil {
-		c.note(options.at, "a tunnel between two NICs has no equivalent: put them on an isolated network")
-		return nil
+		options.set("virtualbox__intnet", tunnelName(options))
 	}
 	n := &nic{machine: m, options: options, wants: network{spec: newMap(options.at)}}
 	if !c.readAddress(n) {
@@ -133,6 +120,14 @@ func (c *converter) readNIC(m *machine, options *value) *nic {
 		c.readPrivate(n)
 	}
 	return n
+}
+
+// tunnelName returns a name for a tunnel that all its ends agree on.
+func tunnelName(options *value) *value {
+	options.take("tunnel_type", "tunnel_ip", "tunnel_local_ip")
+	ports := newList(options.take("tunnel_port"), options.take("tunnel_local_port")).strings()
+	slices.Sort(ports)
+	return newText(strings.Join(append([]string{"tunnel"}, ports...), "-"), options.at)
 }
 
 func (c *converter) readAddress(n *nic) bool {
@@ -189,10 +184,10 @@ func (c *converter) readPrivate(n *nic) {
 	if label != nil {
 		n.wants.labels = []string{label.text}
 	}
-	if mode == "veryisolated" {
-		c.note(options.at, "a veryisolated network becomes an isolated one, on which the host has an address too")
-	}
-	if mode == "none" || mode == "veryisolated" || mode == "" && internal.isTrue() && !n.machine.usesLibvirt {
+	switch {
+	case mode == "veryisolated" || mode == "" && internal.isTrue():
+		mode = "private"
+	case mode == "none":
 		mode = "isolated"
 	}
 	if mode != "" && mode != "nat" {
@@ -259,25 +254,17 @@ func (c *converter) networkFor(n *nic) *network {
 }
 
 func (c *converter) nicValue(n *nic) *value {
-	at, subnet := n.options.at, n.network.subnet
+	at := n.options.at
 	v := newMap(at).set("name", newText(n.network.name, at))
-	configure := n.options.take("auto_config").ifFalse()
-	switch isGateway := n.ip.IsValid() && n.ip == model.Gateway(subnet) && !n.network.existsOnHost; {
-	case isGateway && (subnet.Bits() > 28 || configure != nil):
-		c.note(at, "%s is the host's address on its network, so this NIC is left without one; move the machine to another address", n.ip)
-		configure = newBool(false, at)
-		n.network.spec.set("dhcp", configure)
-	case isGateway:
-		c.note(at, "%s is the host's address on its network, so this NIC gets an automatic one", n.ip)
-	case n.ip.IsValid():
+	if n.ip.IsValid() {
 		v.set("ip", newText(n.ip.String(), at))
 	}
 	if mac := n.options.take("mac").asText(); mac != nil {
 		digits := regexp.MustCompile(`[[:xdigit:]]{2}`).FindAllString(strings.ToLower(mac.text), -1)
 		v.set("mac", newText(strings.Join(digits, ":"), at))
 	}
-	v.set("configure", configure)
-	c.noteUnneeded(n.options, "network: ", "always_destroy", "nic_type", "hostname")
+	v.set("interface", n.options.take("interface")).set("configure", n.options.take("auto_config").ifFalse())
+	c.noteUnneeded(n.options, "network: ", "always_destroy", "nic_type", "hostname", "iface_name", "model_type")
 	c.noteUnsupported(n.options, "network: ")
 	if len(v.items) == 1 {
 		return v.items[0]
@@ -289,6 +276,11 @@ func (c *converter) networksValue() *value {
 	networks := newMap(c.lab.At)
 	for _, n := range c.networks {
 		v := newMap(n.spec.at)
+		if n.isPrivate() {
+			n.spec.take("dhcp")
+		} else if n.subnet.Overlaps(netip.MustParsePrefix(managementSubnet)) && !n.existsOnHost {
+			c.note(v.at, "%s is the subnet of vagrant-libvirt's own management network, so `mctl up` is refused while that network runs; `mode: private` avoids that", managementSubnet)
+		}
 		if n.subnet.IsValid() {
 			v.set("cidr", newText(n.subnet.String(), v.at))
 		}

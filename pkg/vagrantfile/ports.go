@@ -67,7 +67,7 @@ func (c *converter) readPorts(m *machine) {
 			continue
 		}
 		if options.take("id").String() == "ssh" {
-			c.note(options.at, "the forwarded port for Vagrant's own SSH is not needed: use `mctl ssh` or `mctl ssh-config`")
+			c.aside(options.at, "the forwarded port for Vagrant's own SSH is not needed: use `mctl ssh` or `mctl ssh-config`")
 			continue
 		}
 		ports = append(ports, c.forward(options))

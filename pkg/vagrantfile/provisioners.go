@@ -3,6 +3,7 @@ package vagrantfile
 import (
 	"cmp"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -86,10 +87,10 @@ func (c *converter) readProvisioner(m *machine, p provisioner) *step {
 			s.kind, action = "ansible", c.readAnsible(s, p)
 		}
 	case "hosts", "hostmanager":
-		c.note(at, "the provisioner %s is not needed: mctl lists the lab in each guest's /etc/hosts, though no further names", p.kind)
+		c.aside(at, "the provisioner %s is not needed: mctl lists the lab in each guest's /etc/hosts, though no further names", p.kind)
 		return nil
 	default:
-		c.note(at, "the provisioner %s has no equivalent: do its work in a shell or Ansible step", p.kind)
+		c.stop(at, "the provisioner %s has no equivalent: do its work in a shell or Ansible step", p.kind)
 		return nil
 	}
 	c.noteUnsupported(p.options, p.kind+".")
@@ -100,9 +101,17 @@ func (c *converter) readProvisioner(m *machine, p provisioner) *step {
 	return s
 }
 
+const rebootCommand = `(sudo +)?(/usr)?(/s?bin/)?(reboot( +now| +-+\w+)*|shutdown( +now)? +-r( +now| +\+?\d+)?|systemctl +reboot|init +6)[ \t\r]*`
+
 func (c *converter) readShell(options *value) *value {
 	shell := newMap(options.at)
 	inline, script := options.take("inline").asText(), options.take("path").asText()
+	if regexp.MustCompile(`(?m)(^|[;&|]|\bthen)\s*` + rebootCommand + `($|[;&#])`).MatchString(c.textOf(newList(inline, script))) {
+		options.set("reboot", newBool(true, options.at))
+	}
+	if regexp.MustCompile(`^\s*` + rebootCommand + `[&;]?\s*$`).MatchString(inline.String()) {
+		inline = nil
+	}
 	switch {
 	case strings.Contains(script.String(), "://"):
 		c.note(script.at, "the script is now downloaded by the guest, which needs curl")

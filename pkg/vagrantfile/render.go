@@ -16,15 +16,18 @@ import (
 
 const lineWidth = 100
 
+// heading begins every machinefile that is imported.
+const heading = "# Imported from "
+
 func render(source string, notes []Note, doc *value) []byte {
-	lines := []string{"# Imported from " + printable(source) + " by `mctl import`."}
-	if len(notes) > 0 {
-		lines = append(lines, "#", "# What was left out, or works differently:")
-	}
-	for _, n := range notes {
-		lines = append(lines, wrap(n.String(), "# - ", "#   ")...)
-		for _, line := range n.leftOut {
-			lines = append(lines, strings.TrimRight("#     "+printable(strings.ReplaceAll(line, "\t", "    ")), " "))
+	lines := []string{heading + printable(source) + " by `mctl import`."}
+	for _, section := range Report(notes, false) {
+		lines = append(lines, "#", "# "+section.Heading)
+		for _, n := range section.Notes {
+			lines = append(lines, wrap(n.String(), "# - ", "#   ")...)
+			for _, line := range n.leftOut {
+				lines = append(lines, strings.TrimRight("#     "+printable(strings.ReplaceAll(line, "\t", "    ")), " "))
+			}
 		}
 	}
 	for key, section := range doc.fields() {

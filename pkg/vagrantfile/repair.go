@@ -136,7 +136,7 @@ func removable(trail []link) int {
 	switch {
 	case last < 1:
 		return -1
-	case keys[0] == "provision" && last >= 3 && slices.Contains(strings.Fields("galaxy config_file vault_password_file extra_vars env verbose"), keys[3]):
+	case keys[0] == "provision" && last >= 3 && slices.Contains(strings.Fields("galaxy vars_from config_file vault_password_file extra_vars env verbose"), keys[3]):
 		return last
 	case keys[0] == "provision" || keys[0] == "hooks":
 		return 1

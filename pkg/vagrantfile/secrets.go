@@ -23,8 +23,8 @@ func (c *converter) withoutFetchedSecrets(data *value) *value {
 		if strings.Contains(string(source), found) {
 			return found
 		}
-		c.note(at, "%s looks like a secret from outside the Vagrantfile, and was not copied: export it before `mctl up`", name)
-		return c.reference(name)
+		c.noteSecret(at, name, "looks like a secret from outside the Vagrantfile")
+		return reference(name)
 	}
 	for v := range data.all() {
 		v.text = privateKey.ReplaceAllStringFunc(v.text, func(key string) string { return redact(v.at, "PRIVATE_KEY", key) })
@@ -45,20 +45,23 @@ func (c *converter) redactSecrets(secrets []secret) {
 		used := false
 		for v := range c.doc.all() {
 			used = used || strings.Contains(v.text, "${env:"+s.Name) || strings.Contains(v.text, s.Marker)
-			v.text = strings.ReplaceAll(v.text, s.Marker, c.reference(s.Name))
+			v.text = strings.NewReplacer(s.Marker, reference(s.Name), "${env:"+s.Name+":-}", reference(s.Name), "${env:"+s.Name+"}", reference(s.Name)).Replace(v.text)
 		}
 		if used {
-			c.note(s.At, "%s is a secret, and was not copied: export it before `mctl up`", s.Name)
+			c.noteSecret(s.At, s.Name, "is a secret")
 		} else {
 			c.note(s.At, "%s is a secret, and was not copied; whatever the file computed from it is wrong here, so check where it was used", s.Name)
 		}
 	}
 }
 
-// reference refers to a variable in a way that is valid whether or not it is set.
-func (c *converter) reference(name string) string {
-	if _, set := c.LookupEnv(name); set {
-		return "${env:" + name + "}"
+func (c *converter) noteSecret(at Place, name, why string) {
+	level := Differs
+	if value, _ := c.LookupEnv(name); value == "" {
+		level = Stops
 	}
-	return "${env:" + name + ":-}"
+	c.addNote(level, at, "%s %s, and was not copied: export it, or no machine comes up", name, why)
 }
+
+// reference refers to a variable that only making and provisioning machines needs.
+func reference(name string) string { return "${env:" + name + ":?}" }

@@ -7,9 +7,10 @@ import (
 
 // A step is a provisioner that one or more machines have in common.
 type step struct {
-	name, kind string
-	spec       *value
-	machines   []*machine // those that declare it
+	name, kind       string
+	spec             *value
+	machines         []*machine // those that declare it
+	serial, parallel bool
 
 	// These are for an Ansible step. If it has a limit, the limit says where it runs, not machines.
 	limit     []string
@@ -32,7 +33,7 @@ func (c *converter) readSteps() []*step {
 	for _, s := range steps {
 		resolved = append(resolved, c.resolveExtraVars(s)...)
 	}
-	c.noteParallelSteps(resolved)
+	c.keepOrder(resolved)
 	return resolved
 }
 
@@ -116,18 +117,6 @@ func (s *step) split() (steps []*step) {
 	return steps
 }
 
-func (c *converter) noteParallelSteps(steps []*step) {
-	for _, s := range steps {
-		switch {
-		case len(s.machines) < 2:
-		case s.kind == "ansible" && (c.lab.Serial != nil || s.limit != nil):
-			c.note(s.spec.at, "Ansible now runs once for all these machines; for one machine at a time, set `serial: 1` on the play")
-		case s.kind == "shell" && c.lab.Serial == nil && !s.machines[0].usesLibvirt:
-			c.note(s.spec.at, "this now runs on its machines side by side, where VirtualBox took one after another; `serial: true` does that")
-		}
-	}
-}
-
 func (c *converter) stepsValue(steps []*step) *value {
 	var list []*value
 	taken := map[string]bool{}
@@ -150,10 +139,7 @@ func (c *converter) stepsValue(steps []*step) *value {
 		} else {
 			c.applyLimit(s, v)
 		}
-		if c.lab.Serial != nil && len(s.machines) > 1 && s.kind == "shell" {
-			v.set("serial", newBool(true, *c.lab.Serial))
-		}
-		v.merge(s.spec)
+		v.set("serial", newBool(s.serial, at).ifTrue()).set("parallel", newBool(s.parallel, at).ifTrue()).merge(s.spec)
 		if shell := v.get("shell"); shell.get("inline") != nil && len(shell.items) == 1 {
 			v.set("shell", shell.get("inline"))
 		}

@@ -53,8 +53,8 @@ func (c *converter) readSyncs(m *machine) {
 			sync.set("exclude", newList(excluded...))
 			c.readRsyncArgs(sync, args)
 		default:
-			c.note(options.at, "%s is now a copy, made by `mctl up` and `mctl sync`, and what the guest writes there stays in it; `type: virtiofs` shares it live", to)
-			sync.set("exclude", newList(excluded...))
+			c.note(options.at, "%s is no longer live: what the host and the guests write there is exchanged between steps, and by `mctl sync`", to)
+			sync.set("type", newText("shared", options.at)).set("exclude", newList(excluded...))
 		}
 		if options.take("create").isTrue() && !exists(host) {
 			c.folders = append(c.folders, newText(host, options.at))

@@ -24,6 +24,20 @@ type Options struct {
 	LookupEnv func(string) (string, bool)
 	Terminal  *os.File  // for the file's questions; may be nil
 	Output    io.Writer // for what the file prints
+	// FindBox says what this host has for a box's name, which may end in @VERSION.
+	FindBox func(name string) Box
+
+	files     projectFiles
+	mentioned map[string]bool // what converter.mentions has found
+}
+
+// A Box is what can be booted for a box's name.
+type Box struct {
+	OnHost bool
+	// Substitute is the catalog's image that can stand in for it, if there is one. Same says that
+	// this is the same version of the same system.
+	Substitute string
+	Same       bool
 }
 
 // A Result is a machinefile that is known to be valid.
@@ -44,7 +58,9 @@ func Import(ctx context.Context, o Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	o.files, o.mentioned = readProject(filepath.Dir(o.File)), map[string]bool{}
 	c := convert(o, rec.Lab, findSources(rec))
+	c.noteExpectations()
 	for _, n := range rec.Notes {
 		c.note(n.At, "%s", n.Text)
 	}

@@ -54,9 +54,15 @@ func (p project) lookupEnv(name string) (string, bool) {
 	return value, set
 }
 
+// findBox stands for a host that has the boxes of the organization example, and a catalog with two images.
+func findBox(name string) Box {
+	substitute := map[string]string{"ubuntu/jammy64": "ubuntu/22.04", "ubuntu/focal64": "ubuntu/22.04", "debian/bookworm64": "debian/12"}[name]
+	return Box{OnHost: strings.HasPrefix(name, "example/"), Substitute: substitute, Same: name != "ubuntu/focal64"}
+}
+
 func (p project) translate(t *testing.T) (Result, error) {
 	t.Helper()
-	o := Options{File: filepath.Join(p.dir, "Vagrantfile"), Dir: p.dir, LookupEnv: p.lookupEnv, Output: io.Discard}
+	o := Options{File: filepath.Join(p.dir, "Vagrantfile"), Dir: p.dir, LookupEnv: p.lookupEnv, Output: io.Discard, FindBox: findBox}
 	for name, value := range p.env {
 		o.Environ = append(o.Environ, name+"="+value)
 	}
