@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,8 +72,9 @@ func findBox(o workspace.Options, name string) vagrantfile.Box {
 	r, malformed := ref.Parse(name)
 	store, err := o.Store()
 	substitute, _ := image.SubstituteFor(r.Target)
+	nearest, _ := image.Nearest(r.Target)
 	onHost := malformed == nil && err == nil && store.Has(image.Request{Ref: r, Arch: runtime.GOARCH, Getenv: o.Getenv, Emit: o.Emit})
-	return vagrantfile.Box{OnHost: onHost, Substitute: substitute.Name, Same: substitute.Same}
+	return vagrantfile.Box{OnHost: onHost, Substitute: substitute.Name, Same: substitute.Same, Nearest: cmp.Or(nearest.Name, image.Default)}
 }
 
 func findVagrantfile(o workspace.Options, named string) (path string, err error) {

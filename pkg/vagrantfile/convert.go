@@ -142,6 +142,8 @@ func (c *converter) noteUnread(m *machine) {
 			}
 		case "hostmanager", "hostsupdater", "hosts", "goodhosts":
 			c.note(v.at, "config.%s is left out: mctl lists the lab in each guest's /etc/hosts, without aliases, and leaves the host's alone", section)
+		case "vbguest":
+			c.aside(v.at, "config.%s is not needed", section)
 		default:
 			c.note(v.at, "config.%s has no equivalent", section)
 		}

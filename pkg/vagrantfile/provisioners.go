@@ -228,6 +228,9 @@ func (c *converter) readFile(m *machine, options *value) *value {
 	if !path.IsAbs(guestPath) {
 		guestPath = path.Join("/home", user, guestPath)
 	}
+	if path.Clean(guestPath) == path.Join("/home", user, ".ssh/authorized_keys") {
+		c.stop(destination.at, "this replaces authorized_keys, and so locks mctl out: add to that file in a shell step")
+	}
 	m.noteGuestPath(path.Clean(guestPath), c.absolute(source.text))
 	return newMap(options.at).set("from", c.hostPath(source)).set("to", newText(to, destination.at)).set("privileged", newBool(false, options.at))
 }

@@ -38,6 +38,8 @@ type Box struct {
 	// this is the same version of the same system.
 	Substitute string
 	Same       bool
+	// Nearest is the catalog's image to suggest for a box that may hold more than its system.
+	Nearest string
 }
 
 // A Result is a machinefile that is known to be valid.

@@ -60,8 +60,11 @@ func (a pciAddress) xml() *libvirtxml.DomainAddress {
 // option returns the address as part of QEMU's -device.
 func (a pciAddress) option(bus string) string {
 	option := fmt.Sprintf("bus=%s,addr=%#x", bus, a.slot)
-	if a.shared {
-		option += fmt.Sprintf(".%d,multifunction=on", a.function)
+	switch {
+	case a.function > 0:
+		option += fmt.Sprintf(".%d", a.function)
+	case a.shared: // only here, as libvirt has it, or a template's memory would not load
+		option += ",multifunction=on"
 	}
 	return option
 }

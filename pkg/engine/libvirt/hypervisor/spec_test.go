@@ -154,7 +154,7 @@ func TestANICKeepsItsSlotUnlessAnotherIsNamedAfterOne(t *testing.T) {
 	s.NICs = []state.NIC{{Interface: "eth1"}, {}, {}}
 	equal(t, s.nicAddress(3).option("pci.0"), "bus=pci.0,addr=0x8")
 	s.NICs[0].Interface = "enp0s8"
-	equal(t, []string{s.nicAddress(0).option("pci.0"), s.nicAddress(3).option("pci.0")}, []string{"bus=pci.0,addr=0x5", "bus=pci.0,addr=0x6.2,multifunction=on"})
+	equal(t, []string{s.nicAddress(0).option("pci.0"), s.nicAddress(3).option("pci.0")}, []string{"bus=pci.0,addr=0x5", "bus=pci.0,addr=0x6.2"})
 }
 
 func TestNetworksFitLibvirtsSchemaAndHoldTheirMembers(t *testing.T) {
