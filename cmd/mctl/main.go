@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"mctl/pkg/cli"
 	"mctl/pkg/relay"
@@ -41,7 +42,10 @@ func untilSignal() context.Context {
 	go func() {
 		<-signals
 		cancel()
-		<-signals
+		// timeout(1) sends its signal twice: to the process, and to the process's group.
+		for first := time.Now(); time.Since(first) < 500*time.Millisecond; {
+			<-signals
+		}
 		os.Exit(cli.ExitInterrupted)
 	}()
 	return ctx

@@ -63,6 +63,11 @@ func AddFault(ctx context.Context, f workspace.Folder, fault model.Fault) (model
 		} else if fault.Machines = without(fault.Machines, fault.Others); len(fault.Machines) == 0 {
 			return usage.Errorf("both sides of the partition are the same machines")
 		}
+		for _, name := range fault.Machines {
+			if m := l.Machine(name); !fault.Kind.OfNetwork() && !m.State.Active() {
+				return m.Unreachable()
+			}
+		}
 		before := l.Faults()
 		// It takes the place of an earlier one of its kind on the same machines.
 		faults := append(slices.DeleteFunc(slices.Clone(before), func(old model.Fault) bool {
@@ -75,7 +80,9 @@ func AddFault(ctx context.Context, f workspace.Folder, fault model.Fault) (model
 		if !fault.Kind.OfNetwork() {
 			return l.stop(ctx, fault)
 		}
-		if err = l.SetNetworkFaults(ctx, faults); errors.As(err, new(usage.Error)) {
+		err = l.SetNetworkFaults(ctx, faults)
+		// A usage error has changed nothing. What else has failed stays on record until it is undone.
+		if errors.As(err, new(usage.Error)) || (err != nil && l.SetNetworkFaults(ctx, before) == nil) {
 			return errors.Join(err, l.State.SaveFaults(before))
 		}
 		return err
@@ -90,10 +97,7 @@ func without(names, others []string) []string {
 func (l lab) stop(ctx context.Context, fault model.Fault) error {
 	return tasks.Phase{Machines: fault.Machines}.Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
 		m := l.Machine(name)
-		switch {
-		case !m.State.Active():
-			return m.Unreachable()
-		case fault.Kind == model.Crash:
+		if fault.Kind == model.Crash {
 			return l.Backend().PowerOff(ctx, m.Record)
 		}
 		pauser, err := engine.As[engine.Pauser](l.Backend(), "pause")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os/exec"
 	"slices"
 	"strings"
@@ -32,7 +33,8 @@ func hostCommand(ctx context.Context, f workspace.Folder, words []string) (*exec
 	}
 	command := exec.CommandContext(ctx, program, words[1:]...)
 	command.Dir = f.Dir
-	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // so that its children can be ended with it
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }
 	command.WaitDelay = 5 * time.Second
 	return command, nil
 }
@@ -48,7 +50,13 @@ func RunHostCommand(ctx context.Context, f workspace.Folder, environ, words []st
 		return err
 	}
 	output := &ssh.Lines{Each: func(line string) { f.Emit(event.Event{Kind: event.Output, Name: name, Message: line}) }}
-	command.Stdout, command.Stderr = output, output
+	log, err := f.State.CreateCommandLog()
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	command.Stdout = io.MultiWriter(output, log)
+	command.Stderr = command.Stdout
 	f.Emit(event.Event{Kind: event.Step, Name: name})
 	started := time.Now()
 	err = command.Run()
@@ -59,7 +67,7 @@ func RunHostCommand(ctx context.Context, f workspace.Folder, environ, words []st
 		return nil
 	}
 	f.Emit(event.Event{Kind: event.StepFailed, Name: name, Message: err.Error(), Elapsed: time.Since(started)})
-	return &provision.StepError{Step: name, Err: err, Log: "mctl's own", Unrecorded: true}
+	return &provision.StepError{Step: name, Err: err, Log: log.Name(), Unrecorded: true}
 }
 
 // withLabFiles writes the lab's inventory and ssh_config, and adds their paths to an environment.

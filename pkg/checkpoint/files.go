@@ -200,7 +200,7 @@ func (w walk) addSynced(folder machinefile.Sync) error {
 		if err != nil || name == "." || w.outputs.has(info) {
 			continue
 		}
-		if inReport[filepath.Dir(name)] || state.IsReport(path, info) {
+		if inReport[filepath.Dir(name)] || state.HoldsOnlyReports(path, info) {
 			inReport[name] = true
 			continue
 		}

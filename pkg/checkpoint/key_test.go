@@ -109,9 +109,13 @@ func TestTheKeyChangesWithEachInputAndWithNothingElse(t *testing.T) {
 		"another file":         {file("README.md"), "README.md changed", ""},
 		"a report": {edit: func(c *checkout) {
 			c.write("www/junit.xml", state.ReportHeading+"<testsuites/>")
-			c.ok(state.MakeReportDir(c.dir + "/www/evidence"))
-			c.write("www/evidence/console.log", "")
+			c.ok(state.MakeReportDir(c.dir + "/www/evidence/run"))
+			c.write("www/evidence/run/provision.log", "")
 		}},
+		"a file beside a report": {func(c *checkout) {
+			c.ok(state.MakeReportDir(c.dir + "/build/run"))
+			c.write("build/app", "")
+		}, "build/app is new", ""},
 		"Git's own":            {edit: file(".git/HEAD")},
 		"mctl's own":           {edit: file(".mctl/lab.json")},
 		"Python's own":         {edit: file("roles/base/library/__pycache__/x.pyc")},

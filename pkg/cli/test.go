@@ -75,7 +75,7 @@ It exits 4 if a step or the command fails.`,
 func writeJUnit(path string, report *ui.JUnit, started time.Time) error {
 	text, err := report.XML(time.Since(started))
 	if err == nil {
-		err = state.MakeReportDir(filepath.Dir(path))
+		err = os.MkdirAll(filepath.Dir(path), 0o755)
 	}
 	if err != nil {
 		return err
@@ -93,7 +93,7 @@ Private keys are left out.`,
 		Example: `  mctl collect evidence`,
 		Args:    cobra.ExactArgs(1),
 		RunE: a.withEvents(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
-			return access.Collect(ctx, f, f.Abs(args[0]))
+			return access.Collect(ctx, f, access.CollectOptions{Dir: f.Abs(args[0])})
 		}),
 	}
 }

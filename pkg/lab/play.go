@@ -59,10 +59,9 @@ func Play(ctx context.Context, f workspace.Folder, o PlayOptions) error {
 		l.Emit.Notice("no playbook is run while a machine is not ready; --keep-going runs it on the others")
 		return l.finish(ctx, roster, running, nil)
 	}
-	timings, err := provision.Phase{
-		Choice: choice, Lab: playing.File, Unrecorded: true, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
-		Runtime: l.Runtime, Environ: l.Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
-	}.Run(ctx, roster)
+	phase := l.provisionPhase(ready, choice)
+	phase.Lab, phase.Unrecorded = playing.File, true
+	timings, err := phase.Run(ctx, roster)
 	l.timings = append(l.timings, timings...)
 	return l.finish(ctx, roster, running, err)
 }

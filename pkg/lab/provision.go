@@ -122,6 +122,6 @@ func (l *lab) provision(ctx context.Context, roster barrier.Roster, ready []stri
 func (l *lab) provisionPhase(ready []string, choice provision.Choice) provision.Phase {
 	return provision.Phase{
 		Choice: choice, Lab: l.File, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
-		Runtime: l.Runtime, Environ: l.Environ, HookEnviron: l.hooks().Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
+		Runtime: l.Runtime, Environ: l.hooks().Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
 	}
 }

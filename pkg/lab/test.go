@@ -1,17 +1,19 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"mctl/pkg/access"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/state"
+	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
 	"mctl/pkg/workspace"
 )
@@ -56,7 +58,7 @@ func Test(ctx context.Context, o workspace.Options, t TestOptions) error {
 	if record.ID == "" { // it was refused before anything was made
 		return errors.Join(failure, claim.Remove())
 	}
-	if failure != nil && ctx.Err() == nil {
+	if failure != nil {
 		failure = withEvidence(ctx, f, t, failure)
 	}
 	if t.Keep {
@@ -73,6 +75,13 @@ func Test(ctx context.Context, o workspace.Options, t TestOptions) error {
 // checkTest returns the machines of the test. It finds missing files and programs before there is any side effect.
 func checkTest(ctx context.Context, f workspace.Folder, t TestOptions) ([]string, error) {
 	_, targets, err := checkUp(ctx, f, t.Up)
+	for _, step := range f.File.Verify {
+		// A step on machines that do not start by themselves must not pass for having run on none.
+		if err == nil && !slices.ContainsFunc(step.Hosts, func(name string) bool { return slices.Contains(targets, name) }) {
+			t.Up.Targets = slices.Concat(targets, step.Hosts)
+			_, targets, err = checkUp(ctx, f, t.Up)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -207,12 +216,15 @@ func (e testFailure) Error() string {
 }
 
 func withEvidence(ctx context.Context, f workspace.Folder, t TestOptions, failure error) error {
-	dir := t.Artifacts
-	if dir == "" {
-		dir = f.State.ArtifactsDir()
-		_ = os.RemoveAll(dir) // that of an earlier test of the same name
+	dir := cmp.Or(t.Artifacts, f.State.ArtifactsDir())
+	// After a signal, a CI runner gives only seconds, and the lab has yet to be destroyed.
+	interrupted := ctx.Err() != nil
+	if interrupted {
+		var cancel context.CancelFunc
+		ctx, cancel = tasks.Cleanup(ctx, 3*time.Second)
+		defer cancel()
 	}
-	if err := access.Collect(ctx, f, dir); err != nil && ctx.Err() == nil {
+	if err := access.Collect(ctx, f, access.CollectOptions{Dir: dir, EarlierRuns: true, NoLogin: interrupted}); err != nil && ctx.Err() == nil {
 		f.Emit.Warn("collecting the evidence: %v", err)
 	}
 	return testFailure{failure, dir, t.Keep}

@@ -114,6 +114,15 @@ func TestATestVerifiesALabOfItsOwnAndDestroysIt(t *testing.T) {
 	b.noInstanceIsLeft()
 }
 
+func TestATestStartsTheMachinesThatOnlyAVerifyStepNeeds(t *testing.T) {
+	b := newBench(t, "machines: {web: , client: {autostart: false}, spare: {autostart: false}}\nverify: [{shell: 'true'}, {name: calls, hosts: client, shell: cat /nothing}]")
+	_, err := b.test(b.Context(), TestOptions{})
+	b.fails(err, "step calls failed")
+	if started := b.did("start"); !strings.Contains(started, "client") || strings.Contains(started, "spare") {
+		t.Errorf("it did: %s", started)
+	}
+}
+
 func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 	b := newBench(t, strings.Replace(verified, "cat /instance", "cat /nothing", 1))
 	parts, err := b.test(b.Context(), TestOptions{Command: []string{"true"}, Artifacts: b.dir + "/out"})
@@ -122,7 +131,7 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 	if !errors.As(err, new(*provision.StepError)) {
 		t.Errorf("%v is no failure of a step", err)
 	}
-	for file, want := range map[string]string{"machines/web/console.log": "web login:", "run/provision.log": "no such file", "run/timings.json": "there"} {
+	for file, want := range map[string]string{"machines/web/console.log": "web login:", "run/provision.log": "no such file", "run/timings.json": "there", "run/inventory.yaml": "ansible_host"} {
 		content, err := os.ReadFile(b.dir + "/out/" + file)
 		b.ok(err)
 		b.has(string(content), want)
@@ -130,8 +139,14 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 	b.noInstanceIsLeft()
 
 	b.edit(verified)
-	parts, err = b.test(b.Context(), TestOptions{Command: []string{"false"}})
+	b.ok(os.WriteFile(b.dir+"/out/machines/web/stale.log", nil, 0o600))
+	parts, err = b.test(b.Context(), TestOptions{Command: []string{"sh", "-c", "echo why >&2; false"}, Artifacts: b.dir + "/out"})
 	b.fails(err, "step command failed: exit status 1")
+	output, _ := os.ReadFile(b.dir + "/out/run/command.log")
+	b.equal(string(output), "why\n")
+	if _, err := os.Stat(b.dir + "/out/machines/web/stale.log"); err == nil {
+		t.Error("the evidence of two tests is mixed")
+	}
 	b.equal(parts, "up there more command! destroy")
 	_, err = b.test(b.Context(), TestOptions{Command: []string{"./missing"}})
 	b.refused(err, "the command cannot be run")
@@ -140,8 +155,10 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 
 func TestAnInterruptedTestDestroysItsLabAndAKeptOneStays(t *testing.T) {
 	b := newBench(t, verified)
-	parts, err := b.test(b.interruptAt("start web"), TestOptions{})
+	parts, err := b.test(b.interruptAt("start web"), TestOptions{Artifacts: b.dir + "/out"})
 	b.fails(err, "canceled")
+	_, err = os.Stat(b.dir + "/out/machines/db/console.log")
+	b.ok(err)
 	b.equal(parts, "up! destroy")
 	b.noInstanceIsLeft()
 
@@ -199,6 +216,14 @@ func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
 	b.ok(err)
 	b.equal(cleared[0].String()+", "+cleared[1].String()+": "+b.did("faults", "start"), "partition db from web, crash web: faults [], start web")
 	b.equal(b.status()+b.said(event.Notice), "db running, web running")
+
+	// A fault that could not be made is not listed.
+	b.failOn("faults [isolate db]")
+	b.fails(add(model.Isolate, "db", ""), "injected fault")
+	b.failOn()
+	b.ok(b.halt("web"))
+	b.fails(add(model.Crash, "web", ""), "web is")
+	b.equal(b.status()+b.said(event.Notice), "db running, web stopped")
 
 	b.ok(errors.Join(add(model.Isolate, "db", ""), b.destroy(), b.up(UpOptions{})))
 	b.equal(b.did("faults"), "")

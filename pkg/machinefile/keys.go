@@ -52,7 +52,7 @@ func labReader() reader[labSpec] {
 		field("verify", "Steps that only `mctl test` runs, once the lab is provisioned.",
 			list(stepReader()), func(l *l, v []stepSpec) { l.verify = v }),
 		field("collect", "Shell patterns for further files that `mctl collect` takes from each guest.",
-			list(checked("a pattern", checkGuestPath)), func(l *l, v []string) { l.Collect = v }),
+			list(checked("a pattern", checkGuestPattern)), func(l *l, v []string) { l.Collect = v }),
 		field("hooks", "Commands to run at the events of a machine or of the lab.",
 			list(hookReader()), func(l *l, v []hookSpec) { l.hooks = v }),
 	)

@@ -225,6 +225,13 @@ func checkGuestPath(text string) error {
 	return nil
 }
 
+func checkGuestPattern(text string) error {
+	if strings.Contains(text, "**") {
+		return fmt.Errorf("%s has **, which a guest's shell does not know: name the folder, to get all that is in it", quote(text))
+	}
+	return checkGuestPath(text)
+}
+
 func parseGuestFolder(text string) (string, error) {
 	if err := checkGuestPath(text); err != nil {
 		return "", err

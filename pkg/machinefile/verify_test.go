@@ -19,10 +19,11 @@ collect: /var/log/*.log`)
 
 func TestVerifyAndCollectRefuseWhatHasNoMeaning(t *testing.T) {
 	enterLab(t)
-	_, err := load(t, oneMachine+"verify: [{shell: a, cache: true, run: always}]\ncollect: [logs/*]")
+	_, err := load(t, oneMachine+"verify: [{shell: a, cache: true, run: always}]\ncollect: [logs/*, /srv/**/x]")
 	wantProblems(t, err, "m.yaml:3:28: verify[0].cache: \"cache\" is for the steps under provision; `mctl test` runs those under verify every time\n"+
 		"m.yaml:3:39: verify[0].run: \"run\" is for the steps under provision; `mctl test` runs those under verify every time\n"+
-		`m.yaml:4:11: collect[0]: "logs/*" must be an absolute path, starting with "/"`)
+		`m.yaml:4:11: collect[0]: "logs/*" must be an absolute path, starting with "/"`+"\n"+
+		`m.yaml:4:19: collect[1]: "/srv/**/x" has **, which a guest's shell does not know: name the folder, to get all that is in it`)
 }
 
 func TestTheInstanceIsAReference(t *testing.T) {

@@ -20,16 +20,12 @@ func (r *run) local(ctx context.Context, step machinefile.Step) error {
 	if err := r.writeInventory(ctx); err != nil {
 		return err
 	}
-	environ := r.HookEnviron
-	if environ == nil {
-		environ = r.Environ
-	}
 	lab, output := *r.Lab, r.output(step.Name)
 	// The step's own timeout is in ctx.
 	lab.Hooks = []machinefile.Hook{{Name: step.Name, Event: localEvent, Command: step.Local.Command, Timeout: math.MaxInt64}}
 	runner := hook.Runner{
 		Lab: &lab, State: r.State,
-		Environ: append(slices.Clip(environ), "MCTL_INVENTORY="+r.inventory),
+		Environ: append(slices.Clip(r.Environ), "MCTL_INVENTORY="+r.inventory),
 		Emit:    func(line event.Event) { _, _ = output.Write([]byte(line.Message)) },
 	}
 	machines := slices.DeleteFunc(slices.Clone(r.Targets), func(name string) bool { return !slices.Contains(step.Hosts, name) })

@@ -63,15 +63,13 @@ type Phase struct {
 	// NoChange makes an Ansible step fail if one of its tasks reports a change.
 	NoChange bool
 	// Folder is made only if a step is due. Phases that run one after another may share it.
-	Folder  *state.Run
-	Guests  Guests
-	Runtime state.Runtime
-	Environ []string
-	// HookEnviron is what the lab's hooks inherit, and so its local steps too. nil stands for Environ.
-	HookEnviron []string
-	Terminal    *os.File // for prompts; may be nil
-	Color       bool
-	Emit        event.Sink
+	Folder   *state.Run
+	Guests   Guests
+	Runtime  state.Runtime
+	Environ  []string
+	Terminal *os.File // for prompts; may be nil
+	Color    bool
+	Emit     event.Sink
 	// Inputs, if set, is called before a step runs. Its result is recorded with the step.
 	Inputs func(step string) (digest string)
 	// Checkpoint, if set, is called when a step has passed. It returns what is then to be done to

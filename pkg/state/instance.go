@@ -124,13 +124,13 @@ func (c Claim) Remove() error {
 	return errors.Join(os.RemoveAll(c.dir.root), c.lock.Close())
 }
 
-// LastRun returns the folder of the latest run, or nothing.
-func (d Dir) LastRun() string {
+// Runs returns the folders of the runs, the latest first.
+func (d Dir) Runs() (folders []string) {
 	entries, _ := os.ReadDir(filepath.Join(d.root, "runs"))
-	if len(entries) == 0 {
-		return ""
+	for _, entry := range slices.Backward(entries) {
+		folders = append(folders, filepath.Join(d.root, "runs", entry.Name()))
 	}
-	return filepath.Join(d.root, "runs", entries[len(entries)-1].Name())
+	return folders
 }
 
 // ArtifactsDir returns where the evidence of a test goes, unless the user names a folder.
@@ -140,4 +140,10 @@ func (d Dir) ArtifactsDir() string { return filepath.Join(d.labDir, Folder, "art
 func (d Dir) SaveForCommand(name string, content []byte) (string, error) {
 	path := filepath.Join(d.root, name)
 	return path, writeFile(path, content, 0o600)
+}
+
+// CreateCommandLog creates the file for that command's output, in the folder of the test's run.
+func (d Dir) CreateCommandLog() (*os.File, error) {
+	dir := append(d.Runs(), d.root)[0]
+	return os.OpenFile(filepath.Join(dir, "command.log"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 }

@@ -1,11 +1,12 @@
 package state
 
 import (
-	"errors"
+	"cmp"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -17,18 +18,30 @@ const (
 	reportMarker  = ".mctl-report"
 )
 
-// MakeReportDir makes and marks a folder, and those above it, unless it exists.
+// MakeReportDir makes an empty, marked folder, in place of an earlier report. A folder of the user's own stays as it is.
 func MakeReportDir(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if info, err := os.Stat(path); err == nil && !IsReport(path, info) {
+		return nil
 	}
-	if err := MakeReportDir(filepath.Dir(path)); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(path, 0o755); err != nil {
+	if err := cmp.Or(os.RemoveAll(path), os.MkdirAll(path, 0o755)); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(path, reportMarker), nil, 0o644)
+}
+
+// HoldsOnlyReports reports whether path is a report, or a folder with reports and nothing else.
+func HoldsOnlyReports(path string, info fs.FileInfo) bool {
+	if IsReport(path, info) {
+		return true
+	}
+	if !info.IsDir() {
+		return false
+	}
+	entries, _ := os.ReadDir(path)
+	return len(entries) > 0 && !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		info, err := entry.Info()
+		return err != nil || !HoldsOnlyReports(filepath.Join(path, entry.Name()), info)
+	})
 }
 
 // IsReport reports whether mctl has made a folder or an XML file as a report.

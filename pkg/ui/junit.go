@@ -1,12 +1,14 @@
 package ui
 
 import (
+	"bytes"
 	"encoding/xml"
 	"regexp"
 	"strings"
 	"sync"
 	"time"
 
+	"mctl/pkg/access"
 	"mctl/pkg/event"
 )
 
@@ -67,7 +69,9 @@ func (j *JUnit) Part(name string) (done func(error)) {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		colors := regexp.MustCompile("\x1b\\[[0-9;]*m")
-		c := junitCase{Name: name, Class: j.suite.Name, Time: roundedSeconds(time.Since(started)), Output: string(colors.ReplaceAll(j.output, nil))}
+		var output strings.Builder
+		_ = access.CopyWithoutKeys(&output, bytes.NewReader(colors.ReplaceAll(j.output, nil))) // neither end can fail
+		c := junitCase{Name: name, Class: j.suite.Name, Time: roundedSeconds(time.Since(started)), Output: output.String()}
 		if err != nil {
 			line, _, _ := strings.Cut(err.Error(), "\n")
 			c.Failure = &junitFailure{Message: line, Text: line}

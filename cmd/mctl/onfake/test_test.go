@@ -57,7 +57,8 @@ func TestASignalledTestLeavesNothingAndAKilledOneGoesWithTheNextCommand(t *testi
 	t.Parallel()
 	for _, c := range []struct{ signal, end, next string }{{"TERM", "exit status 130", ""}, {"KILL", "killed", "test"}, {"KILL", "killed", "prune -f"}} {
 		l := newLab(t, fakevirt.Options{}, toTest)
-		l.write("signal.sh", "kill -$1 $PPID; while kill -0 $PPID; do sleep 0.1; done")
+		// Twice, as timeout(1) does.
+		l.write("signal.sh", "kill -$1 $PPID; kill -$1 $PPID; while kill -0 $PPID; do sleep 0.1; done")
 		if output, err := l.try("test -- sh signal.sh " + c.signal); err == nil || !strings.Contains(err.Error(), c.end) {
 			t.Fatalf("got %v, want %s\n%s", err, c.end, output)
 		}

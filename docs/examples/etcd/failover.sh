@@ -8,12 +8,21 @@ leader() {
 		etcdctl member list -w fields | grep -A1 "\"ID\" : $id\$" | sed -n "s/.*Name. : .\(.*\)./\1/p"'
 }
 
+# soon COMMAND... tries it until it passes, 60 times at most.
+soon() {
+	for _ in $(seq 60); do
+		"$@" && return
+		sleep 1
+	done
+	echo "gave up on: $*" && return 1
+}
+
 old=$(leader node1)
 other=node1
 [ "$old" != node1 ] || other=node2
 mctl fault isolate "$old"
 
-until mctl ssh "$other" -c 'etcdctl put colour blue'; do :; done
+soon mctl ssh "$other" -c 'etcdctl put colour blue'
 new=$(leader "$other")
 [ "$new" != "$old" ]
 echo "$new has taken over from $old"
@@ -22,5 +31,5 @@ if mctl ssh "$old" -c 'etcdctl put colour red'; then
 fi
 
 mctl fault clear
-until [ "$(mctl ssh "$old" -c 'etcdctl get --print-value-only colour')" = blue ]; do sleep 1; done
+soon mctl ssh "$old" -c 'etcdctl get --print-value-only colour | grep -x blue'
 echo "$old has caught up"

@@ -11,6 +11,7 @@ import (
 
 	"mctl/pkg/model"
 	"mctl/pkg/state"
+	"mctl/pkg/usage"
 )
 
 // A machine's packet filter has the name of its domain. Once it has one, that stays until the lab goes, even
@@ -48,8 +49,12 @@ func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m state.Machine, p
 		return err
 	}
 	return h.onDomain(ctx, m.UUID, "filtering its traffic", func(l *libvirt.Libvirt, handle libvirt.Domain, now model.State) error {
-		if _, err := l.NwfilterLookupByName(name); len(peers) == 0 && is(err, libvirt.ErrNoNwfilter) {
+		_, err := l.NwfilterLookupByName(name)
+		noDriver := is(err, libvirt.ErrNoSupport, libvirt.ErrSystemError) // the latter without virtnwfilterd
+		if len(peers) == 0 && (noDriver || is(err, libvirt.ErrNoNwfilter)) {
 			return nil
+		} else if noDriver {
+			return usage.Errorf("cutting machines off needs libvirt's nwfilter driver on the hypervisor's host: %v", err)
 		}
 		if _, err := l.NwfilterDefineXML(text); err != nil || !now.Active() || len(peers) == 0 {
 			return err

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"encoding/base64"
 	"strings"
 	"testing"
 
@@ -13,7 +14,10 @@ func TestEvidenceHasNoPrivateKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	key, gone, long := pair.Private(), "[a private key was left out]", strings.Repeat("x", 3<<20)
+	encoded := func(text string) string { return "data: " + base64.StdEncoding.EncodeToString([]byte(text)) + "\n" }
+	certificate := encoded("-----BEGIN CERTIFICATE-----\nMIIB")
 	for text, want := range map[string]string{
+		certificate + encoded(key):                                   certificate + "data: " + gone + "\n",
 		"before\n" + key + "after":                                   "before\n" + gone + "\nafter",
 		"a: " + strings.ReplaceAll(key+key, "\n", `\n`) + " b\nnext": "a: " + gone + `\n` + gone + `\n b` + "\nnext",
 		"log: " + strings.ReplaceAll(key, "\n", "\r\nlog: ") + "end": "log: " + gone + "\r\nlog: end",
@@ -21,7 +25,7 @@ func TestEvidenceHasNoPrivateKey(t *testing.T) {
 		long + "\x00\xff\n" + pair.Public():                          long + "\x00\xff\n" + pair.Public(),
 	} {
 		var got strings.Builder
-		if err := copyWithoutKeys(&got, strings.NewReader(text)); err != nil || got.String() != want {
+		if err := CopyWithoutKeys(&got, strings.NewReader(text)); err != nil || got.String() != want {
 			t.Errorf("got %.200q, %v, want %.200q", got.String(), err, want)
 		}
 	}
