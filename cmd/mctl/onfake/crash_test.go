@@ -5,6 +5,7 @@ package onfake
 import (
 	"cmp"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -177,11 +178,12 @@ func testCrashes(t *testing.T, crashes []crash) {
 				t.Fatalf("no step %s was seen in %q", c.reaches, moments)
 			}
 			t.Logf("%d moments", len(moments))
-			if !soaking() {
-				i := rand.New(rand.NewPCG(seed(t), uint64(len(c.name)))).IntN(len(moments))
-				moments = moments[i : i+1]
+			kills := 1
+			if soaking() {
+				kills = min(setting(t, "MCTL_KILLS", len(moments)), len(moments))
 			}
-			for _, at := range moments {
+			rand.New(rand.NewPCG(seed(t), uint64(len(c.name)))).Shuffle(len(moments), reflect.Swapper(moments))
+			for _, at := range moments[:kills] {
 				t.Run(strings.ReplaceAll(at.String(), "/", ":"), func(t *testing.T) {
 					t.Parallel()
 					c.suffer(t, at)
