@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,34 +29,46 @@ func (e syncError) Error() string {
 
 func (e syncError) Unwrap() error { return &provision.StepError{Step: "sync", Err: e.err} }
 
-// rsynced returns a machine's folders of type rsync.
-func rsynced(file *machinefile.Lab, name string) []machinefile.Sync {
+// foldersOf returns a machine's synced folders of some types.
+func foldersOf(file *machinefile.Lab, name string, types ...machinefile.SyncType) []machinefile.Sync {
 	config, _ := file.Machine(name)
-	return slices.DeleteFunc(slices.Clone(config.Syncs), func(s machinefile.Sync) bool { return s.Type == machinefile.VirtioFS })
+	return slices.DeleteFunc(slices.Clone(config.Syncs), func(s machinefile.Sync) bool { return !slices.Contains(types, s.Type) })
 }
 
-// Syncing returns those of the machines that have folders of type rsync.
+func rsynced(file *machinefile.Lab, name string) []machinefile.Sync {
+	return foldersOf(file, name, machinefile.Rsync)
+}
+
+func copied(file *machinefile.Lab, name string) []machinefile.Sync {
+	return foldersOf(file, name, machinefile.Rsync, machinefile.Shared)
+}
+
+// Syncing returns those of the machines that have folders of type rsync or shared.
 func Syncing(file *machinefile.Lab, machines []string) []string {
-	return slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(rsynced(file, name)) == 0 })
+	return slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(copied(file, name)) == 0 })
 }
 
-// CheckSync finds what this host lacks for the machines' folders of type rsync.
+// NeedsRsync reports whether one of the machines has a folder of type rsync.
+func NeedsRsync(file *machinefile.Lab, machines []string) bool {
+	return slices.ContainsFunc(machines, func(name string) bool { return len(rsynced(file, name)) > 0 })
+}
+
+// CheckSync finds what this host lacks for the machines' folders of type rsync or shared.
 func CheckSync(file *machinefile.Lab, machines []string) error {
-	machines = Syncing(file, machines)
-	if len(machines) == 0 {
-		return nil
-	}
 	for _, name := range machines {
-		for _, folder := range rsynced(file, name) {
+		for _, folder := range copied(file, name) {
 			if err := transfer.CheckFolder(folder.From); err != nil {
 				return usage.Wrap(err)
 			}
 		}
 	}
+	if !NeedsRsync(file, machines) {
+		return nil
+	}
 	return transfer.CheckRsync()
 }
 
-// Sync sends their folders of type rsync to running machines. With watch it
+// Sync brings the folders of running machines up to date. With watch it
 // goes on doing so after each change, until ctx ends.
 func Sync(ctx context.Context, f workspace.Folder, targets []string, watch bool) error {
 	l, err := openToLogIn(ctx, f)
@@ -73,7 +86,7 @@ func Sync(ctx context.Context, f workspace.Folder, targets []string, watch bool)
 	}
 	switch {
 	case len(targets) == 0:
-		l.Emit.Notice("nothing to sync: no folder of type rsync goes to %s", strings.Join(plan.Names(chosen), ", "))
+		l.Emit.Notice("nothing to sync: no folder of type rsync or shared goes to %s", strings.Join(plan.Names(chosen), ", "))
 		return nil
 	case watch:
 		return l.keepSynced(ctx, targets)
@@ -81,13 +94,18 @@ func Sync(ctx context.Context, f workspace.Folder, targets []string, watch bool)
 	return SyncOnce(ctx, l.Workspace, targets)
 }
 
-// SyncOnce sends their folders of type rsync to machines that are running.
+// SyncOnce brings the folders of machines that are running up to date. The shared ones come first,
+// since the others may send what those bring to the host.
 func SyncOnce(ctx context.Context, open *workspace.Workspace, machines []string) error {
 	l := lab{open, open.Guests()}
 	l.Emit(event.Event{Kind: event.Phase, Name: "sync", Machines: machines})
-	err := l.onEach(ctx, machines, "synced", l.Emit, func(ctx context.Context, name string) error {
+	_, _, err := l.share(ctx, machines, false)
+	if err != nil {
+		machines = slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(foldersOf(l.File, name, machinefile.Shared)) > 0 })
+	}
+	err = errors.Join(err, l.onEach(ctx, machines, "synced", l.Emit, func(ctx context.Context, name string) error {
 		return l.send(ctx, name, rsynced(l.File, name))
-	}).Err()
+	}).Err())
 	if err != nil && ctx.Err() == nil {
 		return syncError{err}
 	}
@@ -98,7 +116,7 @@ func SyncOnce(ctx context.Context, open *workspace.Workspace, machines []string)
 // anew, because a restart may have moved its port.
 func (l lab) send(ctx context.Context, name string, folders []machinefile.Sync) error {
 	record, err := l.State.Machine(name)
-	if err != nil {
+	if err != nil || len(folders) == 0 {
 		return err
 	}
 	if m := (plan.Machine{Name: name, Record: record}); !m.Made() {
@@ -144,6 +162,9 @@ func (l lab) watchList(machines []string) []watched {
 
 func (l lab) keepSynced(ctx context.Context, machines []string) error {
 	group, ctx := errgroup.WithContext(ctx)
+	if sharing := Sharing(l.File, machines); len(sharing) > 0 {
+		group.Go(func() error { return l.keepShared(ctx, sharing) })
+	}
 	for _, one := range l.watchList(machines) {
 		l.Emit.Notice("watching %s; Ctrl-C ends it", one.from)
 		group.Go(func() error {

@@ -137,7 +137,7 @@ func (c *checkup) checkPrograms(ctx context.Context) {
 	path, err := ssh.Find()
 	c.add(engine.Finding{Check: "ssh", Found: path, Err: err, Fatal: true})
 	path, err = transfer.FindRsync()
-	c.add(engine.Finding{Check: "rsync", Found: path, Err: err, Fatal: len(access.Syncing(c.file, machines)) > 0})
+	c.add(engine.Finding{Check: "rsync", Found: path, Err: err, Fatal: access.NeedsRsync(c.file, machines)})
 	if err := provision.Check(ctx, c.file.Steps, c.file.Dir, c.Environ); err != nil {
 		c.add(engine.Finding{Check: "Ansible", Err: err, Fatal: true})
 		return

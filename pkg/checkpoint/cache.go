@@ -36,6 +36,8 @@ type Cache struct {
 	// suspects could not be restored. That may be the host's fault, until the lab has come up without them.
 	suspects []Checkpoint
 	synced   string // as in Checkpoint
+	// sharedAtBoot has the files of the shared folders as they were once the lab had booted.
+	sharedAtBoot Inputs
 	// From is the checkpoint that the lab is restored from, if any.
 	From    *Checkpoint
 	release func()
@@ -223,6 +225,7 @@ func (c *Cache) Booted(ctx context.Context) error {
 		c.drop(saved, errors.New("the lab has come up without it"))
 	}
 	c.suspects = nil
+	c.sharedAtBoot, _ = c.Reader.shared(ctx) // Passed reports the error
 	for i, l := range c.layers {
 		now, err := l.read(ctx)
 		edits := now.editsSince(l.inputs)

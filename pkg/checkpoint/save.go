@@ -21,7 +21,7 @@ func (c *Cache) Passed(ctx context.Context, step string) bool {
 	l := &c.layers[c.done]
 	// The key was made before the boot, and the guests have what the files held when the step ran.
 	now, err := l.read(ctx)
-	why := cmp.Or(describe(now.editsSince(l.inputs)), describe(now.writesSince(l.inputs)))
+	why := cmp.Or(describe(now.editsSince(l.inputs)), describe(now.writesSince(l.inputs)), c.sharedEdits(ctx))
 	if err != nil {
 		why = err.Error()
 	}

@@ -111,9 +111,11 @@ func (a *app) syncCommand() *cobra.Command {
 	var watch bool
 	command := &cobra.Command{
 		Use:   "sync [TARGET...]",
-		Short: "Send the synced folders to running machines",
+		Short: "Bring the synced folders of running machines up to date",
 		Long: `Brings the machines' folders of type rsync up to date, as up does before it
-provisions. Files are deleted in a guest only where the folder has delete: true.`,
+provisions. Files are deleted in a guest only where the folder has delete: true.
+Folders of type shared go both ways: what the guests have written reaches this
+host and the other guests.`,
 		Example: `  mctl sync
   mctl sync web --watch`,
 		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
@@ -82,6 +83,7 @@ func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine) error
 		if err := hooks.BeforeDestroy(ctx, m, stage); err != nil {
 			return err
 		}
+		l.collectAfterHooks(ctx, model.BeforeDestroy, m)
 		return l.remove(ctx, m, stage)
 	})
 	if ctx.Err() != nil {
@@ -92,6 +94,7 @@ func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine) error
 
 // destroy takes dependents first, because a before_destroy hook may need the machines that its own depends on.
 func (l *lab) destroy(ctx context.Context, chosen []plan.Machine, remove job) error {
+	l.collectShared(ctx, chosen, true)
 	outcomes := l.dependentsFirst(ctx, tasks.Phase{Name: "destroy", Goal: "destroyed"}, chosen, remove)
 	for _, name := range outcomes.Passed() {
 		delete(l.Machines, name)

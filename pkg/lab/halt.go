@@ -45,6 +45,9 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 			return 0, err
 		}
 	}
+	if !o.Force {
+		l.collectShared(ctx, chosen, false)
+	}
 	hooks := l.hooks()
 	return len(chosen), l.takeDown(ctx, "halt", model.Stopped, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		switch {
@@ -63,6 +66,7 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 			if err := hooks.RunForMachine(ctx, model.BeforeHalt, m, stage); err != nil {
 				return err
 			}
+			l.collectAfterHooks(ctx, model.BeforeHalt, m)
 			if err := l.ShutDown(ctx, m.Ref(), m.Name, stage); err != nil {
 				return err
 			}

@@ -22,7 +22,7 @@ type PlayOptions struct {
 }
 
 // Play runs playbooks on the machines that are running, with the lab's defaults for Ansible. It is
-// no provisioning: nothing is synced or recorded, and no hook runs.
+// no provisioning: only shared folders are synced, nothing is recorded, and no hook runs.
 func Play(ctx context.Context, f workspace.Folder, o PlayOptions) error {
 	playing, err := withOnlyPlay(f, o.Playbooks)
 	if err != nil {
@@ -58,6 +58,11 @@ func Play(ctx context.Context, f workspace.Folder, o PlayOptions) error {
 	if len(ready) < len(running) && !o.KeepGoing {
 		l.Emit.Notice("no playbook is run while a machine is not ready; --keep-going runs it on the others")
 		return l.finish(ctx, roster, running, nil)
+	}
+	if !choice.ChangesNothing() {
+		if err := l.share(ctx, ready); err != nil {
+			return err
+		}
 	}
 	phase := l.provisionPhase(ready, choice)
 	phase.Lab, phase.Unrecorded = playing.File, true

@@ -84,7 +84,7 @@ func (l *lab) toProvision(roster barrier.Roster, targets []string, keepGoing boo
 	return nil
 }
 
-// sync sends their folders of type rsync to machines that have just become ready.
+// sync brings the folders of machines that have just become ready up to date.
 func (l *lab) sync(ctx context.Context, ready []string) error {
 	syncing := access.Syncing(l.File, ready)
 	if len(syncing) == 0 {
@@ -116,12 +116,13 @@ func (l *lab) provision(ctx context.Context, roster barrier.Roster, ready []stri
 	if err != nil || l.steps == 0 || choice.ChangesNothing() {
 		return err
 	}
-	return l.hooks().RunForLab(ctx, model.AfterProvision, ready)
+	return l.runLabHooks(ctx, model.AfterProvision, ready)
 }
 
 func (l *lab) provisionPhase(ready []string, choice provision.Choice) provision.Phase {
 	return provision.Phase{
 		Choice: choice, Lab: l.File, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
 		Runtime: l.Runtime, Environ: l.hooks().Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
+		Share: l.share,
 	}
 }

@@ -62,6 +62,7 @@ func (s snapshotLab) restore(ctx context.Context, name string, targets []string)
 	if err != nil {
 		return err
 	}
+	s.collectShared(ctx, holders, true)
 	if err := s.revertAll(ctx, holders, name); err != nil {
 		return err
 	}
@@ -79,7 +80,7 @@ func (s snapshotLab) restore(ctx context.Context, name string, targets []string)
 		return err
 	}
 	s.lap("check")
-	return s.finish(ctx, roster, live, nil)
+	return s.finish(ctx, roster, live, s.share(ctx, only(roster.Outcomes().Passed(), func(name string) bool { return slices.Contains(live, name) })))
 }
 
 // prepareRestore refuses a snapshot that no longer fits the lab or the host, and starts the networks

@@ -99,6 +99,7 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) (err error)
 	// A sync would undo what the restored steps have done to the guests' folders.
 	if l.restoring() {
 		o.Provision.Restored = l.cache.Restored()
+		err = l.share(ctx, ready) // which brings what they wrote to the host
 	} else {
 		err = l.sync(ctx, ready)
 	}
@@ -112,7 +113,7 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) (err error)
 		err = l.provision(ctx, roster, ready, o.Provision)
 	}
 	if err == nil {
-		err = l.hooks().RunForLab(ctx, model.AfterUp, ready)
+		err = l.runLabHooks(ctx, model.AfterUp, ready)
 	}
 	return l.finish(ctx, roster, targets, err)
 }

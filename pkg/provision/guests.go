@@ -68,7 +68,13 @@ func (r *run) inGuests(ctx context.Context, step machinefile.Step, hosts []strin
 	}
 	outcomes := phase.Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
 		started, v := time.Now(), r.connections[name]
-		err := work(ctx, v)
+		var err error
+		if before := phase.After[name]; len(before) > 0 {
+			err = r.share(ctx, []string{before[0], name})
+		}
+		if err == nil {
+			err = work(ctx, v)
+		}
 		if errors.As(err, new(*guest.LostError)) {
 			end(err)
 		}

@@ -72,6 +72,9 @@ type Phase struct {
 	Emit     event.Sink
 	// Inputs, if set, is called before a step runs. Its result is recorded with the step.
 	Inputs func(step string) (digest string)
+	// Share, if set, brings the machines' shared folders into line. It is called after each step, and
+	// between two machines of a serial one.
+	Share func(ctx context.Context, machines []string) error
 	// Checkpoint, if set, is called when a step has passed. It returns what is then to be done to
 	// the lab, which may hold its guests still, or nil.
 	Checkpoint func(step string) func() error
@@ -143,7 +146,8 @@ func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.T
 			defer r.log.Close()
 		}
 		took, err := r.runJobs(ctx, jobs)
-		if timings = append(timings, took...); err != nil {
+		timings = append(timings, took...)
+		if err = r.shareAfter(ctx, err); err != nil {
 			return timings, err
 		}
 		if save := r.checkpointAfter(jobs); save != nil {

@@ -131,10 +131,9 @@ func (r Rsync) filterArgs(folder machinefile.Sync) []string {
 	if folder.Delete {
 		args = append(args, "--delete")
 	}
-	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 	for _, other := range r.Folders {
 		if inside, found := strings.CutPrefix(other.To, folder.To+"/"); found {
-			args = append(args, "--filter=P /"+literal.Replace(inside)+"/***")
+			args = append(args, "--filter=P /"+escapeGlob(inside)+"/***")
 		}
 	}
 	// Not --exclude, to which "!" means: forget the rules so far.
@@ -146,6 +145,9 @@ func (r Rsync) filterArgs(folder machinefile.Sync) []string {
 	}
 	return args
 }
+
+// escapeGlob returns the pattern that matches only the name.
+var escapeGlob = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
 
 // run runs rsync or ssh on this host, and returns the start of what it said on stderr.
 func (r Rsync) run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string, args ...string) (message string, err error) {

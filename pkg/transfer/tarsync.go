@@ -149,6 +149,9 @@ func (g guestFile) matches(info fs.FileInfo) bool {
 
 // SyncedNames returns the files, folders and links that a sync sends, by their paths inside its folder.
 func SyncedNames(ctx context.Context, folder machinefile.Sync, environ []string) ([]string, error) {
+	if folder.Type == machinefile.Shared {
+		return sharedNames(folder)
+	}
 	wanted, _, err := Rsync{Environ: environ}.compare(ctx, folder, nil)
 	return wanted, err
 }

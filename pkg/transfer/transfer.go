@@ -1,5 +1,5 @@
 // Package transfer moves files between the host and guests: copies as tar
-// streams over an SSH connection, and synced folders with rsync.
+// streams over an SSH connection, synced folders with rsync, and shared folders both ways.
 package transfer
 
 import (

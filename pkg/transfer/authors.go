@@ -1,0 +1,80 @@
+package transfer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/google/renameio/v2"
+)
+
+// Authors knows which instance of a lab has last written to each shared file. Instances have the host's
+// folder in common, and must not hand one another their tokens and addresses through it.
+// A nil *Authors is that of a lab without further instances.
+type Authors struct {
+	file, instance string
+	stored         storedAuthors
+	changed        bool
+}
+
+// storedAuthors is a stored format.
+type storedAuthors struct {
+	Format int `json:"format"`
+	// Files go by a digest of their paths.
+	Files map[string]author `json:"files"`
+}
+
+type author struct {
+	Instance string `json:"instance"`
+	Version  string `json:"version"` // a digest of what it has written
+}
+
+const authorsFormat = 1
+
+// LoadAuthors reads the file that has them, for an exchange of one instance. It returns nil if there
+// is none and the instance is alone.
+func LoadAuthors(file, instance string, alone bool) (*Authors, error) {
+	data, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) && alone {
+		return nil, nil
+	}
+	a := &Authors{file: file, instance: instance}
+	if json.Unmarshal(data, &a.stored) != nil || a.stored.Files == nil {
+		a.stored.Files = map[string]author{}
+	}
+	if a.stored.Format > authorsFormat {
+		return nil, fmt.Errorf("%s has format %d, and this mctl knows only %d: upgrade mctl", file, a.stored.Format, authorsFormat)
+	}
+	a.stored.Format = authorsFormat
+	return a, nil
+}
+
+func (v version) digest() string {
+	return shortDigest(fmt.Sprintf("%d %o %s", v.kind, uint32(v.mode), v.content))
+}
+
+func (a *Authors) isOthers(path string, v version) bool {
+	if a == nil {
+		return false
+	}
+	last, known := a.stored.Files[shortDigest(path)]
+	return known && last.Instance != a.instance && last.Version == v.digest()
+}
+
+// note passes over folders, since the files of several instances may lie in one.
+func (a *Authors) note(path string, v version) {
+	if a != nil && v.kind != kindFolder {
+		a.stored.Files[shortDigest(path)], a.changed = author{a.instance, v.digest()}, true
+	}
+}
+
+func (a *Authors) save() error {
+	if a == nil || !a.changed {
+		return nil
+	}
+	data, _ := json.Marshal(a.stored) // it has only strings and numbers
+	a.changed = false
+	return renameio.WriteFile(a.file, append(data, '\n'), 0o600)
+}
