@@ -103,4 +103,4 @@ test-images: test-setup
 
 soak-images: test-images
 	hack/setup soak
-	hack/images/build managers
+	hack/images/build managers novirtio

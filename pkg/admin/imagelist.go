@@ -102,7 +102,11 @@ func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
 		return nil, err
 	}
 	byDigest := map[string]ListedImage{}
+	partOf := map[string]string{} // the image that a box's further disk belongs to
 	for _, e := range entries {
+		for _, further := range image.FurtherDigests(e.Digest) {
+			partOf[engine.ShortDigest(further)] = engine.ShortDigest(e.Digest)
+		}
 		byDigest[engine.ShortDigest(e.Digest)] = ListedImage{Digest: e.Digest, Kind: e.Kind, Names: e.Names, Paths: e.Paths, Size: e.Size, known: true, wanted: e.Wanted}
 	}
 	for _, e := range inv.engines {
@@ -111,6 +115,7 @@ func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
 			return nil, fmt.Errorf("%s: %w", e.Info().URI, err)
 		}
 		for _, c := range copies {
+			c.Digest = cmp.Or(partOf[c.Digest], c.Digest)
 			i := byDigest[c.Digest]
 			i.Digest = cmp.Or(i.Digest, c.Digest)
 			i.Copies = append(i.Copies, PoolCopy{e.Info().URI, c.Storage, c.Name, c.Size, orEmpty(c.UsedBy), c.Template, c.Remove})

@@ -80,7 +80,8 @@ func parseCatalog(data []byte) ([]variant, error) {
 	return variants, nil
 }
 
-// choose returns the newest variant that suits the request, or the one that it pins.
+// choose returns the newest variant that suits the request, or the one that it pins. Any for
+// libvirt beats those for VirtualBox.
 func (r Request) choose(variants []variant) (variant, error) {
 	versions := map[string]ref.Version{}
 	for _, v := range variants {
@@ -106,14 +107,14 @@ func (r Request) choose(variants []variant) (variant, error) {
 		label:   func(v variant) string { return v.version },
 		message: "none of its versions meets the constraint; the newest are %s",
 	}, {
-		accepts: func(v variant) bool { return v.provider == "libvirt" },
+		accepts: func(v variant) bool { return v.provider == libvirt || v.provider == virtualBox },
 		label:   func(v variant) string { return v.provider },
-		message: "it is a box only for %s: use a box that has a libvirt variant, or a cloud image from `mctl image list --catalog`",
+		message: "it is a box only for %s: use a box that has a libvirt or VirtualBox variant, or a cloud image from `mctl image list --catalog`",
 	}, {
 		// A box that names no architecture dates from when nearly all were for amd64.
 		accepts: func(v variant) bool { return cmp.Or(v.arch, AMD64) == r.Arch },
 		label:   func(v variant) string { return cmp.Or(v.arch, AMD64) },
-		message: "its libvirt variant is only for %s: use a box for " + r.Arch,
+		message: "it is a box only for %s: use a box for " + r.Arch,
 	}} {
 		var labels []string
 		variants = slices.DeleteFunc(variants, func(v variant) bool {
@@ -126,8 +127,11 @@ func (r Request) choose(variants []variant) (variant, error) {
 			return variant{}, fmt.Errorf(filter.message, strings.Join(labels, ", "))
 		}
 	}
-	pinned := slices.IndexFunc(variants, func(v variant) bool { return strings.EqualFold(v.checksum, r.Pin.String()) })
-	return variants[max(pinned, 0)], nil
+	chosen := slices.IndexFunc(variants, func(v variant) bool { return v.checksum != "" && strings.EqualFold(v.checksum, r.Pin.String()) })
+	if chosen < 0 {
+		chosen = slices.IndexFunc(variants, func(v variant) bool { return v.provider == libvirt })
+	}
+	return variants[max(chosen, 0)], nil
 }
 
 // resolveCatalog returns the box that a catalog, found at from, has for the request.

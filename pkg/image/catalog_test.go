@@ -75,7 +75,8 @@ func TestACatalogOfBoxesIsSievedByVersionProviderAndArchitecture(t *testing.T) {
 		{"version": "4.9", "providers": [{"name": "libvirt", "url": "1", "checksum": %q, "checksum_type": "sha256"}]},
 		{"version": "4.10", "providers": [{"name": "libvirt", "url": "1", "architecture": "unknown"}, {"name": "libvirt", "url": "%s/b/2", "architecture": "amd64", "checksum": "%x", "checksum_type": "md5"}]},
 		{"version": "5.0", "providers": [{"name": "libvirt", "url": "/b/3", "checksum": null, "checksum_type": "none"}]},
-		{"version": "6", "providers": [{"name": "virtualbox", "url": "1"}]},
+		{"version": "6", "providers": [{"name": "parallels", "url": "1"}]},
+		{"version": "5.5", "providers": [{"name": "virtualbox", "url": "2"}]},
 		{"version": "7", "providers": [{"name": "libvirt", "url": "1", "architecture": "arm64"}]},
 		{"version": "8", "status": "revoked", "providers": [{"name": "libvirt", "url": "1"}]},
 		{"version": "1", "providers": [{"name": "libvirt", "url": "file:///a.box"}]},
@@ -83,7 +84,7 @@ func TestACatalogOfBoxesIsSievedByVersionProviderAndArchitecture(t *testing.T) {
 		{"version": "3", "providers": [{"name": "libvirt", "url": "1", "checksum": "%x", "checksum_type": "md5"}]}]}`,
 		hashOf(boxOfSize(t, 1001)), web.URL, md5.Sum(boxOfSize(t, 1002)), md5.Sum(nil)))
 	catalog := web.URL + "/b/c.json"
-	for constraint, size := range map[string]int{"": 1003, "@~> 4.3": 1002, "@4.9": 1001} {
+	for constraint, size := range map[string]int{"": 1003, "@~> 4.3": 1002, "@4.9": 1001, "@5.5": 1002} {
 		wantDisk(t, mustAsk(t, newTestStore(t), catalog+constraint, nil), rawDisk(size))
 	}
 	image, err := pinned(t, newTestStore(t), catalog, hashOf(boxOfSize(t, 1001)))
@@ -91,7 +92,7 @@ func TestACatalogOfBoxesIsSievedByVersionProviderAndArchitecture(t *testing.T) {
 		t.Errorf("the pin gives %+v, %v", image, err)
 	}
 	for constraint, want := range map[string]string{
-		"@6": `only for "virtualbox"`, "@7": `only for "arm64"`, "@8": `the newest are "7", "6"`,
+		"@6": `only for "parallels"`, "@7": `only for "arm64"`, "@8": `the newest are "7", "6"`,
 		"@1": "does not follow", "@2": "malformed", "@3": "its publisher lists md5:",
 	} {
 		s := newTestStore(t)
@@ -132,7 +133,7 @@ func TestABoxComesFromVagrantHomeAndThenFromTheServer(t *testing.T) {
 	s, home := newTestStore(t), t.TempDir()
 	for dir, size := range map[string]int{
 		"debian-VAGRANTSLASH-bookworm64/1.9/libvirt": 519, "debian-VAGRANTSLASH-bookworm64/1.10/amd64/libvirt": 520, "mine/0/libvirt": 521,
-		"debian-VAGRANTSLASH-bookworm64/1.11/arm64/libvirt": 600, "debian-VAGRANTSLASH-bookworm64/2/virtualbox": 600, "vbox/0/virtualbox": 600,
+		"debian-VAGRANTSLASH-bookworm64/1.11/arm64/libvirt": 600, "debian-VAGRANTSLASH-bookworm64/2/parallels": 600, "debian-VAGRANTSLASH-bookworm64/1.12/virtualbox": 600, "mac/0/parallels": 600,
 	} {
 		put(t, filepath.Join(home, "boxes", dir, "box.img"), rawDisk(size))
 		put(t, filepath.Join(home, "boxes", dir, "metadata.json"), []byte(v1Metadata))
@@ -143,7 +144,7 @@ func TestABoxComesFromVagrantHomeAndThenFromTheServer(t *testing.T) {
 	for name, size := range map[string]int{"debian/bookworm64": 520, "debian/bookworm64@< 1.10": 519, "mine": 521} {
 		wantDisk(t, mustAsk(t, s, name, env), rawDisk(size))
 	}
-	wantError(t, ask(t, s, "vbox", env), `only for "virtualbox"`)
+	wantError(t, ask(t, s, "mac", env), `only for "parallels"`)
 	wantError(t, ask(t, s, "debian/9", env), "image list --catalog")
 	web.wantRanges(t)
 

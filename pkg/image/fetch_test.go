@@ -291,7 +291,7 @@ func TestBadDownloadsEachGetTheirOwnErrorAndLeaveNothing(t *testing.T) {
 		{"/cut", "", "cut off"},
 		{"/page", hashOf(disk), "HTML page"},
 		{"/empty", "", "is empty"},
-		{"/vbox", "", `provider "virtualbox"`},
+		{"/vbox", "", "without a box.ovf"},
 		{"/outside", "", "leaves the box's folder"},
 		{"/backed", "", "backing file"},
 		{"/json", "", "lists no version"},

@@ -6,11 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"mctl/pkg/image/ref"
 )
 
 // enclosingBox returns the folder of the unpacked box whose disk is at path.
@@ -24,11 +27,11 @@ func enclosingBox(path string) (string, bool) {
 	return dir, name == v1DiskFile || namesDisk(data, name)
 }
 
-// resolveFolder uses an unpacked box where it lies.
+// resolveFolder uses an unpacked box where it lies, or for VirtualBox converts it into the store.
 func (j job) resolveFolder(ctx context.Context, dir string) (Image, error) {
 	data, err := readSmallFile(filepath.Join(dir, metadataFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return Image{}, fmt.Errorf("it is a folder without a %s, so not an unpacked box: name a disk, a box, or the box's libvirt folder", metadataFile)
+		return Image{}, fmt.Errorf("it is a folder without a %s, so not an unpacked box: name a disk, a box, or the box's libvirt or virtualbox folder", metadataFile)
 	}
 	if err != nil {
 		return Image{}, err
@@ -37,24 +40,69 @@ func (j job) resolveFolder(ctx context.Context, dir string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	src, err := j.identify(ctx, filepath.Join(dir, meta.disk))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !src.Format.isDisk() {
-		return Image{}, lacksDisk(meta.disk)
+	if meta.provider == virtualBox {
+		ovf, err := readSmallFile(filepath.Join(dir, ovfFile))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return Image{}, err
+		}
+		if meta, err = meta.withOVF(ovf); err != nil {
+			return Image{}, err
+		}
 	}
+	disks, whole, err := j.identifyDisks(ctx, dir, meta)
 	if err != nil {
-		return Image{}, inDisk(meta.disk, err)
+		return Image{}, err
 	}
-	image := src.image(Box)
-	image.VirtualSize = max(image.VirtualSize, meta.virtualSize)
 	key, err := readSmallFile(filepath.Join(dir, privateKeyFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Image{}, err
 	}
-	name, err := j.storeKey(key)
-	if name != "" {
-		image.PrivateKey = j.path(keysDir, name)
+	keyName, err := j.storeKey(key)
+	if err != nil {
+		return Image{}, err
+	}
+	var image Image
+	if meta.provider == virtualBox {
+		image, err = j.ensure(ctx, whole.digest(), func(staging string) (manifest, error) {
+			m, err := convertBox(ctx, meta, staging, j.Emit, func(i int) (string, stamp) { return disks[i].Path, disks[i].Stamp })
+			m.Key = keyName
+			return m, err
+		})
+	} else {
+		for i, src := range disks {
+			src.Sums, src.VirtualSize = whole, max(src.VirtualSize, meta.disks[i].virtualSize)
+			image.addDisk(src.image(Box))
+		}
+	}
+	if image.sha512 = whole[ref.SHA512]; keyName != "" {
+		image.PrivateKey = j.path(keysDir, keyName)
 	}
 	return image, err
+}
+
+// identifyDisks returns the disks of an unpacked box and the box's digests, which it verifies.
+func (j job) identifyDisks(ctx context.Context, dir string, meta metadata) (disks []source, whole sums, err error) {
+	each, list := j, ""
+	if len(meta.disks) > 1 {
+		each.Pin, each.published = ref.Checksum{}, ref.Checksum{}
+	}
+	for _, disk := range meta.disks {
+		src, err := each.identifyAs(ctx, filepath.Join(dir, disk.path), meta.provider == virtualBox)
+		if errors.Is(err, fs.ErrNotExist) || err == nil && !src.Format.isDisk() && src.Format != formatVMDK {
+			return nil, nil, meta.lacks(disk.path)
+		} else if err != nil {
+			return nil, nil, inDisk(disk.path, err)
+		}
+		disks, list = append(disks, src), list+src.Sums.digest()+"\n"
+	}
+	if len(disks) == 1 {
+		return disks, disks[0].Sums, nil
+	}
+	whole, err = hashFile(ctx, io.NewSectionReader(strings.NewReader(list), 0, int64(len(list))), "", j.Emit, ref.SHA512, j.published.Algorithm)
+	if err == nil { // so that the list of images can tell where it came from
+		err = writeRecord(j.path(sourcesDir, hashOf([]byte(filepath.Clean(dir)))+".json"), source{Path: filepath.Clean(dir), Sums: whole})
+	}
+	return disks, whole, cmp.Or(err, whole.verify(j.Pin, j.published))
 }
 
 // storeKey copies a box's key, if it has one, into the store and returns its name
@@ -76,6 +124,13 @@ func (s *Store) storeKey(key []byte) (string, error) {
 
 func lacksDisk(name string) error {
 	return fmt.Errorf("the box has no qcow2 or raw disk called %q: download or build it again", name)
+}
+
+func (m metadata) lacks(name string) error {
+	if m.provider == virtualBox {
+		return fmt.Errorf("the box has no VMDK called %q: download or build it again", name)
+	}
+	return lacksDisk(name)
 }
 
 func inDisk(name string, err error) error { return fmt.Errorf("the box's disk %q: %w", name, err) }

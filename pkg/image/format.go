@@ -20,6 +20,7 @@ type format string
 const (
 	formatQcow2 format = "qcow2"
 	formatRaw   format = "raw"
+	formatVMDK  format = "vmdk" // only in a VirtualBox box
 	formatTar   format = "tar"
 	formatGzip  format = "gzip"
 	formatXz    format = "xz"
@@ -72,7 +73,7 @@ func sniff(head []byte) (format, error) {
 		return formatZstd, nil
 	case starts("BZh"):
 		return "", errors.New("it is compressed with bzip2: unpack it with `bzip2 -dc FILE > IMAGE` and name the result")
-	case starts("KDMV"), starts("# Disk DescriptorFile"):
+	case starts(vmdkMagic), starts(vmdkDescriptor):
 		return "", foreignDisk("vmdk")
 	case hasAt(head, 64, "\x7f\x10\xda\xbe"):
 		return "", foreignDisk("vdi")
@@ -114,7 +115,8 @@ const convertAdvice = "convert it with `qemu-img convert -O qcow2 FILE NEW.qcow2
 type Layout struct {
 	// Size is that of the disk itself, whatever a box's metadata says. It is zero if unknown.
 	Size int64
-	// UEFIOnly says that the disk has an EFI system partition, and no boot code for a BIOS.
+	// UEFIOnly says that the disk has an EFI system partition, and no boot code for a BIOS, or
+	// that VirtualBox booted it with UEFI.
 	UEFIOnly bool
 }
 
@@ -134,7 +136,7 @@ func (i Image) Layout() Layout {
 		}
 		disk = io.NewSectionReader(content, 0, content.Size())
 	}
-	return Layout{Size: disk.Size(), UEFIOnly: uefiOnly(disk)}
+	return Layout{Size: disk.Size(), UEFIOnly: uefiOnly(disk) || i.VirtualBox != nil && i.VirtualBox.UEFI}
 }
 
 func uefiOnly(disk io.ReaderAt) bool {

@@ -29,7 +29,8 @@ const (
 // An Image is a bootable disk and what is known about it.
 type Image struct {
 	// Digest is the hexadecimal SHA-256 of the source file, as it is published:
-	// the disk, the archive, or the disk of a box that came unpacked.
+	// the disk, the archive, or the disk of a box that came unpacked. For
+	// an unpacked box with several disks it is that of the list of their digests.
 	Digest string
 	Kind   Kind
 	Disk   string // path of the disk file; read it through Open
@@ -41,10 +42,32 @@ type Image struct {
 	// PrivateKey is the path of the box's own key, or empty if it brings none.
 	PrivateKey string
 	Version    string // of a box from a catalog
+	// Further has a box's other disks, in order. Their digests are those of FurtherDigests.
+	Further []Image
+	// VirtualBox is set if the box was made for that.
+	VirtualBox *Hardware
 
 	stamp          stamp        // of Disk, when it was resolved
 	hold           *flock.Flock // on a Disk in the store
 	origin, sha512 string       // for the record of its name
+}
+
+// FurtherDigests returns the digests that an image's further disks go by, if it has any.
+func FurtherDigests(digest string) (all []string) {
+	for i := 1; i < maxBoxDisks; i++ {
+		all = append(all, hashOf(fmt.Appendf(nil, "disk %d of %s", i, digest)))
+	}
+	return all
+}
+
+// addDisk makes the first disk the image, and any other a further one.
+func (i *Image) addDisk(disk Image) {
+	if i.Disk == "" {
+		*i = disk
+		return
+	}
+	disk.Digest = FurtherDigests(i.Digest)[len(i.Further)]
+	i.Further = append(i.Further, disk)
 }
 
 // Release lets the image be removed from the store again.

@@ -3,11 +3,13 @@ package image
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -22,10 +24,52 @@ const (
 // maxSmallFile bounds the files that are read into memory: metadata and keys.
 const maxSmallFile = 1 << 20
 
-// metadata is what mctl needs of a box's metadata.json.
+// The providers whose boxes mctl can use.
+const (
+	libvirt    = "libvirt"
+	virtualBox = "virtualbox"
+)
+
+// maxBoxDisks is the root disk, and as many further ones as a machine can have.
+const maxBoxDisks = 9
+
+// metadata is what mctl needs of a box's metadata.json, and for VirtualBox of its OVF.
 type metadata struct {
-	disk        string // clean, and inside the box
+	provider string
+	disks    []boxDisk // the root disk first
+	hardware Hardware
+}
+
+type boxDisk struct {
+	path        string // clean, and inside the box
 	virtualSize int64  // in bytes; 0 if the box does not say
+}
+
+// withOVF completes the metadata of a VirtualBox box.
+func (m metadata) withOVF(ovf []byte) (_ metadata, err error) {
+	if ovf == nil {
+		return metadata{}, damaged(errors.New("it is a VirtualBox box without a " + ovfFile))
+	}
+	if m.disks, m.hardware, err = parseOVF(ovf); err != nil {
+		return metadata{}, err
+	}
+	return m, m.checkDisks()
+}
+
+func (m metadata) checkDisks() error {
+	if len(m.disks) > maxBoxDisks {
+		return fmt.Errorf("it has %d disks, and a machine can have %d", len(m.disks), maxBoxDisks)
+	}
+	for i, disk := range m.disks {
+		if (metadata{disks: m.disks[:i]}).hasDisk(disk.path) {
+			return damaged(fmt.Errorf("it lists the disk %q twice", disk.path))
+		}
+	}
+	return nil
+}
+
+func (m metadata) hasDisk(name string) bool {
+	return slices.ContainsFunc(m.disks, func(d boxDisk) bool { return d.path == name })
 }
 
 // metadataJSON covers both versions of vagrant-libvirt's box format.
@@ -62,24 +106,30 @@ func parseMetadata(data []byte) (metadata, error) {
 		return metadata{}, damaged(fmt.Errorf("%s: %w", metadataFile, err))
 	case m.Provider == "":
 		return metadata{}, damaged(fmt.Errorf("%s names no provider", metadataFile))
-	case m.Provider != "libvirt":
+	case m.Provider == virtualBox:
+		return metadata{provider: virtualBox}, nil
+	case m.Provider != libvirt:
 		return metadata{}, otherProvider(m.Provider)
 	case len(m.Disks) == 0:
-		return metadata{disk: v1DiskFile, virtualSize: int64(m.VirtualSize)}, nil
-	case len(m.Disks) > 1:
-		return metadata{}, fmt.Errorf("it is a multi-disk box (%d disks), which mctl does not support yet: use a box with one disk", len(m.Disks))
-	case m.Disks[0].Path == "":
-		return metadata{}, damaged(fmt.Errorf("%s gives its disk no path", metadataFile))
+		return metadata{provider: libvirt, disks: []boxDisk{{v1DiskFile, int64(m.VirtualSize)}}}, nil
 	}
-	disk, err := localName(m.Disks[0].Path)
-	if err != nil {
-		return metadata{}, err
+	meta := metadata{provider: libvirt}
+	m.Disks[0].VirtualSize = max(m.VirtualSize, m.Disks[0].VirtualSize)
+	for _, disk := range m.Disks {
+		if disk.Path == "" {
+			return metadata{}, damaged(fmt.Errorf("%s gives a disk no path", metadataFile))
+		}
+		name, err := localName(disk.Path)
+		if err != nil {
+			return metadata{}, err
+		}
+		meta.disks = append(meta.disks, boxDisk{name, int64(disk.VirtualSize)})
 	}
-	return metadata{disk: disk, virtualSize: int64(max(m.VirtualSize, m.Disks[0].VirtualSize))}, nil
+	return meta, meta.checkDisks()
 }
 
 func otherProvider(name string) error {
-	return fmt.Errorf("it is a box for the provider %q: get the box's libvirt variant, or use a cloud image", name)
+	return fmt.Errorf("it is a box for the provider %q: get the box's libvirt or VirtualBox variant, or use a cloud image", name)
 }
 
 // localName cleans a path that a box gives for one of its own files.

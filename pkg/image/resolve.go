@@ -119,7 +119,7 @@ func (j job) resolveName(ctx context.Context) (Image, error) {
 }
 
 func (j job) unknownName() error {
-	return fmt.Errorf("no file, stored image, image of the catalog or libvirt box under %s matches that name: "+
+	return fmt.Errorf("no file, stored image, image of the catalog or box under %s matches that name: "+
 		"see `mctl image list` and `mctl image list --catalog`", cmp.Or(vagrantHome(j.Getenv), "VAGRANT_HOME"))
 }
 

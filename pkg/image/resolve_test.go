@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -24,7 +25,7 @@ func TestPlainDisksAreCloudImagesUsedInPlace(t *testing.T) {
 			Digest: hashOf(disk.data), Kind: Cloud, Disk: path, Format: format,
 			Size: int64(len(disk.data)), VirtualSize: disk.virtualSize, stamp: got.stamp, hold: got.hold,
 		}
-		if got != want || !bytes.Equal(contentOf(t, got), disk.data) {
+		if !reflect.DeepEqual(got, want) || !bytes.Equal(contentOf(t, got), disk.data) {
 			t.Errorf("got %+v, want %+v and the file's content", got, want)
 		}
 	}
@@ -68,7 +69,7 @@ func TestBoxesAreUnpackedHoweverTheyWerePacked(t *testing.T) {
 				Digest: hashOf(archive), Kind: Box, Disk: s.path(imagesDir, hashOf(archive), diskFile),
 				Format: "qcow2", Size: int64(len(disk)), VirtualSize: 2 << 30, stamp: got.stamp, hold: got.hold,
 			}
-			if got != want || !bytes.Equal(contentOf(t, got), disk) {
+			if !reflect.DeepEqual(got, want) || !bytes.Equal(contentOf(t, got), disk) {
 				t.Errorf("got %+v, want %+v and the disk's content", got, want)
 			}
 			if kept, _ := os.ReadDir(filepath.Dir(got.Disk)); len(kept) != 2 {
@@ -129,7 +130,7 @@ func TestAnUnpackedBoxIsUsedInPlace(t *testing.T) {
 			t.Errorf("the folder gives %+v", image)
 		}
 		wantPrivateKey(t, image, "a key")
-		if byDisk := resolve(t, s, disk); byDisk != image {
+		if byDisk := resolve(t, s, disk); !reflect.DeepEqual(byDisk, image) {
 			t.Errorf("the disk gives %+v, the folder %+v", byDisk, image)
 		}
 		if other := resolve(t, s, put(t, filepath.Join(dir, "other.qcow2"), tinyQcow2())); other.Kind != Cloud {
@@ -186,13 +187,13 @@ func TestBadFilesAreRefusedByNameAndLeaveNothing(t *testing.T) {
 		"altered tar.gz":     {patched(gz, 20000, "flipped"), "damaged"},
 		"altered zip":        {patched(zipped, 20000, "flipped"), "damaged"},
 		"other provider":     {described(`{"provider": "vmware_desktop"}`), `provider "vmware_desktop"`},
-		"bare OVF":           {tarOf(t, file("box.ovf", "<x/>"), file("disk.vmdk", "KDMV")), `provider "virtualbox"`},
+		"bare OVF":           {tarOf(t, file("box.ovf", "<x/>"), file("disk.vmdk", "KDMV")), "names no disk"},
 		"no metadata":        {tarOf(t, entry{name: "box.img", data: disk}), "without a metadata.json"},
 		"broken metadata":    {described(`{"provider": `), "damaged (metadata.json"},
 		"huge metadata":      {described(strings.Repeat(" ", maxSmallFile+1)), "larger than 1 MiB"},
 		"no disk":            {tarOf(t, file("metadata.json", v1Metadata)), `no qcow2 or raw disk called "box.img"`},
 		"archive as disk":    {tarOf(t, v1Box(zipped)...), `no qcow2 or raw disk called "box.img"`},
-		"two disks":          {described(`{"provider": "libvirt", "disks": [{"path": "a"}, {"path": "b"}]}`), "multi-disk box"},
+		"two disks":          {described(`{"provider": "libvirt", "disks": [{"path": "a"}, {"path": "b"}]}`), `no qcow2 or raw disk called "a"`},
 		"disk outside":       {described(`{"provider": "libvirt", "disks": [{"path": "../a"}]}`), "leaves the box's folder"},
 		"disk twice":         {with(entry{name: "./box.img", data: disk}), "twice"},
 		"backed disk in box": {tarOf(t, v1Box(backed)...), `disk "box.img": it names the backing file`},
@@ -228,7 +229,7 @@ func TestPathsThatAreNoImageAreRefused(t *testing.T) {
 		"pipe":    "not a regular file",
 		".":       "folder without a metadata.json",
 		"hollow":  `no qcow2 or raw disk called "box.img"`,
-		"vbox":    `provider "virtualbox"`,
+		"vbox":    "without a box.ovf",
 	} {
 		_, err := s.Resolve(t.Context(), atPath(filepath.Join(dir, name), nil))
 		wantError(t, err, want)

@@ -34,6 +34,11 @@ func (s source) image(kind Kind) Image {
 // identify inspects and hashes the user's file at path, unless the result is cached, and verifies it
 // against the pinned checksum.
 func (j job) identify(ctx context.Context, path string) (source, error) {
+	return j.identifyAs(ctx, path, false)
+}
+
+// identifyAs is identify, but with vmdk takes only a VMDK, which is otherwise refused.
+func (j job) identifyAs(ctx context.Context, path string, vmdk bool) (source, error) {
 	file, now, err := openRegular(path)
 	if err != nil {
 		return source{}, err
@@ -50,7 +55,7 @@ func (j job) identify(ctx context.Context, path string) (source, error) {
 		src, ok := readRecord[source](recordPath)
 		src.Path = path // JSON mangles a name that is not UTF-8
 		lacks := func(algorithm string) bool { return algorithm != "" && src.Sums[algorithm] == "" }
-		return src, ok && src.Stamp == now && isDigest(src.Sums.digest()) && !slices.ContainsFunc(algorithms, lacks)
+		return src, ok && src.Stamp == now && vmdk == (src.Format == formatVMDK) && isDigest(src.Sums.digest()) && !slices.ContainsFunc(algorithms, lacks)
 	}
 	src, known := readCached()
 	if !known {
@@ -62,7 +67,7 @@ func (j job) identify(ctx context.Context, path string) (source, error) {
 		src, known = readCached()
 	}
 	if !known {
-		src, err = j.inspectAndHash(ctx, file, now, algorithms)
+		src, err = j.inspectAndHash(ctx, file, now, algorithms, vmdk)
 		// A file that is still being written looks cut off, which would mislead.
 		if err := now.verify(file); err != nil {
 			return source{}, err
@@ -77,12 +82,17 @@ func (j job) identify(ctx context.Context, path string) (source, error) {
 	return src, src.Sums.verify(j.Pin, j.published)
 }
 
-func (j job) inspectAndHash(ctx context.Context, file *os.File, now stamp, algorithms []string) (source, error) {
+func (j job) inspectAndHash(ctx context.Context, file *os.File, now stamp, algorithms []string, vmdk bool) (_ source, err error) {
 	if err := now.waitPast(ctx); err != nil {
 		return source{}, err
 	}
 	content := io.NewSectionReader(file, 0, now.Size)
-	format, virtualSize, err := inspect(ctx, content)
+	format, virtualSize := formatVMDK, int64(0)
+	if vmdk {
+		err = checkVMDK(ctx, content)
+	} else {
+		format, virtualSize, err = inspect(ctx, content)
+	}
 	if err != nil {
 		return source{}, err
 	}

@@ -2,6 +2,7 @@ package image
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -20,21 +21,38 @@ type manifest struct {
 	Size        int64  `json:"size"`
 	VirtualSize int64  `json:"virtual_size"`
 	Key         string `json:"key,omitempty"` // its name in keysDir
+	// Further describes a box's other disks, in order.
+	Further    []manifest `json:"further,omitempty"`
+	VirtualBox *Hardware  `json:"virtualbox,omitempty"`
+}
+
+// diskIn returns the path of an image's disk in its folder. The root disk has the index 0.
+func diskIn(dir string, index int) string {
+	if index == 0 {
+		return filepath.Join(dir, diskFile)
+	}
+	return filepath.Join(dir, fmt.Sprintf("disk-%d.img", index))
 }
 
 // stored fails if the image is not in the store, or no longer whole.
-func (s *Store) stored(digest string) (Image, error) {
-	disk := s.path(imagesDir, digest, diskFile)
-	file, now, err := openRegular(disk)
-	if err != nil {
-		return Image{}, err
-	}
-	file.Close()
-	m, ok := readRecord[manifest](s.path(imagesDir, digest, manifestFile))
-	if !ok || m.Size != now.Size {
+func (s *Store) stored(digest string) (image Image, err error) {
+	dir := s.path(imagesDir, digest)
+	m, ok := readRecord[manifest](filepath.Join(dir, manifestFile))
+	if !ok {
 		return Image{}, errChanged
 	}
-	image := Image{Digest: digest, Kind: m.Kind, Disk: disk, Format: string(m.Format), Size: m.Size, VirtualSize: m.VirtualSize, stamp: now}
+	for i, one := range append([]manifest{m}, m.Further...) {
+		file, now, err := openRegular(diskIn(dir, i))
+		if err != nil {
+			return Image{}, err
+		}
+		file.Close()
+		if one.Size != now.Size {
+			return Image{}, errChanged
+		}
+		image.addDisk(Image{Digest: digest, Kind: m.Kind, Disk: file.Name(), Format: string(one.Format), Size: one.Size, VirtualSize: one.VirtualSize, stamp: now})
+	}
+	image.VirtualBox = m.VirtualBox
 	if m.Key != "" {
 		image.PrivateKey = s.path(keysDir, m.Key)
 		_, err = os.Stat(image.PrivateKey)
@@ -106,7 +124,7 @@ func (j job) unpack(ctx context.Context, src source, label string) (Image, error
 		}
 		defer file.Close()
 		progress := meter{file: io.NewSectionReader(file, 0, src.Stamp.Size), name: "unpacking " + label, emit: j.Emit}
-		u := unpacker{dir: dir, create: j.createDisk, disks: map[string]string{}}
+		u := unpacker{dir: dir, create: j.createDisk, emit: j.Emit, disks: map[string]string{}}
 		m, err := u.unpack(ctx, src.Format, progress.reader())
 		if err := src.Stamp.verify(file); err != nil {
 			return manifest{}, err
@@ -123,15 +141,24 @@ func (j job) unpack(ctx context.Context, src source, label string) (Image, error
 // copyIn copies an image into the store, so that the original file is no longer needed.
 func (j job) copyIn(ctx context.Context, image Image) (Image, error) {
 	return j.ensure(ctx, image.Digest, func(dir string) (manifest, error) {
-		content, err := image.Open()
-		if err != nil {
-			return manifest{}, err
-		}
-		defer content.Close()
-		m := manifest{Kind: image.Kind, Format: format(image.Format), Size: image.Size, VirtualSize: image.VirtualSize}
+		m, err := j.copyDisk(ctx, image, diskIn(dir, 0))
 		if image.PrivateKey != "" {
 			m.Key = filepath.Base(image.PrivateKey)
 		}
-		return m, writeSparse(ctx, j.createDisk, filepath.Join(dir, diskFile), content)
+		for i := 0; i < len(image.Further) && err == nil; i++ {
+			var further manifest
+			further, err = j.copyDisk(ctx, image.Further[i], diskIn(dir, i+1))
+			m.Further = append(m.Further, further)
+		}
+		return m, err
 	})
+}
+
+func (j job) copyDisk(ctx context.Context, disk Image, to string) (manifest, error) {
+	content, err := disk.Open()
+	if err != nil {
+		return manifest{}, err
+	}
+	defer content.Close()
+	return manifest{Kind: disk.Kind, Format: format(disk.Format), Size: disk.Size, VirtualSize: disk.VirtualSize}, writeSparse(ctx, j.createDisk, to, content)
 }

@@ -2,13 +2,15 @@ package image
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
+
+	"mctl/pkg/event"
 )
 
 // An unpacker turns a box or a compressed disk into the store's form of it, in
@@ -16,13 +18,14 @@ import (
 type unpacker struct {
 	dir    string
 	create func(path string) (*os.File, error)
+	emit   event.Sink
 
 	meta *metadata
 	key  []byte
 	// disks maps names in the archive to files in dir. The metadata often comes
 	// last, so until then every file that looks like a disk is kept.
-	disks  map[string]string
-	sawOVF bool
+	disks map[string]string
+	ovf   []byte
 }
 
 func (u *unpacker) unpack(ctx context.Context, f format, file *io.SectionReader) (manifest, error) {
@@ -31,7 +34,7 @@ func (u *unpacker) unpack(ctx context.Context, f format, file *io.SectionReader)
 		if err := walkZip(ctx, file, visit); err != nil {
 			return manifest{}, err
 		}
-		return u.keepDisk(ctx)
+		return u.keepDisks(ctx)
 	}
 	content, err := decompress(f, file)
 	if err != nil {
@@ -62,7 +65,7 @@ func (u *unpacker) unpack(ctx context.Context, f format, file *io.SectionReader)
 	if err := copyChunks(ctx, io.Discard, archiveReader{stream}); err != nil {
 		return manifest{}, err
 	}
-	return u.keepDisk(ctx)
+	return u.keepDisks(ctx)
 }
 
 func (u *unpacker) visitFile(ctx context.Context, name string, content io.Reader) (err error) {
@@ -78,11 +81,12 @@ func (u *unpacker) visitFile(ctx context.Context, name string, content io.Reader
 	case name == privateKeyFile:
 		u.key, err = readSmall(name, content)
 		return err
-	case path.Ext(name) == ".ovf":
-		u.sawOVF = true
-	case u.meta == nil:
+	case name == ovfFile:
+		u.ovf, err = readSmall(name, content)
+		return err
+	case u.meta == nil || u.meta.provider == virtualBox:
 		return u.extractIfDisk(ctx, name, content)
-	case name == u.meta.disk:
+	case u.meta.hasDisk(name):
 		return u.extract(ctx, name, content)
 	}
 	return nil
@@ -94,7 +98,7 @@ func (u *unpacker) extractIfDisk(ctx context.Context, name string, content io.Re
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if f, _ := sniff(head); f.isDisk() || name == v1DiskFile {
+	if f, _ := sniff(head); f.isDisk() || name == v1DiskFile || hasAt(head, 0, vmdkMagic) || filepath.Ext(name) == ".vmdk" {
 		return u.extract(ctx, name, buffered)
 	}
 	return nil
@@ -104,7 +108,7 @@ func (u *unpacker) extract(ctx context.Context, name string, content io.Reader) 
 	if _, twice := u.disks[name]; twice {
 		return damaged(fmt.Errorf("it holds %q twice", name))
 	}
-	u.disks[name] = filepath.Join(u.dir, fmt.Sprint("disk-", len(u.disks)))
+	u.disks[name] = filepath.Join(u.dir, fmt.Sprint("entry-", len(u.disks)))
 	return writeSparse(ctx, u.create, u.disks[name], content)
 }
 
@@ -119,31 +123,57 @@ func inspectUnpacked(ctx context.Context, disk string, kind Kind) (manifest, err
 	return manifest{Kind: kind, Format: f, Size: now.Size, VirtualSize: virtualSize}, err
 }
 
-// keepDisk checks the disk that the metadata names, and drops any other.
-func (u *unpacker) keepDisk(ctx context.Context) (manifest, error) {
+// inspectBox checks the disks of a box, which a staging folder has under their final names.
+func inspectBox(ctx context.Context, meta metadata, dir string) (box manifest, err error) {
+	for i, disk := range meta.disks {
+		m, err := inspectUnpacked(ctx, diskIn(dir, i), Box)
+		if err != nil {
+			return manifest{}, inDisk(disk.path, err)
+		}
+		if !m.Format.isDisk() {
+			return manifest{}, lacksDisk(disk.path)
+		}
+		if m.VirtualSize = max(m.VirtualSize, disk.virtualSize); i == 0 {
+			box = m
+		} else {
+			box.Further = append(box.Further, m)
+		}
+	}
+	return box, nil
+}
+
+// keepDisks checks the disks that the metadata names, and drops any other.
+func (u *unpacker) keepDisks(ctx context.Context) (m manifest, err error) {
+	meta := metadata{provider: virtualBox} // the oldest boxes have no metadata
 	switch {
-	case u.meta == nil && u.sawOVF:
-		return manifest{}, otherProvider("virtualbox") // the oldest boxes, and OVA files, have no metadata
-	case u.meta == nil:
+	case u.meta != nil:
+		meta = *u.meta
+	case u.ovf == nil:
 		return manifest{}, fmt.Errorf("it is an archive without a %s at its top, so not a Vagrant box: unpack it and name the disk inside", metadataFile)
 	}
-	kept, ok := u.disks[u.meta.disk]
-	if !ok {
-		return manifest{}, lacksDisk(u.meta.disk)
-	}
-	m, err := inspectUnpacked(ctx, kept, Box)
-	if err != nil {
-		return manifest{}, inDisk(u.meta.disk, err)
-	}
-	if !m.Format.isDisk() {
-		return manifest{}, lacksDisk(u.meta.disk)
-	}
-	delete(u.disks, u.meta.disk)
-	for _, other := range u.disks {
-		if err := os.Remove(other); err != nil {
+	if meta.provider == virtualBox {
+		if meta, err = meta.withOVF(u.ovf); err != nil {
 			return manifest{}, err
 		}
 	}
-	m.VirtualSize = max(m.VirtualSize, u.meta.virtualSize)
-	return m, os.Rename(kept, filepath.Join(u.dir, diskFile))
+	for i, disk := range meta.disks {
+		kept, ok := u.disks[disk.path]
+		if !ok {
+			return manifest{}, meta.lacks(disk.path)
+		}
+		if meta.provider == libvirt {
+			if err := os.Rename(kept, diskIn(u.dir, i)); err != nil {
+				return manifest{}, err
+			}
+		}
+	}
+	if meta.provider == libvirt {
+		m, err = inspectBox(ctx, meta, u.dir)
+	} else {
+		m, err = convertBox(ctx, meta, u.dir, u.emit, func(i int) (string, stamp) { return u.disks[meta.disks[i].path], stamp{} })
+	}
+	for _, extracted := range u.disks {
+		err = cmp.Or(err, os.RemoveAll(extracted))
+	}
+	return m, err
 }

@@ -121,7 +121,7 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 	d.request = ipam.Request{File: l.File, Layout: ipam.Layout{Networks: l.Record.Networks}, States: map[string]model.State{}, MACSeed: l.Record.MACSeed, Emit: d.emit}
 	for _, m := range l.InOrder() {
 		if i := slices.IndexFunc(d.Targets, func(target plan.Decision) bool { return target.Name == m.Name }); i >= 0 {
-			m.Record = d.Targets[i].NextRecord(l.File, d.images.Record(m.Name), uuid.NewString())
+			m.Record = d.Targets[i].NextRecord(l.File, d.images.Record(m.Name), uuid.NewString(), d.images.Disks(m.Name)...)
 			m.State = d.Targets[i].From
 			d.request.Starting = append(d.request.Starting, m.Name)
 			if err := l.checkSharedKeys(ctx, *d, m.Record); err != nil {

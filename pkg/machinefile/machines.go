@@ -196,8 +196,8 @@ func (l *loader) resolvePrimary(machines []*machineSpec) {
 
 // resolveDisks gives a disk without a serial number one from its position in the list.
 func resolveDisks(s scope, n *node, specs []located[Disk]) []Disk {
-	if len(specs) > maxDisks {
-		s.addf(&n.place, "%d disks are more than the limit of %d", len(specs), maxDisks)
+	if len(specs) > MaxDisks {
+		s.addf(&n.place, "%d disks are more than the limit of %d", len(specs), MaxDisks)
 		return nil
 	}
 	var disks []Disk

@@ -163,7 +163,6 @@ const (
 	maxMachines       = 1_000
 	maxProvisionSteps = 1_000
 	maxProblems       = 1_000
-	maxDisks          = 8     // of a machine, beside its root disk
 	maxPattern        = 1_000 // characters of a glob, range or regular expression
 
 	// Each machine gets its own copy of what defaults and count share, and
@@ -176,3 +175,6 @@ const (
 	tooDeep     = "nested deeper than the limit of 64 levels"
 	tooMuchText = "expands to more than the limit of 32 MiB of text"
 )
+
+// MaxDisks is how many disks a machine can have beside its root disk.
+const MaxDisks = 8

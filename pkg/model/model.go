@@ -40,6 +40,7 @@ const (
 	Virtio Bus = ""
 	SCSI   Bus = "scsi"
 	SATA   Bus = "sata"
+	IDE    Bus = "ide" // only for the disks of a VirtualBox box
 )
 
 // String gives the bus as a machinefile spells it.

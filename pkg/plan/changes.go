@@ -67,7 +67,7 @@ func Changes(file *machinefile.Lab, m Machine) []Change {
 	if config.Disk != 0 {
 		resize("disk", is.Disk, max(config.Disk, is.Image.Size))
 	}
-	for _, disk := range next.Disks {
+	for _, disk := range slices.DeleteFunc(slices.Clone(next.Disks), state.Disk.OfBox) {
 		var from, to model.Size
 		if i := slices.IndexFunc(is.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
 			from = is.Disks[i].Size

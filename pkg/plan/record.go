@@ -19,14 +19,14 @@ import (
 const defaultCloudDisk = 20 * model.GiB
 
 // NextRecord returns the record that the machine is to have, but for its addresses. The file's
-// edits apply when it starts cold. Only a new machine needs an image and a UUID.
-func (d Decision) NextRecord(file *machinefile.Lab, image state.Image, uuid string) state.Machine {
+// edits apply when it starts cold. Only a new machine needs an image, a UUID and its box's further disks.
+func (d Decision) NextRecord(file *machinefile.Lab, image state.Image, uuid string, boxDisks ...state.Disk) state.Machine {
 	config, _ := file.Machine(d.Name)
 	switch {
 	case d.IsNew():
 		image.Relative, _ = filepath.Rel(file.Dir, image.Source)
 		record := newRecord(config, image)
-		record.UUID = uuid
+		record.UUID, record.Disks = uuid, boxDisks
 		return edited(record, config)
 	case d.From.Cold():
 		return edited(d.Record, config)
@@ -84,7 +84,7 @@ func edited(record state.Machine, config machinefile.Machine) state.Machine {
 		if i := slices.IndexFunc(record.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
 			record.Disks[i].Size, record.Disks[i].Bus = max(record.Disks[i].Size, disk.Size), disk.Bus
 		} else {
-			record.Disks = append(record.Disks, state.Disk(disk))
+			record.Disks = append(record.Disks, state.Disk{Serial: disk.Serial, Size: disk.Size, Bus: disk.Bus})
 		}
 	}
 	record.Shares = nil

@@ -86,6 +86,17 @@ type Machine struct {
 // Identity returns the guest's instance id and machine id.
 func (m Machine) Identity() string { return cmp.Or(m.SavedAs, m.UUID) }
 
+// Bases returns the volumes under the machine's disks, that of the root disk first.
+func (m Machine) Bases() []string {
+	bases := []string{m.Image.Base}
+	for _, disk := range m.Disks {
+		if disk.OfBox() {
+			bases = append(bases, disk.Base)
+		}
+	}
+	return bases
+}
+
 // Pass records that a step has passed, with the digest of its inputs if that is known.
 func (m *Machine) Pass(key, inputs string) {
 	m.Provisioned = append(m.Provisioned, key)
@@ -125,7 +136,13 @@ type Disk struct {
 	Serial string     `json:"serial"`
 	Size   model.Size `json:"size"`
 	Bus    model.Bus  `json:"bus,omitempty"`
+	// Base is the volume under a disk that came with the machine's box, and Format is that volume's.
+	Base   string `json:"base,omitempty"`
+	Format string `json:"format,omitempty"`
 }
+
+// OfBox reports whether the disk came with the machine's box, and not from the machinefile.
+func (d Disk) OfBox() bool { return d.Format != "" }
 
 // A Share is a folder of the host that the guest mounts by virtiofs.
 type Share struct {
@@ -160,6 +177,11 @@ type Image struct {
 	NeedsUEFI bool `json:"needs_uefi,omitempty"`
 	// NeedsAVX2 says that the system is built for x86-64-v3.
 	NeedsAVX2 bool `json:"needs_avx2,omitempty"`
+	// VirtualBox says that the system expects its first NIC where VirtualBox has it. It may then
+	// need its disks on another Bus, and with E1000 Intel's NICs.
+	VirtualBox bool      `json:"virtualbox,omitempty"`
+	Bus        model.Bus `json:"bus,omitempty"`
+	E1000      bool      `json:"e1000,omitempty"`
 }
 
 // A NIC attaches a machine to a network.

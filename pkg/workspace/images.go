@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/image"
 	"mctl/pkg/image/ref"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/ssh"
@@ -74,6 +76,9 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 		if size := model.Size(found.VirtualSize); config.Disk != 0 && config.Disk < size {
 			misfits = errors.Join(misfits, fmt.Errorf("%s: disk is %s, and its image is larger, %s: raise it, or leave it out", config.Name, config.Disk, size))
 		}
+		if disks := len(found.Further) + len(config.Disks); disks > machinefile.MaxDisks {
+			misfits = errors.Join(misfits, fmt.Errorf("%s: with those of its box it has %d further disks, and the limit is %d", config.Name, disks, machinefile.MaxDisks))
+		}
 		if len(config.CloudInit) > 0 && found.Kind == image.Box {
 			misfits = errors.Join(misfits, fmt.Errorf("%s: cloud_init needs a cloud image, and %s is a box: use a shell step", config.Name, found.label()))
 		}
@@ -85,10 +90,22 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 func (all Images) Record(machine string) state.Image {
 	i := all[machine]
 	release, _ := image.FindRelease(i.source)
-	return state.Image{
+	record := state.Image{
 		Source: i.source, Digest: i.Digest, Box: i.Kind == image.Box, Key: i.PrivateKey, Format: i.Format, Size: model.Size(i.VirtualSize),
 		SizeOverstated: i.layout.Size != 0 && i.layout.Size < i.VirtualSize, NeedsUEFI: i.layout.UEFIOnly, NeedsAVX2: release.NeedsAVX2,
 	}
+	if i.VirtualBox != nil {
+		record.VirtualBox, record.Bus, record.E1000 = true, i.VirtualBox.Bus, i.VirtualBox.E1000
+	}
+	return record
+}
+
+// Disks returns the further disks that a machine's box comes with.
+func (all Images) Disks(machine string) (disks []state.Disk) {
+	for n, further := range all[machine].Further {
+		disks = append(disks, state.Disk{Serial: fmt.Sprint("mctl-box", n+1), Size: model.Size(further.VirtualSize), Bus: all.Record(machine).Bus, Format: further.Format})
+	}
+	return disks
 }
 
 func (i foundImage) label() string {
@@ -98,22 +115,33 @@ func (i foundImage) label() string {
 	return i.source
 }
 
-func (w *Workspace) upload(ctx context.Context, machine string, i foundImage) (string, error) {
-	return w.Backend().EnsureImage(ctx, machine, engine.Image{Digest: i.Digest, Label: i.label(), Size: i.Size, Open: i.Open})
+// upload returns the engine's names for the image's disks, in order.
+func (w *Workspace) upload(ctx context.Context, machine string, i foundImage) (names []string, err error) {
+	for _, disk := range append([]image.Image{i.Image}, i.Further...) {
+		name, err := w.Backend().EnsureImage(ctx, machine, engine.Image{Digest: disk.Digest, Label: i.label(), Size: disk.Size, Open: disk.Open})
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, name)
+	}
+	return names, nil
 }
 
 // UploadImages gives the engine the images, and enters its names for them in the records of the new machines.
 func (w *Workspace) UploadImages(ctx context.Context, records []state.Machine, all Images) (err error) {
-	names := map[string]string{}
+	names := map[string][]string{}
 	for i, record := range records {
 		digest := record.Image.Digest
 		if !record.HasDisk {
-			if names[digest] == "" {
+			if names[digest] == nil {
 				if names[digest], err = w.upload(ctx, record.Name, all[record.Name]); err != nil {
 					return err
 				}
 			}
-			records[i].Image.Base = names[digest]
+			records[i].Image.Base = names[digest][0]
+			for n, name := range names[digest][1:] { // a box's disks come first
+				records[i].Disks[n].Base = name
+			}
 		}
 	}
 	for _, i := range all {
@@ -134,7 +162,7 @@ func (w *Workspace) RestoreImage(ctx context.Context, m state.Machine, host engi
 	}
 	if err == nil {
 		defer now.Release()
-		if name, err := w.upload(ctx, m.Name, now); err != nil || name == was.Base {
+		if names, err := w.upload(ctx, m.Name, now); err != nil || slices.Equal(names, m.Bases()) {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
@@ -37,7 +38,7 @@ func (l lab) volume(m state.Machine, part string) string { return l.owner.Volume
 
 // neededVolumes returns those that a machine cannot start without.
 func (l lab) neededVolumes(m state.Machine) []string {
-	needed := []string{l.volume(m, hypervisor.RootVolume), m.Image.Base}
+	needed := append(m.Bases(), l.volume(m, hypervisor.RootVolume))
 	for _, disk := range m.Disks {
 		needed = append(needed, l.volume(m, hypervisor.DiskVolume(disk)))
 	}
@@ -71,7 +72,7 @@ func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]e
 	}
 	for _, m := range records {
 		c := conditions[m.Name]
-		c.ImageGone = !exists[m.Image.Base]
+		c.ImageGone = slices.ContainsFunc(m.Bases(), func(base string) bool { return !exists[base] })
 		for _, disk := range m.Disks {
 			if !exists[l.volume(m, hypervisor.DiskVolume(disk))] {
 				c.DisksGone = append(c.DisksGone, disk.Serial)
@@ -136,13 +137,10 @@ func (l lab) Create(ctx context.Context, spec engine.Spec) error {
 
 // backing returns what a machine's disk rests on if it begins as in a checkpoint, or with none as new.
 func backing(pool hypervisor.Pool, m state.Machine, disk hypervisor.Disk, checkpoint string) hypervisor.Backing {
-	switch {
-	case checkpoint != "":
+	if checkpoint != "" {
 		return pool.Checkpoint(checkpoint).Backing(m.Name, disk.Part)
-	case disk.Part == hypervisor.RootVolume:
-		return hypervisor.Backing{Volume: m.Image.Base, Format: m.Image.Format}
 	}
-	return hypervisor.Backing{}
+	return disk.Base
 }
 
 func (l lab) makeVolumes(ctx context.Context, pool hypervisor.Pool, spec engine.Spec, checkpoint string) error {

@@ -44,6 +44,10 @@ func (l lab) Template(ctx context.Context, m state.Machine, recipe string) (engi
 // whyCold says why a new machine cannot start warm, or nothing.
 func whyCold(m state.Machine, platform hypervisor.Platform) string {
 	switch {
+	case m.Image.VirtualBox:
+		return "a VirtualBox box may lack the virtio drivers that a warm start needs"
+	case len(m.Bases()) > 1:
+		return "its box has several disks"
 	case m.CloudInit != "":
 		return "its cloud_init has to run in a boot of its own"
 	case !m.Image.Box && slices.ContainsFunc(m.NICs, func(nic state.NIC) bool { return nic.Configure && !nic.Address.IsValid() }):

@@ -1,6 +1,8 @@
 package hypervisor
 
 import (
+	"cmp"
+
 	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/model"
@@ -9,11 +11,20 @@ import (
 // disksOnController is as many as a SATA controller has ports for.
 const disksOnController = 6
 
-// addDisks adds the further disks. The guest finds those of one bus in their order.
+// ideDisks is how many the board has ports for.
+const ideDisks = 4
+
+// addDisks adds the root disk and the further ones. The guest finds those of one bus in their order.
 func (s Spec) addDisks(d *libvirtxml.Domain) {
+	_, rootSlot := s.firstSlots()
+	s.addDiskOn(d, s.Image.Bus, disk(s.path(RootVolume), "qcow2", "vda", rootSlot))
 	for i, further := range s.Disks {
 		def := disk(s.path(DiskVolume(further)), "qcow2", furtherDevice(i), uint(slotFirstDisk+i))
 		def.Serial = further.Serial
+		// All that the guest calls sdX go on one bus, or the root disk might not be sda.
+		if further.Bus != model.Virtio {
+			further.Bus = cmp.Or(s.Image.Bus, further.Bus)
+		}
 		s.addDiskOn(d, further.Bus, def)
 	}
 }
@@ -26,6 +37,10 @@ func (s Spec) addDiskOn(d *libvirtxml.Domain, bus model.Bus, def libvirtxml.Doma
 		if other.Target.Bus == bus.String() {
 			earlier++
 		}
+	}
+	if bus == model.IDE && (earlier == ideDisks || s.Platform.board().machine != "pc") {
+		s.addDiskOn(d, model.SATA, def)
+		return
 	}
 	slot := def.Address
 	def.Target.Bus = bus.String()
@@ -44,6 +59,8 @@ func (s Spec) addDiskOn(d *libvirtxml.Domain, bus model.Bus, def libvirtxml.Doma
 		if port == 0 {
 			d.Devices.Controllers = append(d.Devices.Controllers, libvirtxml.DomainController{Type: "sata", Index: &controller, Address: slot})
 		}
+	case model.IDE:
+		def.Address = &libvirtxml.DomainAddress{Drive: &libvirtxml.DomainAddressDrive{Controller: new(uint), Bus: new(earlier / 2), Unit: new(earlier % 2)}}
 	case model.Virtio:
 	}
 	d.Devices.Disks = append(d.Devices.Disks, def)

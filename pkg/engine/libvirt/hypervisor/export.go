@@ -105,7 +105,7 @@ func (h *Hypervisor) DefineSealed(ctx context.Context, spec Spec) error {
 		if i == 0 {
 			network += fmt.Sprintf(",hostfwd=tcp:127.0.0.1:0-:%d", spec.GuestSSHPort())
 		}
-		device := fmt.Sprintf("virtio-net-pci,netdev=sealed%d,mac=%s,%s,romfile=", i, mac, spec.nicAddress(i).option(spec.Platform.board().bus))
+		device := fmt.Sprintf("%s,netdev=sealed%d,mac=%s,%s,romfile=", nicDevice(spec.Image.E1000), i, mac, spec.nicAddress(i).option(spec.Platform.board().bus))
 		for _, arg := range []string{"-netdev", network, "-device", device} {
 			d.QEMUCommandline.Args = append(d.QEMUCommandline.Args, libvirtxml.DomainQEMUCommandlineArg{Value: arg})
 		}

@@ -42,7 +42,10 @@ var slotName = regexp.MustCompile(`^en(p0)?s\d+$`)
 func (s Spec) nicAddress(index int) pciAddress {
 	const functions = 8
 	i := uint(index)
-	if i == 0 || len(s.NICs) < nicSlots && !slices.ContainsFunc(s.NICs, func(nic state.NIC) bool { return slotName.MatchString(nic.Interface) }) {
+	if first, _ := s.firstSlots(); i == 0 {
+		return pciAddress{slot: first}
+	}
+	if len(s.NICs) < nicSlots && !slices.ContainsFunc(s.NICs, func(nic state.NIC) bool { return slotName.MatchString(nic.Interface) }) {
 		return pciAddress{slot: slotFirstNIC + i}
 	}
 	return pciAddress{slotFirstNIC + 1 + (i-1)/functions, (i - 1) % functions, true}
@@ -74,11 +77,11 @@ func (a pciAddress) netdev() string {
 	return strings.TrimSuffix(fmt.Sprintf("mctl%d.%d", a.slot, a.function), ".0")
 }
 
-func (i Interface) addTo(d *libvirtxml.Domain, bus string, at pciAddress) {
+func (i Interface) addTo(d *libvirtxml.Domain, bus string, at pciAddress, e1000 bool) {
 	source := &libvirtxml.DomainInterfaceSource{}
 	switch {
 	case i.Socket != "" || i.Unplugged || i.ViaHub:
-		i.addPastLibvirt(d, bus, at)
+		i.addPastLibvirt(d, bus, at, e1000)
 		return
 	case i.Network != "":
 		source.Network = &libvirtxml.DomainInterfaceSourceNetwork{Network: i.Network}
@@ -90,7 +93,7 @@ func (i Interface) addTo(d *libvirtxml.Domain, bus string, at pciAddress) {
 	d.Devices.Interfaces = append(d.Devices.Interfaces, libvirtxml.DomainInterface{
 		MAC:     &libvirtxml.DomainInterfaceMAC{Address: i.MAC},
 		Source:  source,
-		Model:   &libvirtxml.DomainInterfaceModel{Type: "virtio"},
+		Model:   &libvirtxml.DomainInterfaceModel{Type: strings.TrimSuffix(nicDevice(e1000), "-net-pci")},
 		ROM:     &libvirtxml.DomainROM{Enabled: "no"},
 		Address: at.xml(),
 	})
@@ -98,12 +101,12 @@ func (i Interface) addTo(d *libvirtxml.Domain, bus string, at pciAddress) {
 
 // addPastLibvirt is for a NIC that libvirt cannot describe. Its own socket
 // interfaces are all TCP or UDP, and so open to every local user.
-func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, at pciAddress) {
+func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, at pciAddress, e1000 bool) {
 	if d.QEMUCommandline == nil {
 		d.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{}
 	}
 	var args []string
-	device := "virtio-net-pci"
+	device := nicDevice(e1000)
 	switch {
 	case i.ViaHub:
 		args = []string{
@@ -116,7 +119,7 @@ func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, at pciAddres
 		args = []string{"-netdev", fmt.Sprintf("dgram,id=%s,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", at.netdev(), text(i.Socket), text(i.Switch))}
 		device += ",netdev=" + at.netdev()
 	}
-	if i.MTU != 0 {
+	if i.MTU != 0 && !e1000 {
 		device += fmt.Sprintf(",host_mtu=%d", i.MTU)
 	}
 	for _, arg := range append(args, "-device", fmt.Sprintf("%s,mac=%s,%s,romfile=", device, i.MAC, at.option(bus))) {

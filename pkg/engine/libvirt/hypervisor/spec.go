@@ -53,13 +53,14 @@ func DiskVolume(d state.Disk) string { return "disk-" + d.Serial + ".qcow2" }
 type Disk struct {
 	Device, Part string // its name in the domain, and the part of its volume's name
 	Size         model.Size
+	Base         Backing // zero if it begins empty
 }
 
 // Disks returns a machine's root disk, and then its further ones.
 func Disks(m state.Machine) []Disk {
-	disks := []Disk{{"vda", RootVolume, m.Disk}}
+	disks := []Disk{{"vda", RootVolume, m.Disk, Backing{Volume: m.Image.Base, Format: m.Image.Format}}}
 	for i, further := range m.Disks {
-		disks = append(disks, Disk{furtherDevice(i), DiskVolume(further), further.Size})
+		disks = append(disks, Disk{furtherDevice(i), DiskVolume(further), further.Size, Backing{Volume: further.Base, Format: further.Format}})
 	}
 	return disks
 }
@@ -94,7 +95,6 @@ func (s Spec) xml() (string, error) {
 		Features: &libvirtxml.DomainFeatureList{},
 		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
 		Devices: &libvirtxml.DomainDeviceList{
-			Disks:       []libvirtxml.DomainDisk{disk(s.path(RootVolume), "qcow2", "vda", slotRoot)},
 			Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
 			Serials:     []libvirtxml.DomainSerial{s.serial()},
 			MemBalloon:  &libvirtxml.DomainMemBalloon{Model: "none"},
@@ -110,6 +110,7 @@ func (s Spec) xml() (string, error) {
 	s.addShares(d)
 	s.addSecurityLabel(d)
 	s.addDisks(d)
+	s.nameNICsByPath(d)
 	if !s.Image.Box {
 		// By virtio, since cloud kernels have no driver for a CD drive.
 		seed := disk(s.path(SeedVolume), "raw", "vdz", s.Platform.board().seedSlot)
@@ -118,7 +119,7 @@ func (s Spec) xml() (string, error) {
 	}
 	s.addMailbox(d)
 	for i, nic := range s.Interfaces {
-		nic.addTo(d, s.Platform.board().bus, s.nicAddress(i))
+		nic.addTo(d, s.Platform.board().bus, s.nicAddress(i), s.Image.E1000)
 	}
 	return d.Marshal()
 }
