@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -99,11 +100,17 @@ func Sync(ctx context.Context, f workspace.Folder, targets []string, watch bool)
 func SyncOnce(ctx context.Context, open *workspace.Workspace, machines []string) error {
 	l := lab{open, open.Guests()}
 	l.Emit(event.Event{Kind: event.Phase, Name: "sync", Machines: machines})
+	started := time.Now()
 	_, _, err := l.share(ctx, machines, false)
+	sharing := time.Since(started)
+	emit := func(e event.Event) {
+		e.Elapsed += sharing
+		l.Emit(e)
+	}
 	if err != nil {
 		machines = slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(foldersOf(l.File, name, machinefile.Shared)) > 0 })
 	}
-	err = errors.Join(err, l.onEach(ctx, machines, "synced", l.Emit, func(ctx context.Context, name string) error {
+	err = errors.Join(err, l.onEach(ctx, machines, "synced", emit, func(ctx context.Context, name string) error {
 		return l.send(ctx, name, rsynced(l.File, name))
 	}).Err())
 	if err != nil && ctx.Err() == nil {

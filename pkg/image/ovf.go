@@ -59,7 +59,7 @@ func parseOVF(data []byte) (disks []boxDisk, hardware Hardware, err error) {
 	if err := xml.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &o); err != nil {
 		return nil, hardware, damaged(fmt.Errorf("%s: %w", ovfFile, err))
 	}
-	items := append(o.Items, o.StorageItems...)
+	items := slices.Concat(o.Items, o.StorageItems)
 	find := func(matches func(ovfItem) bool) ovfItem {
 		if i := slices.IndexFunc(items, matches); i >= 0 {
 			return items[i]

@@ -146,8 +146,12 @@ func (p Phase) runOn(ctx context.Context, hosts []guest.Host) (timings []event.T
 			defer r.log.Close()
 		}
 		took, err := r.runJobs(ctx, jobs)
-		timings = append(timings, took...)
-		if err = r.shareAfter(ctx, err); err != nil {
+		ended := time.Now()
+		err = r.shareAfter(ctx, err)
+		if timings = append(timings, took...); len(took) > 0 {
+			timings[len(timings)-1].Elapsed += time.Since(ended)
+		}
+		if err != nil {
 			return timings, err
 		}
 		if save := r.checkpointAfter(jobs); save != nil {
