@@ -12,7 +12,6 @@ import (
 	"mctl/pkg/hook"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
-	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 )
 
@@ -23,9 +22,8 @@ type Phase struct {
 	// Machines are all that take part, in the file's order.
 	Machines []*Machine
 	// Limit bounds how many boot at once.
-	Limit   int
-	Runtime state.Runtime
-	Emit    event.Sink
+	Limit int
+	Emit  event.Sink
 }
 
 // A Machine is one goroutine's share of the phase.

@@ -97,7 +97,7 @@ func (p Phase) makeTemplate(ctx context.Context, user *Machine, stage func(strin
 		return err
 	}
 	// Its keys are of no use once it is saved.
-	scratch := filepath.Join(string(p.Runtime), t.Name())
+	scratch := filepath.Join(user.Lab.State.Scratch(), t.Name())
 	defer os.RemoveAll(scratch)
 	m := &guest.Machine{
 		Lab: user.Lab, Record: t.Machine(), SharedKeys: user.SharedKeys,

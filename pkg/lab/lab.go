@@ -46,6 +46,7 @@ func open(ctx context.Context, f workspace.Folder, mode workspace.Mode) (*lab, e
 		return l, nil
 	}
 	ansible.Sweep(string(w.Runtime)) // there may never be another play to do it
+	_ = os.RemoveAll(w.State.Scratch())
 	if err := l.recoverFromCutOff(ctx, mode); err != nil {
 		w.Close()
 		return nil, err

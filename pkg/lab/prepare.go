@@ -56,7 +56,7 @@ func (l *lab) prepare(ctx context.Context, targets []string, o UpOptions) (boot.
 		return boot.Phase{}, err
 	}
 
-	phase := boot.Phase{Engine: l.Backend(), Hooks: l.hooks(), Limit: cmp.Or(o.Parallel, host.Parallel), Runtime: l.Runtime, Emit: l.Emit}
+	phase := boot.Phase{Engine: l.Backend(), Hooks: l.hooks(), Limit: cmp.Or(o.Parallel, host.Parallel), Emit: l.Emit}
 	machines, err := l.toAwait(ctx, layout, targets)
 	for _, m := range machines {
 		from := d.request.States[m.Record.Name]

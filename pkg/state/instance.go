@@ -133,6 +133,9 @@ func (d Dir) Runs() (folders []string) {
 	return folders
 }
 
+// Scratch returns a folder for what only the holder of the lab's lock needs. The next holder removes it.
+func (d Dir) Scratch() string { return filepath.Join(d.root, "scratch") }
+
 // ArtifactsDir returns where the evidence of a test goes, unless the user names a folder.
 func (d Dir) ArtifactsDir() string { return filepath.Join(d.labDir, Folder, "artifacts", d.instance) }
 
