@@ -2,8 +2,8 @@ package vagrantfile
 
 import (
 	"path/filepath"
+	"regexp"
 	"slices"
-	"strings"
 )
 
 // sideBySide reports whether Vagrant provisioned a step's machines at once, as only libvirt's provider does.
@@ -12,7 +12,10 @@ func (c *converter) sideBySide(s *step) bool { return c.lab.Serial == nil && s.m
 // keepOrder has steps take one machine after another, or run beside each other, as they did.
 func (c *converter) keepOrder(steps []*step) {
 	var together []*step
-	for _, s := range steps {
+	for i, s := range steps {
+		if i > 0 && c.sideBySide(s) && apart(s, steps[i-1]) && s.limit == nil && (s.kind == "ansible" || steps[i-1].kind == "ansible") {
+			c.note(s.spec.at, "this now waits for the steps of the machines before it, since Ansible runs beside no other step")
+		}
 		switch shell := s.spec.get("shell"); {
 		case len(s.machines) < 2:
 		case s.kind == "ansible" && (c.lab.Serial != nil || s.limit != nil):
@@ -20,6 +23,9 @@ func (c *converter) keepOrder(steps []*step) {
 		case !c.sideBySide(s) && (shell.get("inline") != nil || shell.get("path") != nil):
 			s.serial = true
 			c.note(s.spec.at, "this takes one machine after another, as it did in Vagrant; if their order does not matter, it is faster without `serial`")
+		case shell != nil && c.usesSharedFolder(s, `\b(until|while)\b.*`):
+			s.serial = true
+			c.note(s.spec.at, "this now takes one machine after another, since it waits for a file in a shared folder, which is exchanged only between them")
 		}
 		// A step on all machines has none to run beside.
 		if s.kind == "ansible" || !c.sideBySide(s) || len(s.machines) == len(c.machines) {
@@ -32,17 +38,19 @@ func (c *converter) keepOrder(steps []*step) {
 	c.runTogether(together)
 }
 
+// apart reports whether two steps have no machine in common.
+func apart(a, b *step) bool {
+	return !slices.ContainsFunc(a.machines, func(m *machine) bool { return slices.Contains(b.machines, m) })
+}
+
 // runTogether lets each machine go through some steps at its own pace.
 func (c *converter) runTogether(steps []*step) {
-	apart := func(a, b *step) bool {
-		return !slices.ContainsFunc(a.machines, func(m *machine) bool { return slices.Contains(b.machines, m) })
-	}
 	anyApart := func(steps []*step) bool {
 		return slices.ContainsFunc(steps, func(a *step) bool { return slices.ContainsFunc(steps, func(b *step) bool { return apart(a, b) }) })
 	}
 	switch {
 	case !anyApart(steps):
-	case anyApart(slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return !c.usesSharedFolder(s) })):
+	case anyApart(slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return !c.usesSharedFolder(s, "") })):
 		c.note(steps[0].spec.at, "these steps now run one after another, so that each sees what the earlier ones wrote to the shared folder; `parallel: true` runs them side by side")
 	default:
 		for _, s := range steps[1:] {
@@ -51,10 +59,11 @@ func (c *converter) runTogether(steps []*step) {
 	}
 }
 
-func (c *converter) usesSharedFolder(s *step) bool {
+// usesSharedFolder reports whether a step names one, after a match of a regular expression.
+func (c *converter) usesSharedFolder(s *step, before string) bool {
 	// A script's path is now relative to the machinefile.
 	text := c.textOf(s.spec) + c.files[filepath.Join(c.Dir, s.spec.get("shell").get("path").String())]
 	return slices.ContainsFunc(s.machines[0].spec.get("sync").list(), func(folder *value) bool {
-		return folder.get("type").String() == "shared" && strings.Contains(strings.ReplaceAll(text, "/home/vagrant", ""), folder.get("to").text)
+		return folder.get("type").String() == "shared" && regexp.MustCompile(before+`(^|[^\w/])`+regexp.QuoteMeta(folder.get("to").text)+`\b`).MatchString(text)
 	})
 }
