@@ -155,9 +155,11 @@ Vagrant.configure("2") do |config|
 end`)
 	l.env = []string{"MCTL_IMAGE_MIRROR=" + serveCatalog(t)}
 	l.says(0, words("import"), "is now the cloud image debian/13", "its network is now private", "then run `mctl up`")
+	l.write("machinefile.local.yaml", "machines: {front: {disks: [{size: 8MiB, bus: sata, serial: slow}]}}")
 	lacks(t, l.says(0, words("up"), "2 machines ready and provisioned"), "warning")
 	equal(t, "what the store handed over", l.ssh("front", "cat /var/tmp/ticket"), "store")
 	contains(t, l.namedAddresses("front"), "eth0=", "eth1=10.78.1.20/24")
+	equal(t, "the SATA disk", l.ssh("front", "realpath /dev/disk/by-id/ata-QEMU_HARDDISK_slow"), "/dev/sda")
 	l.run("snapshot", "save", "formatted")
 	l.ssh("store", "sudo wipefs -a /dev/sdb")
 	l.run("snapshot", "restore", "formatted")

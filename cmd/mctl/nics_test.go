@@ -69,7 +69,7 @@ func TestThirtyTwoNICsAreWiredInOrder(t *testing.T) {
 Vagrant.configure("2") do |config|
   config.vm.box = ENV.fetch("LEAN")
   config.vm.synced_folder ".", "/vagrant", disabled: true
-  config.vm.provider(:libvirt) { |lv| lv.memory = 384; lv.storage :file, size: "1M", bus: "sata", serial: "on-sata" }
+  config.vm.provider(:libvirt) { |lv| lv.memory = 384 }
   %w[left right].each.with_index(1) do |name, host|
     config.vm.define name do |m|
       (1..32).each { |n| m.vm.network "private_network", ip: "10.80.#{[n, 31].min}.#{host + n / 32 * 10}", virtualbox__intnet: "wire#{[n, 31].min}" }
@@ -84,10 +84,9 @@ end`)
 		}
 		contains(t, l.namedAddresses("right"), "eth31=10.80.31.2/24 eth32=10.80.31.12/24")
 		l.ssh("left", "ping -c1 10.80.31.12")
-		l.run("fault", "partition", "left", "right")
-		l.ssh("left", "! ping -c1 -W2 -I eth32 10.80.31.12")
-		// The guest has no driver for SATA, and sees only the controller.
-		l.ssh("left", "grep -qx 0x010601 /sys/bus/pci/devices/*/class")
-		contains(t, b.virsh(t, "qemu-monitor-command", "--hmp", l.domain("left"), "info qtree"), "dev: ide-hd", `serial = "on-sata"`)
+		if b == unprivileged { // libvirt's packet filter takes minutes for so many NICs
+			l.run("fault", "partition", "left", "right")
+			l.ssh("left", "! ping -c1 -W2 -I eth32 10.80.31.12")
+		}
 	})
 }

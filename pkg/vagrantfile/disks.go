@@ -86,8 +86,8 @@ func (c *converter) readStorage(m *machine) (disks []*value) {
 		case "", "virtio":
 		case "sata":
 			disk.set("bus", bus)
-			if strings.HasPrefix(m.spec.get("image").text, "debian/1") {
-				c.stop(bus.at, "Debian's cloud images have no driver for a SATA disk: `bus: scsi` gives it the same name")
+			if m.spec.get("image").text == "debian/12" {
+				c.stop(bus.at, "the image debian/12 has no driver for a SATA disk: `bus: scsi` gives it the same name")
 			}
 		default:
 			disk.set("bus", newText("scsi", bus.at))
