@@ -9,7 +9,11 @@ rename() {
 	read -r flags <"/sys/class/net/$1/flags"
 	ip link set dev "$1" down
 	ip -4 address flush dev "$1" 2>/dev/null || :
-	ip link set dev "$1" name "$2"
+	if ! ip link set dev "$1" name "$2" 2>/dev/null; then
+		# udev may have given it to some NIC as an alternative name.
+		ip link property del dev "$2" altname "$2" || :
+		ip link set dev "$1" name "$2"
+	fi
 	[ $((flags & 1)) = 0 ] || ip link set dev "$2" up
 }
 

@@ -29,6 +29,9 @@ park() {
 		slot=$(readlink -f "$dir/device/..")
 		slots="$slots ${slot##*/}"
 	done
+	# In the order of a boot, in which the kernel numbers them.
+	# shellcheck disable=SC2086 # one word a slot
+	slots=$(printf '%s\n' $slots | LC_ALL=C sort)
 	# Without a driver a NIC sends nothing. With one again, it reads its MAC anew.
 	for slot in $slots; do
 		printf %s "$slot" >/sys/bus/pci/drivers/virtio-pci/unbind
