@@ -169,6 +169,8 @@ func diskReader() reader[located[Disk]] {
 					d.Bus = v
 				}
 			}),
+		field("placeholder", "Whether the disk only holds a name such as /dev/sda, and is left out if a disk of the box has that. Default: false.",
+			boolean(), func(d *Disk, v bool) { d.Placeholder = v }),
 	)
 	return abbreviated("size", locate(requiring(disk, "size")))
 }

@@ -93,6 +93,8 @@ type Disk struct {
 	Serial string
 	Size   model.Size
 	Bus    model.Bus
+	// Placeholder marks a disk that only holds a name such as sda, and gives way to a box's own.
+	Placeholder bool
 }
 
 // Start says whether a new machine boots or is cloned.

@@ -113,3 +113,23 @@ func TestOnlyANewCloudMachineWithoutADiskSizeGetsALargerDisk(t *testing.T) {
 		t.Errorf("a machine that exists grew to %s", got)
 	}
 }
+
+func TestAPlaceholderGivesWayToADiskOfTheBoxThatHasItsName(t *testing.T) {
+	holder := func(serial string) machinefile.Disk {
+		return machinefile.Disk{Serial: serial, Bus: model.SCSI, Placeholder: true}
+	}
+	wanted := config{Disks: []machinefile.Disk{holder("sda"), holder("sdb"), {Serial: "data", Bus: model.SCSI}}}
+	for want, record := range map[string]state.Machine{
+		"sda sdb data": {},
+		"sdb data":     {Image: state.Image{Bus: model.SATA}},
+		"box data":     {Image: state.Image{Bus: model.SATA}, Disks: []state.Disk{{Serial: "box", Format: "qcow2"}}},
+	} {
+		var got []string
+		for _, disk := range edited(edited(record, wanted), wanted).Disks {
+			got = append(got, disk.Serial)
+		}
+		if !slices.Equal(got, strings.Fields(want)) {
+			t.Errorf("got %v, want %s", got, want)
+		}
+	}
+}

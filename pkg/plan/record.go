@@ -80,7 +80,7 @@ func edited(record state.Machine, config machinefile.Machine) state.Machine {
 	}
 	record.Disk = max(record.Disk, record.Image.Size, config.Disk)
 	record.Disks = slices.Clone(record.Disks)
-	for _, disk := range config.Disks {
+	for _, disk := range withoutIdlePlaceholders(config.Disks, record) {
 		if i := slices.IndexFunc(record.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
 			record.Disks[i].Size, record.Disks[i].Bus = max(record.Disks[i].Size, disk.Size), disk.Bus
 		} else {
@@ -94,4 +94,20 @@ func edited(record state.Machine, config machinefile.Machine) state.Machine {
 		}
 	}
 	return record
+}
+
+// withoutIdlePlaceholders drops a placeholder for each disk of the machine's box that the guest calls sdX.
+func withoutIdlePlaceholders(disks []machinefile.Disk, record state.Machine) (kept []machinefile.Disk) {
+	var held int
+	if record.Image.Bus != model.Virtio {
+		held = len(record.Bases())
+	}
+	for _, disk := range disks {
+		if disk.Placeholder && held > 0 {
+			held--
+		} else {
+			kept = append(kept, disk)
+		}
+	}
+	return kept
 }

@@ -67,9 +67,9 @@ func (c *converter) placeholders(m *machine, bus *value) (disks []*value) {
 		names = append(names, "sdb")
 	}
 	for _, name := range names {
-		disks = append(disks, newMap(bus.at).set("size", newText("1MiB", bus.at)).set("serial", newText("holds-"+name, bus.at)).set("bus", bus.clone()))
+		disks = append(disks, newMap(bus.at).set("size", newText("1MiB", bus.at)).set("serial", newText("holds-"+name, bus.at)).set("bus", bus.clone()).set("placeholder", newBool(true, bus.at)))
 	}
-	c.note(bus.at, "the root disk is now /dev/vda, so a disk of 1 MiB holds %s, and the further disks keep their names", strings.Join(names, " and another "))
+	c.note(bus.at, "where the root disk is now /dev/vda, a placeholder holds %s, so that the further disks keep their names", strings.Join(names, " and another "))
 	return disks
 }
 
