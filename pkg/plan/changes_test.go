@@ -118,7 +118,7 @@ func TestAPlaceholderGivesWayToADiskOfTheBoxThatHasItsName(t *testing.T) {
 	holder := func(serial string) machinefile.Disk {
 		return machinefile.Disk{Serial: serial, Bus: model.SCSI, Placeholder: true}
 	}
-	wanted := config{Disks: []machinefile.Disk{holder("sda"), holder("sdb"), {Serial: "data", Bus: model.SCSI}}}
+	wanted := machinefile.Machine{Disks: []machinefile.Disk{holder("sda"), holder("sdb"), {Serial: "data", Bus: model.SCSI}}}
 	for want, record := range map[string]state.Machine{
 		"sda sdb data": {},
 		"sdb data":     {Image: state.Image{Bus: model.SATA}},
