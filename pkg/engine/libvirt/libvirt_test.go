@@ -70,7 +70,7 @@ func TestOnlyANarrowRouteKeepsADeclaredSubnetOut(t *testing.T) {
 		return hypervisor.Route{Subnet: netip.MustParsePrefix(subnet), Interface: over}
 	}
 	claims := routeClaims([]hypervisor.Route{route("0.0.0.0/0", "eth0"), route("10.0.0.0/8", "tun0"), route("10.1.0.0/24", "tun0"), route("10.2.0.0/24", "own")}, []string{"own"})
-	if got, want := fmt.Sprint(claims), "[{10.0.0.0/8 the host's route over tun0 false} {10.1.0.0/24 the host's route over tun0 true}]"; got != want {
+	if got, want := fmt.Sprint(claims), "[{10.0.0.0/8 the host's route over tun0 false false} {10.1.0.0/24 the host's route over tun0 true false}]"; got != want {
 		t.Errorf("got %s", got)
 	}
 }
