@@ -36,6 +36,9 @@ var protectedName = regexp.MustCompile(`^(\.git|machinefile|machinefile(\..*)?\.
 
 // covers reports whether a guest may not make the path one of that kind.
 func (p *Protected) covers(path string, k kind) bool {
+	if inBareRepository(path) {
+		return true
+	}
 	path = strings.ToLower(path)
 	if k != kindFolder && (p.leading[path] || slices.Contains(p.modules[filepath.Dir(path)], filepath.Ext(path))) {
 		return true
@@ -43,6 +46,22 @@ func (p *Protected) covers(path string, k kind) bool {
 	for ; path != "/"; path = filepath.Dir(path) {
 		if p.paths[path] || protectedName.MatchString(filepath.Base(path)) {
 			return true
+		}
+	}
+	return false
+}
+
+// inBareRepository reports whether a path would make git take its folder for a repository, or is
+// among the settings and hooks of one that the host has.
+func inBareRepository(path string) bool {
+	if filepath.Base(path) == "HEAD" {
+		return true
+	}
+	for ; path != "/"; path = filepath.Dir(path) {
+		if slices.Contains([]string{"config", "hooks", "commondir"}, filepath.Base(path)) {
+			if _, err := os.Lstat(filepath.Join(filepath.Dir(path), "HEAD")); err == nil {
+				return true
+			}
 		}
 	}
 	return false

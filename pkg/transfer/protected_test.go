@@ -107,11 +107,14 @@ func TestTheScriptsOfACommandAreProtectedAndItsDataIsNot(t *testing.T) {
 
 func TestGitsHooksAreProtectedWhereverTheyLie(t *testing.T) {
 	t.Parallel()
-	dir := plant(t, t.TempDir(), "githooks/pre-commit->../scripts/lint", "githooks/pre-push*=./scripts/test", "scripts/lint=", "more.config=[a]\nb=1")
+	dir := plant(t, t.TempDir(), "githooks/pre-commit->../scripts/lint", "githooks/pre-push*=./scripts/test", "scripts/lint=", "bare/HEAD=", "more.config=[a]\nb=1")
 	shell(t, dir, "git init -q; git config core.hooksPath githooks; git config include.path ../more.config")
 	p := NewProtected(dir)
 	p.AddGitHooks(t.Context(), dir, []string{"PATH=" + os.Getenv("PATH")})
-	for name, want := range map[string]bool{"githooks/new": true, "scripts/lint": true, "scripts/test": true, "more.config": true, "scripts/other": false} {
+	for name, want := range map[string]bool{
+		"githooks/new": true, "scripts/lint": true, "scripts/test": true, "more.config": true, "scripts/other": false,
+		"bare/hooks/update": true, "bare/config": true, "new/HEAD": true, "new/config": false,
+	} {
 		if p.covers(dir+"/"+name, kindFile) != want {
 			t.Errorf("%s: want protected: %t", name, want)
 		}
