@@ -28,6 +28,7 @@ const ovfIDE, ovfSATA = 5, 20
 
 // writeVirtualBoxBox makes an unpacked box of a test image, with a second disk that begins with a line of text.
 func writeVirtualBoxBox(t *testing.T, dir, from string, controller int) {
+	sh(t, "mkdir", "-p", dir)
 	writeFile(t, dir+"/box.ovf", fmt.Sprintf(twoDiskOVF, controller))
 	writeFile(t, dir+"/metadata.json", `{"provider": "virtualbox"}`)
 	sh(t, "sh", "-ec", `cd "$1"; tar -xf "$2" box.img vagrant_private_key; echo from the box >data; truncate -s 8M data
