@@ -72,8 +72,12 @@ func (c *converter) projectUsesGroup(name string) bool {
 
 // noteExpectations tells of what the project's scripts expect, and mctl's machines lack.
 func (c *converter) noteExpectations() {
-	if c.mentions(`\b10\.0\.2\.(2|3|15)\b`) {
-		c.note(c.lab.At, "the project uses 10.0.2.2, 10.0.2.3 or 10.0.2.15, which are addresses of VirtualBox's first NIC; a guest has them only with `--uri qemu:///session`")
+	if nat := regexp.MustCompile(`\b10\.0\.2\.(2|3|15)\b`); c.mentions(nat.String()) {
+		level := Differs
+		if nat.MatchString(c.textOf(c.doc.get("provision"))) { // and not only some file, which may never be used
+			level = Stops
+		}
+		c.addNote(level, c.lab.At, "the project uses 10.0.2.2, 10.0.2.3 or 10.0.2.15, which are addresses of VirtualBox's first NIC; a guest has them only with `--uri qemu:///session`")
 	}
 	if c.mentions(`\bfence_(virsh|xvm|virt|vbox)\b|external/(libvirt|vbox)\b`) {
 		c.stop(c.lab.At, "fencing will not find the machines: "+newDomainNames)
