@@ -59,8 +59,9 @@ func (l lab) share(ctx context.Context, machines []string, parting bool) (change
 	}
 	defer unlock()
 	x := transfer.Exchange{Protected: protect(ctx, l.File, l.Environ), Parting: parting, Emit: l.Emit}
+	x.Replaced = filepath.Join(state.At(l.File.Dir).Path(), "replaced")
 	authors := filepath.Join(state.At(l.File.Dir).Path(), "authors.json")
-	if x.Authors, err = transfer.LoadAuthors(authors, l.State.Name(), len(l.State.Instances()) < 2); err != nil {
+	if x.Authors, err = transfer.LoadAuthors(authors, l.State.Name()); err != nil {
 		return 0, nil, err
 	}
 	var images []string // which are large, and of no use to a guest

@@ -32,7 +32,8 @@ func (r *run) rebootAfter(ctx context.Context, v *connection, script guestWork) 
 	if script != nil {
 		cutOff = script(ctx, v)
 	}
-	if exit, failed := errors.AsType[*ssh.ExitError](cutOff); failed && exit.Status < bySignal || ctx.Err() != nil || errors.As(cutOff, new(*guest.LostError)) {
+	// A shutdown ends a script with SIGTERM or SIGHUP.
+	if exit, failed := errors.AsType[*ssh.ExitError](cutOff); failed && exit.Status != bySignal+15 && exit.Status != bySignal+1 || ctx.Err() != nil || errors.As(cutOff, new(*guest.LostError)) {
 		return cmp.Or(cutOff, ctx.Err())
 	}
 	config, _ := r.Lab.Machine(v.machine)

@@ -138,7 +138,11 @@ func TestAScriptThatItsOwnRebootCutsOffPassesOnlyWithANewBoot(t *testing.T) {
 	step.Shell.Reboot, b.Lab.Machines[0].BootTimeout = true, time.Second
 	b.fails("and no reboot followed")
 
-	step.Shell.Inline, b.Lab.Machines[0].BootTimeout = "touch rebooted; exit 143", 2*time.Minute
+	step.Shell.Inline = "touch rebooted; exit 128" // as git fails
+	b.fails("128")
+	b.servers["a"].Program("cat", `if [ -e again ]; then echo new; else echo old; fi`)
+
+	step.Shell.Inline, b.Lab.Machines[0].BootTimeout = "touch again; exit 143", 2*time.Minute
 	b.check(b.provision(t.Context()))
 	b.equal(b.had(), "a=upgrade")
 }

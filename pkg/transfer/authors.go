@@ -2,9 +2,7 @@ package transfer
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"github.com/google/renameio/v2"
@@ -12,7 +10,7 @@ import (
 
 // Authors knows which instance of a lab has last written to each shared file. Instances have the host's
 // folder in common, and must not hand one another their tokens and addresses through it.
-// A nil *Authors is that of a lab without further instances.
+// A nil *Authors knows of none.
 type Authors struct {
 	file, instance string
 	stored         storedAuthors
@@ -33,13 +31,9 @@ type author struct {
 
 const authorsFormat = 1
 
-// LoadAuthors reads the file that has them, for an exchange of one instance. It returns nil if there
-// is none and the instance is alone.
-func LoadAuthors(file, instance string, alone bool) (*Authors, error) {
-	data, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) && alone {
-		return nil, nil
-	}
+// LoadAuthors reads the file that has them, for an exchange of one instance.
+func LoadAuthors(file, instance string) (*Authors, error) {
+	data, _ := os.ReadFile(file) // there is none until a guest has written something
 	a := &Authors{file: file, instance: instance}
 	if json.Unmarshal(data, &a.stored) != nil || a.stored.Files == nil {
 		a.stored.Files = map[string]author{}
@@ -55,12 +49,13 @@ func (v version) digest() string {
 	return shortDigest(fmt.Sprintf("%d %o %s", v.kind, uint32(v.mode), v.content))
 }
 
+// isGuests reports whether a guest wrote this version of a file, and not the host.
+func (a *Authors) isGuests(path string, v version) bool {
+	return a != nil && a.stored.Files[shortDigest(path)].Version == v.digest()
+}
+
 func (a *Authors) isOthers(path string, v version) bool {
-	if a == nil {
-		return false
-	}
-	last, known := a.stored.Files[shortDigest(path)]
-	return known && last.Instance != a.instance && last.Version == v.digest()
+	return a.isGuests(path, v) && a.stored.Files[shortDigest(path)].Instance != a.instance
 }
 
 // note passes over folders, since the files of several instances may lie in one.

@@ -52,7 +52,7 @@ func TestWhatAGuestSendsUnaskedIsNotWritten(t *testing.T) {
 		s.Members[0].Run = func(_ context.Context, c ssh.Command) error {
 			_, _ = io.WriteString(c.Stdout, "mctl: output begins\n")
 			if c.Stdin == nil {
-				listing := "9 1 0//\n41ed|1|0|1|1|x|1|.//\n"
+				listing := "9 1 0//\n/share//\n//\n41ed|1|0|1|1|x|1|.//\n"
 				for _, name := range names {
 					listing += "81a4|1|1|1|1|x|2|./" + name + "//\n"
 				}

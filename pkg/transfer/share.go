@@ -41,6 +41,8 @@ type Exchange struct {
 	Members   []Member
 	Protected *Protected
 	Authors   *Authors
+	// Replaced is the folder that keeps the host's files which guests replace or remove, if any.
+	Replaced string
 	// Parting says that the guests are about to lose their copies. They are sent nothing, and a
 	// version that is in conflict is saved on the host under another name.
 	Parting bool
@@ -129,11 +131,11 @@ func (r *round) run(ctx context.Context, members []Member) (err error) {
 		r.revive(c)
 		return c.fetch(ctx, r.host.root, func(name string) bool { return r.Protected.covers(r.path(name), kindFile) })
 	}))
-	if err := errors.Join(r.takeChanges(), r.Authors.save()); err != nil {
+	err = errors.Join(r.takeChanges(), r.Authors.save())
+	if r.Parting && !errors.Is(err, errBusy) {
+		return errors.Join(failures, err, r.saveConflicts())
+	} else if err != nil {
 		return errors.Join(failures, err)
-	}
-	if r.Parting {
-		return errors.Join(failures, r.saveConflicts())
 	}
 	updates := map[*guestCopy]update{}
 	for _, c := range r.copies {

@@ -261,6 +261,45 @@ func TestAGuestThatHasLostItsFolderOrItsLedgerRemovesNothing(t *testing.T) {
 	})
 }
 
+func TestTheHostsOwnFilesAreKeptWhenAGuestReplacesThem(t *testing.T) {
+	s := plainSharing(t)
+	var err error
+	s.Authors, err = LoadAuthors(t.TempDir()+"/authors.json", "")
+	check(t, err)
+	s.Replaced = plant(t, t.TempDir(), "old/f=0")
+	shell(t, s.Replaced, "touch -d '8 days ago' old")
+	plant(t, s.host, "work=1", "d/gone=2", "mode=3")
+	s.sync()
+	shell(t, s.a, "echo -n 4 >work; rm d/gone; chmod 600 mode")
+	s.sync()
+	s.warned(`"d/gone", "work"; this host's version is kept`)
+	shell(t, s.a, "echo -n 5 >work")
+	s.agree("work=5", "d/", "mode=3")
+	s.warned()
+	folders, _ := filepath.Glob(s.Replaced + "/*")
+	if len(folders) != 1 {
+		t.Fatalf("got %q", folders)
+	}
+	holds(t, folders[0], "work=1", "d/gone=2")
+}
+
+func TestWhatAMountOrARefusedLinkHidesIsNotRemovedFromTheHost(t *testing.T) {
+	t.Parallel()
+	server := sshtest.New(t)
+	server.Program("sync", "")
+	s := newSharing(t, server, plant(t, t.TempDir(), "my data/db=1", "moved/f=2"))
+	s.Members = s.Members[:1]
+	s.Members[0].Folder.To = t.TempDir() + "/share"
+	to := s.Members[0].Folder.To
+	s.sync()
+	// A bind mount has the same device as the folder around it.
+	shell(t, to, "rm -r 'my data/db' moved; ln -s /srv/moved moved")
+	server.Program("cat", `[ "$1" = /proc/self/mountinfo ] || exec /bin/cat "$@"; printf '%s\n' '9 1 8:1 /x `+to+`/my\040data rw - ext4 /dev/vda rw'`)
+	s.sync()
+	s.sync()
+	holds(t, s.host, "my data/db=1", "moved/f=2")
+}
+
 func TestAListingThatFailsIsNotTakenForRemovals(t *testing.T) {
 	t.Parallel()
 	server := sshtest.New(t)
@@ -379,7 +418,7 @@ func TestInstancesDoNotGetOneAnothersFiles(t *testing.T) {
 	exchange := func(names ...string) {
 		for _, name := range names {
 			var err error
-			labs[name].Authors, err = LoadAuthors(file, name, false)
+			labs[name].Authors, err = LoadAuthors(file, name)
 			check(t, err)
 			labs[name].sync()
 		}
@@ -404,7 +443,7 @@ func TestTheStoredFormatsOfASharedFolderOpen(t *testing.T) {
 	if l.life != "life" || l.folder != "12 0" || len(l.entries) != 3 || l.entries["bin/caf\xe9"] != (ledgerEntry{script, "g", "h", false}) || !l.entries["out"].refused {
 		t.Errorf("the ledger is %+v", l)
 	}
-	authors, err := LoadAuthors("../../testdata/shared-v1/authors.json", "", true)
+	authors, err := LoadAuthors("../../testdata/shared-v1/authors.json", "")
 	check(t, err)
 	if !authors.isOthers("/lab/bin/run", script) {
 		t.Errorf("the authors are %+v", authors.stored)

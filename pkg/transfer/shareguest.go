@@ -122,11 +122,22 @@ func (c *guestCopy) list(ctx context.Context) error {
 		return err
 	}
 	heading, output, _ := bytes.Cut(output, []byte(recordEnd))
+	here, output, _ := bytes.Cut(output, []byte(recordEnd))
+	mounts, output, _ := bytes.Cut(output, []byte(recordEnd))
 	clock, folder, _ := strings.Cut(string(heading), " ")
 	c.clock, _ = strconv.ParseInt(clock, 10, 64)
 	var err error
 	if c.entries, output, err = parseEntries(output, c.clock); err != nil {
 		return err
+	}
+	// A bind mount hides files too, and its device does not give it away.
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for mount := range strings.Lines(string(mounts)) {
+		if fields := strings.Split(mount, " "); len(fields) > 4 {
+			if name, inside := strings.CutPrefix(unescape.Replace(fields[4]), string(here)+"/"); inside {
+				c.entries[name] = guestEntry{version: version{kind: kindOther}}
+			}
+		}
 	}
 	if c.ledger, err = decodeLedger(output); c.ledger.folder != folder {
 		c.ledger = ledger{entries: map[string]ledgerEntry{}}

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -42,11 +43,12 @@ func weigh(from, to version) weight {
 // changesOf adds a guest's changes to those by name, and warns of those that are not taken back.
 func (r *round) changesOf(c *guestCopy, changes map[string][]change) {
 	var protected, links []string
+	hidden := map[string]bool{} // by a file or a link that is refused, in the place of a folder
 	for _, name := range c.names {
 		e := c.entries[name]
 		w := weigh(c.ledger.entries[name].agreed, e.version)
 		switch {
-		case e.unread, e.refused, w == unchanged, e.version == r.host.entries[name].version:
+		case hidden[path.Dir(name)], e.unread, e.refused, w == unchanged, e.version == r.host.entries[name].version:
 		case r.Protected.covers(r.path(name), e.kind):
 			// What the guest has removed, it is sent again. Git rewrites its index even to show the status.
 			if e.refused = !e.absent(); e.refused && e.kind != kindFolder && !strings.HasSuffix("/"+name, "/.git/index") {
@@ -61,6 +63,7 @@ func (r *round) changesOf(c *guestCopy, changes map[string][]change) {
 		if e.refused {
 			c.entries[name] = e
 		}
+		hidden[name] = hidden[path.Dir(name)] || e.refused && e.kind != kindFolder
 	}
 	if len(protected) > 0 {
 		r.Emit.Warn("%s: not taken back from %s, because mctl, Ansible or git would run it on this host: %s", c.Machine, c.Folder.To, someOf(protected))
@@ -124,33 +127,30 @@ func (r *round) takeChanges() error {
 			chosen[name] = c
 		}
 	}
+	r.keepReplaced(chosen)
 	names := slices.Sorted(maps.Keys(chosen))
-	take := func(name string, err error) error {
+	var failure error // the first; a folder that cannot be written to keeps no other from its files
+	take := func(name string, err error) {
 		switch c := chosen[name]; {
 		case errors.Is(err, errInTheWay) && c.absent(): // the folder has more in it than the guest knew
 		case errors.Is(err, errInTheWay):
 			r.conflicts[name] = []string{theHost, c.by.Machine}
 		case err != nil:
-			return fmt.Errorf("cannot write %q: %w", r.path(name), cause(err))
+			failure = cmp.Or(failure, fmt.Errorf("cannot write %q: %w", r.path(name), cause(err)))
 		default:
 			r.taken++
 			r.Authors.note(r.path(name), c.version)
 		}
-		return nil
 	}
 	// Removals come first, and from the inside out, so that a file can take a folder's place.
 	for _, name := range slices.Backward(names) {
 		if chosen[name].absent() {
-			if err := take(name, r.host.remove(name)); err != nil {
-				return err
-			}
+			take(name, r.host.remove(name))
 		}
 	}
 	for _, name := range names {
 		if !chosen[name].absent() && !r.inConflict(name) {
-			if err := take(name, r.host.put(name, chosen[name].guestEntry)); err != nil {
-				return err
-			}
+			take(name, r.host.put(name, chosen[name].guestEntry))
 		}
 	}
 	// A guest must not lose a folder with its new files because something else has the folder's place here.
@@ -161,7 +161,7 @@ func (r *round) takeChanges() error {
 			}
 		}
 	}
-	return nil
+	return failure
 }
 
 // inConflict reports whether a name is in conflict, or lies in a folder that is.

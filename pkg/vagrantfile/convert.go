@@ -39,6 +39,7 @@ type machine struct {
 	vars           *value
 	box            string // as the Vagrantfile names it
 	usesLibvirt    bool
+	usesVirtualBox bool
 	// guestPaths says where on the host the guest's copies came from.
 	guestPaths []struct{ guest, host string }
 }
@@ -102,7 +103,10 @@ func (m *machine) takeCalls(paths ...string) (taken []call) {
 
 // collectSettings lets the last assignment win, which is Vagrant's rule.
 func (m *machine) collectSettings() {
-	m.usesLibvirt = slices.ContainsFunc(m.takeCalls("vm.provider"), func(c call) bool { return c.arg(0).String() == "libvirt" })
+	for _, block := range m.takeCalls("vm.provider") {
+		m.usesLibvirt = m.usesLibvirt || block.arg(0).String() == "libvirt"
+		m.usesVirtualBox = m.usesVirtualBox || block.arg(0).String() == "virtualbox"
+	}
 	m.settings = newMap(m.at)
 	// VirtualBox's memory= and cpus= are short for customize, and the last of either kind wins.
 	for i, c := range m.calls {

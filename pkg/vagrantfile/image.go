@@ -61,12 +61,12 @@ func (c *converter) replaceMissingBox(m *machine, image *value, ownServer bool) 
 	case box.OnHost || box.Substitute == "" && ownServer:
 		return
 	case box.Substitute == "":
-		c.stop(image.at, "the box %s is not on this host, and Vagrant's registry closes on 2026-12-31: add it with `mctl image add`, or use a cloud image such as %s", m.box, box.Nearest)
+		c.stop(image.at, "the box %s is not on this host, and Vagrant's registry closes on 2026-12-31: add it with `mctl image add`, or use a cloud image such as "+box.Nearest, m.box)
 		return
 	case box.Same:
-		c.note(image.at, "the box %s is not on this host, so it is now the cloud image %s", m.box, box.Substitute)
+		c.note(image.at, "the box %s is not on this host, so it is now the cloud image "+box.Substitute, m.box) // only notes of one format are folded
 	default:
-		c.note(image.at, "the box %s is not on this host, so it is now the cloud image %s; that is another release, for which scripts may need changes", m.box, box.Substitute)
+		c.note(image.at, "the box %s is not on this host, so it is now the cloud image "+box.Substitute+"; that is another release, for which scripts may need changes", m.box)
 	}
 	if c.mentions(`sshpass +-p *['"]?vagrant\b`) {
 		c.stop(image.at, "a script logs in with the box's password, which a cloud image lacks: set one, and ssh_pwauth, under `cloud_init`")

@@ -22,10 +22,13 @@ func (c *converter) keepOrder(steps []*step) {
 			c.note(s.spec.at, "Ansible now runs once for all these machines; for one machine at a time, set `serial: 1` on the play")
 		case !c.sideBySide(s) && (shell.get("inline") != nil || shell.get("path") != nil):
 			s.serial = true
-			c.note(s.spec.at, "this takes one machine after another, as it did in Vagrant; if their order does not matter, it is faster without `serial`")
-		case shell != nil && c.usesSharedFolder(s, `\b(until|while)\b.*`):
+			c.note(s.spec.at, "this takes one machine after another, as it did in Vagrant, but ends on all before the next step begins; if their order does not matter, it is faster without `serial`")
+		case shell != nil && c.usesSharedFolder(s, `\b(until|while)\b.*[^\w/]`):
 			s.serial = true
 			c.note(s.spec.at, "this now takes one machine after another, since it waits for a file in a shared folder, which is exchanged only between them")
+		case shell != nil && c.usesSharedFolder(s, `(>>|\btee +(-a|--append)\b) *["']?`):
+			s.serial = true
+			c.note(s.spec.at, "this now takes one machine after another, since each appends to a file in a shared folder")
 		}
 		// A step on all machines has none to run beside.
 		if s.kind == "ansible" || !c.sideBySide(s) || len(s.machines) == len(c.machines) {
@@ -50,11 +53,14 @@ func (c *converter) runTogether(steps []*step) {
 	}
 	switch {
 	case !anyApart(steps):
-	case anyApart(slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return !c.usesSharedFolder(s, "") })):
+	case anyApart(slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return !c.usesSharedFolder(s, `(^|[^\w/])`) })):
 		c.note(steps[0].spec.at, "these steps now run one after another, so that each sees what the earlier ones wrote to the shared folder; `parallel: true` runs them side by side")
 	default:
 		for _, s := range steps[1:] {
 			s.parallel = true
+		}
+		if steps[0].machines[0].usesVirtualBox {
+			c.note(steps[1].spec.at, "the machines' steps run side by side, as under libvirt; if they rely on VirtualBox's order, remove `parallel`")
 		}
 	}
 }
@@ -64,6 +70,6 @@ func (c *converter) usesSharedFolder(s *step, before string) bool {
 	// A script's path is now relative to the machinefile.
 	text := c.textOf(s.spec) + c.files[filepath.Join(c.Dir, s.spec.get("shell").get("path").String())]
 	return slices.ContainsFunc(s.machines[0].spec.get("sync").list(), func(folder *value) bool {
-		return folder.get("type").String() == "shared" && regexp.MustCompile(before+`(^|[^\w/])`+regexp.QuoteMeta(folder.get("to").text)+`\b`).MatchString(text)
+		return folder.get("type").String() == "shared" && regexp.MustCompile(before+regexp.QuoteMeta(folder.get("to").text)+`\b`).MatchString(text)
 	})
 }

@@ -2,6 +2,7 @@ package vagrantfile
 
 import (
 	"cmp"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -46,10 +47,20 @@ func (c *converter) readSyncs(m *machine) {
 		if exists(filepath.Join(host, ".vagrant")) && !slices.ContainsFunc(excluded, func(v *value) bool { return strings.Contains(v.text, ".vagrant") }) {
 			excluded = append(excluded, newText(".vagrant/", options.at))
 		}
-		switch options.take("type").String() {
-		case "virtiofs":
+		for _, pattern := range []string{"*.vdi", "*.vmdk"} { // VirtualBox's disks, which are large
+			if found, _ := fs.Glob(os.DirFS(host), pattern); len(found) > 0 {
+				excluded = append(excluded, newText(pattern, options.at))
+			}
+		}
+		readOnly := slices.Contains(strings.Split(strings.Join(options.get("mount_options").strings(), ","), ","), "ro")
+		switch kind := options.take("type").String(); {
+		case readOnly:
+			c.note(options.at, "%s was read-only, so it is now a copy from which nothing comes back; `mctl sync` brings it up to date", to)
+			sync.set("exclude", newList(excluded...))
+			options.take("mount_options")
+		case kind == "virtiofs":
 			sync.set("type", newText("virtiofs", options.at))
-		case "rsync":
+		case kind == "rsync":
 			sync.set("exclude", newList(excluded...))
 			c.readRsyncArgs(sync, args)
 		default:

@@ -36,6 +36,7 @@ list() {
 	# What root has written becomes the user's, as all is in a mounted folder.
 	[ "$user" = root ] || find . -xdev \( "$@" \) -prune -o -user 0 -exec chown -h "$owner" {} + 2>/dev/null
 	stat -c "$(date +%s) %i %W//" . || exit
+	printf '%s//\n' "$(pwd -P)" "$(cat /proc/self/mountinfo)"
 	entries "$@"
 	[ ! -f "$ledger" ] || cat "$ledger"
 }
