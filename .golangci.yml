@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [realvm, rig]
+  build-tags: [realvm, rig, realincus]
   timeout: 10m
 linters:
   default: standard
@@ -26,9 +26,10 @@ linters:
             - {pkg: github.com/digitalocean/go-libvirt, desc: only package hypervisor speaks to libvirt}
             - {pkg: libvirt.org/go/libvirtxml, desc: only package hypervisor speaks to libvirt}
         engines:
-          files: ["!**/pkg/engine/libvirt/**", "!**/pkg/connect/**", "!$test"]
+          files: ["!**/pkg/engine/libvirt/**", "!**/pkg/engine/incus/**", "!**/pkg/connect/**", "!$test"]
           deny:
             - {pkg: mctl/pkg/engine/libvirt, desc: "only package connect knows an engine; use package engine"}
+            - {pkg: mctl/pkg/engine/incus, desc: "only package connect knows an engine; use package engine"}
         test-helpers:
           files: ["!**/enginetest/**", "!**/fakevirt/**", "!$test"]
           deny:
@@ -52,7 +53,7 @@ linters:
           deny: *upward
           allow: [mctl/pkg/lab$, mctl/pkg/admin$, mctl/pkg/access$, mctl/pkg/export$, mctl/pkg/workspace$, mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$,
             mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,
-            mctl/pkg/engine/libvirt$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
+            mctl/pkg/engine/libvirt$, mctl/pkg/engine/incus$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
             mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
         lab-row:
@@ -104,14 +105,14 @@ linters:
             mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
             mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
         engine-libvirt-row:
-          files: ["!$test", "**/pkg/engine/libvirt/*.go"]
+          files: ["!$test", "**/pkg/engine/libvirt/*.go", "**/pkg/engine/incus/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/engine/libvirt/hypervisor$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$,
+          allow: [mctl/pkg/engine/libvirt/hypervisor$, mctl/pkg/engine/incus/api$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$,
             mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$,
             mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
         engine-libvirt-hypervisor-row:
-          files: ["!$test", "**/pkg/engine/libvirt/hypervisor/*.go"]
+          files: ["!$test", "**/pkg/engine/libvirt/hypervisor/*.go", "**/pkg/engine/incus/api/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,

@@ -15,8 +15,9 @@ SOAK = PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h
 # What `make soak` runs on Debian 12, after it has run everything on Debian 13.
 SOAK_AGAIN ?= .
 FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout 4h -v ./cmd/mctl/onfake
+INCUS_TESTS = hack/incus/rig go test -tags realincus -count=1 -timeout 2h -v ./cmd/mctl/onincus
 
-.PHONY: build install dist demo images test test-unit test-vm test-trixie test-host soak soak-vm soak-trixie soak-fake fuzz bench lint clean
+.PHONY: build install dist demo images test test-unit test-vm test-trixie test-incus test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean
 .NOTPARALLEL:
 
 build:
@@ -45,7 +46,7 @@ images:
 	hack/setup images
 	hack/images/build lean cloud
 
-test: test-unit test-vm test-trixie
+test: test-unit test-vm test-trixie test-incus
 
 test-unit: test-setup
 	$(WITH_GO) hack/rig --no-daemon go test -race -tags rig -count=1 ./...
@@ -56,10 +57,14 @@ test-vm: test-images
 test-trixie: test-images
 	$(WITH_GO) MCTL_RIG_HOST=trixie $(VM_TESTS) -timeout 60m -run '$(TRIXIE_SLICE)' $(TESTFLAGS)
 
+test-incus: test-setup
+	hack/images/build container
+	$(WITH_GO) $(INCUS_TESTS) -race $(TESTFLAGS)
+
 test-host: dist test-images
 	hack/hosts/test dist/mctl_*_amd64.deb
 
-soak: soak-trixie soak-vm $(if $(TESTFLAGS),,soak-fake fuzz)
+soak: soak-trixie soak-vm soak-incus $(if $(TESTFLAGS),,soak-fake fuzz)
 
 soak-vm: soak-images
 	$(WITH_GO) $(SOAK) -run "$(SOAK_AGAIN)" $(TESTFLAGS)
@@ -69,6 +74,12 @@ soak-trixie: soak-images
 	$(WITH_GO) MCTL_RIG_HOST=trixie $(SOAK) $(TESTFLAGS)
 
 # The race detector would distort the figures for scale.
+soak-incus: test-setup
+	hack/images/build container cloud-container
+	$(WITH_GO) MCTL_SOAK=1 $(INCUS_TESTS) -race -skip Cost $(TESTFLAGS)
+	$(WITH_GO) MCTL_SOAK=1 MCTL_RIG_INCUS=7 $(INCUS_TESTS) $(TESTFLAGS)
+	$(if $(TESTFLAGS),,$(WITH_GO) MCTL_SOAK=1 $(INCUS_TESTS) -run Cost)
+
 soak-fake: test-setup
 	$(WITH_GO) $(FAKE_SOAK) -race -skip Cost
 	$(WITH_GO) $(FAKE_SOAK) -run Cost
@@ -84,7 +95,7 @@ bench: build
 
 lint:
 	hack/setup lint
-	$(WITH_GO) go vet -tags realvm,rig ./... && $(TOOLS)/golangci-lint run
+	$(WITH_GO) go vet -tags realvm,rig,realincus ./... && $(TOOLS)/golangci-lint run
 	shellcheck $(SCRIPTS)
 	$(TOOLS)/ruff check --no-cache --extend-select ANN $(PYTHON)
 	/usr/bin/mypy --cache-dir /dev/null --strict --allow-subclassing-any --ignore-missing-imports $(PYTHON)

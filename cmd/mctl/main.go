@@ -1,5 +1,5 @@
-// Command mctl boots a lab of virtual machines on libvirt and provisions it
-// with Ansible.
+// Command mctl boots a lab of virtual machines on libvirt or Incus and
+// provisions it with Ansible.
 package main
 
 import (
@@ -11,23 +11,34 @@ import (
 	"time"
 
 	"mctl/pkg/cli"
+	"mctl/pkg/connect"
 	"mctl/pkg/relay"
 )
 
 func main() {
 	ctx := untilSignal()
-	if len(os.Args) > 1 && os.Args[1] == relay.Command {
-		if err := relay.Main(ctx); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
+	if len(os.Args) > 1 {
+		switch os.Args[1] {
+		case relay.Command:
+			exit(relay.Main(ctx))
+		case connect.PipeCommand:
+			exit(connect.Pipe(ctx, os.Args[2:]))
 		}
-		return
 	}
 	os.Exit(cli.Run(ctx, cli.Process{
 		Args: os.Args[1:], Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		// Not signal.Ignore, which the programs that mctl starts would inherit.
 		IgnoreClosedPipes: func() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) },
 	}))
+}
+
+// exit ends a helper process.
+func exit(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
 }
 
 // untilSignal returns a context that the first signal ends. The second ends the

@@ -60,7 +60,7 @@ func Doctor(ctx context.Context, o workspace.Options) ([]Finding, error) {
 	if !errors.Is(err, machinefile.ErrNotFound) {
 		c.add(engine.Finding{Check: "machinefile", Found: c.file.File, Err: err, Fatal: true})
 	}
-	if err := o.Engines.Check(engine.Request{URI: o.URI, File: c.file.Libvirt, Getenv: o.Getenv}); err != nil {
+	if err := o.Engines.Check(engine.Request{URI: o.URI, File: c.file.Libvirt, Incus: c.file.Incus, Getenv: o.Getenv}); err != nil {
 		return nil, err
 	}
 	if folder.File == nil {
@@ -109,7 +109,7 @@ func (c *checkup) checkForLab(ctx context.Context, folder workspace.Folder) erro
 	defer w.Close()
 	starting := slices.DeleteFunc(slices.Clone(c.file.Machines), func(m machinefile.Machine) bool { return !m.Autostart })
 	starting = slices.DeleteFunc(c.file.WithDependencies(starting), func(m machinefile.Machine) bool { return w.Machine(m.Name).State.Active() })
-	c.checkEngine(ctx, w.Engine, cmp.Or(w.Record.Backend.Pool, c.file.Libvirt.Pool), starting)
+	c.checkEngine(ctx, w.Engine, cmp.Or(w.Record.Backend.Pool, c.file.Pool()), starting)
 	return nil
 }
 

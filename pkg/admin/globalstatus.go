@@ -58,7 +58,7 @@ func openAll(ctx context.Context, o workspace.Options, purpose engine.Purpose) (
 	if f, err := workspace.Load(o); err == nil {
 		record, _ := f.State.Lab()
 		// Not the lab's rootless session: that may be another user's, whose daemon root must not start.
-		request.File, request.Recorded.URI = f.File.Libvirt, record.Backend.URI
+		request.File, request.Incus, request.Recorded.URI = f.File.Libvirt, f.File.Incus, record.Backend.URI
 	}
 	return o.Engines.OpenAll(ctx, request)
 }

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -63,6 +64,9 @@ func AddImage(ctx context.Context, o workspace.Options, add AddImageOptions) (Ad
 // imageRef reads an image from the command line. As in a machinefile, a file
 // goes before a name.
 func imageRef(o workspace.Options, text string) (ref.Ref, error) {
+	if ref.IsIncus(text) {
+		return ref.Ref{}, fmt.Errorf("%s is in Incus's own store, which `incus image` manages", text)
+	}
 	r, err := ref.Parse(text)
 	if err != nil || r.Kind == ref.URL {
 		return r, err

@@ -48,9 +48,9 @@ func (p Phase) Run(ctx context.Context) barrier.Roster {
 		Name: "boot", Goal: "ready", Limit: p.Limit, Emit: p.Emit,
 		After: map[string][]string{}, Quiet: map[string]bool{}, Details: map[string]string{},
 	}
-	machines := map[string]*Machine{}
+	machines, peers := map[string]*Machine{}, new(guest.Peers)
 	for _, m := range p.Machines {
-		machines[m.Record.Name] = m
+		machines[m.Record.Name], m.Peers = m, peers
 	}
 	for _, m := range p.Machines {
 		name := m.Record.Name

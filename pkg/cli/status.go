@@ -36,7 +36,7 @@ func (a *app) statusCommand() *cobra.Command {
 			if a.json {
 				return a.encoder().Encode(status)
 			}
-			header := []string{"NAME", "STATE", "IP", "PROVISIONED", "NETWORKS", "EDITED", "NOTES"}
+			header := []string{"NAME", "STATE", "IP", "HOST", "PROVISIONED", "NETWORKS", "EDITED", "NOTES"}
 			var rows [][]string
 			for _, m := range status.Machines {
 				var networks []string
@@ -44,7 +44,7 @@ func (a *app) statusCommand() *cobra.Command {
 					networks = append(networks, name+"="+m.Networks[name])
 				}
 				rows = append(rows, []string{
-					m.Name, string(m.State), cmp.Or(m.IP, "-"), yesNo(m.Provisioned),
+					m.Name, string(m.State), cmp.Or(m.IP, "-"), m.Host, yesNo(m.Provisioned),
 					strings.Join(networks, ","), describeChanges(m.Changes), strings.Join(m.Notes, "; "),
 				})
 			}

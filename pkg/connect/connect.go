@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus"
 	"mctl/pkg/engine/libvirt"
 	"mctl/pkg/usage"
 )
@@ -16,10 +17,13 @@ type Engines struct{}
 
 // chooseURI is the one rule of precedence. It returns nothing if no source names an engine.
 func chooseURI(r engine.Request) (string, error) {
-	if uri := cmp.Or(fromCommand(r), r.Recorded.URI, r.File.URI); uri != "" {
-		return cleanURI(uri)
+	if fromCommand(r) == "" && r.Recorded.URI != "" {
+		return cleanURI(r.Recorded.URI, "")
 	}
-	uri, err := cleanURI(r.Getenv("LIBVIRT_DEFAULT_URI"))
+	if uri, err := named(r); uri != "" || err != nil {
+		return uri, err
+	}
+	uri, err := cleanURI(r.Getenv("LIBVIRT_DEFAULT_URI"), "")
 	if err != nil {
 		return "", fmt.Errorf("LIBVIRT_DEFAULT_URI: %w", err)
 	}
@@ -29,11 +33,21 @@ func chooseURI(r engine.Request) (string, error) {
 func fromCommand(r engine.Request) string { return cmp.Or(r.URI, r.Getenv("MCTL_URI")) }
 
 // named returns the URI that the user has given for this lab, if any.
-func named(r engine.Request) (string, error) { return cleanURI(cmp.Or(fromCommand(r), r.File.URI)) }
+func named(r engine.Request) (string, error) {
+	inFile := r.File.URI
+	if r.Incus.Chosen {
+		inFile = incus.URI(r.Incus.Remote)
+	}
+	return cleanURI(cmp.Or(fromCommand(r), inFile), r.Incus.Project)
+}
 
-func cleanURI(uri string) (string, error) {
+func cleanURI(uri, project string) (string, error) {
 	if uri == "" {
 		return "", nil
+	}
+	if incus.IsURI(uri) {
+		uri, err := incus.CleanURI(uri, project)
+		return uri, usage.Wrap(err)
 	}
 	uri, err := libvirt.CleanURI(uri)
 	return uri, usage.Wrap(err)
@@ -58,12 +72,27 @@ func (Engines) Open(ctx context.Context, r engine.Request) (engine.Engine, error
 	if err != nil {
 		return nil, err
 	}
-	e, err := libvirt.Open(ctx, uri, r)
+	return open(ctx, uri, r)
+}
+
+func open(ctx context.Context, uri string, r engine.Request) (e engine.Engine, err error) {
+	if incus.IsURI(uri) {
+		e, err = incus.Open(ctx, uri, r)
+	} else {
+		e, err = libvirt.Open(ctx, uri, r)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return e, nil
 }
+
+// PipeCommand is the first argument with which an engine runs this program to reach a guest. Its
+// main must then call Pipe with the other arguments.
+const PipeCommand = incus.PipeCommand
+
+// Pipe joins the process's input and output to a guest's port.
+func Pipe(ctx context.Context, args []string) error { return incus.Pipe(ctx, args) }
 
 // OpenAll implements engine.Connector.
 func (Engines) OpenAll(ctx context.Context, r engine.Request) (all []engine.Engine, err error) {
@@ -72,7 +101,7 @@ func (Engines) OpenAll(ctx context.Context, r engine.Request) (all []engine.Engi
 		return nil, err
 	}
 	if chosen != "" {
-		e, err := libvirt.Open(ctx, chosen, r)
+		e, err := open(ctx, chosen, r)
 		if err != nil {
 			return nil, err
 		}

@@ -31,6 +31,7 @@ type Connector interface {
 type Request struct {
 	URI      string              // from the command line
 	File     machinefile.Libvirt // from the machinefile
+	Incus    machinefile.Incus   // likewise
 	Recorded state.Backend       // where the lab's machines are, if it has any
 	Purpose  Purpose
 	Runtime  state.Runtime
@@ -139,6 +140,8 @@ type Machine struct {
 	State    model.State
 	// Starting says that it counts as running, while the engine has not finished starting it.
 	Starting bool
+	// EngineName is what the engine calls it, and Host the member of a cluster that has it.
+	EngineName, Host string
 }
 
 // An ImageCopy is something that the engine has made from an image.

@@ -64,7 +64,9 @@ type Image struct {
 	Digest string
 	Label  string // for people
 	Size   int64
-	Open   func() (io.ReadCloser, error)
+	// Box says that it has no cloud-init, and Raw that it is not in the qcow2 format.
+	Box, Raw bool
+	Open     func() (io.ReadCloser, error)
 }
 
 // A Spec is all that a machine is made from.
@@ -114,6 +116,7 @@ type Activity struct{ PacketsSent, DiskReads int64 }
 type Symptoms struct {
 	TimedOut, Frozen bool
 	NoAnswer         bool   // nothing answered at its address
+	CutOff           bool   // it does not reach its peers on other members of a cluster
 	LastLine         string // of its console
 }
 

@@ -37,11 +37,13 @@ type Pauser interface {
 // A Snapshotter is a Lab that can save machines and put them back.
 type Snapshotter interface {
 	Pauser
+	// SavesMemory reports whether a snapshot can have a machine's memory beside its disks.
+	SavesMemory() bool
 	// CannotSnapshot says why a machine in that state cannot be saved, or nothing.
 	CannotSnapshot(ctx context.Context, m state.Machine, s model.State) (why string, err error)
 	// CheckRoom fails if the memory of these active machines is known not to fit into the storage.
 	CheckRoom(ctx context.Context, active []state.Machine) error
-	// TakeSnapshot saves the disks of the snapshot's machine and, if it is active, its memory.
+	// TakeSnapshot saves the disks of the snapshot's machine and, if the snapshot is to have it, its memory.
 	TakeSnapshot(ctx context.Context, s Snapshot) error
 	// Snapshots returns a machine's snapshots, oldest first.
 	Snapshots(ctx context.Context, m state.Machine) ([]Snapshot, error)
@@ -59,6 +61,8 @@ type Snapshot struct {
 	Name   string    `json:"name"`
 	Taken  time.Time `json:"taken"`
 	Memory bool      `json:"memory"`
+	// Boot says that the machine ran and its memory was not saved, so that a restore boots it.
+	Boot bool `json:"boot,omitempty"`
 	// Pushed says that it is on the stack of push and pop.
 	Pushed  bool          `json:"pushed,omitempty"`
 	Machine state.Machine `json:"machine"`
@@ -125,4 +129,30 @@ type Faulter interface {
 	// every network. The way from the client to each guest stays. A kind of fault that the backend
 	// lacks is a usage.Error, and nothing is changed then. RemoveNetworks removes all that it has made.
 	SetFaults(ctx context.Context, layout ipam.Layout, faults []model.Fault) error
+}
+
+// An ImageFinder is an Engine with images of its own. Its labs are Executors.
+type ImageFinder interface {
+	// FindImage returns the digest of the image with that name, which also serves as the records'
+	// Image.Base. Unless it is offline, it may have the engine download the image.
+	FindImage(ctx context.Context, name string, kind model.Kind, offline bool) (digest string, err error)
+}
+
+// An Executor is a Lab that has a way into its guests beside SSH.
+type Executor interface {
+	// Execute feeds a script to root's shell in a running guest, and returns what that has printed. It
+	// may run the script more than once. A status other than zero is an *ssh.ExitError.
+	Execute(ctx context.Context, m state.Machine, script string) (output string, err error)
+}
+
+// A Placer is a Lab that may spread over the members of a cluster.
+type Placer interface {
+	// Place returns the Member for each new machine by its name, or why the machines do not fit. It creates nothing.
+	Place(ctx context.Context, p Placement) (map[string]string, error)
+}
+
+// A Placement has the machines that are about to take or to give back memory.
+type Placement struct {
+	New, Starting, Stopping []state.Machine
+	Overcommit              bool
 }

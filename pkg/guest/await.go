@@ -23,9 +23,10 @@ type Machine struct {
 	Lab    Lab
 	Config machinefile.Machine
 	Record state.Machine
-	// These three are as in Guest.
+	// These four are as in Guest.
 	SharedKeys         []ssh.Signer
 	Cloned, CheckClock bool
+	Peers              *Peers
 }
 
 // Machine returns the machine of a record, with the file's settings for it.
@@ -37,8 +38,14 @@ func (l Lab) Machine(record state.Machine) *Machine {
 // Guest returns what the machine's guest is to be.
 func (m *Machine) Guest() (Guest, error) {
 	g, err := m.Lab.guest(m.Record)
-	g.SharedKeys, g.Cloned, g.CheckClock = m.SharedKeys, m.Cloned, m.CheckClock
+	g.SharedKeys, g.Cloned, g.CheckClock, g.Peers = m.SharedKeys, m.Cloned, m.CheckClock, m.Peers
 	g.Ready, g.CloudInit, g.Emit = m.Config.Ready, m.Config.CloudInit, m.Lab.Emit
+	g.StateOf = m.Lab.Engine.State
+	if executor, can := m.Lab.Engine.(engine.Executor); can {
+		g.Execute = func(ctx context.Context, script string) (string, error) {
+			return executor.Execute(ctx, g.Record, script)
+		}
+	}
 	g.KeepOldKey = func() error { return m.Lab.State.SaveClientKey(m.Record.Name, *g.Keys.Old) }
 	for _, peer := range m.Lab.Layout.Machines {
 		// Its own name always resolves, or every sudo would wait for DNS. Isolated guests all

@@ -10,6 +10,9 @@ import (
 // bootstrap gives a box its identity, in one connection and one script. It may
 // be cut off and repeated until a login with the pinned host key has worked.
 func (g Guest) bootstrap(ctx context.Context, connected func()) error {
+	if g.Record.Image.Native {
+		return g.bootstrapNative(ctx)
+	}
 	keys := append([]ssh.Signer{}, g.SharedKeys...)
 	client, err := g.login(ctx, ssh.Login{User: g.Record.User, Keys: append(keys, g.Keys.Client.Signer())})
 	if err != nil {

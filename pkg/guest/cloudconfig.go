@@ -3,6 +3,7 @@ package guest
 import (
 	"slices"
 
+	"mctl/pkg/model"
 	"mctl/pkg/yaml11"
 
 	"gopkg.in/yaml.v3"
@@ -14,19 +15,23 @@ func (g Guest) cloudConfig() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return withUsersOwn(userData, g.CloudInit)
+}
+
+func withUsersOwn[Data userData | nativeUserData](data Data, own model.Vars) ([]byte, error) {
 	var ours yaml.Node
-	if err := ours.Encode(userData); err != nil {
+	if err := ours.Encode(data); err != nil {
 		return nil, err
 	}
-	if len(g.CloudInit) > 0 {
-		theirs, err := yaml11.Node(g.CloudInit)
+	if len(own) > 0 {
+		theirs, err := yaml11.Node(own)
 		if err != nil {
 			return nil, err
 		}
 		merge(&ours, theirs)
 	}
-	data, err := yaml.Marshal(&ours)
-	return append([]byte("#cloud-config\n"), data...), err
+	text, err := yaml.Marshal(&ours)
+	return append([]byte("#cloud-config\n"), text...), err
 }
 
 // merge joins maps by key and appends to lists. Anything else replaces.

@@ -31,7 +31,7 @@ func (m *Machine) WithinBootTimeout(ctx context.Context, work func(context.Conte
 	}
 	symptoms := engine.Symptoms{
 		TimedOut: errors.Is(context.Cause(limited), errTimeout), Frozen: errors.As(err, new(*engine.FrozenError)),
-		NoAnswer: errors.Is(err, ssh.ErrNoAnswer) || errors.Is(err, syscall.EHOSTUNREACH),
+		NoAnswer: errors.Is(err, ssh.ErrNoAnswer) || errors.Is(err, syscall.EHOSTUNREACH), CutOff: errors.Is(err, errCutOff),
 	}
 	verdict := "did not become ready"
 	if symptoms.TimedOut {

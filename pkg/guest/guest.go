@@ -34,6 +34,11 @@ type Guest struct {
 	Ready []string
 	// Dial makes one attempt to connect to the guest's sshd.
 	Dial func(context.Context) (net.Conn, error)
+	// Execute runs a script as root without SSH. A native image needs it.
+	Execute func(ctx context.Context, script string) (string, error)
+	// Peers, if set, are those that a guest on a cluster has to reach. StateOf tells whether one still runs.
+	Peers   *Peers
+	StateOf func(context.Context, state.Machine) (model.State, error)
 	// CheckClock has a clock that is far behind set, as after the host has slept.
 	CheckClock bool
 	// KeepOldKey makes Keys.Old the machine's client key for good.

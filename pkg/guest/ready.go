@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -72,6 +73,9 @@ type check struct {
 func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, error) {
 	g.Record.NICs = slices.Clone(g.Record.NICs)
 	g.Record.ClockBehind = g.Record.ClockBehind || g.Record.OldKey
+	if g.Record.Kind == model.Container { // it has the host's clock and kernel
+		g.Record.ClockBehind, g.CheckClock = false, false
+	}
 	w := &wait{Guest: g, stage: stage}
 	defer w.disconnect()
 	checks := []check{
@@ -79,6 +83,7 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 		{"waiting for the boot to finish", w.booted},
 		{"setting up", w.configure},
 		{"checking addresses", w.addressed},
+		{"checking the network between members", w.reachesPeers},
 		{readyCommands, w.ownChecks},
 	}
 	var last *NotReadyError
@@ -151,7 +156,7 @@ func (w *wait) disconnect() {
 }
 
 func (w *wait) connect(ctx context.Context) (err error) {
-	unsecuredBox := w.Record.Image.Box && !w.Record.Secured && !w.Cloned
+	unsecuredBox := w.Record.Image.Scripted() && !w.Record.Secured && !w.Cloned
 	if !w.bootstrapped {
 		w.stage("waiting for SSH")
 		if unsecuredBox {
@@ -293,7 +298,7 @@ func (w *wait) hint(err error) string {
 		return "If its sshd has moved to another port, set ssh.port."
 	case w.Record.Secured || errors.Is(err, ssh.ErrLinkLost):
 		return ""
-	case w.failures > 0:
+	case w.failures > 0 || errors.As(err, new(permanent)):
 		return ""
 	case errors.Is(err, ssh.ErrDenied) && w.Record.Image.Box:
 		return "If the box has another user or key, set ssh.user and ssh.private_key."

@@ -14,6 +14,7 @@ import (
 
 	"mctl/pkg/debuglog"
 	"mctl/pkg/event"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 )
 
@@ -119,13 +120,13 @@ func (g Guest) settings() []part {
 		newPart("identity", "HOST_NAME", g.Record.Hostname, "MACHINE_ID", strings.ReplaceAll(g.Record.Identity(), "-", "")),
 		g.nicNames(names),
 	}
-	if g.Record.Image.Box { // cloud-init does these for the others
+	if g.Record.Image.Scripted() { // cloud-init does these for the others
 		inputs := []string{"NICS", strings.Join(nics, " ")}
 		if len(nics) > 0 && len(names) > 0 {
 			inputs = append(inputs, "NAMES", strings.Join(names, " ")) // so that it runs again after a renaming
 		}
 		parts = append(parts, newPart("nics", inputs...))
-		if g.diskIsLarger() {
+		if g.diskIsLarger() && g.Record.Kind != model.Container {
 			parts = append(parts, g.grow())
 		}
 	} else {
@@ -142,8 +143,8 @@ func (g Guest) settings() []part {
 // nicNames returns the part that gives NICs their names, each as MAC=NAME, now and at every boot.
 func (g Guest) nicNames(names []string) part {
 	p := newPart("names", "NAMES", strings.Join(names, " "), "FIRST_NAME", g.Record.Interface,
-		"FIRST_MAC", g.Record.MAC, "IS_BOX", strconv.FormatBool(g.Record.Image.Box), "NAMER", embedded("namer"))
-	p.empty = len(names) == 0 && g.Record.Interface == ""
+		"FIRST_MAC", g.Record.MAC, "IS_BOX", strconv.FormatBool(g.Record.Image.Scripted()), "NAMER", embedded("namer"))
+	p.empty = (len(names) == 0 && g.Record.Interface == "") || g.Record.Kind == model.Container // whose NICs the engine names
 	return p
 }
 

@@ -134,6 +134,8 @@ func (g Guest) networkConfig() networkConfig {
 func (g Guest) SeedFiles() (map[string][]byte, error) {
 	if g.Record.Image.Box {
 		return nil, nil
+	} else if g.Record.Image.Native {
+		return g.nativeSeed()
 	}
 	meta, err := yaml.Marshal(metaData{text(g.Record.Identity()), text(g.Record.Hostname)})
 	if err != nil {

@@ -54,7 +54,7 @@ func (l *lab) beginCache(ctx context.Context, d draft) (err error) {
 		return err
 	}
 	start := checkpoint.Start{Machines: d.request.Machines, Backend: l.Record.Backend}
-	start.Backend.Pool = l.File.Libvirt.Pool // the record has it only once the storage is open
+	start.Backend.Pool = l.File.Pool() // the record has it only once the storage is open
 	if start.Fit, err = l.cache.Engine.CheckpointFit(ctx, start.Machines); err == nil {
 		l.cache.Begin(ctx, start)
 	}

@@ -68,7 +68,7 @@ func (l *lab) previewCache(ctx context.Context, p plan.Plan, targets []string, o
 		return err
 	}
 	l.cache.ReadOnly = true
-	l.Record.Backend.Pool = cmp.Or(l.Record.Backend.Pool, l.File.Libvirt.Pool)
+	l.Record.Backend.Pool = cmp.Or(l.Record.Backend.Pool, l.File.Pool())
 	defer l.cache.Release()
 	d := draft{Plan: p, overcommit: true, offline: true, emit: func(event.Event) {}}
 	if d.host, err = l.Engine.Host(ctx); err != nil {

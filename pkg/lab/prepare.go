@@ -133,7 +133,30 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 		d.request.Machines = append(d.request.Machines, m.Record)
 		d.request.States[m.Name] = m.State
 	}
-	return nil
+	return l.place(ctx, d)
+}
+
+// place gives each new machine of a draft its member of a cluster.
+func (l *lab) place(ctx context.Context, d *draft) error {
+	placer, can := l.Backend().(engine.Placer)
+	if !can {
+		return nil
+	}
+	p := engine.Placement{Stopping: d.stopping, Overcommit: d.overcommit}
+	for _, target := range d.Targets {
+		if target.IsNew() {
+			p.New = append(p.New, d.request.Machine(target.Name))
+		} else if !target.From.Active() {
+			p.Starting = append(p.Starting, d.request.Machine(target.Name))
+		}
+	}
+	members, err := placer.Place(ctx, p)
+	for i, m := range d.request.Machines {
+		if member, isNew := members[m.Name]; isNew {
+			d.request.Machines[i].Member = member
+		}
+	}
+	return err
 }
 
 func (l *lab) checkSharedKeys(ctx context.Context, d draft, record state.Machine) (err error) {

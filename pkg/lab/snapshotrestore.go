@@ -95,7 +95,7 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 		snapshot, _ := s.index.find(m.Name, name)
 		then := restored(m.Record, snapshot)
 		layout.Machines[slices.IndexFunc(layout.Machines, func(r state.Machine) bool { return r.Name == m.Name })] = then
-		if snapshot.Memory {
+		if snapshot.Memory || snapshot.Boot {
 			live, starting = append(live, m.Name), append(starting, then)
 		}
 		if m.State.Active() {
@@ -140,7 +140,12 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 	if failure != nil {
 		return fmt.Errorf("%w\n  The machines that were restored are paused. Run the restore again, or let them go on with `mctl resume`.", failure)
 	}
-	if err := s.quietly(ctx, machines, func(ctx context.Context, m plan.Machine) error { return s.snapshotter.Unpause(ctx, m.Record) }); err != nil {
+	if err := s.quietly(ctx, machines, func(ctx context.Context, m plan.Machine) error {
+		if snapshot, _ := s.index.find(m.Name, name); snapshot.Boot {
+			return s.Backend().Start(ctx, m.Record)
+		}
+		return s.snapshotter.Unpause(ctx, m.Record)
+	}); err != nil {
 		return err
 	}
 	if err := s.Reread(ctx); err != nil {

@@ -100,13 +100,24 @@ func (s snapshotLab) checkSave(ctx context.Context) error {
 }
 
 func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, snapshot engine.Snapshot) error {
+	if !s.snapshotter.SavesMemory() {
+		if err := s.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
+			if m.Record.Kind == model.Container { // whose writes are the host's at once
+				return nil
+			}
+			return s.Guests().Flush(ctx, m.Name)
+		}); err != nil {
+			return err
+		}
+	}
 	if err := s.pauseAll(ctx, s.snapshotter, running); err != nil {
 		return err
 	}
 	return s.each(ctx, tasks.Phase{Name: "snapshot", Goal: "saved"}, s.chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		stage("saving")
 		own := snapshot
-		own.Machine, own.Memory = m.Record, m.State.Active()
+		own.Machine, own.Memory = m.Record, m.State.Active() && s.snapshotter.SavesMemory()
+		own.Boot = m.State.Active() && !own.Memory
 		return s.snapshotter.TakeSnapshot(ctx, own)
 	}).Err()
 }

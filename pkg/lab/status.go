@@ -38,6 +38,9 @@ type MachineStatus struct {
 	SSH         SSHStatus         `json:"ssh"`
 	Provisioned bool              `json:"provisioned"`
 	Image       ImageStatus       `json:"image,omitzero"`
+	// Host is the member of a cluster that has it, and EngineName what libvirt or Incus calls it.
+	Host       string `json:"host,omitempty"`
+	EngineName string `json:"engine_name,omitempty"`
 	// Changes say how it differs from the machinefile, and Notes what is wrong with it.
 	Changes []plan.Change `json:"changes,omitempty"`
 	Notes   []string      `json:"notes,omitempty"`
@@ -79,7 +82,7 @@ func ReadStatus(ctx context.Context, f workspace.Folder, targets []string) (Stat
 	status.EditedSteps = l.tellEdits(ctx, plan.Names(chosen))
 	guests := l.Guests()
 	for _, d := range p.Targets {
-		s := MachineStatus{Name: d.Name, State: d.State, Networks: map[string]string{}, Changes: d.Changes, Notes: d.Notes}
+		s := MachineStatus{Name: d.Name, State: d.State, Networks: map[string]string{}, Changes: d.Changes, Notes: d.Notes, Host: d.Found.Host, EngineName: d.Found.EngineName}
 		if d.Made() && isCreated(d.Machine) {
 			host := guests.Host(d.Record)
 			s.IP, s.SSH = host.IP.String(), SSHStatus{host.SSH.Host, host.SSH.Port, host.SSH.User, host.SSH.KeyFile}

@@ -2,6 +2,7 @@ package machinefile
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 
 	"golang.org/x/text/unicode/norm"
@@ -39,6 +40,8 @@ func labReader() reader[labSpec] {
 			checked("a name", checkLabel), func(l *l, v string) { l.Name = norm.NFC.String(v) }),
 		field("libvirt", "Where and how the machines run.",
 			libvirtReader(), func(l *l, v Libvirt) { l.Libvirt = v }),
+		field("incus", "Runs the machines on Incus, in place of libvirt.",
+			incusReader(), func(l *l, v Incus) { l.Incus = v }),
 		field("defaults", "Settings that every machine starts from.",
 			defaults, func(l *l, v *node) { l.defaults = v }),
 		field("networks", "Networks beside the management network, by name.",
@@ -71,6 +74,20 @@ func libvirtReader() reader[Libvirt] {
 	)
 }
 
+func incusReader() reader[Incus] {
+	name := checked("a name", notBlank)
+	return object(func(*node) Incus { return Incus{Chosen: true} },
+		field("remote", "A remote of the Incus client. Default: this host's daemon.",
+			name, func(i *Incus, v string) { i.Remote = strings.TrimSuffix(v, ":") }),
+		field("project", "The project for the instances. Default: the remote's.",
+			name, func(i *Incus, v string) { i.Project = v }),
+		field("pool", "The storage pool for the disks. Default: the default profile's.",
+			name, func(i *Incus, v string) { i.Pool = v }),
+		field("interface", "The members' interface over which the lab's networks cross a cluster. Default: the default route's.",
+			name, func(i *Incus, v string) { i.Interface = v }),
+	)
+}
+
 type machineSpec struct {
 	Machine
 	node      *node  // with the defaults merged in
@@ -91,10 +108,18 @@ func machineReader() reader[machineSpec] {
 	}
 	member := new(shape)
 	machine := object(start,
-		field("image", "A cloud image or a Vagrant box: a name such as debian/13 or org/box@VERSION, a path or a URL.",
+		field("image", "A cloud image or a Vagrant box: a name such as debian/13 or org/box@VERSION, a path or a URL. On Incus, also incus:ALIAS or incus:REMOTE:ALIAS.",
 			imageReader(), func(m *m, v string) { m.Image = v }),
 		field("checksum", "The digest that the image's file must have: sha256:HEX or sha512:HEX.",
 			scalar("a checksum", ref.ParsePin), func(m *m, v ref.Checksum) { m.Checksum = v }),
+		field("kind", "Whether it is a virtual machine (vm) or, on Incus, a system container. Default: vm.",
+			choice(model.VM, model.Container), func(m *m, v model.Kind) {
+				if v != model.VM {
+					m.Kind = v
+				}
+			}),
+		field("host", "The member of an Incus cluster that it runs on, or \"@GROUP\". Default: the one with the most free memory.",
+			checked("a member's name", notBlank), func(m *m, v string) { m.Host = v }),
 		field("cpus", "Virtual CPUs. Default: 1.",
 			integer(1, 1024), func(m *m, v int) { m.CPUs = v }),
 		field("memory", "Memory, such as 512MiB or 2G; a bare number is MiB. Default: 1GiB.",

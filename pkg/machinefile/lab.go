@@ -2,6 +2,7 @@
 package machinefile
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -17,6 +18,7 @@ type Lab struct {
 	// folder's symbolic links resolved.
 	File, Dir string
 	Libvirt   Libvirt
+	Incus     Incus
 	Networks  []Network // in declared order
 	Machines  []Machine // in declared order
 	Groups    []Group   // declared and implied, sorted by name
@@ -39,6 +41,15 @@ type Libvirt struct {
 	Accel Accel
 }
 
+// Incus says where on Incus the machines run. Chosen says that the file has the key.
+type Incus struct {
+	Chosen                           bool
+	Remote, Project, Pool, Interface string
+}
+
+// Pool returns the storage pool that the file names, if any.
+func (l *Lab) Pool() string { return cmp.Or(l.Libvirt.Pool, l.Incus.Pool) }
+
 // Accel is the choice between hardware and software virtualization.
 type Accel string
 
@@ -57,6 +68,8 @@ type Machine struct {
 	InventoryName string
 	Image         string // for ref.Parse, with a path made absolute
 	Checksum      ref.Checksum
+	Kind          model.Kind // empty for a VM
+	Host          string     // a cluster's member, or @GROUP
 	CPUs          int
 	Memory        model.Size
 	Vars          model.Vars

@@ -114,6 +114,10 @@ func (l *loader) build() *Lab {
 		l.dropped = append(l.dropped, "")
 	}
 
+	if spec.Incus.Chosen && l.root.hasKey("libvirt") {
+		l.addf(&l.root.get("incus").place, `a lab runs on one engine; remove "libvirt" or "incus"`)
+	}
+
 	lab := spec.Lab
 	lab.File, lab.Dir = l.file, filepath.Dir(l.file)
 	if lab.Name == "" {

@@ -15,6 +15,8 @@ const (
 	Suspended  State = "suspended" // its memory is saved on disk
 	Paused     State = "paused"
 	Crashed    State = "crashed"
+	// Unreachable is that of a machine on a cluster's member that is offline.
+	Unreachable State = "unreachable"
 )
 
 // Active reports whether the machine has a process on the host.
@@ -22,6 +24,15 @@ func (s State) Active() bool { return s == Running || s == Paused }
 
 // Cold reports whether starting the machine boots it, rather than resuming it.
 func (s State) Cold() bool { return !s.Active() && s != Suspended }
+
+// A Kind says whether a machine has a kernel of its own. The zero value means VM.
+type Kind string
+
+// The values of a machine's kind.
+const (
+	VM        Kind = "vm"
+	Container Kind = "container"
+)
 
 // Firmware is what a machine boots with.
 type Firmware string

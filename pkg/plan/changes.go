@@ -87,6 +87,8 @@ func Changes(file *machinefile.Lab, m Machine) []Change {
 		compare("checksum", ref.Checksum{Algorithm: ref.SHA256, Hex: is.Image.Digest}.String(), pin.String(), needsRecreate)
 	}
 	fresh := newRecord(config, is.Image)
+	compare("kind", string(cmp.Or(is.Kind, model.VM)), string(cmp.Or(fresh.Kind, model.VM)), needsRecreate)
+	compare("host", is.Host, fresh.Host, needsRecreate)
 	compare("ssh.user", is.User, fresh.User, needsRecreate)
 	compare("firmware", string(is.Firmware), string(fresh.Firmware), needsRecreate)
 	compare("cloud_init", is.CloudInit, fresh.CloudInit, needsRecreate)

@@ -46,6 +46,8 @@ func (m Machine) Unreachable() error {
 		return Unusable(m.Name, m.Lost)
 	case m.State == model.NotCreated || !m.Made():
 		return fmt.Errorf("%s is not created: run `mctl up %[1]s`", m.Name)
+	case m.State == model.Unreachable:
+		return fmt.Errorf("%s is on the cluster member %s, which is offline", m.Name, m.Found.Host)
 	case m.State != model.Running:
 		return fmt.Errorf("%s is %s: start it with `mctl up %[1]s`", m.Name, m.State)
 	}

@@ -225,6 +225,8 @@ func (in Input) notes(m Machine) (notes []string) {
 	switch c := m.Condition; {
 	case m.Lost != nil:
 		notes = append(notes, "can only be destroyed: "+m.Lost.Error())
+	case m.State == model.Unreachable:
+		notes = append(notes, "the cluster member "+m.Found.Host+" is offline")
 	case m.Record.Destroying:
 		notes = append(notes, "partly destroyed")
 	case !m.Made() && m.State.Active():

@@ -44,11 +44,11 @@ func ImageSource(config machinefile.Machine) string {
 func newRecord(config machinefile.Machine, image state.Image) state.Machine {
 	record := state.Machine{
 		Name: config.Name, Image: image, User: cmp.Or(config.SSH.User, "mctl"),
-		Firmware: config.Firmware, CloudInit: digest(config.CloudInit),
+		Firmware: config.Firmware, CloudInit: digest(config.CloudInit), Kind: config.Kind, Host: config.Host,
 	}
 	if image.Box {
 		record.User = cmp.Or(config.SSH.User, "vagrant")
-	} else if config.Disk == 0 {
+	} else if config.Disk == 0 && config.Kind != model.Container {
 		record.Disk = defaultCloudDisk
 	}
 	if image.NeedsUEFI {

@@ -34,8 +34,8 @@ type forwarderConfig struct {
 // its connections; any other is replaced, or with no ports stopped.
 // The label tells whoever finds one of the ports taken whose it is.
 //
-// If via is not empty, it is an ssh command line, such as ssh -l user -- host,
-// through which each connection is made. Only TCP can go that way.
+// If via is not empty, it is an ssh command line, such as ssh -l user -- host, or a
+// command that ends with Target, through which each connection is made. Only TCP can go that way.
 func EnsureForwarder(ctx context.Context, dir, name, label string, ports []model.Port, guest netip.Addr, via []string) error {
 	if len(ports) == 0 {
 		return Stop(ctx, dir, name)

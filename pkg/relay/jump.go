@@ -12,8 +12,18 @@ import (
 	"time"
 )
 
-// A jump is the ssh command line that logs in to the guests' hypervisor.
+// A jump is the ssh command line that logs in to the guests' hypervisor, or another that ends with Target.
 type jump []string
+
+// Target stands for the guest's address and port, in a command that joins its input and output to them.
+const Target = "{target}"
+
+func (j jump) arguments(target netip.AddrPort) []string {
+	if last := len(j) - 1; j[last] == Target {
+		return append(slices.Clone(j[1:last]), target.String())
+	}
+	return slices.Concat([]string{"-o", "BatchMode=yes", "-W", target.String()}, j[1:])
+}
 
 // dial starts one ssh process for each connection, so there is no shared connection that could go
 // stale.
@@ -34,7 +44,7 @@ func (j jump) dial(ctx context.Context, target netip.AddrPort) (stream, error) {
 	ctx, kill := context.WithCancel(ctx)
 	s := &sshStream{in: toSSH, out: fromSSH, kill: kill, exited: make(chan struct{})}
 	var stderr firstBytes
-	cmd := exec.CommandContext(ctx, j[0], slices.Concat([]string{"-o", "BatchMode=yes", "-W", target.String()}, j[1:])...)
+	cmd := exec.CommandContext(ctx, j[0], j.arguments(target)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &stderr
 	// The process group includes any ProxyCommand. Pdeathsig ends ssh if the helper is killed.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}

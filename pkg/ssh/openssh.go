@@ -27,6 +27,8 @@ type Endpoint struct {
 	KnownHostsFile string // its pinned host key, and no other
 	ForwardAgent   bool
 	Jump           Jump // zero when the guest is reached directly
+	// Proxy, if set, is a line for the shell that connects to the HOST:PORT that is appended to it.
+	Proxy string
 }
 
 // Address returns the endpoint's host and port, for dialing.
@@ -57,6 +59,9 @@ func (e Endpoint) Options() []Option {
 	}
 	if e.ForwardAgent {
 		options = append(options, Option{"ForwardAgent", "yes"})
+	}
+	if e.Proxy != "" {
+		options = append(options, Option{"ProxyCommand", EscapeTokens(e.Proxy) + " %h:%p"})
 	}
 	if e.Jump != (Jump{}) {
 		// Not ProxyJump: that hands a -F on to the jump, which would then miss

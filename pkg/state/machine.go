@@ -24,7 +24,11 @@ type Machine struct {
 	User     string         `json:"user"`
 	Firmware model.Firmware `json:"firmware"`
 	// CloudInit is a digest of the user's cloud-config.
-	CloudInit string `json:"cloud_init,omitempty"`
+	CloudInit string     `json:"cloud_init,omitempty"`
+	Kind      model.Kind `json:"kind,omitempty"`
+	// Host is the member or group of a cluster that the machinefile has named, and Member where the machine is.
+	Host   string `json:"host,omitempty"`
+	Member string `json:"member,omitempty"`
 
 	Hostname string     `json:"hostname"`
 	CPUs     int        `json:"cpus"`
@@ -165,6 +169,8 @@ type Image struct {
 	Relative string `json:"relative"`
 	Digest   string `json:"digest"`
 	Box      bool   `json:"box,omitempty"`
+	// Native says that it is one of the engine's own, and that the engine gives the guest its keys.
+	Native bool `json:"native,omitempty"`
 	// Key is the file with the key that opens the box at first, if it has one.
 	Key string `json:"key,omitempty"`
 	// Base is the volume under the root disk.
@@ -183,6 +189,9 @@ type Image struct {
 	Bus        model.Bus `json:"bus,omitempty"`
 	E1000      bool      `json:"e1000,omitempty"`
 }
+
+// Scripted reports whether mctl's script gives the guest its keys and NICs, rather than cloud-init.
+func (i Image) Scripted() bool { return i.Box || i.Native }
 
 // A NIC attaches a machine to a network.
 type NIC struct {

@@ -28,6 +28,20 @@ type foundImage struct {
 	image.Image
 	layout image.Layout
 	source string // without secrets
+	native bool   // it is one of the engine's own, and has only a Digest
+}
+
+func (w *Workspace) findNative(ctx context.Context, config machinefile.Machine, offline bool) (found foundImage, err error) {
+	finder, has := w.Engine.(engine.ImageFinder)
+	if !has {
+		return found, usage.Errorf("%s: %s is an image of Incus, and this lab is on %s", config.Name, config.Image, w.Engine.Info().Name)
+	}
+	found.source, found.native = config.Image, true
+	found.Digest, err = finder.FindImage(ctx, strings.TrimPrefix(config.Image, ref.IncusPrefix), config.Kind, offline)
+	if pin := config.Checksum; err == nil && pin.Hex != "" && pin.Hex != found.Digest {
+		err = fmt.Errorf("%s: the fingerprint of %s is %s, and its checksum is %s", config.Name, config.Image, found.Digest, pin)
+	}
+	return found, err
 }
 
 func (w *Workspace) resolveImage(ctx context.Context, source string, request image.Request) (_ foundImage, err error) {
@@ -44,7 +58,7 @@ func (w *Workspace) resolveImage(ctx context.Context, source string, request ima
 		return foundImage{}, err
 	}
 	request.Emit.Detail("image %s has the kind %s and the SHA-256 %s", request.Ref, found.Kind, found.Digest)
-	return foundImage{found, found.Layout(), request.Ref.String()}, nil
+	return foundImage{Image: found, layout: found.Layout(), source: request.Ref.String()}, nil
 }
 
 // ResolveImages returns the images of a plan's new machines, and refuses the machines that do not suit
@@ -53,6 +67,7 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 	type request struct {
 		source string
 		pin    ref.Checksum
+		kind   model.Kind
 	}
 	all, answers := Images{}, map[request]foundImage{}
 	var misfits error
@@ -61,13 +76,18 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 			continue
 		}
 		config, _ := w.File.Machine(target.Name)
-		asked := request{config.Image, config.Checksum}
+		asked := request{config.Image, config.Checksum, config.Kind}
 		if _, done := answers[asked]; !done {
 			if err := w.File.CheckFiles(); err != nil {
 				return nil, usage.Wrap(err)
 			}
 			how.Pin = config.Checksum
-			if answers[asked], err = w.resolveImage(ctx, config.Image, how); err != nil {
+			if ref.IsIncus(config.Image) {
+				answers[asked], err = w.findNative(ctx, config, how.Offline)
+			} else {
+				answers[asked], err = w.resolveImage(ctx, config.Image, how)
+			}
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -89,6 +109,9 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 // Record returns what a machine's record says of its image.
 func (all Images) Record(machine string) state.Image {
 	i := all[machine]
+	if i.native {
+		return state.Image{Source: i.source, Digest: i.Digest, Native: true}
+	}
 	release, _ := image.FindRelease(i.source)
 	record := state.Image{
 		Source: i.source, Digest: i.Digest, Box: i.Kind == image.Box, Key: i.PrivateKey, Format: i.Format, Size: model.Size(i.VirtualSize),
@@ -117,6 +140,9 @@ func (i foundImage) label() string {
 
 // upload returns the engine's names for the image's disks, in order.
 func (w *Workspace) upload(ctx context.Context, machine string, i foundImage) (names []string, err error) {
+	if i.native {
+		return []string{i.Digest}, nil
+	}
 	for _, disk := range append([]image.Image{i.Image}, i.Further...) {
 		name, err := w.Backend().EnsureImage(ctx, machine, engine.Image{Digest: disk.Digest, Label: i.label(), Size: disk.Size, Open: disk.Open})
 		if err != nil {

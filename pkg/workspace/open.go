@@ -72,7 +72,7 @@ func (f Folder) Open(ctx context.Context, mode Mode) (_ *Workspace, err error) {
 		return nil, err
 	}
 	if w.Record.ID == "" && mode == Create {
-		w.Record = state.Lab{ID: NewID(), Slug: slug(f.File.Name), Backend: state.Backend{Pool: f.File.Libvirt.Pool}}
+		w.Record = state.Lab{ID: NewID(), Slug: slug(f.File.Name), Backend: state.Backend{Pool: f.File.Pool()}}
 	}
 	w.Record.Backend.URI, w.Record.Backend.Session = w.Engine.Info().URI, w.Engine.Info().Session
 	// Machines found only by their folder may be those of a lab that was moved
@@ -173,7 +173,7 @@ func (w *Workspace) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.Runtime, request.File, request.Recorded = request.Runtime, w.File.Libvirt, w.Record.Backend
+	w.Runtime, request.File, request.Incus, request.Recorded = request.Runtime, w.File.Libvirt, w.File.Incus, w.Record.Backend
 	if w.Engine, err = w.Engines.Open(ctx, request); err != nil {
 		return err
 	}

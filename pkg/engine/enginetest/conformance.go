@@ -24,7 +24,11 @@ import (
 
 // Run holds an engine to the contract in the comments of package engine. It boots no guest: the
 // machines' image is empty. It shares the engine with whatever else uses it, and takes 10.250.0.0/16.
-func Run(t *testing.T, open func(*testing.T) engine.Engine) {
+func Run(t *testing.T, open func(*testing.T) engine.Engine) { RunWithContainers(t, "", open) }
+
+// RunWithContainers is Run with containers of the engine's image of that name, whose init does
+// nothing. They have one disk, which comes and goes with the machine.
+func RunWithContainers(t *testing.T, image string, open func(*testing.T) engine.Engine) {
 	for name, clause := range map[string]func(*contract){
 		"a machine goes through its states":       (*contract).states,
 		"damage is found":                         (*contract).damage,
@@ -36,24 +40,25 @@ func Run(t *testing.T, open func(*testing.T) engine.Engine) {
 		"an ended context ends a call":            (*contract).cancellation,
 		"storage that does not exist is not made": (*contract).storage,
 	} {
-		t.Run(name, func(t *testing.T) { clause(newContract(t, open(t))) })
+		t.Run(name, func(t *testing.T) { clause(newContract(t, open(t), image)) })
 	}
 }
 
 // A contract is one lab's dealings with an engine.
 type contract struct {
 	*testing.T
-	engine  engine.Engine
-	label   engine.Label
-	layout  ipam.Layout
-	web     state.Machine
-	uploads int
+	engine    engine.Engine
+	label     engine.Label
+	layout    ipam.Layout
+	web       state.Machine
+	uploads   int
+	container string // the image of web, if that is one
 }
 
 var subnets atomic.Uint32
 
-func newContract(t *testing.T, e engine.Engine) *contract {
-	c := &contract{T: t, engine: e}
+func newContract(t *testing.T, e engine.Engine, container string) *contract {
+	c := &contract{T: t, engine: e, container: container}
 	storage, err := e.OpenStorage(t.Context(), "")
 	c.ok(err)
 	id := make([]byte, 32)
@@ -62,6 +67,9 @@ func newContract(t *testing.T, e engine.Engine) *contract {
 	c.web = state.Machine{
 		Name: "web", Hostname: "web", UUID: uuid.NewString(), CPUs: 1, Memory: 16 * model.MiB, Disk: model.MiB,
 		Disks: []state.Disk{{Serial: "data", Size: model.MiB}}, Image: state.Image{Digest: fmt.Sprintf("%x", id), Box: true, Format: "raw"},
+	}
+	if container != "" {
+		c.web.Kind, c.web.Disk, c.web.Disks = model.Container, 0, nil
 	}
 	c.layout.Networks = []state.Network{newNetwork(state.Management), newNetwork("inner")}
 	c.web.IP = model.Gateway(c.layout.Networks[0].CIDR).Next()
@@ -115,6 +123,11 @@ func (c *contract) create() {
 	c.Helper()
 	c.ok(c.lab().EnsureNetworks(c.Context(), c.layout))
 	c.ok(c.upload(c.Context()))
+	if c.container != "" {
+		var err error
+		c.web.Image.Base, err = c.engine.(engine.ImageFinder).FindImage(c.Context(), c.container, model.Container, true)
+		c.ok(err)
+	}
 	c.becomes(model.Stopped, func(ctx context.Context, m state.Machine) error {
 		return c.lab().Create(ctx, engine.Spec{Machine: m, Networks: c.layout.Networks})
 	})
@@ -131,6 +144,9 @@ func (c *contract) machines() []engine.Machine {
 	c.Helper()
 	all, err := c.engine.Machines(context.WithoutCancel(c.Context()), func(l engine.Label) bool { return l.ID == c.label.ID })
 	c.ok(err)
+	for i := range all {
+		all[i].EngineName, all[i].Host = "", "" // these are the engine's choice
+	}
 	return all
 }
 
@@ -194,6 +210,11 @@ func (c *contract) damage() {
 	equal(c, "a sound machine's condition", sound, engine.Condition{})
 	equal(c, "the root disk of one without a record is gone", c.inspect()["web"].RootDiskGone, false)
 
+	if c.container != "" {
+		c.ok(c.lab().Remove(c.Context(), c.web, parts))
+		equal(c, "its disk is gone with it", c.inspect(c.web)["web"].RootDiskGone, true)
+		return
+	}
 	other := c.web
 	other.Image.Base = "missing"
 	equal(c, "its image is gone", c.inspect(other)["web"].ImageGone, true)
@@ -226,7 +247,7 @@ func (c *contract) networks() {
 	c.ok(err)
 	equal(c, "its own subnets", own.Own, map[string]netip.Prefix{state.Management: c.layout.Networks[0].CIDR, "inner": inner.CIDR})
 
-	rival := newContract(c.T, c.engine)
+	rival := newContract(c.T, c.engine, c.container)
 	seen, err := rival.lab().Survey(ctx, nil)
 	c.ok(err)
 	equal(c, "another lab sees its subnet", slices.ContainsFunc(seen.Claims, func(claim ipam.Claim) bool { return claim.Subnet == inner.CIDR && claim.Firm }), true)
@@ -241,7 +262,7 @@ func (c *contract) networks() {
 
 func (c *contract) labels() {
 	c.create()
-	neighbour := newContract(c.T, c.engine)
+	neighbour := newContract(c.T, c.engine, c.container)
 	equal(c, "what a neighbour finds", len(neighbour.inspect()), 0)
 	neighbour.create()
 	neighbour.removeAll()
@@ -254,6 +275,23 @@ func (c *contract) labels() {
 	equal(c, "networks", c.networkLabels(), []engine.Label{c.label, c.label})
 }
 
+func restoredState(withMemory bool) model.State {
+	if withMemory {
+		return model.Paused
+	}
+	return model.Stopped
+}
+
+// goOn has a machine run that was restored with its memory or without.
+func (c *contract) goOn(withMemory bool) {
+	c.Helper()
+	if withMemory {
+		c.becomes(model.Running, c.lab().(engine.Pauser).Unpause)
+	} else {
+		c.becomes(model.Running, c.lab().Start)
+	}
+}
+
 func (c *contract) snapshots() {
 	s, can := c.lab().(engine.Snapshotter)
 	if !can {
@@ -261,7 +299,7 @@ func (c *contract) snapshots() {
 	}
 	c.create()
 	cold := engine.Snapshot{ID: "1", Name: "<cold>", Taken: time.Unix(1, 0), Machine: c.web}
-	live := engine.Snapshot{ID: "2", Name: "live", Taken: time.Unix(2, 0), Machine: c.web, Memory: true}
+	live := engine.Snapshot{ID: "2", Name: "live", Taken: time.Unix(2, 0), Machine: c.web, Memory: s.SavesMemory()}
 	names := func() (names []string) {
 		all, err := s.Snapshots(c.Context(), c.web)
 		c.ok(err)
@@ -277,8 +315,8 @@ func (c *contract) snapshots() {
 	c.becomes(model.Paused, func(ctx context.Context, _ state.Machine) error { return s.TakeSnapshot(ctx, live) })
 	equal(c, "snapshots", names(), []string{"<cold> of web", "live of web"})
 	c.becomes(model.Stopped, func(ctx context.Context, m state.Machine) error { return s.Revert(ctx, m, cold) })
-	c.becomes(model.Paused, func(ctx context.Context, m state.Machine) error { return s.Revert(ctx, m, live) })
-	c.becomes(model.Running, s.Unpause)
+	c.becomes(restoredState(live.Memory), func(ctx context.Context, m state.Machine) error { return s.Revert(ctx, m, live) })
+	c.goOn(live.Memory)
 	c.becomes(model.Running, func(ctx context.Context, m state.Machine) error { return s.DeleteSnapshot(ctx, m, live.ID) })
 	equal(c, "going back to a deleted snapshot fails", s.Revert(c.Context(), c.web, live) != nil, true)
 	equal(c, "snapshots", names(), []string{"<cold> of web"})
@@ -303,7 +341,9 @@ func (c *contract) checkpoints() {
 		c.ok(err)
 		return seal
 	}
-	live := engine.Checkpoint{ID: c.web.Image.Digest[:engine.CheckpointIDLength], Memory: true}
+	fit, err := s.CheckpointFit(ctx, []state.Machine{c.web})
+	c.ok(err)
+	live := engine.Checkpoint{ID: c.web.Image.Digest[:engine.CheckpointIDLength], Memory: fit.NoMemory == ""}
 	cold := engine.Checkpoint{ID: c.web.Image.Digest[1 : engine.CheckpointIDLength+1]}
 	c.create()
 	c.becomes(model.Running, c.lab().Start)
@@ -315,16 +355,16 @@ func (c *contract) checkpoints() {
 	sealed := seal(live.ID)
 
 	// Another lab begins there, and saves a checkpoint that rests on the first.
-	other := newContract(c.T, c.engine)
+	other := newContract(c.T, c.engine, c.container)
 	other.web.MAC, other.web.Image, other.web.Checkpoint = c.web.MAC, c.web.Image, live.ID
 	other.layout.Machines = []state.Machine{other.web}
 	theirs := other.lab().(engine.Checkpointer)
 	c.ok(other.lab().EnsureNetworks(ctx, other.layout))
-	other.becomes(model.Paused, func(ctx context.Context, m state.Machine) error {
+	other.becomes(restoredState(live.Memory), func(ctx context.Context, m state.Machine) error {
 		return theirs.Restore(ctx, live, engine.Spec{Machine: m, Networks: other.layout.Networks})
 	})
 	equal(c, "its users", len(held(live.ID).UsedBy), 1)
-	other.becomes(model.Running, theirs.Unpause)
+	other.goOn(live.Memory)
 	other.becomes(model.Paused, theirs.Pause)
 	c.ok(theirs.AddToCheckpoint(ctx, cold, other.web))
 	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))

@@ -216,3 +216,5 @@ func (t template) UndoClone(ctx context.Context, m state.Machine) error {
 	}
 	return t.clones.Remove(ctx, state.Machine{Name: m.Name}, []string{rootDisk})
 }
+
+func (lab) SavesMemory() bool { return true }

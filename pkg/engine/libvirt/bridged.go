@@ -196,33 +196,16 @@ func token(name string) string {
 	return fmt.Sprintf("%x", sum[:5])
 }
 
-func (b bridged) Connect(ctx context.Context, m *state.Machine) (err error) {
-	if len(m.Ports) == 0 {
-		return b.disconnect(ctx, m.Name)
-	}
+func (b bridged) Connect(ctx context.Context, m *state.Machine) error {
 	label := fmt.Sprintf("machine %s of %s", m.Name, engine.Label(b.owner).Where())
-	m.Ports = slices.Clone(m.Ports)
-	for tries := 1; ; tries++ {
-		held := b.hasForwarder(m.Name)
-		for i, port := range m.Ports {
-			if !held || port.Host.Port() == 0 {
-				if m.Ports[i], err = relay.Pick(port); err != nil {
-					return err
-				}
-			}
-		}
-		err = relay.EnsureForwarder(ctx, b.runtime, b.forwarder(m.Name), label, m.Ports, m.IP, b.hv.Address().Jump.Command())
-		if err == nil || tries == pickTries || !slices.ContainsFunc(m.Ports, func(port model.Port) bool { return port.Auto && relay.CheckFree(port) != nil }) {
-			return err
-		}
-	}
+	return relay.Forward(ctx, b.runtime, b.forwarder(m.Name), label, m, b.hv.Address().Jump.Command())
 }
 
 func (b bridged) DeadHelper(m state.Machine) string {
 	if len(m.Ports) == 0 || b.hasForwarder(m.Name) {
 		return ""
 	}
-	return "its ports are closed, because their forwarder has ended"
+	return relay.ForwarderEnded
 }
 
 func (b bridged) disconnect(ctx context.Context, machine string) error {

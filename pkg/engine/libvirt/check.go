@@ -9,6 +9,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
+	"mctl/pkg/image/ref"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/remedy"
@@ -37,6 +38,9 @@ func (e *Engine) refusals(file *machinefile.Lab, platform hypervisor.Platform) e
 	refusals := e.lab(hypervisor.Owner{}).refusals(file, platform)
 	for _, config := range file.Machines {
 		refusals = append(refusals, platform.Refusals(config)...)
+		if config.Kind == model.Container || config.Host != "" || ref.IsIncus(config.Image) {
+			refusals = append(refusals, config.Name+": `kind: container`, `host` and incus: images need Incus, as with --uri incus:///")
+		}
 	}
 	if len(refusals) > 0 {
 		return fmt.Errorf("the %s backend cannot run this lab:\n  %s", e.hv.Address().Backend, strings.Join(refusals, "\n  "))

@@ -58,3 +58,5 @@ func (l lab) Revert(ctx context.Context, m state.Machine, s engine.Snapshot) err
 func (l lab) DeleteSnapshot(ctx context.Context, m state.Machine, id string) error {
 	return l.hv.DeleteSnapshot(ctx, m.UUID, id)
 }
+
+func (lab) SavesMemory() bool { return true }

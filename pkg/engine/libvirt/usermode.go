@@ -170,7 +170,7 @@ func (u userMode) forward(ctx context.Context, id string, port model.Port) (_ mo
 		if err = u.hv.Forward(ctx, id, port); !errors.Is(err, hypervisor.ErrPortTaken) {
 			return port, err
 		}
-		if !port.Auto || tries == pickTries {
+		if !port.Auto || tries == relay.PickTries {
 			return port, errors.Join(err, relay.CheckFree(port))
 		}
 	}

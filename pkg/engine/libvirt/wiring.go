@@ -2,10 +2,7 @@ package libvirt
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
-	"slices"
 
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/ipam"
@@ -38,24 +35,6 @@ type wiring interface {
 	hasForwarder(machine string) bool
 }
 
-// pickTries is how often a free port is picked anew when another process has been quicker.
-const pickTries = 10
-
 func (l lab) CheckPorts(starting, stopping []state.Machine) error {
-	var problems []error
-	for _, m := range starting {
-		for _, port := range m.Ports {
-			freed := slices.ContainsFunc(stopping, func(other state.Machine) bool {
-				return slices.ContainsFunc(other.Ports, func(held model.Port) bool { return held.Host.Port() == port.Host.Port() })
-			})
-			// A forwarder outlives a machine that stopped by itself.
-			if port.Auto || freed || (l.hasForwarder(m.Name) && !slices.ContainsFunc(stopping, func(other state.Machine) bool { return other.Name == m.Name })) {
-				continue
-			}
-			if err := relay.CheckFree(port); err != nil {
-				problems = append(problems, fmt.Errorf("%s: %w", m.Name, err))
-			}
-		}
-	}
-	return errors.Join(problems...)
+	return relay.CheckPorts(starting, stopping, l.hasForwarder)
 }

@@ -1,7 +1,8 @@
 # shellcheck shell=sh
 # Gives the guest its HOST_NAME and its own MACHINE_ID.
 printf '%s\n' "$HOST_NAME" >/etc/hostname
-printf '%s' "$HOST_NAME" >/proc/sys/kernel/hostname
+# A container may set it only by the system call.
+printf '%s' "$HOST_NAME" 2>/dev/null >/proc/sys/kernel/hostname || hostname "$HOST_NAME" || hostnamectl set-hostname "$HOST_NAME"
 
 old_id=''
 [ ! -r /etc/machine-id ] || read -r old_id </etc/machine-id || :

@@ -38,7 +38,7 @@ with_netplan() {
 
 networkd_nic() {
 	{
-		printf '[Match]\nMACAddress=%s\nDriver=virtio_net e1000\n[Link]\nRequiredForOnline=no\n[Network]\n' "$mac"
+		printf '[Match]\nMACAddress=%s\nDriver=virtio_net e1000 veth\n[Link]\nRequiredForOnline=no\n[Network]\n' "$mac"
 		if [ "$address" = dhcp ]; then
 			printf 'DHCP=ipv4\n[DHCP]\nClientIdentifier=mac\nRouteMetric=2000\n'
 		else

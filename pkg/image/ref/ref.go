@@ -24,7 +24,15 @@ const (
 	// Name is a name in the store or the catalog, or a box's.
 	Name
 	URL
+	// Incus is one of Incus's own images: incus:ALIAS, or incus:REMOTE:ALIAS.
+	Incus
 )
+
+// IncusPrefix begins the name of one of Incus's own images.
+const IncusPrefix = "incus:"
+
+// IsIncus reports whether text names such an image.
+func IsIncus(text string) bool { return strings.HasPrefix(text, IncusPrefix) }
 
 // A Ref is an image as the user names it.
 type Ref struct {
@@ -37,6 +45,12 @@ type Ref struct {
 // Parse reads TARGET or TARGET@CONSTRAINT. What could be a name is taken for
 // one; the caller may prefer a file that is called so.
 func Parse(text string) (Ref, error) {
+	if IsIncus(text) {
+		if !regexp.MustCompile(`^incus:([^\s:/]+:)?[^\s:/][^\s:]*$`).MatchString(text) {
+			return Ref{}, errors.New("an image of Incus is written incus:ALIAS or incus:REMOTE:ALIAS")
+		}
+		return Ref{Kind: Incus, Target: text}, nil
+	}
 	target, constraint := cutConstraint(text)
 	r := Ref{Target: target}
 	if len(target) < len(text) {

@@ -41,7 +41,7 @@ func (h *Hypervisor) Domains(ctx context.Context, wanted func(engine.Label) bool
 				return err
 			}
 			if state != model.NotCreated {
-				domains = append(domains, engine.Machine{Name: m.Name, ID: uuid.UUID(handle.UUID).String(), Label: engine.Label(m.Owner), State: state, Starting: starting})
+				domains = append(domains, engine.Machine{Name: m.Name, ID: uuid.UUID(handle.UUID).String(), Label: engine.Label(m.Owner), State: state, Starting: starting, EngineName: handle.Name})
 			}
 		}
 		return nil

@@ -1,0 +1,120 @@
+package incus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/state"
+)
+
+// A checkpoint is a stopped copy of each machine, on no network.
+const (
+	checkpointKey = "user.mctl.checkpoint"
+	// restsOnKey names the checkpoint that an instance, or the machine that it is a copy of, was restored from.
+	restsOnKey = "user.mctl.restored-from"
+	// cloudInitID is Incus's instance id for cloud-init, which takes a boot with a new one for a first boot.
+	cloudInitID = "volatile.cloud-init.instance-id"
+)
+
+func savedPrefix(checkpoint string) string { return "mctl-cache-" + checkpoint + "-" }
+
+func savedName(checkpoint, machine string) string { return savedPrefix(checkpoint) + namePart(machine) }
+
+func (l lab) CheckpointFit(context.Context, []state.Machine) (engine.Fit, error) {
+	return engine.Fit{Host: l.e.architecture(), NoMemory: "on Incus it holds disks only"}, nil
+}
+
+func (lab) CheckCheckpointRoom(context.Context, engine.Checkpoint, []state.Machine) error { return nil }
+
+func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m state.Machine) error {
+	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
+		saved := api.NewInstance{
+			Settings: clone(i.Settings), Name: savedName(c.ID, m.Name), Type: instanceType(m.Kind),
+			Source: api.Source{Type: "copy", Instance: i.Name, InstanceOnly: true},
+		}
+		// A copy gets whatever it is not given from its source.
+		saved.Description = "Machine " + m.Name + " in a checkpoint of mctl's cache"
+		saved.Config = api.Config{checkpointKey: c.ID, labKey: "", uuidKey: "", snapshotKey: "", "boot.autostart": "false", cloudInitID: i.Config[cloudInitID]}
+		for name, device := range saved.Devices {
+			if device["type"] == "nic" {
+				saved.Devices[name] = api.Device{"type": "none"}
+			}
+		}
+		if err := l.e.api.Delete(ctx, api.At("instances", saved.Name)); err != nil { // from an attempt that was cut off
+			return err
+		}
+		return api.Change(ctx, l.e.api, http.MethodPost, api.At("instances").On(l.member(m)), saved)
+	})
+}
+
+// StopAdding has nothing to end: Incus finishes a copy by itself, and a prune removes it.
+func (lab) StopAdding(ctx context.Context, _ state.Machine) error { return ctx.Err() }
+
+func (l lab) Seal(ctx context.Context, id string) (seal string, size int64, _ error) {
+	instances, err := l.e.instances(ctx)
+	var parts []string
+	for _, i := range instances {
+		if !strings.HasPrefix(i.Name, savedPrefix(id)) {
+			continue
+		}
+		if i.Config == nil {
+			return "", 0, &api.OfflineError{Member: i.Location}
+		}
+		parts, size = append(parts, fmt.Sprint(i.Name, i.Created.UnixNano(), i.LastUsed.Unix())), size+l.e.diskUsage(ctx, i)
+	}
+	slices.Sort(parts)
+	return digest(parts...), size, err
+}
+
+// diskUsage returns zero where the pool does not count it.
+func (e *Engine) diskUsage(ctx context.Context, i api.Instance) int64 {
+	used, _ := get[api.InstanceState](ctx, e, api.At("instances", i.Name, "state"))
+	return max(0, used.Disks["root"].Usage)
+}
+
+func (l lab) Restore(ctx context.Context, c engine.Checkpoint, spec engine.Spec) error {
+	saved, err := get[api.Instance](ctx, l.e, api.At("instances", savedName(c.ID, spec.Machine.Name)))
+	if err != nil {
+		return err
+	}
+	// On its own member the pool clones it, and to another it is sent whole.
+	spec.Machine.Member = l.e.moveIfRoom(spec.Machine, saved.Location)
+	settings := l.settings(spec)
+	settings.Architecture = saved.Architecture
+	settings.Config["boot.autostart"], settings.Config[cloudInitID] = "", saved.Config[cloudInitID]
+	return l.create(ctx, spec.Machine, settings, api.Source{Type: "copy", Instance: saved.Name, InstanceOnly: true})
+}
+
+// Checkpoints implements engine.Engine.
+func (e *Engine) Checkpoints(ctx context.Context) (copies []engine.CheckpointCopy, _ error) {
+	instances, err := e.instances(ctx)
+	parts, users := map[string][]api.Instance{}, map[string][]string{}
+	for _, i := range instances {
+		if id := i.Config[checkpointKey]; id != "" && strings.HasPrefix(i.Name, savedPrefix(id)) {
+			parts[id] = append(parts[id], i)
+		} else if i.Config == nil && strings.HasPrefix(i.Name, "mctl-cache-") {
+			// A prune must not take a checkpoint for gone because its member is.
+			return nil, &api.OfflineError{Member: i.Location}
+		}
+		users[i.Config[restsOnKey]] = append(users[i.Config[restsOnKey]], i.Name)
+	}
+	for id, saved := range parts {
+		c := engine.CheckpointCopy{ID: id, UsedBy: users[id], Remove: func(ctx context.Context) (err error) {
+			for _, i := range saved {
+				err = errors.Join(err, e.api.Do(ctx, e.location(i.Name), func(ctx context.Context) error { return e.api.Delete(ctx, api.At("instances", i.Name)) }))
+			}
+			return err
+		}}
+		for _, i := range saved {
+			c.Size += e.diskUsage(ctx, i)
+		}
+		copies = append(copies, c)
+	}
+	return copies, err
+}

@@ -1,0 +1,155 @@
+package incus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/model"
+	"mctl/pkg/relay"
+	"mctl/pkg/ssh"
+	"mctl/pkg/state"
+)
+
+const (
+	watchEvery = 2 * time.Second
+	// An attempt to connect starts a process in the guest, so a failed one is followed by a pause.
+	dialPause    = 300 * time.Millisecond
+	dialPatience = 20 * time.Second
+)
+
+func (l lab) forwarder(machine string) string { return l.label.ID + "-" + digest(machine)[:10] }
+
+func (l lab) hasForwarder(machine string) bool {
+	return relay.Running(string(l.e.runtime), l.forwarder(machine))
+}
+
+func (l lab) Connect(ctx context.Context, m *state.Machine) error {
+	m.Member = l.member(*m)
+	label := fmt.Sprintf("machine %s of %s", m.Name, l.label.Where())
+	via := append(l.e.pipeCommand(l.name(*m)), relay.Target)
+	return relay.Forward(ctx, string(l.e.runtime), l.forwarder(m.Name), label, m, via)
+}
+
+func (l lab) disconnect(ctx context.Context, m state.Machine) error {
+	return relay.Stop(ctx, string(l.e.runtime), l.forwarder(m.Name))
+}
+
+func (l lab) CheckPorts(starting, stopping []state.Machine) error {
+	return relay.CheckPorts(starting, stopping, l.hasForwarder)
+}
+
+func (l lab) DeadHelper(m state.Machine) string {
+	if len(m.Ports) == 0 || l.hasForwarder(m.Name) {
+		return ""
+	}
+	return relay.ForwarderEnded
+}
+
+func (l lab) Endpoint(m state.Machine) ssh.Endpoint {
+	return ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Proxy: shellescape.QuoteCommand(l.e.pipeCommand(l.name(m)))}
+}
+
+func (l lab) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
+	limited, cancel := context.WithTimeout(ctx, dialPatience)
+	defer cancel()
+	conn, err := dialPipe(limited, l.e.api, l.name(m), netip.AddrPortFrom(m.IP, m.GuestSSHPort()))
+	if err == nil {
+		return conn, nil
+	}
+	if limited.Err() != nil {
+		err = ssh.ErrNoAnswer
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(dialPause):
+	}
+	return nil, fmt.Errorf("%s: %w", m.IP, err)
+}
+
+func (l lab) Execute(ctx context.Context, m state.Machine, script string) (output string, err error) {
+	err = l.e.api.Do(ctx, l.member(m), func(ctx context.Context) error {
+		p, err := l.e.api.Exec(ctx, l.name(m), "sh", "-s")
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		defer context.AfterFunc(ctx, func() { p.Close() })()
+		go func() {
+			_, _ = io.WriteString(p, script) // if the shell has gone, its status says so
+			_ = p.CloseWrite()
+		}()
+		text, err := io.ReadAll(p)
+		if err != nil {
+			return err
+		}
+		output = string(text)
+		status, stderr, err := p.Wait(ctx)
+		if status != 0 {
+			return &ssh.ExitError{Status: status, Detail: stderr}
+		}
+		return err
+	})
+	return output, err
+}
+
+func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
+	for misses := 0; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(watchEvery):
+		}
+		switch current, err := l.State(ctx, m); {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // the wait is over, and err only says so
+		case err != nil:
+			return err
+		case current == model.Running:
+			misses = 0
+		case current == model.Stopped && misses < 2: // as it is for a moment while it reboots
+			misses++
+		default:
+			return errors.New(l.WhyNotRunning(ctx, m, current))
+		}
+	}
+}
+
+// Activity has nothing to count: a session through the API sends no packet over the guest's NICs.
+func (lab) Activity(_ context.Context, _ state.Machine, last engine.Activity) (engine.Activity, error) {
+	return last, errors.ErrUnsupported
+}
+
+func (l lab) Log(ctx context.Context, m state.Machine, offset int64) ([]byte, int64, error) {
+	var text []byte
+	err := l.e.api.Do(ctx, l.member(m), func(ctx context.Context) (err error) {
+		if text, err = l.e.api.Read(ctx, l.path(m, "console")); api.IsNotFound(err) {
+			return nil // it has never run
+		}
+		return err
+	})
+	size := int64(len(text))
+	if offset < 0 {
+		offset = max(0, size+offset)
+	}
+	return text[min(offset, size):], size, err
+}
+
+func (l lab) Hints(_ context.Context, m state.Machine, s engine.Symptoms) []string {
+	switch {
+	case s.CutOff:
+		return []string{fmt.Sprintf("A lab's own networks cross the members as VXLAN: UDP port %d, to the multicast group %s and between the members. "+
+			"Let that pass, name the interface that carries it in incus.interface, or keep the lab on one member with `host`.", tunnelPort, tunnelGroup)}
+	case s.TimedOut && m.Kind != model.Container && !m.Secured:
+		return []string{"mctl reaches a VM through Incus's agent. A cloud image gets that from cloud-init, and needs systemd and a kernel with vsock."}
+	}
+	return nil
+}

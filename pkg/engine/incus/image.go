@@ -1,0 +1,188 @@
+package incus
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"slices"
+	"strings"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/model"
+	"mctl/pkg/usage"
+)
+
+// digestProperty marks an image that mctl has uploaded, with the digest of the user's file.
+const digestProperty = "mctl.digest"
+
+// FindImage implements engine.ImageFinder. The name is ALIAS, or REMOTE:ALIAS.
+func (e *Engine) FindImage(ctx context.Context, name string, kind model.Kind, offline bool) (string, error) {
+	fingerprint := name // which may stand for an alias
+	if remote, alias, elsewhere := strings.Cut(name, ":"); elsewhere {
+		if offline {
+			return "", fmt.Errorf("incus:%s would have to be fetched", name)
+		}
+		var err error
+		if fingerprint, err = e.fetch(ctx, remote, alias, kind); err != nil {
+			return "", fmt.Errorf("fetching the image incus:%s: %w", name, err)
+		}
+	} else if alias, err := get[api.Alias](ctx, e, api.At("images", "aliases", name)); err == nil {
+		fingerprint = alias.Target
+	} else if !api.IsNotFound(err) {
+		return "", err
+	}
+	image, err := get[api.Image](ctx, e, api.At("images", fingerprint))
+	switch {
+	case api.IsNotFound(err):
+		return "", usage.Errorf("Incus has no image %q: `incus image list` shows those it has, and incus:REMOTE:ALIAS fetches one", name)
+	case err != nil:
+		return "", err
+	case image.Type != instanceType(kind):
+		other := map[string]string{"container": "container", "virtual-machine": "vm"}[image.Type]
+		return "", usage.Errorf("the image incus:%s is for `kind: %s`: set that, or name another image", name, other)
+	}
+	return image.Fingerprint, nil
+}
+
+// fetch has Incus download an image, unless it has that very one.
+func (e *Engine) fetch(ctx context.Context, remoteName, alias string, kind model.Kind) (fingerprint string, _ error) {
+	remote, err := api.FindRemote(e.target.ConfigDir, remoteName)
+	if err != nil {
+		return "", usage.Wrap(err)
+	}
+	source := api.Source{Type: "image", Mode: "pull", Server: remote.Address, Protocol: remote.Protocol, Alias: alias, ImageType: instanceType(kind)}
+	if source.Certificate, err = remote.Certificate(); err != nil {
+		return "", err
+	}
+	// Not through Do: an image server that cannot be reached is no failure that passes.
+	operation, err := api.Begin(ctx, e.api, http.MethodPost, api.At("images"), struct {
+		Source api.Source `json:"source"`
+	}{source})
+	if err == nil {
+		operation, err = e.api.Wait(ctx, operation)
+	}
+	return operation.Metadata.Fingerprint, err
+}
+
+func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image) (fingerprint string, err error) {
+	if image.Box || image.Raw {
+		return "", usage.Errorf("%s: Incus takes cloud images in the qcow2 format, and %s is a box or a raw disk", machine, image.Label)
+	}
+	if err := l.updateRecord(ctx, func(record *labRecord) {
+		if record.Images == nil {
+			record.Images = map[string]string{}
+		}
+		record.Images[image.Digest] = machine
+	}); err != nil {
+		return "", err
+	}
+	find := func(ctx context.Context) error {
+		all, err := api.List[api.Image](ctx, l.e.api, api.At("images"))
+		if i := slices.IndexFunc(all, func(i api.Image) bool { return i.Properties[digestProperty] == image.Digest }); i >= 0 {
+			fingerprint = all[i].Fingerprint
+		}
+		return err
+	}
+	err = l.e.api.Do(ctx, "", func(ctx context.Context) error {
+		if err := find(ctx); err != nil || fingerprint != "" {
+			return err
+		}
+		// If another client has been quicker, Incus refuses the same image.
+		failure := l.e.upload(ctx, image)
+		if err := find(ctx); err != nil || fingerprint != "" {
+			return err
+		}
+		return fmt.Errorf("uploading %s: %w", image.Label, cmp.Or(failure, errors.New("Incus does not list it")))
+	})
+	return fingerprint, err
+}
+
+func (e *Engine) upload(ctx context.Context, image engine.Image) error {
+	disk, err := image.Open()
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	body, feed := io.Pipe()
+	defer body.Close()
+	form := multipart.NewWriter(feed)
+	go func() { feed.CloseWithError(writeImage(form, e.architecture(), image.Digest, disk)) }()
+	operation, err := e.api.Upload(ctx, http.MethodPost, api.At("images"), form.FormDataContentType(), body)
+	if err == nil {
+		_, err = e.api.Wait(ctx, operation)
+	}
+	return err
+}
+
+// writeImage writes a VM's image as Incus takes it. The same disk always gives the same bytes, and so one fingerprint.
+func writeImage(form *multipart.Writer, architecture, digest string, disk io.Reader) error {
+	metadata, _ := json.Marshal(struct { // JSON is YAML
+		Architecture string     `json:"architecture"`
+		Created      int        `json:"creation_date"`
+		Properties   api.Config `json:"properties"`
+	}{architecture, 1, api.Config{digestProperty: digest, "description": "Uploaded by mctl"}})
+	part, err := form.CreateFormFile("metadata", "metadata.tar")
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(part)
+	if err := archive.WriteHeader(&tar.Header{Name: "metadata.yaml", Mode: 0o644, Size: int64(len(metadata))}); err != nil {
+		return err
+	}
+	if _, err := archive.Write(metadata); err != nil {
+		return err
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	if part, err = form.CreateFormFile("rootfs.img", "disk.qcow2"); err != nil {
+		return err
+	}
+	if _, err := io.Copy(part, disk); err != nil {
+		return err
+	}
+	return form.Close()
+}
+
+// Images implements engine.Engine. It returns only those that mctl has uploaded.
+func (e *Engine) Images(ctx context.Context) (copies []engine.ImageCopy, _ error) {
+	images, err := list[api.Image](ctx, e, api.At("images"))
+	if err != nil {
+		return nil, err
+	}
+	labs, err := e.labRecords(ctx)
+	for _, image := range images {
+		full := image.Properties[digestProperty]
+		if len(full) != len(image.Fingerprint) {
+			continue
+		}
+		copies = append(copies, engine.ImageCopy{
+			Digest: engine.ShortDigest(full), Storage: e.api.Project(), Name: image.Fingerprint, Size: image.Size, UsedBy: imageUsers(labs, full),
+			Remove: func(ctx context.Context) error {
+				labs, err := e.labRecords(ctx)
+				if users := imageUsers(labs, full); err != nil || len(users) > 0 {
+					return cmp.Or(err, error(&engine.InUseError{Users: users}))
+				}
+				return e.api.Do(ctx, "", func(ctx context.Context) error { return e.api.Delete(ctx, api.At("images", image.Fingerprint)) })
+			},
+		})
+	}
+	return copies, err
+}
+
+func imageUsers(labs map[string]labRecord, digest string) (users []string) {
+	for _, record := range labs {
+		if machine, uses := record.Images[digest]; uses {
+			users = append(users, instanceName(record.Label, machine))
+		}
+	}
+	slices.Sort(users)
+	return users
+}

@@ -1,0 +1,240 @@
+package incus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/model"
+	"mctl/pkg/state"
+)
+
+// A lab is the engine.Lab of Incus.
+type lab struct {
+	e     *Engine
+	label engine.Label
+}
+
+var _ interface {
+	engine.Snapshotter
+	engine.Checkpointer
+	engine.Placer
+	engine.Executor
+} = lab{}
+
+func (l lab) name(m state.Machine) string { return instanceName(l.label, m.Name) }
+
+func (l lab) path(m state.Machine, below ...string) api.Path {
+	return api.At(append([]string{"instances", l.name(m)}, below...)...)
+}
+
+func (l lab) member(m state.Machine) string {
+	if found := l.e.location(l.name(m)); found != "" {
+		return found
+	}
+	return m.Member
+}
+
+var errNotCreated = errors.New("Incus has no instance for it")
+
+// on runs work with a machine's instance as it is now, or fails with errNotCreated. The work may be repeated.
+func (l lab) on(ctx context.Context, m state.Machine, work func(context.Context, api.Instance) error) error {
+	return l.e.api.Do(ctx, l.member(m), func(ctx context.Context) error {
+		i, err := l.instance(ctx, m)
+		if err != nil {
+			return err
+		}
+		return work(ctx, i)
+	})
+}
+
+// ifCreated is on for work that is done already if there is no instance.
+func (l lab) ifCreated(ctx context.Context, m state.Machine, work func(context.Context, api.Instance) error) error {
+	if err := l.on(ctx, m, work); !errors.Is(err, errNotCreated) {
+		return err
+	}
+	return nil
+}
+
+func (l lab) instance(ctx context.Context, m state.Machine) (api.Instance, error) {
+	i, err := api.Get[api.Instance](ctx, l.e.api, l.path(m))
+	switch {
+	case api.IsNotFound(err) || (err == nil && i.Config[labKey] != l.label.ID):
+		return i, errNotCreated
+	case err == nil:
+		l.e.locate(i.Name, i.Location)
+	}
+	return i, err
+}
+
+func (l lab) act(ctx context.Context, i api.Instance, action string) error {
+	return api.Change(ctx, l.e.api, http.MethodPut, api.At("instances", i.Name, "state"), api.Action{Action: action, Force: action == "stop", Timeout: -1})
+}
+
+// Inspect has little to find: an instance and its disk come and go together, and do not need their image.
+func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]engine.Condition, error) {
+	conditions := map[string]engine.Condition{}
+	if len(records) == 0 {
+		return conditions, nil
+	}
+	addresses, err := get[[]string](ctx, l.e, api.At("instances"))
+	if err != nil {
+		return conditions, err
+	}
+	exists := map[string]bool{}
+	for _, address := range addresses {
+		exists[api.NameIn(address)] = true
+	}
+	for _, m := range records {
+		conditions[m.Name] = engine.Condition{RootDiskGone: !exists[l.name(m)]}
+	}
+	return conditions, nil
+}
+
+func (l lab) Create(ctx context.Context, spec engine.Spec) error {
+	return l.create(ctx, spec.Machine, l.settings(spec), api.Source{Type: "image", Fingerprint: spec.Machine.Image.Base})
+}
+
+func (l lab) create(ctx context.Context, m state.Machine, wanted api.Settings, source api.Source) error {
+	return l.e.api.Do(ctx, l.member(m), func(ctx context.Context) error {
+		i, err := l.instance(ctx, m)
+		if err == nil && i.Config[uuidKey] != m.UUID && !m.HasDisk {
+			// Incus went on making it after the command that asked for it was killed.
+			if err = l.delete(ctx, i); err == nil {
+				err = errNotCreated
+			}
+		}
+		if errors.Is(err, errNotCreated) {
+			request := api.NewInstance{Settings: wanted, Name: l.name(m), Type: instanceType(m.Kind), Source: source}
+			l.e.locate(request.Name, m.Member)
+			if err = api.Change(ctx, l.e.api, http.MethodPost, api.At("instances").On(m.Member), request); err != nil || source.Type == "image" {
+				return err
+			}
+			i, err = l.instance(ctx, m)
+		}
+		if err != nil {
+			return err
+		}
+		return l.update(ctx, i, applied(i.Settings, wanted, source.Type == "copy"))
+	})
+}
+
+func (l lab) update(ctx context.Context, i api.Instance, next api.Settings) error {
+	if reflect.DeepEqual(i.Settings, next) {
+		return nil
+	}
+	return api.Change(ctx, l.e.api, http.MethodPut, api.At("instances", i.Name), next)
+}
+
+func clone(s api.Settings) api.Settings {
+	s.Config, s.Devices = maps.Clone(s.Config), maps.Clone(s.Devices)
+	return s
+}
+
+func (l lab) Start(ctx context.Context, m state.Machine) error {
+	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
+		switch stateOf(i) {
+		case model.Running:
+			return nil
+		case model.Paused:
+			return l.act(ctx, i, "unfreeze")
+		}
+		if err := l.stop(ctx, i); err != nil {
+			return err
+		}
+		// A member that comes back starts the instances that it ran.
+		if err := l.act(ctx, i, "start"); !api.Says(err, "already running") {
+			return err
+		}
+		return nil
+	})
+}
+
+// EndStuckStart has nothing to do, as no machine is ever listed as Starting.
+func (lab) EndStuckStart(ctx context.Context, _ state.Machine) (bool, error) { return false, ctx.Err() }
+
+func (l lab) Shutdown(ctx context.Context, m state.Machine) error {
+	return l.ifCreated(ctx, m, func(ctx context.Context, i api.Instance) error {
+		if stateOf(i) != model.Running {
+			return nil
+		}
+		// The timeout ends only Incus's wait for the guest, which holds up other operations.
+		_, err := api.Begin(ctx, l.e.api, http.MethodPut, l.path(m, "state"), api.Action{Action: "stop", Timeout: 1})
+		return err
+	})
+}
+
+func (l lab) PowerOff(ctx context.Context, m state.Machine) error {
+	if err := l.ifCreated(ctx, m, l.stop); err != nil {
+		return err
+	}
+	return l.disconnect(ctx, m)
+}
+
+func (l lab) stop(ctx context.Context, i api.Instance) error {
+	if stateOf(i) == model.Stopped {
+		return nil
+	}
+	if err := l.act(ctx, i, "stop"); !api.Says(err, "already stopped") {
+		return err
+	}
+	return nil
+}
+
+func (l lab) Remove(ctx context.Context, m state.Machine, _ []string) error {
+	if err := l.disconnect(ctx, m); err != nil || m.UUID == "" {
+		return err
+	}
+	return l.ifCreated(ctx, m, l.delete)
+}
+
+func (l lab) delete(ctx context.Context, i api.Instance) error {
+	if err := l.stop(ctx, i); err != nil {
+		return err
+	}
+	return l.e.api.Delete(ctx, api.At("instances", i.Name))
+}
+
+func (l lab) Pause(ctx context.Context, m state.Machine) error {
+	return l.shift(ctx, m, model.Running, "freeze")
+}
+
+func (l lab) Unpause(ctx context.Context, m state.Machine) error {
+	return l.shift(ctx, m, model.Paused, "unfreeze")
+}
+
+func (l lab) shift(ctx context.Context, m state.Machine, from model.State, action string) error {
+	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
+		if stateOf(i) != from {
+			return nil
+		}
+		return l.act(ctx, i, action)
+	})
+}
+
+func (l lab) State(ctx context.Context, m state.Machine) (model.State, error) {
+	current := model.NotCreated
+	err := l.ifCreated(ctx, m, func(_ context.Context, i api.Instance) error {
+		current = stateOf(i)
+		return nil
+	})
+	if errors.As(err, new(*api.OfflineError)) {
+		return model.Unreachable, nil
+	}
+	return current, err
+}
+
+func (l lab) WhyNotRunning(_ context.Context, m state.Machine, s model.State) string {
+	switch s {
+	case model.Unreachable:
+		return (&api.OfflineError{Member: l.member(m)}).Error()
+	case model.NotCreated:
+		return "its instance was deleted"
+	}
+	return fmt.Sprintf("Incus says that it is %s", s)
+}

@@ -1,0 +1,187 @@
+package incus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/model"
+	"mctl/pkg/state"
+)
+
+// vmOverhead is what QEMU and Incus's helpers are allowed beside a VM's own memory.
+const vmOverhead = 256 * model.MiB
+
+// A member is a host with what it has to give. A daemon that is not in a cluster is one without a name.
+type member struct {
+	api.Member
+	cores int
+	free  model.Size
+}
+
+// survey returns the cluster's members. One that does not answer counts as offline.
+func (e *Engine) survey(ctx context.Context) ([]member, error) {
+	listed := []api.Member{{Status: api.Online, Architecture: e.architecture()}}
+	if e.clustered() {
+		if err := e.api.Do(ctx, "", func(ctx context.Context) (err error) {
+			listed, err = e.api.Members(ctx)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	members, failures := make([]member, len(listed)), make([]error, len(listed))
+	var asking sync.WaitGroup
+	for i, m := range listed {
+		if members[i].Member = m; m.Status != api.Online {
+			continue
+		}
+		asking.Go(func() {
+			failures[i] = e.api.Do(ctx, m.Name, func(ctx context.Context) error {
+				has, err := api.Get[api.Resources](ctx, e.api, api.At("resources").On(m.Name))
+				members[i].cores, members[i].free = has.CPU.Total, model.Size(has.Memory.Total-has.Memory.Used)
+				return err
+			})
+			if errors.As(failures[i], new(*api.OfflineError)) {
+				members[i].Status, failures[i] = api.Offline, nil
+			}
+		})
+	}
+	asking.Wait()
+	return members, cmp.Or(failures...)
+}
+
+// answersTo reports whether `host` names the member or one of its groups.
+func (m member) answersTo(host string) bool {
+	group, isGroup := strings.CutPrefix(host, "@")
+	return (isGroup && slices.Contains(m.Groups, group)) || host == m.Name
+}
+
+// takes reports whether a new machine may go to the member, by the rules of Incus's own scheduler.
+func (m member) takes(host, architecture string) bool {
+	scheduling := m.Config["scheduler.instance"]
+	switch {
+	case m.Status != api.Online:
+		return false
+	case host == "":
+		return m.Architecture == architecture && (scheduling == "" || scheduling == "all")
+	}
+	return m.answersTo(host) && (host == m.Name || scheduling != "manual")
+}
+
+func need(m state.Machine) model.Size {
+	if m.Kind == model.Container {
+		return m.Memory
+	}
+	return m.Memory + vmOverhead
+}
+
+// Place names the members itself, because Incus's scheduler counts instances, not memory, and counts
+// wrongly while several are being made. Only a placement scriptlet is left to decide.
+func (l lab) Place(ctx context.Context, p engine.Placement) (map[string]string, error) {
+	if !l.e.clustered() {
+		return nil, nil
+	}
+	members, err := l.e.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, machines := range []*[]state.Machine{&p.Starting, &p.Stopping} {
+		*machines = slices.Clone(*machines)
+		for i, m := range *machines {
+			(*machines)[i].Member = l.member(m)
+		}
+	}
+	chosen, err := place(members, l.e.architecture(), p)
+	if l.e.server.Config["instances.placement.scriptlet"] != "" {
+		for _, m := range p.New {
+			chosen[m.Name] = m.Host
+		}
+		return chosen, err
+	}
+	l.e.mu.Lock()
+	defer l.e.mu.Unlock()
+	l.e.room = map[string]model.Size{}
+	for _, m := range members {
+		l.e.room[m.Name] = m.free
+	}
+	return chosen, err
+}
+
+// place gives each new machine the member with the most memory left, and takes that off the members.
+func place(members []member, architecture string, p engine.Placement) (map[string]string, error) {
+	var problems error
+	for i := range members {
+		host := &members[i]
+		var starting []string
+		for _, m := range p.Stopping {
+			if m.Member == host.Name {
+				host.free += need(m)
+			}
+		}
+		for _, m := range p.Starting {
+			if m.Member == host.Name && host.Status == api.Online {
+				host.free, starting = host.free-need(m), append(starting, m.Name)
+			}
+		}
+		if host.free < 0 && !p.Overcommit {
+			problems = errors.Join(problems, fmt.Errorf("the member %s lacks %s of memory to start %s: lower `memory`, start fewer, or pass --overcommit",
+				host.Name, -host.free, strings.Join(starting, ", ")))
+		}
+	}
+	// Those with the least choice go first, and then the largest.
+	freedom := func(m state.Machine) int {
+		switch {
+		case m.Host == "":
+			return 2
+		case strings.HasPrefix(m.Host, "@"):
+			return 1
+		}
+		return 0
+	}
+	chosen := map[string]string{}
+	for _, m := range slices.SortedStableFunc(slices.Values(p.New), func(a, b state.Machine) int {
+		return cmp.Or(cmp.Compare(freedom(a), freedom(b)), cmp.Compare(need(b), need(a)))
+	}) {
+		var best *member
+		for i := range members {
+			if members[i].takes(m.Host, architecture) && (best == nil || members[i].free > best.free) {
+				best = &members[i]
+			}
+		}
+		switch {
+		case best == nil:
+			return chosen, errors.Join(problems, fmt.Errorf("%s: %s takes new machines now: see `incus cluster list`", m.Name, noMember(m.Host)))
+		case best.free < need(m) && !p.Overcommit:
+			return chosen, errors.Join(problems, fmt.Errorf("%s does not fit: it takes %s of memory, and beside the lab's other machines %s has that much; %s has the most, %s\n"+
+				"  Lower `memory`, start fewer, or pass --overcommit.", m.Name, need(m), noMember(m.Host), best.Name, max(0, best.free)))
+		}
+		chosen[m.Name], best.free = best.Name, best.free-need(m)
+	}
+	return chosen, problems
+}
+
+func noMember(host string) string {
+	if host == "" {
+		return "no member"
+	}
+	return "no member that `host: " + host + "` allows"
+}
+
+// moveIfRoom returns the member that a placed machine is to go to: the preferred one if that has room left.
+func (e *Engine) moveIfRoom(m state.Machine, preferred string) string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if m.Host != "" || e.room[preferred] < need(m) {
+		return m.Member
+	}
+	e.room[preferred] -= need(m)
+	e.room[m.Member] += need(m)
+	return preferred
+}

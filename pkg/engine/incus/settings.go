@@ -1,0 +1,125 @@
+package incus
+
+import (
+	_ "embed"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/ipam"
+	"mctl/pkg/model"
+	"mctl/pkg/state"
+)
+
+// installAgent gives a cloud image Incus's agent, without which the API has no way into a VM.
+//
+//go:embed scripts/agent.sh
+var installAgent string
+
+func instanceType(kind model.Kind) string {
+	if kind == model.Container {
+		return "container"
+	}
+	return "virtual-machine"
+}
+
+// settings returns a machine as Incus is to have it. It takes nothing from a profile, so that a
+// machinefile gives the same lab on every cluster.
+func (l lab) settings(spec engine.Spec) api.Settings {
+	m := spec.Machine
+	s := api.Settings{
+		Description: "Machine " + m.Name + " of an mctl lab", Profiles: []string{},
+		Config: api.Config{
+			labKey: l.label.ID, slugKey: l.label.Slug, machineKey: m.Name, uuidKey: m.UUID, restsOnKey: m.Checkpoint, checkpointKey: "",
+			"limits.cpu": strconv.Itoa(m.CPUs), "limits.memory": strconv.FormatInt(int64(m.Memory), 10),
+			"cloud-init.user-data": string(spec.Seed["user-data"]),
+		},
+		Devices: map[string]api.Device{
+			"root": {"type": "disk", "path": "/", "pool": l.label.Storage},
+			"eth0": l.nic(spec.Networks, state.Management, m.MAC, m.IP),
+		},
+	}
+	for i, nic := range m.NICs {
+		s.Devices[fmt.Sprintf("eth%d", i+1)] = l.nic(spec.Networks, nic.Network, nic.MAC, nic.Address.Addr())
+	}
+	if m.Disk > 0 {
+		s.Devices["root"]["size"] = strconv.FormatInt(int64(m.Disk), 10)
+	}
+	if m.Kind == model.Container {
+		s.Config["security.nesting"] = strconv.FormatBool(m.Nested)
+		for i, name := range interfaceNames(m) {
+			s.Devices[fmt.Sprint("eth", i)]["name"] = name
+		}
+		return s
+	}
+	s.Config["security.secureboot"] = "false"
+	if !m.Image.Native {
+		s.Config["security.csm"] = strconv.FormatBool(m.Firmware == model.BIOS && l.e.architecture() == "x86_64")
+		s.Config["user.meta-data"], s.Config["cloud-init.network-config"] = string(spec.Seed["meta-data"]), string(spec.Seed["network-config"])
+		s.Config["cloud-init.vendor-data"] = installAgent
+		s.Devices["root"]["io.bus"] = "virtio-blk"
+		s.Devices["seed"] = api.Device{"type": "disk", "source": "cloud-init:config"}
+	}
+	s.Devices["agent"] = api.Device{"type": "disk", "source": "agent:config"}
+	return s
+}
+
+// interfaceNames returns what a container calls its NICs: as the machinefile does, or the first ethN that is free.
+func interfaceNames(m state.Machine) []string {
+	names := []string{"eth0"}
+	for _, nic := range m.NICs {
+		names = append(names, nic.Interface)
+	}
+	for i := range names {
+		for n := 1; names[i] == ""; n++ {
+			if name := fmt.Sprint("eth", n); !slices.Contains(names, name) {
+				names[i] = name
+			}
+		}
+	}
+	return names
+}
+
+func (l lab) nic(networks []state.Network, name, mac string, ip netip.Addr) api.Device {
+	nic := api.Device{"type": "nic", "hwaddr": mac}
+	switch network, _ := ipam.Find(networks, name); network.Mode {
+	case model.ModeBridge:
+		nic["nictype"], nic["parent"] = "bridged", network.Bridge
+	case model.ModeExternal:
+		nic["network"] = network.External
+	default:
+		nic["network"] = l.bridgeName(name)
+		if hasDHCP(network) {
+			nic["ipv4.address"] = ip.String()
+		}
+	}
+	return nic
+}
+
+// applied returns an instance's settings with mctl's in them. What others have set stays.
+func applied(is, wanted api.Settings, copied bool) api.Settings {
+	next := clone(is)
+	for key, value := range wanted.Config {
+		if next.Config[key] = value; value == "" {
+			delete(next.Config, key)
+		}
+	}
+	if copied {
+		// The image's templates would put the instance's name into /etc/hostname and /etc/hosts.
+		delete(next.Config, "volatile.apply_template")
+	}
+	maps.DeleteFunc(next.Devices, func(name string, _ api.Device) bool { return isOwnNIC(name) })
+	maps.Copy(next.Devices, wanted.Devices)
+	return next
+}
+
+func isOwnNIC(device string) bool {
+	number, found := strings.CutPrefix(device, "eth")
+	_, err := strconv.Atoi(number)
+	return found && err == nil
+}

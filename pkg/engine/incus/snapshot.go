@@ -1,0 +1,88 @@
+package incus
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/model"
+	"mctl/pkg/state"
+)
+
+// snapshotKey holds an engine.Snapshot. It is set on the instance, whose settings the snapshot then keeps.
+const (
+	snapshotKey    = "user.mctl.snapshot"
+	snapshotFormat = 1
+)
+
+func snapshotName(id string) string { return "mctl-" + id }
+
+func (lab) SavesMemory() bool { return false }
+
+func (lab) CannotSnapshot(context.Context, state.Machine, model.State) (string, error) {
+	return "", nil
+}
+
+func (lab) CheckRoom(context.Context, []state.Machine) error { return nil }
+
+func (l lab) TakeSnapshot(ctx context.Context, s engine.Snapshot) error {
+	s.Format = snapshotFormat
+	text, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return l.on(ctx, s.Machine, func(ctx context.Context, i api.Instance) error {
+		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(s.Machine, "snapshots", snapshotName(s.ID))); !api.IsNotFound(err) {
+			return err
+		}
+		next := clone(i.Settings)
+		next.Config[snapshotKey] = string(text)
+		if err := l.update(ctx, i, next); err != nil {
+			return err
+		}
+		return api.Change(ctx, l.e.api, http.MethodPost, l.path(s.Machine, "snapshots"), api.Snapshot{Name: snapshotName(s.ID)})
+	})
+}
+
+func (l lab) Snapshots(ctx context.Context, m state.Machine) (all []engine.Snapshot, err error) {
+	var listed []api.Snapshot
+	err = l.ifCreated(ctx, m, func(ctx context.Context, _ api.Instance) (err error) {
+		listed, err = api.List[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots"))
+		return err
+	})
+	for _, one := range listed {
+		// A snapshot that the user has taken has the setting of mctl's last one.
+		var s engine.Snapshot
+		if json.Unmarshal([]byte(one.Config[snapshotKey]), &s) == nil && s.Format == snapshotFormat && one.Name == snapshotName(s.ID) {
+			all = append(all, s)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b engine.Snapshot) int { return a.Taken.Compare(b.Taken) })
+	return all, err
+}
+
+func (l lab) Revert(ctx context.Context, m state.Machine, s engine.Snapshot) error {
+	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
+		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", snapshotName(s.ID))); err != nil {
+			return err
+		}
+		if err := l.stop(ctx, i); err != nil {
+			return err
+		}
+		if err := l.disconnect(ctx, m); err != nil {
+			return err
+		}
+		return api.Change(ctx, l.e.api, http.MethodPut, l.path(m), struct {
+			Restore string `json:"restore"`
+		}{snapshotName(s.ID)})
+	})
+}
+
+func (l lab) DeleteSnapshot(ctx context.Context, m state.Machine, id string) error {
+	return l.ifCreated(ctx, m, func(ctx context.Context, _ api.Instance) error {
+		return l.e.api.Delete(ctx, l.path(m, "snapshots", snapshotName(id)))
+	})
+}

@@ -1,0 +1,46 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"mctl/pkg/ssh"
+)
+
+// An engine's own image need have neither cloud-init nor a key that opens it. Its guest gets the
+// script of a box through the engine, in place of a first SSH connection.
+
+// unfitImage is the status with which the script says that the image cannot be used.
+const unfitImage = 78
+
+func (g Guest) bootstrapNative(ctx context.Context) error {
+	replaceKeys, err := g.keys()
+	if err != nil {
+		return err
+	}
+	account := newPart("account", "LOGIN_USER", g.Record.User, "CLOUD_INIT", g.Record.CloudInit, "UNFIT", strconv.Itoa(unfitImage))
+	text := script(account.text(), g.doasRule(), replaceKeys.text(), g.stale(nil), newPart("sshd").text())
+	started := time.Now()
+	output, err := g.Execute(ctx, text)
+	logScript(ctx, text, started, err)
+	g.passWarnings(output)
+	if exit, failed := errors.AsType[*ssh.ExitError](err); failed && exit.Status == unfitImage {
+		return permanent{errors.New(exit.Detail)}
+	}
+	return err
+}
+
+// nativeUserData keeps the image's cloud-init, if it has any, from undoing what the script has set.
+type nativeUserData struct {
+	DeleteKeys       bool   `yaml:"ssh_deletekeys"`
+	KeyTypes         []text `yaml:"ssh_genkeytypes"`
+	PreserveHostname bool   `yaml:"preserve_hostname"`
+	ManageHosts      bool   `yaml:"manage_etc_hosts"`
+}
+
+func (g Guest) nativeSeed() (map[string][]byte, error) {
+	user, err := withUsersOwn(nativeUserData{KeyTypes: []text{"ed25519"}, PreserveHostname: true}, g.CloudInit)
+	return map[string][]byte{"user-data": user}, err
+}

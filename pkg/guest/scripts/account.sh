@@ -1,0 +1,42 @@
+# shellcheck shell=sh
+# Prepares one of the engine's own images, which has no user and no key for mctl. It runs as root
+# from the first moment of the boot. It makes LOGIN_USER, and sets LOGIN_HOME for the script keys.
+pause() { sleep 0.1 2>/dev/null || sleep 1; }
+
+# Until it is past this state, systemd takes no orders, and cloud-init may yet write host keys.
+if has systemctl; then
+	while case $(systemctl is-system-running 2>/dev/null) in '' | offline | initializing) true ;; *) false ;; esac do
+		pause
+	done
+fi
+
+if [ -n "$CLOUD_INIT" ] && ! has cloud-init; then
+	echo 'cloud_init is set, and its image has no cloud-init: name a variant that has, such as incus:images:debian/13/cloud' >&2
+	exit "$UNFIT"
+fi
+while [ -n "$CLOUD_INIT" ] && ! has sshd && [ ! -e /run/cloud-init/result.json ] && [ -e /run/cloud-init/enabled ]; do
+	sleep 1
+done
+if ! has sshd; then
+	echo 'its image has no sshd: name one that has, or a cloud variant with "cloud_init: {packages: [openssh-server]}"' >&2
+	[ ! -e /run/cloud-init/result.json ] || [ -z "$CLOUD_INIT" ] || echo 'cloud-init has finished without installing it: see /var/log/cloud-init.log' >&2
+	exit "$UNFIT"
+fi
+
+if ! id "$LOGIN_USER" >/dev/null 2>&1; then
+	login_shell=/bin/sh
+	[ ! -x /bin/bash ] || login_shell=/bin/bash
+	# "*" matches no password, while a locked account is refused its key too.
+	if has useradd; then
+		useradd --create-home --shell $login_shell --password '*' "$LOGIN_USER"
+	else
+		adduser -D -s $login_shell "$LOGIN_USER"
+		echo "$LOGIN_USER:*" | chpasswd -e
+	fi
+fi
+mkdir -p /etc/sudoers.d
+put /etc/sudoers.d/90-mctl 337 "\"$LOGIN_USER\" ALL=(ALL) NOPASSWD:ALL"
+# shellcheck disable=SC2034 # read by the script keys
+while IFS=: read -r account _ _ _ _ home _; do
+	[ "$account" != "$LOGIN_USER" ] || LOGIN_HOME=$home
+done </etc/passwd
