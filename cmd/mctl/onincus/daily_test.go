@@ -60,7 +60,8 @@ verify:
 	l.ok("provision")
 	l.ok("play", "site.yml")
 	equal(t, "the hosts of the play", l.read("runs"), "2\n")
-	contains(t, l.ok("collect"), "evidence")
+	l.ok("collect", "evidence")
+	contains(t, sh(t, "find", l.dir+"/evidence", "-type", "f", "-size", "+0"), "/web/", "/db/")
 
 	l.ok("snapshot", "save", "two steps")
 	l.in("db", "sudo rm /steps")
@@ -91,7 +92,7 @@ func TestPruneRemovesAnAbandonedLabAndNothingElse(t *testing.T) {
 	defer kept.ok("destroy", "-f")
 	before := len(objects(t))
 	abandoned.ok("up")
-	incus(t, "copy", abandoned.status()["web"].EngineName, "users-copy", "-d", "eth0,type=none")
+	incus(t, "copy", abandoned.status()["web"].EngineName, "users-copy", "--stateless", "-d", "eth0,type=none")
 	t.Cleanup(func() { incus(t, "delete", "users-copy") })
 	if err := os.RemoveAll(abandoned.dir); err != nil {
 		t.Fatal(err)

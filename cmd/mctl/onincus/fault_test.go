@@ -95,7 +95,7 @@ func TestAMemberThatDiesFailsOnlyItsMachines(t *testing.T) {
 
 			// The hook holds the command up until the member is dead.
 			dies, live = choose()
-			l.edit("machines:", "hooks: [{on: before_destroy, run: 'touch begun; until test -e dead; do sleep 0.1; done'}]\nmachines:")
+			l.edit("machines:", "hooks: [{event: before_destroy, command: 'touch begun; until test -e dead; do sleep 0.1; done'}]\nmachines:")
 			destroy := l.start("destroy", "-f")
 			eventually(t, "the destroy has begun", func() bool { return exec.Command("test", "-e", l.dir+"/begun").Run() == nil })
 			bringBack, died = powerCut(t, dies), time.Now()

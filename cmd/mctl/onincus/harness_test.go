@@ -119,6 +119,7 @@ defaults:
   kind: container
   image: incus:container
   memory: 256MiB
+  boot_timeout: 2m
 `
 
 // A lab is a folder in which a test runs mctl, as a client that has only the remote.
@@ -127,6 +128,9 @@ type lab struct {
 	dir string
 	env []string
 }
+
+// watched has the tests that look for leftovers once their last lab is destroyed.
+var watched = map[*testing.T]bool{}
 
 // newLab has the lab destroyed when the test ends. The test fails if that leaves anything in Incus.
 func newLab(t *testing.T, machinefile string) *lab {
@@ -138,13 +142,16 @@ func newLab(t *testing.T, machinefile string) *lab {
 	l := &lab{t: t, dir: filepath.Join(home, "lab"), env: append(os.Environ(),
 		"HOME="+home, "MCTL_HOME="+home+"/store", "MCTL_RUNTIME_DIR=/run/mctl", "INCUS_SOCKET=/nowhere", "GORACE=atexit_sleep_ms=0", "LC_ALL=C.UTF-8")}
 	l.write("machinefile.yaml", machinefile)
-	before := objects(t)
-	t.Cleanup(func() {
-		l.ok("destroy", "-f")
-		if left := slices.DeleteFunc(objects(t), func(a string) bool { return slices.Contains(before, a) }); len(left) > 0 {
-			t.Errorf("left in Incus: %s", left)
-		}
-	})
+	if !watched[t] {
+		watched[t] = true
+		before := objects(t)
+		t.Cleanup(func() {
+			if left := slices.DeleteFunc(objects(t), func(a string) bool { return slices.Contains(before, a) }); len(left) > 0 {
+				t.Errorf("left in Incus: %s", left)
+			}
+		})
+	}
+	t.Cleanup(func() { l.ok("destroy", "-f") })
 	return l
 }
 

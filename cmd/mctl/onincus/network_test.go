@@ -3,6 +3,7 @@
 package onincus
 
 import (
+	"strings"
 	"testing"
 )
 
@@ -41,6 +42,8 @@ machines:
 	for _, address := range []string{"10.0.0.3", theirs["a"].IP, theirs["b"].IP, theirs["a"].Networks["inner"]} {
 		equal(t, "the other lab's "+address, pings(address), "unheard")
 	}
+
+	equal(t, "the way out of an isolated network", first.in("a", "sudo ip route add 192.0.2.254 via "+strings.TrimRight(ours["a"].Networks["inner"], "0123456789")+"1")+pings("192.0.2.254"), "unheard")
 
 	first.ok("halt")
 	first.edit("domain: lab.test", "cidr: 10.88.0.0/24")

@@ -27,7 +27,7 @@ func savedPrefix(checkpoint string) string { return "mctl-cache-" + checkpoint +
 func savedName(checkpoint, machine string) string { return savedPrefix(checkpoint) + namePart(machine) }
 
 func (l lab) CheckpointFit(context.Context, []state.Machine) (engine.Fit, error) {
-	return engine.Fit{Host: l.e.architecture(), NoMemory: "on Incus it holds disks only"}, nil
+	return engine.Fit{Host: l.e.architecture(), NoMemory: "mctl saves no memory on Incus"}, nil
 }
 
 func (lab) CheckCheckpointRoom(context.Context, engine.Checkpoint, []state.Machine) error { return nil }

@@ -147,14 +147,18 @@ func bridgeConfig(n state.Network) api.Config {
 	if n.Mode == model.ModePrivate {
 		return config
 	}
-	nat := strconv.FormatBool(n.Mode == model.ModeNAT)
+	// Not ipv4.routing: with br_netfilter, turning that off also parts the guests from each other.
+	outward := "reject"
+	if n.Mode == model.ModeNAT {
+		outward = "allow"
+	}
 	maps.Copy(config, api.Config{
 		"ipv4.address": netip.PrefixFrom(model.Gateway(n.CIDR), n.CIDR.Bits()).String(),
-		"ipv4.nat":     nat, "ipv4.routing": nat, "ipv4.dhcp": strconv.FormatBool(hasDHCP(n)), "dns.domain": n.Domain,
+		"ipv4.nat":     strconv.FormatBool(n.Mode == model.ModeNAT), "ipv4.dhcp": strconv.FormatBool(hasDHCP(n)), "dns.domain": n.Domain,
 		// Every member's DHCP server hears every guest, and would give a stranger any address.
 		"raw.dnsmasq": "dhcp-ignore=tag:!known",
 		// A member would otherwise route between the labs that it has.
-		"security.acls": aclName(n.CIDR), "security.acls.default.egress.action": "allow",
+		"security.acls": aclName(n.CIDR), "security.acls.default.egress.action": outward,
 	})
 	return config
 }
@@ -201,7 +205,9 @@ func aclName(subnet netip.Prefix) string {
 // claim makes the ACL that keeps others out of a network. Its name is the subnet's, so of two
 // clients that have chosen the same subnet at once, Incus lets only one have it.
 func (l lab) claim(ctx context.Context, n state.Network) error {
-	acl := api.ACL{Name: aclName(n.CIDR), Description: l.mark(n.Name), Ingress: []api.Rule{{Action: "allow", Source: n.CIDR.String(), State: "enabled"}}}
+	acl := api.ACL{Name: aclName(n.CIDR), Description: l.mark(n.Name)}
+	acl.Ingress = []api.Rule{{Action: "allow", Source: n.CIDR.String(), State: "enabled"}}
+	acl.Egress = []api.Rule{{Action: "allow", Destination: n.CIDR.String(), State: "enabled"}}
 	failure := api.Change(ctx, l.e.api, http.MethodPost, api.At("network-acls"), acl)
 	if failure == nil {
 		return nil

@@ -62,7 +62,7 @@ func (l lab) Survey(ctx context.Context, declared []machinefile.Network) (ipam.H
 // subnets returns those of a network, or of an interface of the member that answers.
 func (e *Engine) subnets(ctx context.Context, n api.Network) (subnets []netip.Prefix) {
 	texts := []string{n.Config["ipv4.address"]}
-	if !n.Managed && n.Type != "loopback" {
+	if !n.Managed && n.Type != "loopback" && !strings.HasPrefix(n.Name, "mctl") { // the labs' tunnels have no address
 		// An interface may be gone by now, or hidden from this user.
 		state, _ := api.Get[api.NetworkState](ctx, e.api, api.At("networks", n.Name, "state"))
 		for _, a := range state.Addresses {

@@ -19,7 +19,10 @@ each_nic() {
 
 netplan_nic() {
 	# The first definition that matches wins, and a box's own may match any NIC.
-	printf '    00-%s:\n      match: {macaddress: "%s"}\n      optional: true\n' "$id" "$mac"
+	match="macaddress: \"$mac\""
+	# netplan means the permanent MAC, and a container's NIC has none.
+	[ -e "/sys/class/net/$device/device" ] || match="name: \"$device\""
+	printf '    00-%s:\n      match: {%s}\n      optional: true\n' "$id" "$match"
 	if [ "$address" = dhcp ]; then
 		printf '      dhcp4: true\n      dhcp-identifier: mac\n      dhcp4-overrides: {route-metric: 2000}\n'
 	else

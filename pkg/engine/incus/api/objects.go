@@ -158,13 +158,15 @@ type ACL struct {
 	Name        string `json:"name"`
 	Description string `json:"description"`
 	Ingress     []Rule `json:"ingress"`
+	Egress      []Rule `json:"egress"`
 }
 
 // A Rule is a line of an ACL.
 type Rule struct {
-	Action string `json:"action"`
-	Source string `json:"source"`
-	State  string `json:"state"`
+	Action      string `json:"action"`
+	Source      string `json:"source,omitempty"`
+	Destination string `json:"destination,omitempty"`
+	State       string `json:"state"`
 }
 
 // An Image is one in Incus's store.
