@@ -154,7 +154,9 @@ func bridgeConfig(n state.Network) api.Config {
 	}
 	maps.Copy(config, api.Config{
 		"ipv4.address": netip.PrefixFrom(model.Gateway(n.CIDR), n.CIDR.Bits()).String(),
-		"ipv4.nat":     strconv.FormatBool(n.Mode == model.ModeNAT), "ipv4.dhcp": strconv.FormatBool(hasDHCP(n)), "dns.domain": n.Domain,
+		"ipv4.nat":     strconv.FormatBool(n.Mode == model.ModeNAT), "ipv4.dhcp": strconv.FormatBool(hasDHCP(n)),
+		// A member's DNS would know only its own guests, and forbid two NICs on one network.
+		"dns.mode": "none",
 		// Every member's DHCP server hears every guest, and would give a stranger any address.
 		"raw.dnsmasq": "dhcp-ignore=tag:!known",
 		// A member would otherwise route between the labs that it has.
