@@ -89,7 +89,8 @@ fuzz: test-setup
 
 bench: build
 	hack/setup test $(if $(filter no,$(MCTL_VAGRANT)),,vagrant)
-	hack/images/build lean cloud
+	hack/images/build lean cloud container
+	hack/hosts/build incus6
 	hack/rig hack/bench/run $(ROWS)
 	$(WITH_GO) go test -run '^$$' -bench . ./pkg/checkpoint
 

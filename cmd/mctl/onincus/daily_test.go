@@ -119,11 +119,11 @@ provision:
 	contains(t, l.ok("up"), "saved checkpoint")
 	built, key := l.in("web2", "cat /built"), l.in("web2", "cat .ssh/authorized_keys")
 	l.ok("destroy", "-f")
-	t.Log(l.ok("up", "--timings"))
+	contains(t, l.ok("up"), "cache hit")
 	equal(t, "what the step made", l.in("web2", "cat /built"), built)
 	equal(t, "it has the same client key", l.in("web2", "cat .ssh/authorized_keys") == key, false)
 	equal(t, "the guest with cloud-init", l.in("cloud", "sudo ping -c 1 web1 >/dev/null && hostname && cat /runs"), "cloud\nonce")
 	l.ok("destroy", "-f")
-	t.Log(l.ok("cache", "list"))
+	contains(t, l.ok("cache", "list"), "incus://rig")
 	l.ok("cache", "prune", "--all")
 }

@@ -158,3 +158,12 @@ func TestACommandThatIsKilledAfterAnyChangeCanBeRunAgain(t *testing.T) {
 		t.Logf("killed after change %d", step)
 	}
 }
+
+func TestAStartThatIncusFailsIsReportedWithItsReason(t *testing.T) {
+	soakOnly(t)
+	l := newLab(t, containers+"machines: {web: {}}")
+	l.ok("up")
+	l.ok("halt")
+	incus(t, "config", "device", "add", l.status()["web"].EngineName, "gone", "unix-char", "source=/dev/nothing")
+	contains(t, l.fails(3, "up"), "web did not become ready: Incus: ", `"gone"`)
+}

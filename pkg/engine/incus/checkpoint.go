@@ -86,7 +86,8 @@ func (l lab) Restore(ctx context.Context, c engine.Checkpoint, spec engine.Spec)
 	// On its own member the pool clones it, and to another it is sent whole.
 	spec.Machine.Member = l.e.moveIfRoom(spec.Machine, saved.Location)
 	settings := l.settings(spec)
-	settings.Architecture = saved.Architecture
+	// A new lab opens its storage only after it has chosen a checkpoint.
+	settings.Architecture, settings.Devices["root"]["pool"] = saved.Architecture, saved.Devices["root"]["pool"]
 	settings.Config["boot.autostart"], settings.Config[cloudInitID] = "", saved.Config[cloudInitID]
 	return l.create(ctx, spec.Machine, settings, api.Source{Type: "copy", Instance: saved.Name, InstanceOnly: true})
 }

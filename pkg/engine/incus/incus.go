@@ -46,9 +46,6 @@ func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
-	if err := checkLocal(a.remote); err != nil {
-		return nil, err
-	}
 	e := &Engine{uri: a.String(), runtime: r.Runtime, tunnelInterface: r.Incus.Interface, locations: map[string]string{}}
 	e.target = api.Target{Remote: a.remote, Project: a.project, ConfigDir: absolute(api.ConfigDir(r.Getenv)), Socket: absolute(api.LocalSocket(r.Getenv))}
 	if e.program, err = os.Executable(); err != nil {
@@ -63,8 +60,6 @@ func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
 	}
 	return e, nil
 }
-
-func checkLocal(string) error { return nil }
 
 func absolute(path string) string {
 	full, _ := filepath.Abs(path)

@@ -180,6 +180,10 @@ func (c *Client) decode(answer []byte, err error) (e envelope, _ error) {
 	if err := json.Unmarshal(answer, &e); err != nil {
 		return e, fmt.Errorf("%s does not answer as Incus does: %w", c.Where, err)
 	}
+	// The wait for an operation sends its status, 200, before it knows the outcome.
+	if e.Type == "error" {
+		return e, &Error{Message: e.Error}
+	}
 	return e, nil
 }
 

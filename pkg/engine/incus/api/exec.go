@@ -111,9 +111,11 @@ func (p *Process) Wait(ctx context.Context) (status int, stderr string, _ error)
 	}
 	_ = p.Close() // Incus ends the operation only once the streams are closed
 	operation, err := p.client.Wait(ctx, p.operation)
-	status = operation.Metadata.Return
-	if status != 0 { // Incus takes 126 and 127 for failures of its own
-		err = nil
+	switch status = operation.Metadata.Return; { // Incus takes two statuses for failures of its own
+	case Says(err, "Command not executable"):
+		status, err = 126, nil
+	case Says(err, "Command not found"):
+		status, err = 127, nil
 	}
 	return status, strings.TrimSpace(p.complaints.String()), err
 }
