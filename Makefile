@@ -17,7 +17,7 @@ SOAK_AGAIN ?= .
 FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout 4h -v ./cmd/mctl/onfake
 INCUS_TESTS = hack/incus/rig go test -tags realincus -count=1 -timeout 2h -v ./cmd/mctl/onincus
 
-.PHONY: build install dist demo images test test-unit test-vm test-trixie test-incus test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean
+.PHONY: build install dist demo images test test-unit test-vm test-trixie test-incus test-incus-vm test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean
 .NOTPARALLEL:
 
 build:
@@ -60,6 +60,9 @@ test-trixie: test-images
 test-incus: test-setup
 	hack/images/build container
 	$(WITH_GO) $(INCUS_TESTS) -race $(TESTFLAGS)
+
+test-incus-vm: build test-images
+	hack/incus/test-vm
 
 test-host: dist test-images
 	hack/hosts/test dist/mctl_*_amd64.deb

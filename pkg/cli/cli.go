@@ -77,7 +77,7 @@ func asksForJSON(args []string) bool {
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "mctl",
-		Short: "Boot a lab of virtual machines on libvirt and provision it with Ansible",
+		Short: "Boot a lab of virtual machines on libvirt or Incus and provision it with Ansible",
 		Long:  "A machinefile describes the lab. A TARGET is a machine, a group, a glob (web*), a range (web[2:4]), a /regex/ or all.",
 		Example: `  mctl init debian/13
   mctl up
@@ -96,11 +96,11 @@ func (a *app) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.file, "file", "", "use this machinefile `FILE` instead of looking for one")
 	flags.StringVarP(&a.dir, "directory", "C", "", "run as if started in `DIR`")
-	flags.StringVar(&a.uri, "uri", "", "connect to libvirt at this `URI`")
+	flags.StringVar(&a.uri, "uri", "", "connect to libvirt or Incus at this `URI`")
 	flags.StringVar(&a.instance, "instance", "", "work on the lab called `NAME` of this folder, beside its default one")
 	flags.BoolVar(&a.json, "json", false, "print results as JSON, and progress as one JSON event per line")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "also show mctl's choices, and why a machine is not ready yet")
-	flags.BoolVar(&a.debug, "debug", false, "log each libvirt call, SSH attempt and guest script to stderr, without secrets")
+	flags.BoolVar(&a.debug, "debug", false, "log each call to libvirt or Incus, SSH attempt and guest script to stderr, without secrets")
 	flags.BoolVar(&a.noColor, "no-color", false, "print no colors")
 	flags.BoolVar(&a.wait, "wait", false, "wait if another mctl is changing the lab")
 	_ = root.MarkPersistentFlagDirname("directory")

@@ -68,9 +68,13 @@ func (l lab) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 	if limited.Err() != nil {
 		err = ssh.ErrNoAnswer
 	}
+	pause := dialPause
+	if m.Kind != model.Container { // which takes longer to boot
+		pause *= 3
+	}
 	select {
 	case <-ctx.Done():
-	case <-time.After(dialPause):
+	case <-time.After(pause):
 	}
 	return nil, fmt.Errorf("%s: %w", m.IP, err)
 }
