@@ -46,7 +46,7 @@ linters:
             mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
             mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
-            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         ui-row:
           files: ["!$test", "**/pkg/ui/*.go", "**/pkg/connect/*.go"]
           list-mode: lax
@@ -55,7 +55,7 @@ linters:
             mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,
             mctl/pkg/engine/libvirt$, mctl/pkg/engine/incus$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
-            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         lab-row:
           files: ["!$test", "**/pkg/lab/*.go", "**/pkg/admin/*.go"]
           list-mode: lax
@@ -64,7 +64,7 @@ linters:
             mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$,
             mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$,
             mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$,
-            mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         access-row:
           files: ["!$test", "**/pkg/access/*.go", "**/pkg/export/*.go"]
           list-mode: lax
@@ -73,7 +73,7 @@ linters:
             mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$,
             mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$,
             mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$,
-            mctl/pkg/image/ref$]
+            mctl/pkg/image/ref$, mctl/pkg/system$]
         workspace-row:
           files: ["!$test", "**/pkg/workspace/*.go"]
           list-mode: lax
@@ -81,7 +81,7 @@ linters:
           allow: [mctl/pkg/boot$, mctl/pkg/provision$, mctl/pkg/checkpoint$, mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$,
             mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$,
             mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$,
-            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         boot-row:
           files: ["!$test", "**/pkg/boot/*.go", "**/pkg/provision/*.go", "**/pkg/checkpoint/*.go"]
           list-mode: lax
@@ -89,68 +89,68 @@ linters:
           allow: [mctl/pkg/ansible$, mctl/pkg/hook$, mctl/pkg/transfer$, mctl/pkg/barrier$, mctl/pkg/guest$, mctl/pkg/plan$,
             mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
             mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
-            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         ansible-row:
           files: ["!$test", "**/pkg/ansible/*.go", "**/pkg/hook/*.go", "**/pkg/transfer/*.go", "**/pkg/barrier/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/guest$, mctl/pkg/plan$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$,
             mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$,
-            mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         guest-row:
           files: ["!$test", "**/pkg/guest/*.go", "**/pkg/plan/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
             mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
-            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         engine-libvirt-row:
           files: ["!$test", "**/pkg/engine/libvirt/*.go", "**/pkg/engine/incus/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/engine/libvirt/hypervisor$, mctl/pkg/engine/incus/api$, mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$,
             mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$,
-            mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         engine-libvirt-hypervisor-row:
           files: ["!$test", "**/pkg/engine/libvirt/hypervisor/*.go", "**/pkg/engine/incus/api/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/engine$, mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$,
             mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
-            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         engine-row:
           files: ["!$test", "**/pkg/engine/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/ipam$, mctl/pkg/relay$, mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$,
             mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$,
-            mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         ipam-row:
           files: ["!$test", "**/pkg/ipam/*.go", "**/pkg/relay/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/image$, mctl/pkg/state$, mctl/pkg/vagrantfile$, mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$,
             mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$,
-            mctl/pkg/image/ref$]
+            mctl/pkg/image/ref$, mctl/pkg/system$]
         image-row:
           files: ["!$test", "**/pkg/image/*.go", "**/pkg/state/*.go", "**/pkg/vagrantfile/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/ssh$, mctl/pkg/machinefile$, mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$,
-            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         ssh-row:
           files: ["!$test", "**/pkg/ssh/*.go", "**/pkg/machinefile/*.go"]
           list-mode: lax
           deny: *upward
           allow: [mctl/pkg/tasks$, mctl/pkg/yaml11$, mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$,
-            mctl/pkg/remedy$, mctl/pkg/image/ref$]
+            mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         tasks-row:
           files: ["!$test", "**/pkg/tasks/*.go", "**/pkg/yaml11/*.go"]
           list-mode: lax
           deny: *upward
-          allow: [mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$]
+          allow: [mctl/pkg/model$, mctl/pkg/event$, mctl/pkg/usage$, mctl/pkg/debuglog$, mctl/pkg/remedy$, mctl/pkg/image/ref$, mctl/pkg/system$]
         model-row:
-          files: ["!$test", "**/pkg/model/*.go", "**/pkg/event/*.go", "**/pkg/usage/*.go", "**/pkg/debuglog/*.go", "**/pkg/remedy/*.go", "**/pkg/image/ref/*.go"]
+          files: ["!$test", "**/pkg/model/*.go", "**/pkg/event/*.go", "**/pkg/usage/*.go", "**/pkg/debuglog/*.go", "**/pkg/remedy/*.go", "**/pkg/image/ref/*.go", "**/pkg/system/*.go"]
           list-mode: lax
           deny: *upward
   exclusions:

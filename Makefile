@@ -100,6 +100,8 @@ bench: build
 lint:
 	hack/setup lint
 	$(WITH_GO) go vet -tags realvm,rig,realincus ./... && $(TOOLS)/golangci-lint run
+	$(WITH_GO) export CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 && go build -o /dev/null ./cmd/mctl && \
+		$(TOOLS)/golangci-lint run --tests=false --enable-only govet $$(go list -deps ./cmd/mctl | sed -n 's,^mctl/,./,p')
 	shellcheck $(SCRIPTS)
 	$(TOOLS)/ruff check --no-cache --extend-select ANN $(PYTHON)
 	/usr/bin/mypy --cache-dir /dev/null --strict --allow-subclassing-any --ignore-missing-imports $(PYTHON)

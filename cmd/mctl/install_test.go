@@ -70,7 +70,7 @@ func TestAUserOutsideTheCheckoutRunsAnInstalledMctl(t *testing.T) {
 
 func checkDist(t *testing.T, dist string) {
 	t.Helper()
-	equal(t, "files with the right checksum", strings.Count(sh(t, "env", "-C", dist, "sha256sum", "--check", "SHA256SUMS"), ": OK"), 4)
+	equal(t, "files with the right checksum", strings.Count(sh(t, "env", "-C", dist, "sha256sum", "--check", "SHA256SUMS"), ": OK"), 6)
 	for arch, want := range map[string]struct {
 		machine elf.Machine
 		qemu    string

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"mctl/pkg/system"
 )
 
 const (
@@ -38,7 +40,7 @@ func supervise(ctx context.Context, cmd *exec.Cmd, marker string, stdin *os.File
 
 	// The parent whose death sends this signal is the thread that starts the
 	// command, so that thread must stay until the command has ended.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{}, syscall.SIGTERM)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
@@ -89,16 +91,16 @@ func prepareTerminal(terminal *os.File) (restore func()) {
 	if nonblocking {
 		_ = unix.SetNonblock(fd, false)
 	}
-	before, modeErr := unix.IoctlGetTermios(fd, unix.TCGETS)
+	before, modeErr := unix.IoctlGetTermios(fd, system.GetTermios)
 
 	return func() {
 		if nonblocking {
 			_ = unix.SetNonblock(fd, true)
 		}
 		// Only if it changed: setting the mode stops a job in the background.
-		after, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		after, err := unix.IoctlGetTermios(fd, system.GetTermios)
 		if modeErr == nil && err == nil && *after != *before {
-			_ = unix.IoctlSetTermios(fd, unix.TCSETS, before)
+			_ = unix.IoctlSetTermios(fd, system.SetTermios, before)
 		}
 	}
 }

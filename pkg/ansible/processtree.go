@@ -7,9 +7,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"mctl/pkg/ssh"
+	"mctl/pkg/system"
 )
 
 // killWait bounds the wait for processes that SIGKILL does not end at once,
@@ -28,9 +27,9 @@ type processTree struct {
 
 func newProcessTree(root int, marker string) *processTree {
 	f := &processTree{marker: marker, started: make(map[int]uint64)}
-	if proc, err := procfs.NewProc(root); err == nil {
-		if stat, err := proc.Stat(); err == nil {
-			f.started[root], f.since = stat.Starttime, stat.Starttime
+	for _, p := range system.Processes() {
+		if p.ID == root {
+			f.started[root], f.since = p.Started, p.Started
 		}
 	}
 	return f
@@ -38,35 +37,30 @@ func newProcessTree(root int, marker string) *processTree {
 
 // scan remembers the members that are alive, and returns their ids.
 func (f *processTree) scan() []int {
-	procs, _ := procfs.AllProcs()
 	var alive []int
-	others := make(map[int][]procfs.ProcStat) // by parent
-	for _, proc := range procs {
-		stat, err := proc.Stat()
+	others := make(map[int][]system.Process) // by parent
+	for _, p := range system.Processes() {
 		switch {
-		case err != nil || stat.State == "Z" || stat.Starttime < f.since:
-		case f.includes(proc, stat):
-			f.started[stat.PID] = stat.Starttime
-			alive = append(alive, stat.PID)
+		case p.Started < f.since:
+		case f.includes(p):
+			f.started[p.ID] = p.Started
+			alive = append(alive, p.ID)
 		default:
-			others[stat.PPID] = append(others[stat.PPID], stat)
+			others[p.Parent] = append(others[p.Parent], p)
 		}
 	}
 	for i := 0; i < len(alive); i++ {
 		for _, child := range others[alive[i]] {
-			f.started[child.PID] = child.Starttime
-			alive = append(alive, child.PID)
+			f.started[child.ID] = child.Started
+			alive = append(alive, child.ID)
 		}
 	}
 	return alive
 }
 
-func (f *processTree) includes(proc procfs.Proc, stat procfs.ProcStat) bool {
-	if started, known := f.started[stat.PID]; known && started == stat.Starttime {
-		return true
-	}
-	environ, _ := proc.Environ()
-	return slices.Contains(environ, f.marker)
+func (f *processTree) includes(p system.Process) bool {
+	started, known := f.started[p.ID]
+	return (known && started == p.Started) || slices.Contains(p.Environ(), f.marker)
 }
 
 // kill loops, because a process can fork between the scan and the signal.
@@ -86,17 +80,13 @@ func (f *processTree) kill() {
 // Connections returns the ids of the processes, such as ssh and sftp, through which this process's
 // Ansible is connected to a machine. A long-lived one means that a task is waiting for that machine.
 func Connections(endpoint ssh.Endpoint) []int {
-	procs, _ := procfs.AllProcs()
 	parents := map[int]int{}
 	key := keyFile(endpoint)
 	var pids []int
-	for _, proc := range procs {
-		// What cannot be read has ended, or is another user's.
-		if stat, err := proc.Stat(); err == nil {
-			parents[proc.PID] = stat.PPID
-		}
-		if args, _ := proc.CmdLine(); slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, key) }) {
-			pids = append(pids, proc.PID)
+	for _, p := range system.Processes() {
+		parents[p.ID] = p.Parent
+		if slices.ContainsFunc(p.Args(), func(arg string) bool { return strings.Contains(arg, key) }) {
+			pids = append(pids, p.ID)
 		}
 	}
 	// Keep only descendants of this process. The bound guards against a cycle from reused ids.

@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
+
+	"mctl/pkg/system"
 )
 
 // A relay passes a process's output on as it comes. Unlike os/exec's copying it
@@ -66,7 +68,7 @@ func (r *relay) finish() error {
 	<-r.stopped
 	_ = r.pipe.SetReadDeadline(time.Time{})
 
-	if waiting, err := unix.IoctlGetInt(int(r.pipe.Fd()), unix.TIOCINQ); err == nil {
+	if waiting, err := unix.IoctlGetInt(int(r.pipe.Fd()), system.BytesWaiting); err == nil {
 		_, _ = io.CopyN(r, r.pipe, int64(waiting))
 	}
 	r.pass(len(r.held))

@@ -20,6 +20,7 @@ import (
 
 	"mctl/pkg/machinefile"
 	"mctl/pkg/state"
+	"mctl/pkg/system"
 	"mctl/pkg/transfer"
 )
 
@@ -262,6 +263,6 @@ func (r *Reader) remember(in Inputs) {
 // stampOf includes the time of the inode's last change, which no tool can set back.
 func stampOf(info fs.FileInfo) uint64 {
 	stat, _ := info.Sys().(*syscall.Stat_t)
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %d", stat.Dev, stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %d", stat.Dev, stat.Ino, stat.Size, info.ModTime().UnixNano(), system.ChangeTime(info)))
 	return binary.BigEndian.Uint64(sum[:])
 }

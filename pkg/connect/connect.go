@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus"
 	"mctl/pkg/engine/libvirt"
+	"mctl/pkg/system"
 	"mctl/pkg/usage"
 )
 
@@ -76,6 +78,9 @@ func (Engines) Open(ctx context.Context, r engine.Request) (engine.Engine, error
 }
 
 func open(ctx context.Context, uri string, r engine.Request) (e engine.Engine, err error) {
+	if !system.RunsMachines && isLocal(uri) {
+		return nil, usage.Errorf("mctl runs no machines on %s itself: name a Linux host with --uri qemu+ssh://USER@HOST/system, or a remote of Incus with --uri incus://REMOTE", system.Name)
+	}
 	if incus.IsURI(uri) {
 		e, err = incus.Open(ctx, uri, r)
 	} else {
@@ -86,6 +91,9 @@ func open(ctx context.Context, uri string, r engine.Request) (e engine.Engine, e
 	}
 	return e, nil
 }
+
+// isLocal reports whether a clean URI, or the lack of one, means a daemon on this host.
+func isLocal(uri string) bool { return uri == "" || strings.Contains(uri, ":///") }
 
 // PipeCommand is the first argument with which an engine runs this program to reach a guest. Its
 // main must then call Pipe with the other arguments.
@@ -108,7 +116,7 @@ func (Engines) OpenAll(ctx context.Context, r engine.Request) (all []engine.Engi
 		all = append(all, e)
 	}
 	for _, uri := range libvirt.LocalURIs() {
-		if uri == chosen || fromCommand(r) != "" {
+		if uri == chosen || fromCommand(r) != "" || !system.RunsMachines {
 			continue
 		}
 		e, err := libvirt.OpenIfThere(ctx, uri, r)

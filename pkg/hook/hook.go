@@ -19,6 +19,7 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/system"
 )
 
 // An Error says that a hook failed.
@@ -118,7 +119,7 @@ func (r Runner) onHost(ctx context.Context, command string, env []string, output
 	process.Env = slices.Concat(slices.DeleteFunc(slices.Clone(r.Environ), describesMachine), env, []string{prefix + "LAB_DIR=" + r.Lab.Dir})
 	// A session of its own: its children can be ended with it, and one that
 	// wants the terminal fails rather than stopping unseen.
-	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	process.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{Setsid: true}, syscall.SIGKILL)
 	process.Cancel = func() error { return syscall.Kill(-process.Process.Pid, syscall.SIGKILL) }
 	process.WaitDelay = time.Second
 	if err := process.Run(); !errors.Is(err, exec.ErrWaitDelay) { // else it left something running, which it may

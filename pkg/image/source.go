@@ -132,7 +132,7 @@ func stampOf(file *os.File) (stamp, error) {
 	if st.Mode&unix.S_IFMT != unix.S_IFREG {
 		return stamp{}, errors.New("it is not a regular file: name a qcow2 or raw disk, or a Vagrant box")
 	}
-	return stamp{Device: st.Dev, Inode: st.Ino, Size: st.Size, Modified: st.Mtim.Nano(), Changed: st.Ctim.Nano()}, nil
+	return stamp{Device: uint64(st.Dev), Inode: st.Ino, Size: st.Size, Modified: st.Mtim.Nano(), Changed: st.Ctim.Nano()}, nil //nolint:unconvert // it is narrower on macOS
 }
 
 // verify fails unless file is still the version that s describes.

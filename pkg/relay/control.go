@@ -126,22 +126,6 @@ func connect(ctx context.Context, h home) (*peer, error) {
 	return p, nil
 }
 
-func openPidfd(conn *net.UnixConn) int {
-	pidfd := -1
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			if err != nil {
-				return
-			}
-			if opened, err := unix.PidfdOpen(int(cred.Pid), 0); err == nil {
-				pidfd = opened
-			}
-		})
-	}
-	return pidfd
-}
-
 func (p *peer) readLine(ctx context.Context) (string, error) {
 	if err := p.conn.SetReadDeadline(time.Now().Add(replyTimeout)); err != nil {
 		return "", err
@@ -165,7 +149,7 @@ func (p *peer) stop(ctx context.Context) error {
 		return nil
 	}
 	if ctx.Err() == nil && p.alive && p.pidfd >= 0 {
-		_ = unix.PidfdSendSignal(p.pidfd, unix.SIGKILL, nil, 0) // waitForExit shows whether it worked
+		_ = killPidfd(p.pidfd) // waitForExit shows whether it worked
 		if p.waitForExit(ctx) {
 			return nil
 		}
@@ -182,11 +166,8 @@ func (p *peer) waitForExit(ctx context.Context) bool {
 		_, err := p.readLine(ctx)
 		return errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET)
 	}
-	const sliceMillis = 50
 	for deadline := time.Now().Add(replyTimeout); ctx.Err() == nil && time.Now().Before(deadline); {
-		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(p.pidfd), Events: unix.POLLIN}}, sliceMillis); n > 0 {
-			// If this process started the helper, it must also reap it.
-			_ = unix.Waitid(unix.P_PIDFD, p.pidfd, nil, unix.WEXITED|unix.WNOHANG, nil)
+		if exitsWithin(p.pidfd, retryPause) {
 			return true
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"mctl/pkg/system"
 )
 
 const (
@@ -37,7 +39,7 @@ type service struct {
 // Main runs a helper process. It returns when the helper is stopped,
 // its control socket is removed or ctx ends, and the process must then exit.
 func Main(ctx context.Context) error {
-	if _, err := unix.IoctlGetTermios(int(os.Stdin.Fd()), unix.TCGETS); err == nil {
+	if _, err := unix.IoctlGetTermios(int(os.Stdin.Fd()), system.GetTermios); err == nil {
 		return errors.New(Command + " is for mctl's own use")
 	}
 	closeInherited()
@@ -62,7 +64,7 @@ func Main(ctx context.Context) error {
 // FILE mctl up`. Go opens everything with close-on-exec, so a descriptor without that flag is
 // inherited.
 func closeInherited() {
-	entries, _ := os.ReadDir("/proc/self/fd")
+	entries, _ := os.ReadDir(descriptorsDir)
 	for _, entry := range entries {
 		fd, err := strconv.Atoi(entry.Name())
 		if err != nil || fd <= unix.Stderr {

@@ -12,11 +12,13 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"mctl/pkg/system"
 )
 
 const (
 	maxName       = 24
-	maxSocketPath = 107 // the kernel's limit
+	maxSocketPath = system.MaxSocketPath
 )
 
 // A home is where one helper keeps its files.
@@ -74,7 +76,7 @@ func makePrivateDir(dir string) error {
 
 func checkSocketPath(path string) error {
 	if len(path) > maxSocketPath {
-		return fmt.Errorf("the socket path %s is longer than the %d bytes that Linux allows: point MCTL_RUNTIME_DIR at a shorter path", path, maxSocketPath)
+		return fmt.Errorf("the socket path %s is longer than the %d bytes that %s allows: point MCTL_RUNTIME_DIR at a shorter path", path, maxSocketPath, system.Name)
 	}
 	return nil
 }

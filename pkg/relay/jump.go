@@ -10,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"mctl/pkg/system"
 )
 
 // A jump is the ssh command line that logs in to the guests' hypervisor, or another that ends with Target.
@@ -46,8 +48,8 @@ func (j jump) dial(ctx context.Context, target netip.AddrPort) (stream, error) {
 	var stderr firstBytes
 	cmd := exec.CommandContext(ctx, j[0], j.arguments(target)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, &stderr
-	// The process group includes any ProxyCommand. Pdeathsig ends ssh if the helper is killed.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	// The process group includes any ProxyCommand. ssh ends if the helper is killed.
+	cmd.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{Setpgid: true}, syscall.SIGKILL)
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second // a ControlPersist master may keep stderr open
 	if err := cmd.Start(); err != nil {

@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 const switchName = "switch"
@@ -208,7 +206,7 @@ func (s *segment) scan(ctx context.Context) {
 func (s *segment) addPort(ctx context.Context, name string) {
 	path := filepath.Join(s.dir, name)
 	// While the file is held open, a later socket cannot get its inode number and be mistaken for it.
-	pin, err := os.OpenFile(path, unix.O_PATH, 0)
+	pin, err := os.OpenFile(path, openOnlyPath, 0)
 	if err != nil {
 		return
 	}

@@ -160,9 +160,9 @@ func replySource(control []byte) []byte {
 	case err != nil:
 		return nil
 	case header.Level == unix.IPPROTO_IP && len(data) >= unix.SizeofInet4Pktinfo:
-		return unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: [4]byte(data[4:8])})
+		return packetInfoFrom4([4]byte(data[4:8]))
 	case header.Level == unix.IPPROTO_IPV6 && len(data) >= unix.SizeofInet6Pktinfo && !net.IP(data[:16]).IsMulticast():
-		return unix.PktInfo6(&unix.Inet6Pktinfo{Addr: [16]byte(data[:16])})
+		return packetInfoFrom6([16]byte(data[:16]))
 	}
 	return nil
 }

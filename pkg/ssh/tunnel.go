@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"mctl/pkg/system"
 )
 
 // ErrLinkLost says that the connection to a jump host has ended.
@@ -73,7 +75,7 @@ func (t *Tunnel) runMaster(ctx context.Context, socket string) {
 	}
 	master := exec.CommandContext(ctx, "/bin/sh", append(args, t.jump.args()...)...)
 	master.Stderr = &t.stderr
-	master.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	master.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{}, syscall.SIGTERM)
 	master.Cancel = func() error { return master.Process.Signal(syscall.SIGTERM) }
 	master.WaitDelay = time.Second
 	if err := master.Run(); err != nil && len(t.stderr.data) == 0 {

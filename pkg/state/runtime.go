@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/gofrs/flock"
+
+	"mctl/pkg/system"
 )
 
 // A Runtime is the folder for one user's sockets and locks, shared by all their
@@ -25,7 +27,7 @@ func OpenRuntime(getenv func(string) string) (Runtime, error) {
 	switch {
 	case dir != "":
 	case os.Geteuid() == 0:
-		dir = "/run/mctl"
+		dir = system.RunDir + "/mctl"
 	default:
 		dir = "/tmp/mctl-" + strconv.Itoa(os.Geteuid())
 	}

@@ -13,8 +13,8 @@ import (
 	"unicode"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/system"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -82,16 +82,12 @@ func PlaceOf(dir string) engine.Label {
 	client, _ := os.Hostname()
 	place := engine.Label{Client: client, Path: dir, User: strconv.Itoa(os.Geteuid())}
 	// Many clients are called "localhost". The id itself is not to leave its host.
-	if id, err := os.ReadFile("/etc/machine-id"); err == nil {
+	if id, err := system.HostID(); err == nil {
 		sum := sha256.Sum256(append(id, "mctl"...))
 		place.User += fmt.Sprintf("@%x", sum[:6])
 	}
-	place.Mount = mountPoint(NearestFolder(dir))
-	// A tmpfs has a new id after each boot, and what it held does not come back.
-	var disk unix.Statfs_t
-	if unix.Statfs(place.Mount, &disk) == nil && disk.Type != unix.TMPFS_MAGIC {
-		place.Disk = fmt.Sprintf("%08x%08x", uint32(disk.Fsid.Val[0]), uint32(disk.Fsid.Val[1]))
-	}
+	place.Mount = system.MountPoint(NearestFolder(dir))
+	place.Disk = system.DiskID(place.Mount)
 	return place
 }
 
@@ -101,18 +97,6 @@ func NearestFolder(dir string) string {
 		if info, err := os.Stat(dir); err == nil && info.IsDir() {
 			break
 		}
-	}
-	return dir
-}
-
-func mountPoint(dir string) string {
-	mount := func(path string) [3]uint64 {
-		var s unix.Statx_t
-		_ = unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID, &s)
-		return [3]uint64{s.Mnt_id, uint64(s.Dev_major), uint64(s.Dev_minor)}
-	}
-	for own := mount(dir); dir != filepath.Dir(dir) && mount(filepath.Dir(dir)) == own; {
-		dir = filepath.Dir(dir)
 	}
 	return dir
 }

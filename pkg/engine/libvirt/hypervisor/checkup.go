@@ -10,10 +10,10 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/digitalocean/go-libvirt"
-	"golang.org/x/sys/unix"
 
 	"mctl/pkg/model"
 	"mctl/pkg/remedy"
+	"mctl/pkg/system"
 )
 
 // This file has the questions behind `mctl doctor`. None changes the host.
@@ -107,9 +107,8 @@ func (h *Hypervisor) CheckSpace(ctx context.Context, pool string, least model.Si
 }
 
 func (localHost) FreeSpace(_ context.Context, dir string) (model.Size, error) {
-	var fs unix.Statfs_t
-	err := unix.Statfs(dir, &fs)
-	return model.Size(fs.Bavail) * model.Size(fs.Frsize), err
+	free, err := system.FreeSpace(dir)
+	return model.Size(free), err
 }
 
 func (r remoteHost) FreeSpace(ctx context.Context, dir string) (model.Size, error) {

@@ -80,14 +80,6 @@ func hasSockets(runtime string) bool {
 	})
 }
 
-func asNobody() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: 0, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Getegid(), Size: 1}},
-	}
-}
-
 // userNamespacesWork is false in, for one, a Docker container with the default
 // seccomp profile.
 func userNamespacesWork() bool {

@@ -1,0 +1,91 @@
+package system
+
+import (
+	"encoding/binary"
+	"io/fs"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// system_linux.go says what each of these is for.
+const (
+	Name          = "macOS"
+	RunsMachines  = false
+	RunDir        = "/var/run"
+	MaxSocketPath = 103
+
+	GetTermios   = unix.TIOCGETA
+	SetTermios   = unix.TIOCSETA
+	BytesWaiting = 0x4004667f // FIONREAD
+)
+
+// EndWithParent changes nothing, as macOS has no such signal. The process outlives an mctl that is killed.
+func EndWithParent(attributes *syscall.SysProcAttr, _ syscall.Signal) *syscall.SysProcAttr {
+	return attributes
+}
+
+// Processes returns all that this user can see.
+func Processes() (all []Process) {
+	const zombie = 5
+	procs, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	for _, p := range procs {
+		if p.Proc.P_stat != zombie {
+			all = append(all, Process{int(p.Proc.P_pid), int(p.Eproc.Ppid), uint64(p.Proc.P_starttime.Nano())})
+		}
+	}
+	return all
+}
+
+// Args returns the process's command line, or nothing if it has ended.
+func (p Process) Args() []string {
+	args, _ := p.startedWith()
+	return args
+}
+
+// Environ returns the process's environment, or nothing if it is another user's.
+func (p Process) Environ() []string {
+	_, environ := p.startedWith()
+	return environ
+}
+
+// startedWith reads the number of arguments, the program's path with padding, the arguments and the environment.
+func (p Process) startedWith() (args, environ []string) {
+	raw, err := unix.SysctlRaw("kern.procargs2", p.ID)
+	if err != nil || len(raw) < 4 {
+		return nil, nil
+	}
+	_, rest, _ := strings.Cut(string(raw[4:]), "\x00")
+	words := strings.Split(strings.TrimLeft(rest, "\x00"), "\x00")
+	count := min(int(binary.NativeEndian.Uint32(raw)), len(words))
+	return slices.Clip(words[:count]), words[count:]
+}
+
+// ChangeTime returns when a file's inode last changed, in nanoseconds.
+func ChangeTime(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Ctimespec.Nano() }
+
+// HostID fails, so that a Mac is known by its name alone.
+func HostID() ([]byte, error) { return nil, fs.ErrNotExist }
+
+// MountPoint returns where the file system of a folder is mounted, as a part of the folder's path.
+func MountPoint(dir string) string {
+	var disk unix.Statfs_t
+	_ = unix.Statfs(dir, &disk)
+	// The home folders are on a volume that is mounted elsewhere, and linked into the root.
+	if mount := unix.ByteSliceToString(disk.Mntonname[:]); mount != "" && strings.HasPrefix(dir+"/", mount+"/") {
+		return mount
+	}
+	return "/"
+}
+
+// DiskID returns nothing, as a volume's id changes from one mount to the next.
+func DiskID(string) string { return "" }
+
+// FreeSpace returns how many bytes this user can still write to a folder's file system.
+func FreeSpace(dir string) (int64, error) {
+	var disk unix.Statfs_t
+	err := unix.Statfs(dir, &disk)
+	return int64(disk.Bavail) * int64(disk.Bsize), err
+}

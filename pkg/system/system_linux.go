@@ -1,0 +1,99 @@
+package system
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Name is what people call the system.
+	Name = "Linux"
+	// RunsMachines says that libvirt and Incus can run on the same host as mctl.
+	RunsMachines = true
+	// RunDir is where root's programs keep their sockets.
+	RunDir = "/run"
+	// MaxSocketPath is the most bytes that the path of a Unix socket can have.
+	MaxSocketPath = 107
+
+	// GetTermios is the ioctl that reads a terminal's mode.
+	GetTermios = unix.TCGETS
+	// SetTermios is the ioctl that sets it.
+	SetTermios = unix.TCSETS
+	// BytesWaiting is the ioctl that tells how much a pipe holds.
+	BytesWaiting = unix.TIOCINQ
+)
+
+// EndWithParent has a new process get a signal when the thread that starts it ends.
+func EndWithParent(attributes *syscall.SysProcAttr, signal syscall.Signal) *syscall.SysProcAttr {
+	attributes.Pdeathsig = signal
+	return attributes
+}
+
+// Processes returns all that this user can see.
+func Processes() (all []Process) {
+	procs, _ := procfs.AllProcs()
+	for _, proc := range procs {
+		if stat, err := proc.Stat(); err == nil && stat.State != "Z" {
+			all = append(all, Process{stat.PID, stat.PPID, stat.Starttime})
+		}
+	}
+	return all
+}
+
+// Args returns the process's command line, or nothing if it has ended.
+func (p Process) Args() (args []string) {
+	if proc, err := procfs.NewProc(p.ID); err == nil {
+		args, _ = proc.CmdLine()
+	}
+	return args
+}
+
+// Environ returns the process's environment, or nothing if it is another user's.
+func (p Process) Environ() (environ []string) {
+	if proc, err := procfs.NewProc(p.ID); err == nil {
+		environ, _ = proc.Environ()
+	}
+	return environ
+}
+
+// ChangeTime returns when a file's inode last changed, in nanoseconds.
+func ChangeTime(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Ctim.Nano() }
+
+// HostID returns what tells this host from others of its name.
+func HostID() ([]byte, error) { return os.ReadFile("/etc/machine-id") }
+
+// MountPoint returns where the file system of a folder is mounted.
+func MountPoint(dir string) string {
+	mount := func(path string) [3]uint64 {
+		var s unix.Statx_t
+		_ = unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MNT_ID, &s)
+		return [3]uint64{s.Mnt_id, uint64(s.Dev_major), uint64(s.Dev_minor)}
+	}
+	for own := mount(dir); dir != filepath.Dir(dir) && mount(filepath.Dir(dir)) == own; {
+		dir = filepath.Dir(dir)
+	}
+	return dir
+}
+
+// DiskID returns the id of what is mounted there, if it has one that lasts.
+func DiskID(mount string) string {
+	// A tmpfs has a new id after each boot, and what it held does not come back.
+	var disk unix.Statfs_t
+	if unix.Statfs(mount, &disk) != nil || disk.Type == unix.TMPFS_MAGIC {
+		return ""
+	}
+	return fmt.Sprintf("%08x%08x", uint32(disk.Fsid.Val[0]), uint32(disk.Fsid.Val[1]))
+}
+
+// FreeSpace returns how many bytes this user can still write to a folder's file system.
+func FreeSpace(dir string) (int64, error) {
+	var disk unix.Statfs_t
+	err := unix.Statfs(dir, &disk)
+	return int64(disk.Bavail) * disk.Frsize, err
+}
