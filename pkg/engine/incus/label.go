@@ -28,6 +28,8 @@ type labRecord struct {
 	Label  engine.Label `json:"label"`
 	// Machines are by the names of their instances.
 	Machines map[string]listedMachine `json:"machines,omitempty"`
+	// Networks are the lab's names for those that it has made, or begun to.
+	Networks []string `json:"networks,omitempty"`
 	// Images has, by digest, a machine for which an image was uploaded.
 	Images map[string]string `json:"images,omitempty"`
 }

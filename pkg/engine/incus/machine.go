@@ -194,10 +194,19 @@ func (l lab) Remove(ctx context.Context, m state.Machine, _ []string) error {
 }
 
 func (l lab) delete(ctx context.Context, i api.Instance) error {
-	if err := l.stop(ctx, i); err != nil {
-		return err
+	path := api.At("instances", i.Name)
+	failure := l.stop(ctx, i)
+	if failure == nil {
+		failure = l.e.api.Delete(ctx, path)
 	}
-	return l.e.api.Delete(ctx, api.At("instances", i.Name))
+	if failure == nil {
+		return nil
+	}
+	// An operation that a killed command has left running may have been quicker.
+	if _, err := api.Get[api.Instance](ctx, l.e.api, path); api.IsNotFound(err) {
+		return nil
+	}
+	return failure
 }
 
 func (l lab) Pause(ctx context.Context, m state.Machine) error {

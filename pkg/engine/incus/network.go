@@ -25,14 +25,14 @@ import (
 const (
 	tunnelPort  = 4789
 	tunnelGroup = "239.0.0.1"
+	created     = "Created" // the status of a network that is whole
 	subnetKey   = "user.mctl.subnet"
 )
 
 // bridgeName leaves room for the four characters that Incus adds to the names of further interfaces.
 func (l lab) bridgeName(network string) string { return "mctl" + digest(l.label.ID, network)[:7] }
 
-// mark is the description of a network and of its ACL. Unlike its settings, a network has that from
-// the first call that makes it.
+// mark is the description of a network and of its ACL.
 func (l lab) mark(network string) string {
 	return strings.TrimSpace("mctl " + l.label.ID + " " + network)
 }
@@ -45,8 +45,14 @@ func parseMark(description string) (labID, network string) {
 	return words[1], words[2]
 }
 
-// own returns the lab's name for a network, if that is one of its own.
-func (l lab) own(n api.Network) (name string, isOwn bool) {
+// own returns the lab's name for a network, if that is one of its own. One that is half made may have
+// no description yet, and is known by the names that the lab has begun.
+func (l lab) own(n api.Network, begun ...string) (name string, isOwn bool) {
+	for _, name := range begun {
+		if n.Name == l.bridgeName(name) && n.Description == "" && n.Status != created {
+			return name, true
+		}
+	}
 	id, name := parseMark(n.Description)
 	return name, id != "" && id == l.label.ID && n.Name == l.bridgeName(name)
 }
@@ -80,6 +86,11 @@ func (l lab) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
 		for _, m := range layout.Machines {
 			record.Machines[l.name(m)] = listedMachine{m.Name, m.UUID}
 		}
+		for _, n := range layout.Networks {
+			if !slices.Contains(record.Networks, n.Name) {
+				record.Networks = append(record.Networks, n.Name)
+			}
+		}
 	}); err != nil {
 		return err
 	}
@@ -111,14 +122,14 @@ func (e *Engine) allMembers(ctx context.Context) ([]api.Member, error) {
 func (l lab) ensureNetwork(ctx context.Context, n state.Network) error {
 	client, name := l.e.api, l.bridgeName(n.Name)
 	old, err := api.Get[api.Network](ctx, client, api.At("networks", name))
-	_, isOwn := l.own(old)
+	_, isOwn := l.own(old, n.Name)
 	switch {
 	case api.IsNotFound(err):
 	case err != nil:
 		return err
 	case !isOwn:
 		return fmt.Errorf("Incus has a network %s that is not this lab's", name)
-	case old.Status == "Created":
+	case old.Status == created:
 		return nil
 	}
 	members, err := l.e.allMembers(ctx)
@@ -178,7 +189,8 @@ func (l lab) announce(ctx context.Context, network api.Network, members []api.Me
 	maps.Copy(network.Config, api.Config{
 		"tunnel.t.protocol": "vxlan", "tunnel.t.id": fmt.Sprint(id), "tunnel.t.group": tunnelGroup, "tunnel.t.port": fmt.Sprint(tunnelPort),
 	})
-	// Incus 7 wants the interface for each member, and Incus 6.0 for all. Without one, both take the default route's.
+	// Incus 6.0 takes the description only here, and the interface only for all members. Incus 7 takes
+	// them the other way round. Without an interface, both use the default route's.
 	const interfaceKey = "tunnel.t.interface"
 	pending := network
 	pending.Config = api.Config{}
@@ -186,10 +198,15 @@ func (l lab) announce(ctx context.Context, network api.Network, members []api.Me
 		pending.Config[interfaceKey] = l.e.tunnelInterface
 	}
 	for _, m := range members {
-		err := api.Change(ctx, l.e.api, http.MethodPost, api.At("networks").On(m.Name), pending)
+		post := func() error { return api.Change(ctx, l.e.api, http.MethodPost, api.At("networks").On(m.Name), pending) }
+		err := post()
+		if api.Says(err, "description cannot be set") {
+			pending.Description = ""
+			err = post()
+		}
 		if api.Says(err, "may not be used as") {
 			network.Config[interfaceKey], pending.Config = l.e.tunnelInterface, nil
-			err = api.Change(ctx, l.e.api, http.MethodPost, api.At("networks").On(m.Name), pending)
+			err = post()
 		}
 		if err != nil {
 			return err
@@ -248,8 +265,13 @@ func (l lab) removeNetworks(ctx context.Context, keep []state.Network) error {
 	if err != nil {
 		return err
 	}
+	profile, err := api.Get[api.Profile](ctx, l.e.api, api.At("profiles", profileName(l.label.ID)))
+	if err != nil && !api.IsNotFound(err) {
+		return err
+	}
+	record, _ := parseRecord(profile)
 	for _, n := range networks {
-		name, isOwn := l.own(n)
+		name, isOwn := l.own(n, record.Networks...)
 		if _, kept := ipam.Find(keep, name); kept || !isOwn {
 			continue
 		}
