@@ -64,9 +64,7 @@ type Image struct {
 	Digest string
 	Label  string // for people
 	Size   int64
-	// Box says that it has no cloud-init, and Raw that it is not in the qcow2 format.
-	Box, Raw bool
-	Open     func() (io.ReadCloser, error)
+	Open   func() (io.ReadCloser, error)
 }
 
 // A Spec is all that a machine is made from.

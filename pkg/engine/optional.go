@@ -136,6 +136,8 @@ type ImageFinder interface {
 	// FindImage returns the digest of the image with that name, which also serves as the records'
 	// Image.Base. Unless it is offline, it may have the engine download the image.
 	FindImage(ctx context.Context, name string, kind model.Kind, offline bool) (digest string, err error)
+	// CannotBoot says why the engine cannot use an image of the store, or nothing.
+	CannotBoot(image state.Image) string
 }
 
 // An Executor is a Lab that has a way into its guests beside SSH.

@@ -93,6 +93,11 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 		}
 		found := answers[asked]
 		all[config.Name] = found
+		if finder, has := w.Engine.(engine.ImageFinder); has && !found.native {
+			if why := finder.CannotBoot(all.Record(config.Name)); why != "" {
+				misfits = errors.Join(misfits, fmt.Errorf("%s: %s cannot boot %s: %s", config.Name, w.Engine.Info().Name, found.label(), why))
+			}
+		}
 		if size := model.Size(found.VirtualSize); config.Disk != 0 && config.Disk < size {
 			misfits = errors.Join(misfits, fmt.Errorf("%s: disk is %s, and its image is larger, %s: raise it, or leave it out", config.Name, config.Disk, size))
 		}

@@ -24,7 +24,7 @@ func TestTheDailyCommandsNeedOnlyTheAPI(t *testing.T) {
 	l := newLab(t, containers+`
 machines:
   web: {host: m2, ports: ["7000"], sync: [{from: src, to: /srv/src}]}
-  db: {host: m3}
+  db: {host: m3, sync: [{from: both, to: /both, type: shared}]}
 provision:
   - shell: {inline: "echo step >>/steps"}
 verify:
@@ -32,12 +32,15 @@ verify:
 `)
 	l.write("src/echo.py", echo)
 	l.write("site.yml", meet)
+	l.write("both/note", "from the host")
 	contains(t, l.ok("doctor"), "3 members", "btrfs")
 	l.ok("up")
 	contains(t, l.ok("status"), "HOST", "m2")
 	contains(t, l.ok("global-status"), "web")
 	contains(t, l.ok("exec", "--", "hostname"), "web", "db")
 	contains(t, l.ok("logs", "db"), "Welcome to Debian")
+
+	equal(t, "a shared folder", l.in("db", "cat /both/note"), "from the host")
 
 	big := strings.Repeat(rand.Text(), 200_000)
 	l.write("src/big", big)

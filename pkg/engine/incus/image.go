@@ -16,6 +16,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
+	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
 
@@ -51,6 +52,17 @@ func (e *Engine) FindImage(ctx context.Context, name string, kind model.Kind, of
 	return image.Fingerprint, nil
 }
 
+// CannotBoot implements engine.ImageFinder.
+func (*Engine) CannotBoot(image state.Image) string {
+	switch {
+	case image.Box:
+		return "it is a Vagrant box, and only cloud-init can give a guest Incus's agent: name a cloud image"
+	case image.Format != "qcow2":
+		return "it is a raw disk: convert it with `qemu-img convert -O qcow2`"
+	}
+	return ""
+}
+
 // fetch has Incus download an image, unless it has that very one.
 func (e *Engine) fetch(ctx context.Context, remoteName, alias string, kind model.Kind) (fingerprint string, _ error) {
 	remote, err := api.FindRemote(e.target.ConfigDir, remoteName)
@@ -72,9 +84,6 @@ func (e *Engine) fetch(ctx context.Context, remoteName, alias string, kind model
 }
 
 func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image) (fingerprint string, err error) {
-	if image.Box || image.Raw {
-		return "", usage.Errorf("%s: Incus takes cloud images in the qcow2 format, and %s is a box or a raw disk", machine, image.Label)
-	}
 	if err := l.updateRecord(ctx, func(record *labRecord) {
 		if record.Images == nil {
 			record.Images = map[string]string{}
