@@ -82,6 +82,7 @@ soak-incus: test-setup
 	$(WITH_GO) MCTL_SOAK=1 $(INCUS_TESTS) -race -skip Cost $(TESTFLAGS)
 	$(WITH_GO) MCTL_SOAK=1 MCTL_RIG_INCUS=7 $(INCUS_TESTS) $(TESTFLAGS)
 	$(if $(TESTFLAGS),,$(WITH_GO) MCTL_SOAK=1 $(INCUS_TESTS) -run Cost)
+	$(WITH_GO) MCTL_SOAK=1 go test -count=1 -v ./pkg/lab -run ClustersLab
 
 soak-fake: test-setup
 	$(WITH_GO) $(FAKE_SOAK) -race -skip Cost

@@ -4,11 +4,11 @@ import "time"
 
 // These have the fields of Incus's objects that mctl uses, under the API's names.
 
-// Config holds an object's settings, and a Device those of one of an instance's devices.
-type (
-	Config map[string]string
-	Device map[string]string
-)
+// Config holds an object's settings.
+type Config map[string]string
+
+// A Device has the settings of one of an instance's devices.
+type Device map[string]string
 
 // A Server is one daemon.
 type Server struct {
