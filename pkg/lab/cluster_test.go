@@ -78,7 +78,7 @@ func TestTheConnectionsOfAClustersLabAreBoundedByTheTurns(t *testing.T) {
 	if os.Getenv("MCTL_SOAK") != "" {
 		machines, turns = 1000, 64
 	}
-	b := newBench(t, fmt.Sprintf("machines: {machine: {count: %d, image: ../cloud.img}}", machines))
+	b := newBench(t, fmt.Sprintf("machines: {machine: {count: %d, image: ../cloud.img, manage_hosts: false, boot_timeout: 20m}}", machines))
 	f := b.folder()
 	c, started := &cluster{Connector: f.Engines}, time.Now()
 	f.Engines = c
