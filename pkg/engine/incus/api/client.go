@@ -54,6 +54,9 @@ func New(t Target) (*Client, error) {
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dialer.DialContext(ctx, "unix", c.Where)
 		}
+		// On its socket Incus accepts nobody else until a new connection has sent something, not even
+		// the hooks of its own containers. A pool may open a connection and leave it unused.
+		transport.DisableKeepAlives = true
 		return c, nil
 	}
 	c.base, c.Where = strings.TrimSuffix(remote.Address, "/"), remote.Address
