@@ -241,7 +241,7 @@ func (c *contract) definitions() {
 	equal(c.T, "lost networks", len(lost), 0)
 	// One that is undefined while it runs stays until it stops.
 	c.ok(c.hv.Undefine(ctx, c.UUID))
-	equal(c.T, "domain", c.ownDomains()[0], engine.Machine{ID: c.UUID, Label: engine.Label(c.Owner), Name: "web", State: model.Running})
+	equal(c.T, "domain", c.ownDomains()[0], engine.Machine{ID: c.UUID, Label: engine.Label(c.Owner), Name: "web", State: model.Running, EngineName: c.Owner.Name("web")})
 	c.ok(c.hv.PowerOff(ctx, c.UUID))
 	c.is(model.NotCreated)
 

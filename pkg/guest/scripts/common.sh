@@ -12,7 +12,9 @@ has() { command -v "$1" >/dev/null; }
 device_with() {
 	device=''
 	for dir in /sys/class/net/*; do
-		[ -e "$dir/address" ] && read -r found <"$dir/address" && [ "$found" = "$1" ] || continue
+		[ -e "$dir/address" ] || continue
+		read -r found <"$dir/address" || continue
+		[ "$found" = "$1" ] || continue
 		# A container's NIC has no device. Unlike a bridge or a bond over it, it has no type either.
 		if [ -e "$dir/device" ] || { [ -z "$device" ] && read -r found <"$dir/uevent" && [ "${found%%=*}" != DEVTYPE ]; }; then
 			device=${dir##*/}
