@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mctl/pkg/machinefile"
+	"mctl/pkg/system"
 )
 
 // incoming is the folder, inside a shared one, in which files wait until they have arrived whole.
@@ -54,7 +55,7 @@ func (e hostEntry) lastingStamp() string {
 
 func hostStamp(info fs.FileInfo) (stamp string, fresh bool) {
 	stat, _ := info.Sys().(*syscall.Stat_t)
-	changed, tick := time.Unix(stat.Ctim.Unix()), 20*time.Millisecond
+	changed, tick := time.Unix(0, system.ChangeTime(info)), 20*time.Millisecond
 	if changed.Nanosecond() == 0 {
 		tick = 2 * time.Second // the file system keeps no fractions
 	}
