@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mctl-tools/bin
-SCRIPTS = $(shell git ls-files -co --exclude-standard | xargs -r grep -sIlE '^(\#!/(usr/)?bin/(env )?(ba)?sh|\# shellcheck shell=)' | grep -vE '\.(go|md|txtar)$$')
+SCRIPTS = $(shell git ls-files -co --exclude-standard | xargs -r grep -sIlE '^(\#!/(usr/)?bin/(env )?(ba)?sh|\# shellcheck shell=)' | grep -vE '\.(go|j2|md|txtar)$$')
 PYTHON = $(shell git ls-files '*.py')
 EXAMPLE := bin/mctl --file machinefile.example.yaml
 
