@@ -67,6 +67,9 @@ func (Engines) Open(ctx context.Context, r engine.Request) (engine.Engine, error
 	if err != nil {
 		return nil, err
 	}
+	if incus.IsURI(wanted) && strings.HasPrefix(r.Recorded.URI, wanted+"?project=") {
+		return open(ctx, r.Recorded.URI, r)
+	}
 	if home := r.Recorded.URI; home != "" && wanted != "" && wanted != home {
 		return nil, usage.Errorf("this lab's machines are on %s, not %s: go on with `--uri %[1]s`, or destroy them there first", home, wanted)
 	}

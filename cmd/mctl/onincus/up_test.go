@@ -120,6 +120,17 @@ machines:
 	equal(t, "hostname", sh(t, "env", "-u", "INCUS_SOCKET", "ssh", "-F", l.dir+"/config", "Web_1", "hostname"), "Web-1")
 }
 
+func TestALabStaysInItsProjectWhenTheClientSwitches(t *testing.T) {
+	soakOnly(t)
+	incus(t, "project", "create", "other")
+	t.Cleanup(func() { incus(t, "project", "delete", "other") })
+	l := newLab(t, containers+"machines: {web: }")
+	l.ok("up")
+	incus(t, "project", "switch", "other")
+	defer incus(t, "project", "switch", "default")
+	equal(t, "hostname", l.in("web", "hostname"), "web")
+}
+
 func TestMachinesArePinnedOrRefusedBeforeAnythingIsMade(t *testing.T) {
 	soakOnly(t)
 	incus(t, "cluster", "group", "create", "fast")

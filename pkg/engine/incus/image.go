@@ -23,6 +23,18 @@ import (
 // digestProperty marks an image that mctl has uploaded, with the digest of the user's file.
 const digestProperty = "mctl.digest"
 
+// uploadDate is the creation date of every such image. One that a user has published from a machine
+// inherits the property, and has another date.
+const uploadDate = 1
+
+// uploadedDigest returns nothing for an image that mctl has not uploaded.
+func uploadedDigest(image api.Image) string {
+	if image.Created.Unix() != uploadDate {
+		return ""
+	}
+	return image.Properties[digestProperty]
+}
+
 // FindImage implements engine.ImageFinder. The name is ALIAS, or REMOTE:ALIAS.
 func (e *Engine) FindImage(ctx context.Context, name string, kind model.Kind, offline bool) (string, error) {
 	fingerprint := name // which may stand for an alias
@@ -57,6 +69,8 @@ func (*Engine) CannotBoot(image state.Image) string {
 	switch {
 	case image.Box:
 		return "it is a Vagrant box, and only cloud-init can give a guest Incus's agent: name a cloud image"
+	case strings.HasPrefix(image.Source, "alpine/"):
+		return "Incus's agent needs systemd: name one of Incus's own images, such as incus:images:alpine/edge/cloud"
 	case image.Format != "qcow2":
 		return "it is a raw disk: convert it with `qemu-img convert -O qcow2`"
 	}
@@ -73,14 +87,18 @@ func (e *Engine) fetch(ctx context.Context, remoteName, alias string, kind model
 	if source.Certificate, err = remote.Certificate(); err != nil {
 		return "", err
 	}
-	// Not through Do: an image server that cannot be reached is no failure that passes.
-	operation, err := api.Begin(ctx, e.api, http.MethodPost, api.At("images"), struct {
-		Source api.Source `json:"source"`
-	}{source})
-	if err == nil {
-		operation, err = e.api.Wait(ctx, operation)
-	}
-	return operation.Metadata.Fingerprint, err
+	var operation api.Operation
+	var failure error // of the download, which is not repeated
+	err = e.api.Do(ctx, "", func(ctx context.Context) (err error) {
+		if operation, err = api.Begin(ctx, e.api, http.MethodPost, api.At("images"), struct {
+			Source api.Source `json:"source"`
+		}{source}); err != nil {
+			return err
+		}
+		operation, failure = e.api.Wait(ctx, operation)
+		return ctx.Err()
+	})
+	return operation.Metadata.Fingerprint, cmp.Or(err, failure)
 }
 
 func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image) (fingerprint string, err error) {
@@ -94,7 +112,7 @@ func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image
 	}
 	find := func(ctx context.Context) error {
 		all, err := api.List[api.Image](ctx, l.e.api, api.At("images"))
-		if i := slices.IndexFunc(all, func(i api.Image) bool { return i.Properties[digestProperty] == image.Digest }); i >= 0 {
+		if i := slices.IndexFunc(all, func(i api.Image) bool { return uploadedDigest(i) == image.Digest }); i >= 0 {
 			fingerprint = all[i].Fingerprint
 		}
 		return err
@@ -136,7 +154,7 @@ func writeImage(form *multipart.Writer, architecture, digest string, disk io.Rea
 		Architecture string     `json:"architecture"`
 		Created      int        `json:"creation_date"`
 		Properties   api.Config `json:"properties"`
-	}{architecture, 1, api.Config{digestProperty: digest, "description": "Uploaded by mctl"}})
+	}{architecture, uploadDate, api.Config{digestProperty: digest, "description": "Uploaded by mctl"}})
 	part, err := form.CreateFormFile("metadata", "metadata.tar")
 	if err != nil {
 		return err
@@ -168,7 +186,7 @@ func (e *Engine) Images(ctx context.Context) (copies []engine.ImageCopy, _ error
 	}
 	labs, err := e.labRecords(ctx)
 	for _, image := range images {
-		full := image.Properties[digestProperty]
+		full := uploadedDigest(image)
 		if len(full) != len(image.Fingerprint) {
 			continue
 		}

@@ -54,6 +54,9 @@ func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
 	if e.api, err = api.New(e.target); err != nil {
 		return nil, usage.Wrap(err)
 	}
+	if a.remote != "" { // the lab must not follow an `incus project switch`
+		e.uri = address{a.remote, e.api.Project()}.String()
+	}
 	if err := e.greet(ctx); err != nil {
 		e.Close()
 		return nil, err

@@ -171,10 +171,11 @@ type Rule struct {
 
 // An Image is one in Incus's store.
 type Image struct {
-	Fingerprint string `json:"fingerprint"`
-	Type        string `json:"type"`
-	Size        int64  `json:"size"`
-	Properties  Config `json:"properties"`
+	Fingerprint string    `json:"fingerprint"`
+	Type        string    `json:"type"`
+	Size        int64     `json:"size"`
+	Properties  Config    `json:"properties"`
+	Created     time.Time `json:"created_at"`
 }
 
 // An Alias names an image.
