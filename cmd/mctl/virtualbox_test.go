@@ -48,13 +48,16 @@ func importedLab(t *testing.T, b backend, vagrantfile string) (l *lab, outside s
 func TestAVirtualBoxBoxWithoutVirtioIsImportedAndBoots(t *testing.T) {
 	needSoak(t)
 	eachBackend(t, []backend{system, unprivileged}, nil, func(t *testing.T, b backend) {
+		// This kernel names its disks in the order in which they answer, so they are taken by their ports.
+		const disks = "$(realpath /dev/disk/by-path/*-ata-?.?)"
+		const second = "$(echo " + disks + " | cut -d' ' -f2)"
 		subnet := freeSubnet()
 		l, outside := importedLab(t, b, `Vagrant.configure("2") do |config|
   config.vm.box = "bento/debian-12"
   config.vm.provider(:virtualbox) { |vb| vb.memory = 384 }
   config.vm.disk :disk, name: "more", size: "64MB"
   config.vm.network "private_network", ip: "`+subnet+`.20"
-  config.vm.provision "shell", inline: "head -1 /dev/sdb >/vagrant/seen"
+  config.vm.provision "shell", inline: "head -1 `+second+` >/vagrant/seen"
 end`)
 		controller, driver := ovfSATA, "ahci"
 		if b == unprivileged {
@@ -65,15 +68,15 @@ end`)
 		l.run("import")
 		t.Log(l.says(0, words("up --warm"), "converting", "may lack the virtio drivers"))
 		equal(t, "what a step read of the second disk", l.read("seen"), "from the box\n")
-		contains(t, l.ssh("default", "find /lib/modules -name '*virtio*' | wc -l; lsblk -dnro NAME,SIZE; ip -4 -br address; ls /sys/block/sda/device/../../../../driver/module/drivers"),
-			"0\nsda 3G\nsdb 8M\nsdc 64M\n", "enp0s3", subnet+".20/24", driver)
+		contains(t, l.ssh("default", "find /lib/modules -name '*virtio*' | wc -l; for disk in "+disks+"; do lsblk -dnro SIZE $disk; done; ip -4 -br address; ls /sys/block/sda/device/../../../../driver/module/drivers"),
+			"0\n3G\n8M\n64M\n", "enp0s3", subnet+".20/24", driver)
 		lacks(t, l.run("status"), "disks.")
 
 		l.run("snapshot", "save", "clean")
-		l.ssh("default", "echo changed | sudo dd of=/dev/sdb conv=fsync")
+		l.ssh("default", "echo changed | sudo dd of="+second+" conv=fsync")
 		l.run("snapshot", "restore", "clean")
 		lacks(t, l.run("reload"), "converting")
-		equal(t, "the second disk", l.ssh("default", "sudo head -1 /dev/sdb"), "from the box")
+		equal(t, "the second disk", l.ssh("default", "sudo head -1 "+second), "from the box")
 		l.says(1, words("image remove "+outside+"/vagrant/boxes/bento-VAGRANTSLASH-debian-12/1.0/amd64/virtualbox"), "in use")
 		l.destroy()
 		l.run("image", "remove", outside+"/vagrant/boxes/bento-VAGRANTSLASH-debian-12/1.0/amd64/virtualbox")
