@@ -4,7 +4,6 @@ package main_test
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -39,7 +38,7 @@ machines:
 	l.edit("40MiB", "40MiB, boot_timeout: 1h")
 	up := l.start("up", "--warm", "--recreate", "-f", "unbootable")
 	up.awaitOutput("template/unbootable: waiting for SSH")
-	template := strings.TrimPrefix(strings.Split(l.keyOfTemplate(40), "/.mctl")[0], filepath.Join(home(l.user), "run")+"/")
+	template := filepath.Base(strings.TrimSuffix(l.keyOfTemplate(), "/.mctl/machines/template/id_ed25519"))
 	contains(t, l.virsh(t, "list"), template)
 	_ = up.Process.Kill()
 	eventually(t, "the template has gone with mctl", func() bool { return !strings.Contains(l.virsh(t, "list", "--all"), template) })
@@ -98,7 +97,7 @@ provision:
 	up := l.start("up", "--timings")
 	up.awaitOutput("template/web1: waiting for SSH")
 	templateKey := l.path("template-key")
-	sh(t, "install", "-m", "600", "-o", b.user, l.keyOfTemplate(320), templateKey)
+	sh(t, "install", "-m", "600", "-o", b.user, l.keyOfTemplate(), templateKey)
 	contains(t, up.exits(0).output(), "template/web1: saved", "web2: cloning", "  cloning: ")
 	lacks(t, up.output(), "cold")
 	contains(t, l.ssh("web2", "cat /var/tmp/mitogen"), "root\n", "mitogen:")
@@ -164,16 +163,12 @@ provision:
 	return l
 }
 
-// keyOfTemplate returns the client key of the template of that many MiB, which is
-// on the disk only while the template is made.
-func (l *lab) keyOfTemplate(mebibytes int) string {
+// keyOfTemplate returns the client key of the template that the lab is making, which is on the disk only that long.
+func (l *lab) keyOfTemplate() string {
 	l.t.Helper()
-	records, _ := filepath.Glob(filepath.Join(home(l.user), "run/mctl-warm-*/.mctl/machines/template/machine.json"))
-	for _, record := range records {
-		if text, _ := os.ReadFile(record); strings.Contains(string(text), fmt.Sprintf(`"memory": %d`, mebibytes<<20)) {
-			return filepath.Join(filepath.Dir(record), "id_ed25519")
-		}
+	keys, _ := filepath.Glob(l.path(".mctl/scratch/mctl-warm-*/.mctl/machines/template/id_ed25519"))
+	if len(keys) != 1 {
+		l.t.Fatalf("want the key of one template, have %q", keys)
 	}
-	l.t.Fatalf("no template among %q", records)
-	return ""
+	return keys[0]
 }
