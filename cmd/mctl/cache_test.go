@@ -167,6 +167,7 @@ func TestFourRootlessLabsShareOneCheckpointAndHearOnlyTheirOwnGuests(t *testing.
 }
 
 func TestADamagedCheckpointOrAFullDiskLosesNoLab(t *testing.T) {
+	needSoak(t)
 	t.Parallel()
 	onOwnHost(t, func() {
 		pool, setting := smallPool(t, "2G")

@@ -95,7 +95,7 @@ func udpAnswer(t *testing.T, port int) (answer string) {
 }
 
 func TestTheSameFileGivesNetworksNamesAndPortsOnEveryBackend(t *testing.T) {
-	eachBackend(t, []backend{system, unprivileged, remote}, []backend{rootless}, func(t *testing.T, b backend) {
+	eachBackend(t, []backend{unprivileged, remote}, []backend{system, rootless}, func(t *testing.T, b backend) {
 		front, back, port := freeSubnet(), freeSubnet(), freePort()
 		udp := fmt.Sprintf(`, "%d:7000/udp"`, port)
 		l := newLab(t, b, lean+fmt.Sprintf(`
