@@ -4,6 +4,7 @@ package main_test
 
 import (
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -33,7 +34,8 @@ provision:
 	const facts = "sudo cat /var/tmp/steps /etc/machine-id /etc/ssh/*.pub /sys/block/vda/size"
 	before := map[string]string{"box": l.ssh("box", facts), "cloud": l.ssh("cloud", facts)}
 	old("suspend box")
-	equal(t, "the status", l.run("status", "--json"), strings.TrimSpace(old("status --json")))
+	added := regexp.MustCompile(`,\s*"engine_name": "[^"]*"`)
+	equal(t, "the status", added.ReplaceAllString(l.run("status", "--json"), ""), strings.TrimSpace(old("status --json")))
 
 	for _, line := range []string{"up", "reload", "snapshot restore first"} {
 		l.run(words(line)...)
