@@ -38,9 +38,6 @@ func (l *lab) restore(ctx context.Context, phase boot.Phase, targets []string) (
 		return roster, err
 	}
 	l.lap("restore")
-	if l.cache.From.Memory { // they all run already, and each should get the time soon
-		phase.Limit = max(phase.Limit, tasks.DefaultLimit)
-	}
 	if roster, err = l.boot(ctx, phase, targets); err != nil {
 		return roster, err
 	}
