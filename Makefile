@@ -76,7 +76,7 @@ soak-trixie: soak-images
 	hack/images/build genericcloud families
 	$(WITH_GO) MCTL_RIG_HOST=trixie $(SOAK) $(TESTFLAGS)
 
-# The race detector would distort the figures for scale.
+# In these two, the race detector would distort the figures for scale.
 soak-incus: test-setup
 	hack/images/build container cloud-container
 	$(WITH_GO) MCTL_SOAK=1 $(INCUS_TESTS) -race -skip Cost $(TESTFLAGS)
@@ -98,6 +98,8 @@ bench: build
 	hack/rig hack/bench/run $(ROWS)
 	$(WITH_GO) go test -run '^$$' -bench . ./pkg/checkpoint
 
+# The linter's cache holds findings by their paths, and would give one checkout those of another.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/build/lint-cache
 lint:
 	hack/setup lint
 	$(WITH_GO) go vet -tags realvm,rig,realincus ./... && $(TOOLS)/golangci-lint run
