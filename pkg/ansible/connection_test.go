@@ -66,9 +66,7 @@ func TestLabInAnAwkwardFolderConnectsWithItsOwnKeyOnly(t *testing.T) {
 	if log.has("Failed publickey") || strings.Count(log.String(), "Accepted publickey") != 1 {
 		t.Errorf("want one login, with the first key offered:\n%s", log)
 	}
-	if left := processesNaming(r.TempDir); len(left) > 0 {
-		t.Errorf("still running: %q", left)
-	}
+	requireEnded(t, r.TempDir)
 	if left := must(os.ReadDir(r.TempDir)); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
@@ -153,7 +151,5 @@ class CallbackModule(CallbackBase):
 	if !l.output.has("my callback ran") || !l.output.has("web | SUCCESS") || l.output.has("PLAY RECAP") {
 		t.Errorf("want the user's callbacks alone:\n%s", l.output)
 	}
-	if left := processesNaming(r.TempDir); len(left) > 0 {
-		t.Errorf("still running: %q", left)
-	}
+	requireEnded(t, r.TempDir)
 }

@@ -233,6 +233,21 @@ func eventually(holds func() bool) bool {
 	return true
 }
 
+// requireEnded fails if a process that holds one of the texts lives on. An SSH master hangs up a moment
+// before it exits, while one that was forgotten would stay for a minute.
+func requireEnded(t *testing.T, texts ...string) {
+	t.Helper()
+	deadline := time.Now().Add(20 * time.Second)
+	for _, text := range texts {
+		for left := processesNaming(text); len(left) > 0; left = processesNaming(text) {
+			if time.Now().After(deadline) {
+				t.Fatalf("still running: %q", left)
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+}
+
 // processesNaming returns the command lines of the live processes that hold text.
 func processesNaming(text string) []string {
 	var found []string

@@ -84,9 +84,7 @@ func TestAnsibleStopsWhenMctlIsKilled(t *testing.T) {
 	l.output.await(t, "Waiting")
 	check(cmd.Process.Kill())
 	_ = cmd.Wait()
-	if !eventually(func() bool { return len(processesNaming(r.Command)) == 0 }) {
-		t.Errorf("still running: %q", processesNaming(r.Command))
-	}
+	requireEnded(t, r.Command)
 }
 
 func TestCancellingEndsEveryProcess(t *testing.T) {
@@ -115,9 +113,7 @@ func TestCancellingEndsEveryProcess(t *testing.T) {
 	if err := <-result; !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
-	if left := slices.Concat(processesNaming(r.TempDir), processesNaming(r.Dir)); len(left) > 0 {
-		t.Errorf("still running: %q", left)
-	}
+	requireEnded(t, r.TempDir, r.Dir)
 }
 
 // script returns a Run with a shell script in Ansible's place.
