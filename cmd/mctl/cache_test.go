@@ -96,7 +96,7 @@ func testEtcdCheckpoint(t *testing.T, b backend) {
 		l.write(template, strings.Replace(l.read(template), "3000", "4000", 1))
 		l.says(0, words("status"), "since step etcd ran, "+template+" changed")
 		lacks(t, l.says(0, words("up"), "since step etcd ran"), "step etcd:")
-		l.says(0, words("up --recreate --dry-run"), "cache miss: etcd: ")
+		l.says(0, words("up --recreate --dry-run"), "cache miss: etcd: "+template+" changed")
 	})
 	l.part("a snapshot, a halt and a package", func(t *testing.T, l *lab) {
 		l.ssh("node3", "echo before >mark")
@@ -157,7 +157,7 @@ func TestFourRootlessLabsShareOneCheckpointAndHearOnlyTheirOwnGuests(t *testing.
 	}
 	equal(t, "different random numbers", len(drawn), len(labs))
 	for i, l := range labs {
-		equal(t, "whom node1 hears", l.ssh("node1", "sudo ip address add 10.9.9.1/24 dev eth1; for n in 10 11 12 13; do (ping -c1 -W3 10.9.9.$n >/dev/null && echo $n) & done; wait"), fmt.Sprint(10+i))
+		equal(t, "whom node1 hears", l.ssh("node1", fmt.Sprintf("sudo ip address add 10.9.9.1/24 dev eth1; ping -c1 -w60 10.9.9.%d >/dev/null; ", 10+i)+"for n in 10 11 12 13; do (ping -c1 -W3 10.9.9.$n >/dev/null && echo $n) & done; wait"), fmt.Sprint(10+i))
 		for _, part := range []string{"root.qcow2", "disk-data.qcow2"} {
 			contains(t, l.virsh(t, "vol-dumpxml", "--pool", "default", l.domain("node1")+"+"+part), "mctl-cache-"+ids[0]+"-node1+"+part)
 		}

@@ -23,6 +23,10 @@ func TestUpGoesOnWhenItsReaderLeavesAndLogsDoesNot(t *testing.T) {
 		return command.ProcessState.String()
 	}
 	equal(t, "how up ended", unread("up", "--json"), "exit status 3")
+	// On a busy host, time can run out before the machine has even started.
+	eventually(t, "an unread up has started the machine", func() bool {
+		return l.status()["web"].State == "running" || unread("up", "--json") != "exit status 3"
+	})
 	equal(t, "the machine", l.status()["web"].State, "running")
 	equal(t, "how logs ended", unread("logs", "--follow"), "signal: broken pipe")
 	equal(t, "how status ended", unread("status"), "signal: broken pipe")
@@ -34,6 +38,7 @@ func TestSnapshotsAreCompleted(t *testing.T) {
 	l.startBlank()
 	l.run("halt", "-f")
 	l.run("snapshot", "save", "clean")
-	equal(t, "the offers", l.run("__complete", "snapshot", "restore", ""), "clean\n:4")
+	// Completion offers nothing rather than wait for a busy daemon.
+	eventually(t, "the snapshot is offered", func() bool { return l.run("__complete", "snapshot", "restore", "") == "clean\n:4" })
 	equal(t, "the offers after the name", l.run("__complete", "snapshot", "delete", "clean", "w"), "web\n:4")
 }

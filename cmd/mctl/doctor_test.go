@@ -70,7 +70,7 @@ mctl destroy -f`
 
 func TestAFailingUpGivesTheDoctorsAdvice(t *testing.T) {
 	t.Parallel()
-	l := newBlankLab(t, system, "machines: {web: {firmware: uefi}}\n")
+	l := newBlankLab(t, system, "machines: {web: {firmware: uefi, boot_timeout: 1m}}\n")
 	rig := sh(t, "realpath", "../../hack/rig")
 	l.startProgram(l.program(rig, "sh", "-c", lackingScript)).exits(0)
 	for check, fix := range map[string]string{

@@ -39,7 +39,7 @@ func TestOneFailureNeitherCancelsNorStrandsTheOthers(t *testing.T) {
 	t.Parallel()
 	l := newBlankLab(t, system, `
 machines:
-  unbootable: {boot_timeout: 15s}
+  unbootable: {boot_timeout: 2s}
   killed: {boot_timeout: 1h}
   dependent: {depends_on: killed, boot_timeout: 1h}
   good: {image: "${env:LEAN}", memory: 256MiB, boot_timeout: 3m}
@@ -47,6 +47,9 @@ provision:
   - ansible: {playbook: site.yml}
 `)
 	l.write("site.yml", `[{hosts: all, gather_facts: false, tasks: [{raw: "echo {{ groups.all | join(',') }} >/tmp/peers"}]}]`)
+	l.startBlank("unbootable")
+	eventually(t, "its firmware gives up", func() bool { return strings.Contains(l.run("logs", "unbootable"), "No bootable device") })
+	l.edit("boot_timeout: 2s", "boot_timeout: 15s")
 	up := l.start("up")
 	up.awaitOutput("killed: waiting for SSH")
 	l.virsh(t, "destroy", l.domain("killed"))

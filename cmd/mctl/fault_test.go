@@ -5,7 +5,6 @@ package main_test
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -47,7 +46,8 @@ func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 				equal(t, "the port", instance.run("port", "a", "22"), loopback(port))
 				equal(t, "what answers there", greeting(port), "SSH-2.0-")
 				contains(t, instance.run("inventory"), fmt.Sprint(port))
-				equal(t, "the instance", instance.ssh("a", "cat /var/tmp/instance; ping -c1 -W1 10.0.0.2 >/dev/null || echo alone"), map[string]string{"default": "default", "other": "other\nalone"}[name])
+				ping := map[string]string{"default": "ping -c1 -w60", "other": "ping -c1 -W1"}[name]
+				equal(t, "the instance", instance.ssh("a", "cat /var/tmp/instance; "+ping+" 10.0.0.2 >/dev/null || echo alone"), map[string]string{"default": "default", "other": "other\nalone"}[name])
 			}
 			l.says(0, words("status"), "other instances, which --instance reaches: other")
 			contains(t, l.run("global-status"), "(instance other)")
@@ -90,9 +90,7 @@ func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 			contains(t, l.read("evidence/machines/a/kernel.log"), "Linux version")
 			equal(t, "a collected file", l.read("evidence/machines/a/files/var/tmp/instance"), "default\n")
 			equal(t, "a collected key", l.read("evidence/machines/a/files/var/tmp/key.txt"), "[a private key was left out]\n\n")
-			if logs, _ := filepath.Glob(l.path("evidence/run/*")); len(logs) == 0 {
-				t.Error("the run's files are missing")
-			}
+			contains(t, l.read("evidence/run/timings.json"), "boot")
 			l.ssh("a", "sync")
 			l.run("fault", "crash", "a")
 			equal(t, "the states", l.states(), "stopped paused")

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -226,12 +227,27 @@ func (l *lab) checkGone(id string) {
 	// Other tests change these folders, so a file that vanishes is no error.
 	files, _ := exec.Command("find", home(l.user), "/etc/libvirt", "/var/lib/libvirt", "-name", "*"+id+"*", "-not", "-name", "*.log", "-not", "-name", "domain-*").Output()
 	everything := []string{
-		l.virsh(l.t, "list", "--all"), l.virsh(l.t, "net-list", "--all"), l.volumes(),
-		sh(l.t, "ps", "axww"), string(files),
+		l.virsh(l.t, "list", "--all"), l.virsh(l.t, "net-list", "--all"), l.volumes(), string(files),
 	}
 	for line := range strings.Lines(strings.Join(everything, "\n")) {
 		if strings.Contains(line, id) {
 			l.t.Errorf("left behind: %.300s", line)
+		}
+	}
+	checkEnded(l.t, id)
+}
+
+// checkEnded fails if a process with that text in its arguments lives on. One that has had its signal needs a moment.
+func checkEnded(t *testing.T, text string) {
+	t.Helper()
+	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		left := slices.DeleteFunc(strings.Split(sh(t, "ps", "axww"), "\n"), func(line string) bool { return !strings.Contains(line, text) })
+		if len(left) == 0 {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Errorf("still running: %.300q", left)
+			return
 		}
 	}
 }

@@ -20,7 +20,7 @@ hooks:
 `)
 	l.write("revoke.sh", `#!/bin/sh
 [ ! -e "fail-$MCTL_MACHINE" ] || { echo "the CA is down"; exit 1; }
-[ ! -e "hang-$MCTL_MACHINE" ] || { echo hanging; exec sleep 20; }
+[ ! -e "hang-$MCTL_MACHINE" ] || { echo hanging; exec sleep 600; }
 echo "$MCTL_MACHINE $MCTL_VAR_CERT $MCTL_IP" >>revoked
 `)
 	l.startBlank()

@@ -240,8 +240,8 @@ func TestASnapshotIsOfAllMachinesOrOfNone(t *testing.T) {
 	equal(t, "the snapshots after a failure", snapshots(), "")
 	equal(t, "the states after a failure", l.states(), "running running running running")
 
-	// The retries of this error hold the save up while it is killed.
-	proxy.set(fault{procedure: procSnapshotCreateXML, code: errInternal, message: hashOperation, after: 2, times: 1000})
+	// The third machine's call never reaches the daemon, which holds the save up while it is killed.
+	proxy.set(fault{procedure: procSnapshotCreateXML, after: 2, times: 1, first: func() { select {} }})
 	save := l.start("snapshot", "save", "one", "web")
 	eventually(t, "two machines are saved", func() bool { return strings.Count(save.output(), ": saved") == 2 })
 	_ = save.Process.Kill()

@@ -47,7 +47,7 @@ func testCtrlC(t *testing.T, l *lab, machine string) {
 	run.types("\x03")
 	run.exits(130)
 	t.Logf("Ctrl-C ended mctl and Ansible after %s", time.Since(pressed).Round(time.Millisecond))
-	equal(t, "what the host holds after Ctrl-C", holdings(t), quiet)
+	checkHoldings(t, quiet)
 }
 
 // testKills goes round the commands, killing each at a random moment.

@@ -233,7 +233,7 @@ provision:
 			_ = run.Process.Signal(os.Interrupt)
 			run.exits(130)
 			equal(t, "provisioned after Ctrl-C", l.status()["no"].Provisioned, false)
-			lacks(t, sh(t, "ps", "axww"), filepath.Dir(l.dir))
+			checkEnded(t, filepath.Dir(l.dir))
 		})
 		l.part("destroy without a terminal", func(t *testing.T, l *lab) {
 			l.says(2, words("destroy"), "no terminal", "-f")

@@ -40,6 +40,7 @@ func TestTimeThatRunsOutDuringAThawLeavesTheGuestRunning(t *testing.T) {
 		t.Errorf("up says:\n%s", output)
 	}
 	l.checkDomains("db running", "web running")
+	l.write("machinefile.yaml", mayFreeze)
 	if output := l.run("up"); strings.Contains(output, "frozen") {
 		t.Errorf("it was not thawed:\n%s", output)
 	}
