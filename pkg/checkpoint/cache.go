@@ -29,8 +29,8 @@ type Cache struct {
 
 	start  Start
 	layers []layer
-	// done is how many of the layers the lab has, and listed how many of those some checkpoint has the inputs of.
-	done, listed int
+	// done is how many of the layers the lab has.
+	done int
 	// passedOver says why checkpoints that match are of no use to this lab, by their ids.
 	passedOver map[string]string
 	// suspects could not be restored. That may be the host's fault, until the lab has come up without them.
@@ -58,7 +58,7 @@ func (c *Cache) Wanted() bool { return c.Everything || (len(c.Steps) > 0 && c.St
 
 // Begin works out the lab's keys. What cannot be cached is a warning.
 func (c *Cache) Begin(ctx context.Context, start Start) {
-	c.start, c.layers, c.done, c.listed = start, nil, 0, 0
+	c.start, c.layers, c.done = start, nil, 0
 	if c.passedOver == nil {
 		c.passedOver = map[string]string{}
 	}
@@ -75,6 +75,9 @@ func (c *Cache) Begin(ctx context.Context, start Start) {
 		}
 		if step.Cache == nil {
 			c.WarnOfGap(i)
+			if i > 0 && step.Parallel && c.Steps[i-1].Local == nil {
+				c.Emit.Warn("no checkpoint is saved after step %s, because step %s runs beside it and is not cached", c.Steps[i-1].Name, step.Name)
+			}
 			return
 		}
 		read := func(ctx context.Context) (Inputs, error) { return c.Reader.ofCachedStep(ctx, step) }
@@ -119,7 +122,7 @@ func (c *Cache) shared(saved Checkpoint) (n int) {
 // last, and says why one does not. Choose may be called again, for another choice.
 func (c *Cache) Choose(ctx context.Context, fits func(Checkpoint) error) error {
 	c.Release()
-	c.From, c.done, c.listed = nil, 0, 0
+	c.From, c.done = nil, 0
 	all, err := c.Store.All()
 	if err != nil {
 		c.Emit.Warn("the cache cannot be read: %v", err)
@@ -175,7 +178,7 @@ func (c *Cache) try(ctx context.Context, saved Checkpoint, fits func(Checkpoint)
 		}
 	}
 	c.From, c.release = &saved, func() { _ = lock.Close() }
-	c.done, c.listed = len(saved.Layers), len(saved.Layers)
+	c.done = len(saved.Layers)
 	for i, l := range saved.Layers {
 		c.layers[i].Ran = l.Ran
 	}

@@ -161,7 +161,7 @@ func (w walk) add(path, label string, above fileSet) error {
 	if whole && filter != nil {
 		filter.matched = true
 	}
-	if w.seen[path] || above.has(info) || w.outputs.has(info) || (len(above) > 0 && state.IsReport(path, info)) {
+	if (whole && w.seen[path]) || above.has(info) || w.outputs.has(info) || (len(above) > 0 && state.IsReport(path, info)) {
 		return nil
 	}
 	if len(above) > 0 && filter == nil && w.machinefiles.has(info) {

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -20,6 +21,8 @@ type Inputs struct {
 	Files map[string]File `json:"files"`
 	// Guessed says that nobody has listed the files, so that they may include what the run itself writes.
 	Guessed bool `json:"guessed,omitempty"`
+	// named has the labels of the files and folders that a step names.
+	named []string
 }
 
 // A File is one among the inputs.
@@ -84,7 +87,6 @@ func compare[Value string | File](old, now map[string]Value, digest func(Value) 
 // editsSince is changesSince without what is no edit of an input: a machine that came or went, and a
 // new file that a hook or a play may have written.
 func (in Inputs) editsSince(old Inputs) []change {
-	readByAnsible := func(folder string) bool { return folder == "roles" || folder == "group_vars" || folder == "host_vars" }
 	return slices.DeleteFunc(in.changesSince(old), func(c change) bool {
 		if c.setting {
 			return c.how != changed
@@ -92,8 +94,15 @@ func (in Inputs) editsSince(old Inputs) []change {
 		if in.Guessed != old.Guessed { // the step has got `inputs`, or lost them
 			return c.how != changed
 		}
-		return c.how == added && in.Guessed && !slices.ContainsFunc(strings.Split(c.name, "/"), readByAnsible)
+		return c.how == added && in.Guessed && !in.isSurelyRead(c.name)
 	})
+}
+
+// isSurelyRead reports whether the step names a file or its folder, or Ansible reads that folder by its name.
+func (in Inputs) isSurelyRead(label string) bool {
+	folders := strings.Split(filepath.Dir(label), "/")
+	return slices.ContainsFunc(in.named, func(named string) bool { return strings.HasPrefix(label+"/", named+"/") }) ||
+		slices.ContainsFunc([]string{"roles", "group_vars", "host_vars", "files", "templates", "vars"}, func(name string) bool { return slices.Contains(folders, name) })
 }
 
 // restamp takes over the stamps of the files whose content is still the same.

@@ -153,6 +153,9 @@ func (r *Reader) OfStep(ctx context.Context, step machinefile.Step) (Inputs, err
 			}
 		}
 	}
+	for _, path := range named {
+		in.named = append(in.named, r.label(path))
+	}
 	err := files.addAll(named...)
 	files.modes = executable
 	switch {
@@ -203,10 +206,22 @@ func (r *Reader) ofCachedStep(ctx context.Context, step machinefile.Step) (Input
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "ANSIBLE_") {
 			paths := filepath.SplitList(value) // if that is what it holds
 			for i, path := range paths {
-				paths[i] = r.label(path)
+				paths[i] = r.pathInVariable(name, path)
 			}
 			in.Settings[name] = digestOf(paths...)
 		}
 	}
 	return in, err
+}
+
+// pathInVariable returns what tells a path in one of Ansible's variables from others, and is the same in every checkout.
+func (r *Reader) pathInVariable(name, path string) string {
+	top, _, _ := strings.Cut(strings.TrimPrefix(r.file.Dir, "/"), "/")
+	switch {
+	case name == "ANSIBLE_CONFIG" || name == "ANSIBLE_VAULT_PASSWORD_FILE": // these count by their content
+		return r.label(path)
+	case strings.HasPrefix(path, "/"+top+"/"): // it may be elsewhere in the checkout
+		path, _ = filepath.Rel(r.file.Dir, path)
+	}
+	return path
 }

@@ -163,6 +163,45 @@ func TestAFileThatIsRewrittenInPlaceIsReadAgain(t *testing.T) {
 	}
 }
 
+func TestANewFileIsAnEditWhereAStepIsSureToReadIt(t *testing.T) {
+	for step, want := range map[string]string{
+		"file: {from: dist, to: /opt}":  "dist/app.tar is new, files/app is new",
+		"ansible: {playbook: site.yml}": "files/app is new",
+	} {
+		c := newCheckout(t, machines+"  - {cache: true, "+step+"}")
+		c.write("dist/.keep", "")
+		l := c.cache().layers[1]
+		for _, built := range []string{"dist/app.tar", "dist.log", "files/app"} {
+			c.write(built, "by a hook")
+		}
+		now, err := l.read(t.Context())
+		if got := describe(now.editsSince(l.inputs)); err != nil || got != want {
+			t.Errorf("%s: got %q, %v", step, got, err)
+		}
+	}
+}
+
+func TestAPathInAVariableOfAnsiblesCountsWhole(t *testing.T) {
+	key := func(variable string) string {
+		c := newCheckout(t, play+"true")
+		c.environ = append(c.environ, strings.ReplaceAll(variable, "CHECKOUT", filepath.Dir(c.dir)))
+		return c.cache().layers[1].Key
+	}
+	if key("ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3") == key("ANSIBLE_PYTHON_INTERPRETER=/opt/venv/bin/python3") {
+		t.Error("two interpreters have one key")
+	}
+	if beside := "ANSIBLE_COLLECTIONS_PATH=CHECKOUT/collections"; key(beside) != key(beside) {
+		t.Error("two checkouts have different keys")
+	}
+}
+
+func TestAPatternMayMatchWhatCountsAlready(t *testing.T) {
+	c := newCheckout(t, play+`{inputs: ["group_vars/**", group_vars/all.yml, "roles/**", "roles/base/**"]}`)
+	if layers := c.cache().layers; len(layers) != 2 {
+		t.Error("the step is not cached")
+	}
+}
+
 func TestAStepThatAsksForAPasswordIsNotCached(t *testing.T) {
 	c := newCheckout(t, machines+"  - {ansible: {playbook: site.yml, ask_vault_pass: true}, cache: true}")
 	file, err := machinefile.Load(c.dir+"/machinefile.yaml", os.LookupEnv)

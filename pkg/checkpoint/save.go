@@ -52,11 +52,8 @@ func (c *Cache) Save(ctx context.Context, dir state.Dir, lab state.Lab, machines
 		if expires := l.Ran.Add(l.maxAge); i == 0 || expires.Before(saved.Expires) {
 			saved.Expires = expires
 		}
-		if i >= c.listed {
-			inputs[i] = l.inputs
-		}
+		inputs[i] = l.inputs
 	}
-	c.listed = c.done
 	for _, m := range machines {
 		saved.Machines = append(saved.Machines, state.Machine{Name: m.Name, UUID: m.Identity(), MAC: m.MAC, IP: m.IP, NICs: m.NICs})
 	}

@@ -7,13 +7,13 @@ import (
 	"mctl/pkg/machinefile"
 )
 
-// shared returns the files of the lab's shared folders.
+// shared returns the files of the lab's shared and mounted folders.
 func (r *Reader) shared(ctx context.Context) (Inputs, error) {
 	in := newInputs()
 	files, seen := r.walk(ctx, in, allModes), map[string]bool{}
 	for _, m := range r.file.Machines {
 		for _, folder := range m.Syncs {
-			if source := digestOf(append([]string{folder.From}, folder.Exclude...)...); folder.Type == machinefile.Shared && !seen[source] {
+			if source := digestOf(append([]string{folder.From, string(folder.Type)}, folder.Exclude...)...); folder.Type != machinefile.Rsync && !seen[source] {
 				seen[source] = true
 				if err := files.addSynced(folder); err != nil {
 					return in, err
