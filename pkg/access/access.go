@@ -130,12 +130,20 @@ func Inventory(ctx context.Context, f workspace.Folder) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var hosts []guest.Host
 	for _, m := range chosen {
+		if _, declared := l.File.Machine(m.Name); declared && !m.Record.Ready {
+			l.Emit.Warn("leaving out %s: it is not ready", m.Name)
+		}
+	}
+	return l.inventory(chosen)
+}
+
+// inventory returns that of the machines that are ready.
+func (l lab) inventory(machines []plan.Machine) ([]byte, error) {
+	var hosts []guest.Host
+	for _, m := range machines {
 		if m.Record.Ready {
 			hosts = append(hosts, l.guests.Host(m.Record))
-		} else if _, declared := l.File.Machine(m.Name); declared {
-			l.Emit.Warn("leaving out %s: it is not ready", m.Name)
 		}
 	}
 	return ansible.Inventory(l.File, hosts)

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"mctl/pkg/ansible"
 	"mctl/pkg/guest"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
@@ -65,22 +64,17 @@ func Collect(ctx context.Context, f workspace.Folder, o CollectOptions) error {
 	return phase.Run(ctx, func(ctx context.Context, name string, stage func(string)) error {
 		stage("collecting")
 		m, dir := l.Machine(name), filepath.Join(machinesDir, name)
-		if o.NoLogin {
-			return l.collectConsole(ctx, m, dir)
+		// The console comes first, because the wait for a guest's logs may be interrupted.
+		if err := l.collectConsole(ctx, m, dir); err != nil || o.NoLogin {
+			return err
 		}
-		return errors.Join(l.collectLogs(ctx, m, dir), l.collectConsole(ctx, m, dir))
+		return l.collectLogs(ctx, m, dir)
 	}).Err()
 }
 
 // collectInventory is for a run that has written none, as one without Ansible.
 func (l lab) collectInventory(dir string) error {
-	var hosts []guest.Host
-	for _, m := range l.InOrder() {
-		if m.Record.Ready {
-			hosts = append(hosts, l.guests.Host(m.Record))
-		}
-	}
-	inventory, err := ansible.Inventory(l.File, hosts)
+	inventory, err := l.inventory(l.InOrder())
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,6 +15,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/provision"
 	"mctl/pkg/ssh"
+	"mctl/pkg/system"
 	"mctl/pkg/workspace"
 )
 
@@ -33,7 +35,8 @@ func hostCommand(ctx context.Context, f workspace.Folder, words []string) (*exec
 	}
 	command := exec.CommandContext(ctx, program, words[1:]...)
 	command.Dir = f.Dir
-	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // so that its children can be ended with it
+	// It gets a session, so that its children can be ended with it.
+	command.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{Setsid: true}, syscall.SIGTERM)
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }
 	command.WaitDelay = 5 * time.Second
 	return command, nil
@@ -59,6 +62,9 @@ func RunHostCommand(ctx context.Context, f workspace.Folder, environ, words []st
 	command.Stderr = command.Stdout
 	f.Emit(event.Event{Kind: event.Step, Name: name})
 	started := time.Now()
+	// The parent-death signal follows the thread that started the process.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	err = command.Run()
 	output.Flush()
 	// A process that it has left behind may hold its output open.

@@ -2,6 +2,7 @@ package access
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -20,23 +21,48 @@ func isKeyFile(name string) bool {
 
 var keyBegins, keyEnds = regexp.MustCompile(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY`), regexp.MustCompile(`-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----`)
 
-// encodedPEM matches PEM in base64, as a kubeconfig and a Kubernetes secret have it.
-var encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/]+=*`)
+// encodedPEM matches PEM in base64, as a kubeconfig and a Kubernetes secret have it, and in the pieces
+// in which JSON quotes the lines of the program base64.
+var encodedPEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/]+(?:(?:\\n|", ")[A-Za-z0-9+/]+\b)*[+/=]*`)
 
-func withoutEncodedKey(encoded []byte) []byte {
-	if pem, _ := base64.StdEncoding.AppendDecode(nil, encoded); keyBegins.Match(pem) {
-		return []byte(leftOut)
+var encodedEnd = regexp.MustCompile(`([A-Za-z0-9+/]+=*)\r?\n?$`)
+
+// encodedKeys leaves the keys in base64 out of one line after another.
+type encodedKeys struct {
+	// width is that of the last line's part of a key which goes on in the next line, or zero.
+	width int
+}
+
+func (k *encodedKeys) strip(line []byte) []byte {
+	if k.width > 0 {
+		part := encodedEnd.FindSubmatchIndex(line)
+		if part == nil || part[3]-part[2] < k.width {
+			k.width = 0
+		}
+		if part != nil {
+			return nil
+		}
 	}
-	return encoded
+	return encodedPEM.ReplaceAllFunc(line, func(encoded []byte) []byte {
+		pem, _ := base64.StdEncoding.AppendDecode(nil, encoded) // as far as it goes
+		if !keyBegins.Match(pem) {
+			return encoded
+		}
+		if !keyEnds.Match(pem) && bytes.HasSuffix(bytes.TrimSpace(line), encoded) {
+			k.width = len(encoded)
+		}
+		return []byte(leftOut)
+	})
 }
 
 // CopyWithoutKeys leaves out each private key in PEM form, also one that is quoted in a line of a log or encoded in base64.
 func CopyWithoutKeys(to io.Writer, from io.Reader) error {
 	const longestKey = 200 // lines; a log may have only the start of one
 	in, out := bufio.NewReaderSize(from, 1<<20), bufio.NewWriter(to)
+	var encoded encodedKeys
 	for keyLines := 0; ; keyLines = max(0, keyLines-1) {
 		line, err := in.ReadSlice('\n')
-		line = encodedPEM.ReplaceAllFunc(line, withoutEncodedKey)
+		line = encoded.strip(line)
 		for len(line) > 0 {
 			if keyLines > 0 {
 				end := keyEnds.FindIndex(line)

@@ -2,6 +2,7 @@ package access
 
 import (
 	"encoding/base64"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,7 +17,12 @@ func TestEvidenceHasNoPrivateKey(t *testing.T) {
 	key, gone, long := pair.Private(), "[a private key was left out]", strings.Repeat("x", 3<<20)
 	encoded := func(text string) string { return "data: " + base64.StdEncoding.EncodeToString([]byte(text)) + "\n" }
 	certificate := encoded("-----BEGIN CERTIFICATE-----\nMIIB")
+	wrapped := func(separator string) string {
+		return strings.Join(regexp.MustCompile(`.{1,76}`).FindAllString(base64.StdEncoding.EncodeToString([]byte(key)), -1), separator)
+	}
 	for text, want := range map[string]string{
+		"log: " + wrapped("\nlog: ") + "\nlog: that is all.":                               "log: " + gone + "\nlog: that is all.",
+		`{"stdout": "` + wrapped(`\n`) + `", "stdout_lines": ["` + wrapped(`", "`) + `"]}`: `{"stdout": "` + gone + `", "stdout_lines": ["` + gone + `"]}`,
 		certificate + encoded(key):                                   certificate + "data: " + gone + "\n",
 		"before\n" + key + "after":                                   "before\n" + gone + "\nafter",
 		"a: " + strings.ReplaceAll(key+key, "\n", `\n`) + " b\nnext": "a: " + gone + `\n` + gone + `\n b` + "\nnext",

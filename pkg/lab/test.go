@@ -90,7 +90,7 @@ func checkTest(ctx context.Context, f workspace.Folder, t TestOptions) ([]string
 			return nil, usage.Wrap(err)
 		}
 	}
-	return targets, errors.Join(provision.Check(ctx, f.File.Verify, f.File.Dir, f.Environ), usage.Wrap(provision.CheckPrompts(f.File.Verify, f.Terminal)))
+	return targets, errors.Join(provision.Check(ctx, t.Up.Provision.Accelerated(f.File.Verify), f.File.Dir, f.Environ), usage.Wrap(provision.CheckPrompts(f.File.Verify, f.Terminal)))
 }
 
 func claimInstance(f workspace.Folder) (state.Claim, error) {

@@ -25,12 +25,8 @@ type Choice struct {
 func (c Choice) Steps(lab *machinefile.Lab) ([]machinefile.Step, error) {
 	var names []string
 	var steps []machinefile.Step
-	for _, step := range lab.Steps {
+	for _, step := range c.Accelerated(lab.Steps) {
 		names = append(names, step.Name)
-		if step.Ansible != nil && c.Accelerate != "" {
-			step.Ansible = new(*step.Ansible)
-			step.Ansible.Accelerate = c.Accelerate
-		}
 		if slices.Contains(c.With, step.Name) || (len(c.With) == 0 && step.Run != machinefile.RunNever) {
 			steps = append(steps, step)
 		}
@@ -41,6 +37,18 @@ func (c Choice) Steps(lab *machinefile.Lab) ([]machinefile.Step, error) {
 		}
 	}
 	return steps, nil
+}
+
+// Accelerated returns the steps with the choice's accelerator in place of their own.
+func (c Choice) Accelerated(steps []machinefile.Step) []machinefile.Step {
+	steps = slices.Clone(steps)
+	for i, step := range steps {
+		if step.Ansible != nil && c.Accelerate != "" {
+			steps[i].Ansible = new(*step.Ansible)
+			steps[i].Ansible.Accelerate = c.Accelerate
+		}
+	}
+	return steps
 }
 
 // Due reports whether a chosen step is to run on a machine that has or has not passed it.
