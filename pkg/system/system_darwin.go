@@ -3,6 +3,8 @@ package system
 import (
 	"encoding/binary"
 	"io/fs"
+	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -66,8 +68,11 @@ func (p Process) startedWith() (args, environ []string) {
 // ChangeTime returns when a file's inode last changed, in nanoseconds.
 func ChangeTime(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Ctimespec.Nano() }
 
-// HostID fails, so that a Mac is known by its name alone.
-func HostID() ([]byte, error) { return nil, fs.ErrNotExist }
+// HostID returns the hardware's UUID.
+func HostID() ([]byte, error) {
+	properties, err := exec.Command("/usr/sbin/ioreg", "-rd1", "-c", "IOPlatformExpertDevice").Output()
+	return regexp.MustCompile(`"IOPlatformUUID" = ".+"`).Find(properties), err
+}
 
 // MountPoint returns where the file system of a folder is mounted, as a part of the folder's path.
 func MountPoint(dir string) string {
