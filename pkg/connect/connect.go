@@ -67,7 +67,7 @@ func (Engines) Open(ctx context.Context, r engine.Request) (engine.Engine, error
 	if err != nil {
 		return nil, err
 	}
-	if incus.IsURI(wanted) && strings.HasPrefix(r.Recorded.URI, wanted+"?project=") {
+	if incus.IsProjectOf(r.Recorded.URI, wanted) {
 		return open(ctx, r.Recorded.URI, r)
 	}
 	if home := r.Recorded.URI; home != "" && wanted != "" && wanted != home {

@@ -1,5 +1,5 @@
-// Package engine is what mctl needs of a program that runs machines, such as libvirt. It has only
-// interfaces and values. Package enginetest holds every implementation to them.
+// Package engine is what mctl needs of a program that runs machines, such as libvirt. It has
+// interfaces and their values. Package enginetest holds every implementation to them.
 //
 // Each method may be called from any goroutine, ends soon after its context does, and is safe to
 // repeat: it brings about a state, rather than performing a step. It changes or removes nothing

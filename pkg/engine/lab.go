@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"time"
 
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
@@ -85,6 +86,7 @@ type Guests interface {
 	// Dial makes one brief attempt to connect there. Silence is ssh.ErrNoAnswer.
 	Dial(ctx context.Context, m state.Machine) (net.Conn, error)
 	// State returns what a machine is doing, which is NotCreated if the engine does not know it.
+	// A guest that reboots is Running throughout.
 	State(ctx context.Context, m state.Machine) (model.State, error)
 	// WhyNotRunning explains any other state than Running, as a clause.
 	WhyNotRunning(ctx context.Context, m state.Machine, s model.State) string
@@ -98,6 +100,29 @@ type Guests interface {
 	Hints(ctx context.Context, m state.Machine, s Symptoms) []string
 }
 
+// Watch does the work of WatchBoot, by asking for the machine's state at intervals. While that is
+// Running it also calls check, and ends with its error.
+func Watch(ctx context.Context, g Guests, m state.Machine, interval time.Duration, check func() error) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(interval):
+		}
+		switch current, err := g.State(ctx, m); {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // the wait is over, and err only says so
+		case err != nil:
+			return err
+		case current != model.Running:
+			return errors.New(g.WhyNotRunning(ctx, m, current))
+		}
+		if err := check(); err != nil {
+			return err
+		}
+	}
+}
+
 // A FrozenError says that a fault of the hypervisor has stopped a guest.
 type FrozenError struct {
 	By string
@@ -108,7 +133,11 @@ type FrozenError struct {
 func (e *FrozenError) Error() string { return e.By + " has frozen it" }
 
 // Activity counts what a guest has done.
-type Activity struct{ PacketsSent, DiskReads int64 }
+type Activity struct {
+	PacketsSent, DiskReads int64
+	// Answers counts those of an agent in the guest, and Printed the bytes on its console.
+	Answers, Printed int64
+}
 
 // Symptoms are what was seen of a guest that did not become ready.
 type Symptoms struct {

@@ -47,6 +47,8 @@ type Snapshotter interface {
 	TakeSnapshot(ctx context.Context, s Snapshot) error
 	// Snapshots returns a machine's snapshots, oldest first.
 	Snapshots(ctx context.Context, m state.Machine) ([]Snapshot, error)
+	// CannotRevert says why a machine cannot go back to a snapshot, or nothing.
+	CannotRevert(ctx context.Context, m state.Machine, s Snapshot) (why string, err error)
 	// Revert puts a machine back to a snapshot: paused if that has memory, and else off.
 	Revert(ctx context.Context, m state.Machine, s Snapshot) error
 	DeleteSnapshot(ctx context.Context, m state.Machine, id string) error

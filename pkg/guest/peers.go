@@ -16,7 +16,8 @@ import (
 var errCutOff = errors.New("the lab's network does not reach from one member to the other")
 
 // Peers are the guests of one boot that have come as far as the check of the network between the
-// members of a cluster. Each tries one that came before it, so none waits for another.
+// members of a cluster. Each tries one on every member that came before its own, so all pairs of
+// members are tried, and no guest waits for another.
 type Peers struct {
 	mu    sync.Mutex
 	first []state.Machine // on each member
@@ -33,23 +34,34 @@ func (p *Peers) join(m state.Machine) []state.Machine {
 	return slices.Clone(p.first[:i])
 }
 
-// reachesPeers fails if the guest hears none of the peers that it may try.
-func (w *wait) reachesPeers(ctx context.Context) (failure error) {
+// reachesPeers fails if the guest does not hear one of the peers that it may try.
+func (w *wait) reachesPeers(ctx context.Context) error {
 	if w.Peers == nil || w.Record.Member == "" {
 		return nil
 	}
-	const enough = 2
 	peers := w.Peers.join(w.Record)
-	for _, peer := range peers[:min(len(peers), enough)] {
-		address := ipam.AddressFor(w.Record, peer)
-		output, err := w.run(ctx, w.client, "sh -s", script(newPart("peer", "PEER", address.String()).text()))
-		if err != nil || !strings.Contains(output, "unheard") {
-			return err
+	if len(peers) == 0 {
+		return nil
+	}
+	var addresses, silent []string
+	for _, peer := range peers {
+		addresses = append(addresses, ipam.AddressFor(w.Record, peer).String())
+	}
+	output, err := w.run(ctx, w.client, "sh -s", script(newPart("peer", "PEERS", strings.Join(addresses, " ")).text()))
+	if err != nil {
+		return err
+	}
+	for i, peer := range peers {
+		if !slices.Contains(strings.Fields(output), "unheard:"+addresses[i]) {
+			continue
 		}
 		// A peer that has died since says nothing of the network.
-		if current, err := w.StateOf(ctx, peer); err == nil && current == model.Running && failure == nil {
-			failure = permanent{fmt.Errorf("from the member %s it gets no answer from %s (%s) on %s: %w", w.Record.Member, peer.Name, address, peer.Member, errCutOff)}
+		if current, err := w.StateOf(ctx, peer); err == nil && current == model.Running {
+			silent = append(silent, fmt.Sprintf("%s (%s) on %s", peer.Name, addresses[i], peer.Member))
 		}
 	}
-	return failure
+	if len(silent) > 0 {
+		return permanent{fmt.Errorf("from the member %s it gets no answer from %s: %w", w.Record.Member, strings.Join(silent, ", "), errCutOff)}
+	}
+	return nil
 }

@@ -77,8 +77,6 @@ func (l Lab) WhyUnreachable(ctx context.Context, machine string) error {
 
 // whyUnreachable asks the engine once more after patience, if the machine runs and refuses a login.
 func (l Lab) whyUnreachable(ctx context.Context, machine string, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, watchEvery+patience)
-	defer cancel()
 	record := l.latestRecord(machine)
 	if record.UUID == "" {
 		return nil
@@ -86,7 +84,9 @@ func (l Lab) whyUnreachable(ctx context.Context, machine string, patience time.D
 	if lost := l.lostIfNotRunning(ctx, record); lost != nil {
 		return lost
 	}
-	client, err := l.Login(ctx, machine)
+	limited, cancel := context.WithTimeout(ctx, watchEvery)
+	defer cancel()
+	client, err := l.Login(limited, machine)
 	switch {
 	case err == nil:
 		client.Close()
@@ -103,6 +103,9 @@ func (l Lab) whyUnreachable(ctx context.Context, machine string, patience time.D
 }
 
 func (l Lab) lostIfNotRunning(ctx context.Context, record state.Machine) error {
+	// An engine may need this long to tell a reboot from a shutdown.
+	ctx, cancel := context.WithTimeout(ctx, longestSilence)
+	defer cancel()
 	if current, err := l.Engine.State(ctx, record); err == nil && current != model.Running {
 		return &LostError{Machine: record.Name, Why: l.Engine.WhyNotRunning(ctx, record, current)}
 	}

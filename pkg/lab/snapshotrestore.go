@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,6 +94,9 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 			return nil, m.Unreachable()
 		}
 		snapshot, _ := s.index.find(m.Name, name)
+		if why, err := s.snapshotter.CannotRevert(ctx, m.Record, snapshot); err != nil || why != "" {
+			return nil, cmp.Or(err, usage.Errorf("%s cannot go back to %q: %s", m.Name, name, why))
+		}
 		then := restored(m.Record, snapshot)
 		layout.Machines[slices.IndexFunc(layout.Machines, func(r state.Machine) bool { return r.Name == m.Name })] = then
 		if snapshot.Memory || snapshot.Boot {

@@ -58,6 +58,10 @@ func (lab) CannotSnapshot(_ context.Context, _ state.Machine, s model.State) (st
 	return "", nil
 }
 
+func (lab) CannotRevert(context.Context, state.Machine, engine.Snapshot) (string, error) {
+	return "", nil
+}
+
 func (lab) CheckRoom(context.Context, []state.Machine) error { return nil }
 
 func (m *machine) snapshot(id string) int {

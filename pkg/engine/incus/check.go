@@ -16,7 +16,16 @@ import (
 	"mctl/pkg/usage"
 )
 
-func (e *Engine) runsVMs() bool { return strings.Contains(e.server.Environment.Driver, "qemu") }
+// anyRunsVMs asks the other members only if the one that answers runs none.
+func (e *Engine) anyRunsVMs(ctx context.Context) bool {
+	if e.runsVMs(ctx, "") {
+		return true
+	}
+	members, _ := e.survey(ctx) // the checks beside this one report its failure
+	return slices.ContainsFunc(members, func(m member) bool { return m.Status == api.Online && e.runsVMs(ctx, m.Name) })
+}
+
+func isVM(m machinefile.Machine) bool { return m.Kind != model.Container }
 
 const noVMs = "this Incus runs no VMs, for want of KVM, vsock or QEMU"
 
@@ -30,6 +39,9 @@ func (e *Engine) Check(ctx context.Context, file *machinefile.Lab) error {
 		}
 	}
 	var refusals []string
+	if e.api.Project() != "default" && e.project.Config["features.networks"] == "true" {
+		refusals = append(refusals, fmt.Sprintf("project %s: features.networks: a project with networks of its own can have no bridge", e.api.Project()))
+	}
 	for _, n := range file.Networks {
 		if n.Mode == model.ModeRoute {
 			refusals = append(refusals, fmt.Sprintf("network %s: mode route: each member reaches only its own guests", n.Name))
@@ -41,8 +53,13 @@ func (e *Engine) Check(ctx context.Context, file *machinefile.Lab) error {
 	// The machines of a count share their refusals.
 	var reasons []string
 	refused := map[string][]string{}
+	lacksVMs := slices.ContainsFunc(file.Machines, isVM) && !e.anyRunsVMs(ctx)
 	for _, m := range file.Machines {
-		for _, why := range e.refusals(m, members) {
+		whys := e.refusals(m, members)
+		if isVM(m) && lacksVMs {
+			whys = append(whys, "kind vm: "+noVMs+"; `kind: container` needs none of them")
+		}
+		for _, why := range whys {
 			if refused[why] == nil {
 				reasons = append(reasons, why)
 			}
@@ -65,7 +82,6 @@ func (e *Engine) refusals(m machinefile.Machine, members []api.Member) (refusals
 		}
 	}
 	container := m.Kind == model.Container
-	refuse(!container && !e.runsVMs(), "kind vm: "+noVMs+"; `kind: container` needs none of them")
 	refuse(container && !ref.IsIncus(m.Image), "image: a container needs one of Incus's images, such as incus:images:debian/13/cloud")
 	refuse(container && m.Firmware == model.UEFI, "firmware: a container has none")
 	refuse(container && (cmp.Or(m.Interface, "eth0") != "eth0" || slices.ContainsFunc(m.NICs, func(nic machinefile.NIC) bool { return nic.Interface == "eth0" })),
@@ -99,11 +115,11 @@ const leastSpace = 5 * model.GiB
 // Diagnose implements engine.Engine.
 func (e *Engine) Diagnose(ctx context.Context, file *machinefile.Lab, storage string) []engine.Finding {
 	vms := engine.Finding{Check: "VMs", Found: "supported"}
-	if !e.runsVMs() {
+	if !e.anyRunsVMs(ctx) {
 		vms.Err = errors.New(noVMs + ", so every machine needs `kind: container`")
 	}
 	findings := []engine.Finding{{Check: "Incus", Found: fmt.Sprintf("%s, project %s", e.server.Environment.Version, e.api.Project())}}
-	if len(file.Machines) == 0 || slices.ContainsFunc(file.Machines, func(m machinefile.Machine) bool { return m.Kind != model.Container }) {
+	if len(file.Machines) == 0 || slices.ContainsFunc(file.Machines, isVM) {
 		findings = append(findings, vms)
 	}
 	if e.clustered() {

@@ -2,7 +2,6 @@ package incus
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -20,7 +19,6 @@ import (
 )
 
 const (
-	watchEvery = 2 * time.Second
 	// An attempt to connect starts a process in the guest, so a failed one is followed by a pause.
 	dialPause    = 300 * time.Millisecond
 	dialPatience = 20 * time.Second
@@ -103,33 +101,6 @@ func (l lab) Execute(ctx context.Context, m state.Machine, script string) (outpu
 		return err
 	})
 	return output, err
-}
-
-func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
-	for misses := 0; ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(watchEvery):
-		}
-		switch current, err := l.State(ctx, m); {
-		case ctx.Err() != nil:
-			return nil //nolint:nilerr // the wait is over, and err only says so
-		case err != nil:
-			return err
-		case current == model.Running:
-			misses = 0
-		case current == model.Stopped && misses < 2: // as it is for a moment while it reboots
-			misses++
-		default:
-			return errors.New(l.WhyNotRunning(ctx, m, current))
-		}
-	}
-}
-
-// Activity has nothing to count: a session through the API sends no packet over the guest's NICs.
-func (lab) Activity(_ context.Context, _ state.Machine, last engine.Activity) (engine.Activity, error) {
-	return last, errors.ErrUnsupported
 }
 
 func (l lab) Log(ctx context.Context, m state.Machine, offset int64) ([]byte, int64, error) {

@@ -27,6 +27,7 @@ type Engine struct {
 	uri     string
 	target  api.Target
 	server  api.Server
+	project api.Project
 	runtime state.Runtime
 	// program is this one, which OpenSSH and the port forwarder run to reach a guest.
 	program string
@@ -36,6 +37,8 @@ type Engine struct {
 	mu sync.Mutex
 	// locations has the member of each instance that has been seen.
 	locations map[string]string
+	// expected has the state that each is meant to be in, which tells a reboot from a shutdown.
+	expected map[string]model.State
 	// room has the memory that each member has left after the last placement.
 	room map[string]model.Size
 }
@@ -46,8 +49,12 @@ func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
-	e := &Engine{uri: a.String(), runtime: r.Runtime, tunnelInterface: r.Incus.Interface, locations: map[string]string{}}
+	e := &Engine{
+		uri: a.String(), runtime: r.Runtime, tunnelInterface: r.Incus.Interface,
+		locations: map[string]string{}, expected: map[string]model.State{},
+	}
 	e.target = api.Target{Remote: a.remote, Project: a.project, ConfigDir: absolute(api.ConfigDir(r.Getenv)), Socket: absolute(api.LocalSocket(r.Getenv))}
+	e.target.Runtime = string(r.Runtime)
 	if e.program, err = os.Executable(); err != nil {
 		return nil, err
 	}
@@ -79,10 +86,13 @@ func (e *Engine) greet(ctx context.Context) (err error) {
 	case err == nil && e.server.Auth != "trusted":
 		return fmt.Errorf("Incus at %s does not trust this client's certificate: get a token with `incus config trust add` there, and add the remote again", e.api.Where)
 	case err == nil:
-		_, err = get[struct{}](ctx, e, api.At("projects", e.api.Project()))
+		e.project, err = get[api.Project](ctx, e, api.At("projects", e.api.Project()))
 	}
 	if api.IsNotFound(err) {
 		return usage.Errorf("Incus at %s has no project %q: `incus project list` shows those it has", e.api.Where, e.api.Project())
+	}
+	if err == nil && e.clustered() {
+		return e.api.LearnMembers(ctx)
 	}
 	return err
 }
@@ -139,9 +149,17 @@ func (e *Engine) FreeMemory(ctx context.Context) (free model.Size, _ error) {
 func (e *Engine) instances(ctx context.Context) ([]api.Instance, error) {
 	all, err := list[api.Instance](ctx, e, api.At("instances"))
 	for _, i := range all {
-		e.locate(i.Name, i.Location)
+		e.note(i)
 	}
 	return all, err
+}
+
+// note remembers where an instance is, and expects it to stay in the state in which it is first seen.
+func (e *Engine) note(i api.Instance) {
+	e.locate(i.Name, i.Location)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.expected[i.Name] = cmp.Or(e.expected[i.Name], stateOf(i))
 }
 
 func (e *Engine) locate(instance, member string) {

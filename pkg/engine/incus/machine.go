@@ -3,7 +3,6 @@ package incus
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"reflect"
@@ -67,7 +66,7 @@ func (l lab) instance(ctx context.Context, m state.Machine) (api.Instance, error
 	case api.IsNotFound(err) || (err == nil && i.Config[labKey] != l.label.ID):
 		return i, errNotCreated
 	case err == nil:
-		l.e.locate(i.Name, i.Location)
+		l.e.note(i)
 	}
 	return i, err
 }
@@ -97,7 +96,11 @@ func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]e
 }
 
 func (l lab) Create(ctx context.Context, spec engine.Spec) error {
-	return l.create(ctx, spec.Machine, l.settings(spec), api.Source{Type: "image", Fingerprint: spec.Machine.Image.Base})
+	settings := l.settings(spec)
+	if err := l.reserveAddresses(ctx, spec, settings); err != nil {
+		return err
+	}
+	return l.create(ctx, spec.Machine, settings, api.Source{Type: "image", Fingerprint: spec.Machine.Image.Base})
 }
 
 func (l lab) create(ctx context.Context, m state.Machine, wanted api.Settings, source api.Source) error {
@@ -137,6 +140,7 @@ func clone(s api.Settings) api.Settings {
 }
 
 func (l lab) Start(ctx context.Context, m state.Machine) error {
+	defer l.e.expect(l.name(m), model.Running)
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
 		switch stateOf(i) {
 		case model.Running:
@@ -159,6 +163,7 @@ func (l lab) Start(ctx context.Context, m state.Machine) error {
 func (lab) EndStuckStart(ctx context.Context, _ state.Machine) (bool, error) { return false, ctx.Err() }
 
 func (l lab) Shutdown(ctx context.Context, m state.Machine) error {
+	l.e.expect(l.name(m), model.Stopped)
 	return l.ifCreated(ctx, m, func(ctx context.Context, i api.Instance) error {
 		if stateOf(i) != model.Running {
 			return nil
@@ -177,6 +182,7 @@ func (l lab) PowerOff(ctx context.Context, m state.Machine) error {
 }
 
 func (l lab) stop(ctx context.Context, i api.Instance) error {
+	l.e.expect(i.Name, model.Stopped)
 	if stateOf(i) == model.Stopped {
 		return nil
 	}
@@ -224,26 +230,4 @@ func (l lab) shift(ctx context.Context, m state.Machine, from model.State, actio
 		}
 		return l.act(ctx, i, action)
 	})
-}
-
-func (l lab) State(ctx context.Context, m state.Machine) (model.State, error) {
-	current := model.NotCreated
-	err := l.ifCreated(ctx, m, func(_ context.Context, i api.Instance) error {
-		current = stateOf(i)
-		return nil
-	})
-	if errors.As(err, new(*api.OfflineError)) {
-		return model.Unreachable, nil
-	}
-	return current, err
-}
-
-func (l lab) WhyNotRunning(_ context.Context, m state.Machine, s model.State) string {
-	switch s {
-	case model.Unreachable:
-		return (&api.OfflineError{Member: l.member(m)}).Error()
-	case model.NotCreated:
-		return "its instance was deleted"
-	}
-	return fmt.Sprintf("Incus says that it is %s", s)
 }

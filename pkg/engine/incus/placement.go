@@ -23,9 +23,11 @@ type member struct {
 	api.Member
 	cores int
 	free  model.Size
+	// noVMs says that it is known to run only containers.
+	noVMs bool
 }
 
-// survey returns the cluster's members. One that does not answer counts as offline.
+// survey returns the members that the project may use. One that does not answer counts as offline.
 func (e *Engine) survey(ctx context.Context) ([]member, error) {
 	listed := []api.Member{{Status: api.Online, Architecture: e.architecture()}}
 	if e.clustered() {
@@ -36,6 +38,7 @@ func (e *Engine) survey(ctx context.Context) ([]member, error) {
 			return nil, err
 		}
 	}
+	listed = slices.DeleteFunc(listed, e.isOutsideProject)
 	members, failures := make([]member, len(listed)), make([]error, len(listed))
 	var asking sync.WaitGroup
 	for i, m := range listed {
@@ -57,6 +60,25 @@ func (e *Engine) survey(ctx context.Context) ([]member, error) {
 	return members, cmp.Or(failures...)
 }
 
+func (e *Engine) isOutsideProject(m api.Member) bool {
+	groups := strings.FieldsFunc(e.project.Config["restricted.cluster.groups"], func(r rune) bool { return r == ',' || r == ' ' })
+	limited := e.clustered() && e.project.Config["restricted"] == "true" && len(groups) > 0
+	return limited && !slices.ContainsFunc(m.Groups, func(group string) bool { return slices.Contains(groups, group) })
+}
+
+// runsVMs reports whether a member does, or without a name the daemon that answers.
+func (e *Engine) runsVMs(ctx context.Context, member string) bool {
+	server := e.server
+	if member != "" {
+		server = api.Server{} // one that does not answer gets no VM
+		_ = e.api.Do(ctx, member, func(ctx context.Context) (err error) {
+			server, err = api.Get[api.Server](ctx, e.api, api.At().On(member))
+			return err
+		})
+	}
+	return strings.Contains(server.Environment.Driver, "qemu")
+}
+
 // answersTo reports whether `host` names the member or one of its groups.
 func (m member) answersTo(host string) bool {
 	group, isGroup := strings.CutPrefix(host, "@")
@@ -64,15 +86,19 @@ func (m member) answersTo(host string) bool {
 }
 
 // takes reports whether a new machine may go to the member, by the rules of Incus's own scheduler.
-func (m member) takes(host, architecture string) bool {
+func (m member) takes(machine state.Machine, architecture string) bool {
 	scheduling := m.Config["scheduler.instance"]
 	switch {
-	case m.Status != api.Online:
+	case m.Status != api.Online || (m.noVMs && machine.Kind != model.Container):
 		return false
-	case host == "":
-		return m.Architecture == architecture && (scheduling == "" || scheduling == "all")
+	case machine.Host == m.Name:
+		return true
+	case m.Architecture != architecture:
+		return false
+	case machine.Host == "":
+		return scheduling == "" || scheduling == "all"
 	}
-	return m.answersTo(host) && (host == m.Name || scheduling != "manual")
+	return m.answersTo(machine.Host) && scheduling != "manual"
 }
 
 func need(m state.Machine) model.Size {
@@ -91,6 +117,13 @@ func (l lab) Place(ctx context.Context, p engine.Placement) (map[string]string, 
 	members, err := l.e.survey(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if slices.ContainsFunc(p.New, func(m state.Machine) bool { return m.Kind != model.Container }) {
+		var asking sync.WaitGroup
+		for i, m := range members {
+			asking.Go(func() { members[i].noVMs = m.Status == api.Online && !l.e.runsVMs(ctx, m.Name) })
+		}
+		asking.Wait()
 	}
 	for _, machines := range []*[]state.Machine{&p.Starting, &p.Stopping} {
 		*machines = slices.Clone(*machines)
@@ -151,13 +184,13 @@ func place(members []member, architecture string, p engine.Placement) (map[strin
 	}) {
 		var best *member
 		for i := range members {
-			if members[i].takes(m.Host, architecture) && (best == nil || members[i].free > best.free) {
+			if members[i].takes(m, architecture) && (best == nil || members[i].free > best.free) {
 				best = &members[i]
 			}
 		}
 		switch {
 		case best == nil:
-			return chosen, errors.Join(problems, fmt.Errorf("%s: %s takes new machines now: see `incus cluster list`", m.Name, noMember(m.Host)))
+			return chosen, errors.Join(problems, fmt.Errorf("%s: %s takes a new %s now: see `incus cluster list`", m.Name, noMember(m.Host), instanceType(m.Kind)))
 		case best.free < need(m) && !p.Overcommit:
 			return chosen, errors.Join(problems, fmt.Errorf("%s does not fit: it takes %s of memory, and beside the lab's other machines %s has that much; %s has the most, %s\n"+
 				"  Lower `memory`, start fewer, or pass --overcommit.", m.Name, need(m), noMember(m.Host), best.Name, max(0, best.free)))

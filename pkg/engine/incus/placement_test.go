@@ -22,6 +22,8 @@ func container(name string, gib model.Size, host string) state.Machine {
 func TestMachinesGoWhereTheMostMemoryIsLeft(t *testing.T) {
 	evacuated, arm, onA := online("a", 9), online("b", 9), container("old", 3, "")
 	evacuated.Status, arm.Architecture, onA.Member = "Evacuated", "aarch64", "a"
+	noKVM, armInGroup := online("a", 9), online("b", 9, "g")
+	noKVM.noVMs, armInGroup.Architecture = true, "aarch64"
 	one := []state.Machine{container("x", 2, "")}
 	for name, c := range map[string]struct {
 		members []member
@@ -31,6 +33,8 @@ func TestMachinesGoWhereTheMostMemoryIsLeft(t *testing.T) {
 		"the largest first":           {[]member{online("a", 4), online("b", 2)}, engine.Placement{New: append(one, container("y", 4, ""))}, "map[x:b y:a]"},
 		"the pinned first":            {[]member{online("a", 3, "g"), online("b", 2)}, engine.Placement{New: append(one, container("y", 2, "@g"))}, "map[x:b y:a]"},
 		"only members that take them": {[]member{evacuated, arm, online("c", 2)}, engine.Placement{New: one}, "map[x:c]"},
+		"VMs where they can run":      {[]member{noKVM, online("b", 2)}, engine.Placement{New: append(one, state.Machine{Name: "vm", Memory: model.GiB})}, "map[vm:b x:a]"},
+		"a group of mixed members":    {[]member{armInGroup, online("c", 2, "g")}, engine.Placement{New: []state.Machine{container("x", 1, "@g")}}, "map[x:c]"},
 		"beside those that start":     {[]member{online("a", 4), online("b", 2)}, engine.Placement{New: one, Starting: []state.Machine{onA}}, "map[x:b]"},
 		"in place of those that stop": {[]member{online("a", 0), online("b", 2)}, engine.Placement{New: one, Stopping: []state.Machine{onA}}, "map[x:a]"},
 		"no member is large enough":   {[]member{online("a", 1), online("b", 1)}, engine.Placement{New: one}, "x does not fit"},

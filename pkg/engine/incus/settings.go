@@ -1,6 +1,8 @@
 package incus
 
 import (
+	"cmp"
+	"context"
 	_ "embed"
 	"fmt"
 	"maps"
@@ -99,6 +101,26 @@ func (l lab) nic(networks []state.Network, name, mac string, ip netip.Addr) api.
 		}
 	}
 	return nic
+}
+
+// reserveAddresses tells Incus a machine's static addresses on external networks, so that it gives them
+// to nobody else. It takes them only where it hands out addresses itself.
+func (l lab) reserveAddresses(ctx context.Context, spec engine.Spec, s api.Settings) error {
+	for i, nic := range spec.Machine.NICs {
+		declared, _ := ipam.Find(spec.Networks, nic.Network)
+		if declared.Mode != model.ModeExternal || !nic.Address.IsValid() {
+			continue
+		}
+		network, err := get[api.Network](ctx, l.e, api.At("networks", declared.External))
+		if err != nil {
+			return fmt.Errorf("network %s: %w", nic.Network, err)
+		}
+		subnet, _ := netip.ParsePrefix(network.Config["ipv4.address"]) // it may have none
+		if subnet.Contains(nic.Address.Addr()) && cmp.Or(network.Config["ipv4.dhcp"], "true") == "true" {
+			s.Devices[fmt.Sprint("eth", i+1)]["ipv4.address"] = nic.Address.Addr().String()
+		}
+	}
+	return nil
 }
 
 // applied returns an instance's settings with mctl's in them. What others have set stays.

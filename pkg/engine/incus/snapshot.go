@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
+	"strconv"
+	"strings"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
@@ -62,6 +64,29 @@ func (l lab) Snapshots(ctx context.Context, m state.Machine) (all []engine.Snaps
 	}
 	slices.SortStableFunc(all, func(a, b engine.Snapshot) int { return a.Taken.Compare(b.Taken) })
 	return all, err
+}
+
+func (l lab) CannotRevert(ctx context.Context, m state.Machine, s engine.Snapshot) (string, error) {
+	pool, err := l.e.findPool(ctx, l.label.Storage)
+	if err != nil {
+		return "", err
+	}
+	all, err := l.Snapshots(ctx, m)
+	return inTheWay(pool, all, s), err
+}
+
+// inTheWay names the snapshots that keep a pool from going back to one.
+func inTheWay(pool api.Pool, all []engine.Snapshot, wanted engine.Snapshot) string {
+	var later []string
+	for _, s := range all {
+		if s.Taken.After(wanted.Taken) {
+			later = append(later, strconv.Quote(s.Name))
+		}
+	}
+	if pool.Driver != "zfs" || pool.Config["volume.zfs.remove_snapshots"] == "true" || len(later) == 0 {
+		return ""
+	}
+	return "ZFS goes back only to the latest snapshot: delete " + strings.Join(later, ", ") + " first"
 }
 
 func (l lab) Revert(ctx context.Context, m state.Machine, s engine.Snapshot) error {

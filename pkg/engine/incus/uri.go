@@ -24,6 +24,12 @@ func CleanURI(uri, project string) (string, error) {
 	return a.String(), err
 }
 
+// IsProjectOf reports whether a URI only adds a project to a daemon's URI, which names none.
+func IsProjectOf(uri, daemon string) bool {
+	a, err := parseURI(uri)
+	return err == nil && URI(a.remote) == daemon
+}
+
 func parseURI(uri string) (a address, _ error) {
 	rest, found := strings.CutPrefix(uri, "incus://")
 	name, parameters, _ := strings.Cut(rest, "?")

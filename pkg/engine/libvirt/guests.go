@@ -38,26 +38,24 @@ func (l lab) mayFreeze(ctx context.Context, m state.Machine) bool {
 
 func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
 	var traps []int // the looks that found it at a breakpoint
-	for look := 0; len(traps) < trapsOfAFreeze; look++ {
-		select {
-		case <-ctx.Done():
+	look := 0
+	return engine.Watch(ctx, l, m, watchEvery, func() error {
+		if !l.mayFreeze(ctx, m) {
 			return nil
-		case <-time.After(watchEvery):
 		}
-		switch current, err := l.State(ctx, m); {
-		case ctx.Err() != nil:
-			return nil //nolint:nilerr // the wait is over, and err only says so
-		case err != nil:
-			return err
-		case current != model.Running:
-			return errors.New(l.WhyNotRunning(ctx, m, current))
-		case l.mayFreeze(ctx, m):
-			// A daemon that keeps QEMU's monitor to itself is no reason to give up.
-			if trapped, _ := l.hv.AtBreakpoint(ctx, m.UUID); trapped {
-				traps = append(slices.DeleteFunc(traps, func(then int) bool { return look-then >= looksAtAFreeze }), look)
-			}
+		look++
+		// A daemon that keeps QEMU's monitor to itself is no reason to give up.
+		if trapped, _ := l.hv.AtBreakpoint(ctx, m.UUID); trapped {
+			traps = append(slices.DeleteFunc(traps, func(then int) bool { return look-then >= looksAtAFreeze }), look)
 		}
-	}
+		if len(traps) < trapsOfAFreeze {
+			return nil
+		}
+		return l.frozen(m)
+	})
+}
+
+func (l lab) frozen(m state.Machine) *engine.FrozenError {
 	frozen := &engine.FrozenError{By: "QEMU"}
 	// libvirt cannot suspend a template's domain, which has no definition.
 	if _, template := l.wiring.(solitary); !template && hypervisor.CannotSave(m) == "" {

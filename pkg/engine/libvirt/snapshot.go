@@ -48,6 +48,10 @@ func (l lab) Snapshots(ctx context.Context, m state.Machine) ([]engine.Snapshot,
 	return l.hv.Snapshots(ctx, m.UUID)
 }
 
+func (lab) CannotRevert(context.Context, state.Machine, engine.Snapshot) (string, error) {
+	return "", nil
+}
+
 func (l lab) Revert(ctx context.Context, m state.Machine, s engine.Snapshot) error {
 	if err := l.hv.Revert(ctx, m.UUID, s); err != nil || s.Memory {
 		return err

@@ -14,8 +14,8 @@ if [ -n "$CLOUD_INIT" ] && ! has cloud-init; then
 	echo 'cloud_init is set, and its image has no cloud-init: name a variant that has, such as incus:images:debian/13/cloud' >&2
 	exit "$UNFIT"
 fi
-# A package brings sshd well before its configuration.
-while [ -n "$CLOUD_INIT" ] && [ ! -e /run/cloud-init/result.json ] && [ -e /run/cloud-init/enabled ]; do
+# A package brings sshd well before its configuration. Only under systemd does cloud-init say that it is to run.
+while [ -n "$CLOUD_INIT" ] && [ ! -e /run/cloud-init/result.json ] && { [ -e /run/cloud-init/enabled ] || ! has systemctl; }; do
 	sleep 1
 done
 if ! has sshd; then

@@ -25,6 +25,8 @@ type Target struct {
 	// Remote is one of the client whose folder is ConfigDir. Without it, or if it is local, Socket is used.
 	Remote, ConfigDir, Socket string
 	Project                   string // empty: the remote's
+	// Runtime is the folder in which the user's processes tell each other a cluster's addresses. It may be empty.
+	Runtime string
 }
 
 // A Client makes calls to one project of one daemon. Any goroutine may use it.
@@ -32,6 +34,7 @@ type Client struct {
 	http    *http.Client
 	base    string
 	project string
+	route   *route // nil for a socket
 	health  health
 	// Where names the daemon, for messages.
 	Where string
@@ -46,13 +49,12 @@ func New(t Target) (*Client, error) {
 			return nil, err
 		}
 	}
-	dialer := &net.Dialer{Timeout: 10 * time.Second}
-	transport := &http.Transport{DialContext: dialer.DialContext, MaxIdleConnsPerHost: 32, TLSHandshakeTimeout: 20 * time.Second}
+	transport := &http.Transport{MaxIdleConnsPerHost: 32, TLSHandshakeTimeout: 20 * time.Second}
 	c := &Client{http: &http.Client{Transport: transport}, project: cmp.Or(t.Project, remote.Project, "default")}
 	if socket, local := strings.CutPrefix(remote.Address, "unix:"); local {
 		c.base, c.Where = "http://incus", cmp.Or(strings.TrimPrefix(socket, "//"), t.Socket)
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", c.Where)
+			return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "unix", c.Where)
 		}
 		// On its socket Incus accepts nobody else until a new connection has sent something, not even
 		// the hooks of its own containers. A pool may open a connection and leave it unused.
@@ -60,8 +62,9 @@ func New(t Target) (*Client, error) {
 		return c, nil
 	}
 	c.base, c.Where = strings.TrimSuffix(remote.Address, "/"), remote.Address
+	c.route = newRoute(remote.addresses, t.Runtime)
+	transport.Proxy, transport.DialContext = http.ProxyFromEnvironment, c.route.dial
 	var err error
-	transport.Proxy = http.ProxyFromEnvironment
 	transport.TLSClientConfig, err = remote.tlsConfig()
 	return c, err
 }

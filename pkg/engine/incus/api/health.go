@@ -42,7 +42,7 @@ var ErrSilent = errors.New("has not answered for " + longestSilence.String())
 // that an earlier command has left running.
 var passing = regexp.MustCompile(`(?i)no available (dqlite|cowsql) leader|not leader|leadership lost|database is locked|bad connection|` +
 	`failed to begin transaction|transaction has already been|deadline exceeded|unable to connect to|missing event connection|` +
-	`connection re(set|fused)|broken pipe|i/o timeout|no route to host|\bEOF\b|is busy|instance.* already exists|isn't ready yet|daemon is (starting|shutting)|` + operationLost)
+	`connection re(set|fused)|closed network connection|broken pipe|i/o timeout|no route to host|\bEOF\b|is busy|instance.* already exists|isn't ready yet|daemon is (starting|shutting)|` + operationLost)
 
 func mayPass(err error) bool {
 	if failure, answered := errors.AsType[*Error](err); answered {
@@ -146,6 +146,9 @@ func (c *Client) look(ctx context.Context, member string) error {
 func (c *Client) findOffline(ctx context.Context) (offline []string, _ error) {
 	limited, cancel := context.WithTimeout(ctx, longestSilence)
 	defer cancel()
+	if c.route != nil {
+		go c.route.probe(limited)
+	}
 	members, err := c.Members(limited)
 	for mayPass(err) && sleep(limited, retryEvery) {
 		members, err = c.Members(limited)

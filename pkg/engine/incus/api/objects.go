@@ -23,9 +23,15 @@ type Server struct {
 	} `json:"environment"`
 }
 
+// A Project has its own instances, and may have its own networks and limits.
+type Project struct {
+	Config Config `json:"config"`
+}
+
 // A Member is one daemon of a cluster.
 type Member struct {
 	Name         string   `json:"server_name"`
+	URL          string   `json:"url"`
 	Status       string   `json:"status"`
 	Architecture string   `json:"architecture"`
 	Groups       []string `json:"groups"`
@@ -56,6 +62,7 @@ type Space struct {
 type Pool struct {
 	Name   string `json:"name"`
 	Driver string `json:"driver"`
+	Config Config `json:"config"`
 }
 
 // PoolResources say how full a pool is on one member.
@@ -115,7 +122,9 @@ type Action struct {
 
 // InstanceState is what an instance uses.
 type InstanceState struct {
-	Disks map[string]struct {
+	// Processes is -1 for a VM whose agent does not answer.
+	Processes int64 `json:"processes"`
+	Disks     map[string]struct {
 		Usage int64 `json:"usage"`
 	} `json:"disk"`
 }

@@ -26,6 +26,8 @@ type Remote struct {
 	Public   bool   `yaml:"public"`
 
 	name, dir string
+	// addresses begins with Address. A newer client can list several members of a cluster.
+	addresses []string
 }
 
 // builtIn are the remotes that the client has before it has written its configuration.
@@ -79,6 +81,7 @@ func FindRemote(dir, name string) (Remote, error) {
 			name, path, strings.Join(slices.Sorted(maps.Keys(config.Remotes)), ", "))
 	}
 	remote.name, remote.dir, remote.Protocol = name, dir, cmp.Or(remote.Protocol, "incus")
+	remote.addresses = strings.Split(strings.ReplaceAll(remote.Address, " ", ""), ",")
 	remote.Address, _, _ = strings.Cut(remote.Address, ",")
 	return remote, nil
 }
