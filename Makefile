@@ -15,7 +15,8 @@ SOAK = PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h
 # What `make soak` runs on Debian 12, after it has run everything on Debian 13.
 SOAK_AGAIN ?= .
 FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout 4h -v ./cmd/mctl/onfake
-INCUS_TESTS = hack/incus/rig go test -tags realincus -count=1 -timeout 2h -v ./cmd/mctl/onincus
+ON_INCUS = go test -tags realincus -count=1 -timeout 2h -p 1 -v ./cmd/mctl/onincus
+INCUS_TESTS = hack/incus/rig $(ON_INCUS) ./pkg/engine/incus
 
 .PHONY: build install dist demo images test test-unit test-vm test-trixie test-incus test-incus-vm test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean
 .NOTPARALLEL:
@@ -61,8 +62,9 @@ test-incus: test-setup
 	hack/images/build container
 	$(WITH_GO) $(INCUS_TESTS) -race $(TESTFLAGS)
 
-test-incus-vm: build test-images
-	hack/incus/test-vm
+test-incus-vm: test-images
+	hack/images/build genericcloud
+	$(WITH_GO) hack/incus/vm-rig $(ON_INCUS) -run TestAVM $(TESTFLAGS)
 
 test-host: dist test-images
 	hack/hosts/test dist/mctl_*_amd64.deb

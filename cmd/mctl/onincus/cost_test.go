@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// The calls and the memory are asserted. The times are for the manual.
+// The changes and the memory are asserted. The times are for the manual.
 func TestCostGrowsInStepWithTheContainers(t *testing.T) {
 	soakOnly(t)
 	var fewest float64
@@ -22,14 +22,17 @@ func TestCostGrowsInStepWithTheContainers(t *testing.T) {
 			started, up := time.Now(), l.start("up", "--debug")
 			peak := make(chan int)
 			go func() { peak <- peakMemory(up.Process.Pid) }()
-			calls := float64(strings.Count(up.exits(0), `msg="Incus call"`)) / float64(n)
+			log := up.exits(0)
+			calls := float64(strings.Count(log, `msg="Incus call"`)) / float64(n)
+			// The other calls poll, so their number grows with the host's load.
+			changes := float64(len(regexp.MustCompile(`call="(POST|PUT) /1.0/instances(/[^/"]+(/state)?)?"`).FindAllString(log, -1))) / float64(n)
 			each, cpu, memory := time.Since(started)/time.Duration(n), up.ProcessState.UserTime()+up.ProcessState.SystemTime(), <-peak
 			t.Logf("%s on the members; for each, %s, %s of mctl's CPU and %.1f calls; %d MiB at most",
 				l.spread(), each.Round(time.Millisecond), (cpu / time.Duration(n)).Round(time.Millisecond), calls, memory)
 			if n == 6 {
-				fewest = calls
-			} else if n > 6 && (calls > 1.3*fewest || memory == 0 || memory >= 100) {
-				t.Errorf("%.1f calls for each against %.1f, and %d MiB", calls, fewest, memory)
+				fewest = changes
+			} else if n > 6 && (changes == 0 || changes > fewest || memory == 0 || memory >= 100) {
+				t.Errorf("%.1f changes for each against %.1f, and %d MiB", changes, fewest, memory)
 			}
 		})
 	}

@@ -130,3 +130,17 @@ provision:
 	contains(t, l.ok("cache", "list"), "incus://rig")
 	l.ok("cache", "prune", "--all")
 }
+
+func TestAGuestThatRebootsIsWaitedForAndOneThatPowersOffIsNot(t *testing.T) {
+	soakOnly(t)
+	l := newLab(t, containers+`
+machines: {web: {count: 3}}
+provision:
+  - shell: {inline: "true", reboot: true}
+  - ansible: {playbook: site.yml}
+  - {name: "off", shell: {inline: "poweroff; sleep 300"}, run: never}
+`)
+	l.write("site.yml", "[{hosts: all, gather_facts: false, become: true, tasks: [{reboot: , loop: [1, 2, 3]}]}]")
+	l.ok("up")
+	contains(t, l.fails(4, "provision", "--provision-with", "off", "web1"), "web1 was lost: Incus says that it is stopped")
+}

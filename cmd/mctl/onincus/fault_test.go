@@ -62,19 +62,22 @@ machines: {on-m1: {host: m1}, on-m2: {host: m2}, on-m3: {host: m3}}
 func (l *lab) letGo(members ...string) {
 	for name, m := range l.status() {
 		if slices.Contains(members, strings.TrimPrefix(name, "on-")) {
-			incus(l.t, "exec", "rig:"+m.EngineName, "--", "touch", "/tmp/go")
+			sh(l.t, "member", "run", m.Host, "incus", "exec", m.EngineName, "--", "touch", "/tmp/go")
 		}
 	}
 }
 
 func TestAMemberThatDiesFailsOnlyItsMachines(t *testing.T) {
 	soakOnly(t)
-	for _, role := range []string{"follower", "leader"} {
+	for _, role := range []string{"follower", "leader", "the remote's own"} {
 		t.Run(role, func(t *testing.T) {
 			choose := func() (dies string, live []string) {
 				leader, others := leaderAndOthers(t)
-				if role == "leader" {
+				switch role {
+				case "leader":
 					return leader, others
+				case "the remote's own":
+					return others[0], []string{leader, others[1]}
 				}
 				return others[1], []string{leader, others[0]}
 			}

@@ -42,7 +42,11 @@ func prepare() (err error) {
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		build = append(build, "-race")
 	}
-	for _, command := range [][]string{append(build, "mctl/cmd/mctl"), {"sh", "-c", `incus remote add rig "$(incus config trust add --quiet tests)"`}} {
+	commands := [][]string{append(build, "mctl/cmd/mctl")}
+	if !inVMRig() { // which has that remote already
+		commands = append(commands, []string{"sh", "-c", `incus remote add rig "$(incus config trust add --quiet tests)"`})
+	}
+	for _, command := range commands {
 		if output, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", command, err, output)
 		}

@@ -60,3 +60,62 @@ func TestAGuestThatCannotReachOtherMembersSaysWhy(t *testing.T) {
 	contains(t, output, "b did not become ready", "from the member m2 it gets no answer from a", "UDP port 4789")
 	l.ok("up")
 }
+
+func TestEveryPairOfMembersIsTried(t *testing.T) {
+	soakOnly(t)
+	sh(t, "member", "run", "m3", "nft", "table ip wall { chain in { type filter hook input priority 0; ip saddr 192.0.2.2 udp dport 4789 drop; }; }")
+	defer sh(t, "member", "run", "m3", "nft", "delete table ip wall")
+	l := newLab(t, containers+"machines: {a: {host: m1}, b: {host: m2, depends_on: a}, c: {host: m3, depends_on: b}}")
+	contains(t, l.fails(3, "up"), "2 of 3 machines ready", "from the member m3 it gets no answer from b (")
+}
+
+func TestALabJoinsABridgeOfTheMembers(t *testing.T) {
+	soakOnly(t)
+	sh(t, "member", "run", "m1", "sh", "-ec", "ip link add lan up type bridge; ip address add 10.66.0.1/24 dev lan")
+	t.Cleanup(func() { sh(t, "member", "run", "m1", "ip", "link", "delete", "lan") })
+	l := newLab(t, containers+`
+networks: {lan: {mode: bridge, bridge: lan, cidr: 10.66.0.0/24}}
+machines: {web: {host: m1, networks: [{name: lan, ip: 10.66.0.2}]}}
+`)
+	l.ok("up")
+	contains(t, l.in("web", "sudo ping -c 1 10.66.0.1"), "1 received")
+}
+
+// The members pass no VXLAN here, as in a cloud that carries no multicast.
+func TestALabCrossesTheMembersOnOVN(t *testing.T) {
+	soakOnly(t)
+	sh(t, "ovn")
+	incus(t, "network", "create", "ovn0", "--type", "ovn", "network=none", "ipv4.address=10.20.0.1/24", "ipv6.address=none")
+	t.Cleanup(func() {
+		incus(t, "network", "delete", "ovn0")
+		incus(t, "config", "unset", "network.ovn.northbound_connection")
+	})
+	for _, m := range []string{"m1", "m2", "m3"} {
+		sh(t, "member", "run", m, "nft", "table ip wall { chain in { type filter hook input priority 0; udp dport 4789 drop; }; }")
+		defer sh(t, "member", "run", m, "nft", "delete table ip wall")
+	}
+	const machinefile = containers + `
+networks: {wide: {external: ovn0}}
+machines:
+  node: {count: 3, host: "m${machine:index}", networks: [{name: wide, ip: "10.20.0.1${machine:index}"}]}
+provision:
+  - ansible: {playbook: site.yml}
+`
+	l := newLab(t, machinefile)
+	l.write("site.yml", meet)
+	l.ok("up")
+	equal(t, "the hosts of each Ansible run", l.read("runs"), "3\n")
+	contains(t, l.in("node1", "sudo ping -c 1 node2"), "from node2 (10.20.0.12)")
+	contains(t, l.in("node1", "head -c 7 </dev/tcp/node3/22"), "SSH-2.0")
+	contains(t, incus(t, "network", "list-leases", "ovn0"), "10.20.0.13")
+
+	other := newLab(t, containers+`
+networks: {wide: {external: ovn0}}
+machines:
+  leased: {host: m2, networks: [wide]}
+  twin: {networks: [{name: wide, ip: 10.20.0.11}], autostart: false}
+`)
+	other.ok("up")
+	contains(t, l.in("node1", "sudo ping -c 1 "+other.status()["leased"].Networks["wide"]), "1 received")
+	contains(t, other.fails(3, "up", "twin"), "10.20.0.11", "already")
+}

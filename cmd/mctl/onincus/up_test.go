@@ -160,6 +160,23 @@ machines:
 	equal(t, "objects in Incus", len(objects(t)), before)
 }
 
+func TestALabKeepsToWhatItsProjectAllows(t *testing.T) {
+	soakOnly(t)
+	incus(t, "cluster", "group", "create", "ours")
+	incus(t, "cluster", "group", "add", "m3", "ours")
+	incus(t, "project", "create", "limited", "-c", "features.images=false", "-c", "restricted=true", "-c", "restricted.cluster.groups=ours")
+	incus(t, "project", "create", "apart", "-c", "features.networks=true")
+	t.Cleanup(func() {
+		incus(t, "project", "delete", "limited")
+		incus(t, "project", "delete", "apart")
+	})
+	l := newLab(t, strings.Replace(containers, "remote: rig", "remote: rig, project: apart, pool: default", 1)+"machines: {web: {count: 3}}")
+	contains(t, l.fails(2, "up"), "project apart: features.networks")
+	l.edit("apart", "limited")
+	l.ok("up")
+	equal(t, "the members", l.status()["web1"].Host+" "+l.spread(), "m3 [0 0 3]")
+}
+
 func TestAPlacementScriptletDecides(t *testing.T) {
 	soakOnly(t)
 	incus(t, "config", "set", "instances.placement.scriptlet=def instance_placement(request, candidate_members):\n  set_target('m3')\n")
