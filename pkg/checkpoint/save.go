@@ -81,6 +81,10 @@ func (c *Cache) Save(ctx context.Context, dir state.Dir, lab state.Lab, machines
 	if err := c.Store.complete(saved, inputs, dir); err != nil {
 		return fmt.Errorf("writing to %s: %w", c.Store.root, err)
 	}
-	c.Emit.Notice("saved checkpoint %s of %s (%s)", saved.ID, describeLayer(saved.Last().Step), model.Size(saved.Size))
+	notice := fmt.Sprintf("saved checkpoint %s of %s", saved.ID, describeLayer(saved.Last().Step))
+	if saved.Size > 0 { // some of Incus's pools do not count it
+		notice += fmt.Sprintf(" (%s)", model.Size(saved.Size))
+	}
+	c.Emit.Notice("%s", notice)
 	return nil
 }

@@ -79,7 +79,7 @@ type Spec struct {
 // Guests is the way to running machines, and what can be seen of them from outside.
 type Guests interface {
 	// Connect opens the way to a running machine's sshd and its forwarded ports. It enters the
-	// ports that it took in the record. Each start needs a new call.
+	// ports that it took, and what else it has learnt, in the record. Each start needs a new call.
 	Connect(ctx context.Context, m *state.Machine) error
 	// Endpoint returns where OpenSSH finds the machine's sshd, without the user and the keys.
 	Endpoint(m state.Machine) ssh.Endpoint

@@ -97,13 +97,16 @@ const offlineSettings = 2
 // life. The guest keeps a stamp for each, and only those whose stamp differs
 // are run, so what a playbook has changed since is left alone.
 func (g Guest) settings() []part {
-	var hosts, nics, leased, names []string
+	var hosts, nics, leased, names, mtus []string
 	for _, entry := range g.Hosts {
 		hosts = append(hosts, entry.IP.String()+" "+strings.Join(entry.Names, " "))
 	}
 	for _, nic := range g.Record.NICs {
 		if nic.Interface != "" {
 			names = append(names, nic.MAC+"="+nic.Interface)
+		}
+		if nic.MTU != 0 {
+			mtus = append(mtus, fmt.Sprint(nic.MAC, "=", nic.MTU))
 		}
 		switch {
 		case !nic.Configure:
@@ -137,7 +140,7 @@ func (g Guest) settings() []part {
 		point := strings.NewReplacer(`\`, `\134`, " ", `\040`).Replace(share.To)
 		fstab = append(fstab, share.Tag()+" "+point+" virtiofs nofail 0 0")
 	}
-	return append(parts, newPart("mounts", "FSTAB", strings.Join(fstab, "\n")))
+	return append(parts, newPart("mtu", "MTUS", strings.Join(mtus, " ")), newPart("mounts", "FSTAB", strings.Join(fstab, "\n")))
 }
 
 // nicNames returns the part that gives NICs their names, each as MAC=NAME, now and at every boot.

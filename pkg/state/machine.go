@@ -204,6 +204,8 @@ type NIC struct {
 	Configure bool         `json:"configure"`
 	// Interface is its name in the guest, if the machinefile gives one.
 	Interface string `json:"interface,omitempty"`
+	// MTU is set if its network carries less than usual, and the engine cannot tell the guest.
+	MTU int `json:"mtu,omitempty"`
 }
 
 // IP returns the NIC's fixed address, or else its last lease, which may be zero.

@@ -50,6 +50,11 @@ type stage struct {
 	run  func(*testing.T)
 }
 
+// likeIncusImages leaves a guest with the agent, DHCP on its first NIC, and no cloud-init.
+const likeIncusImages = `touch /etc/cloud/cloud-init.disabled
+rm /etc/netplan/* /etc/mctl-* /etc/udev/rules.d/60-mctl-*
+printf "[Match]\nName=enp5s0\n[Network]\nDHCP=ipv4\n[DHCPv4]\nClientIdentifier=mac\n" >/etc/systemd/network/enp5s0.network`
+
 func TestAVMFromACloudImage(t *testing.T) {
 	needVMs(t)
 	l := newLab(t, vms+`
@@ -62,6 +67,10 @@ provision:
   - {name: panic, shell: {inline: "echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger"}, run: never}
 `)
 	l.write("site.yml", `[{hosts: all, gather_facts: false, become: true, tasks: [raw: cat /proc/sys/kernel/random/uuid >/built]}]`)
+	t.Cleanup(func() {
+		l.ok("destroy", "-f")
+		l.ok("cache", "prune", "--all")
+	})
 	var built, key string
 	l.stages(
 		stage{"is uploaded, boots and is provisioned", func(t *testing.T) {
@@ -69,7 +78,7 @@ provision:
 			equal(t, "the guest", l.in("vm", "hostname; systemd-detect-virt; test -d /sys/firmware/efi || echo BIOS"), "vm\nkvm\nBIOS")
 			contains(t, l.in("vm", "ip -4 address"), l.status()["vm"].Networks["inner"]+"/24")
 			equal(t, "its NICs fit the tunnels", l.in("vm", "cat /sys/class/net/e*/mtu"), "1400\n1400")
-			contains(t, l.ok("logs", "vm"), "login:")
+			contains(t, l.ok("logs", "vm"), "Welcome to Debian")
 			built, key = l.in("vm", "cat /built"), l.in("vm", "cat .ssh/authorized_keys")
 		}},
 		stage{"comes back from the cache with new keys", func(t *testing.T) {
@@ -79,7 +88,10 @@ provision:
 			equal(t, "it has the same client key", l.in("vm", "cat .ssh/authorized_keys") == key, false)
 			equal(t, "the images in Incus", len(strings.Fields(incus(t, "image", "list", "--format", "csv", "--columns", "f"))), 1)
 		}},
-		stage{"is waited for while it reboots", func(*testing.T) { l.ok("provision", "--provision-with", "reboot") }},
+		stage{"is waited for while it reboots", func(t *testing.T) {
+			l.ok("provision", "--provision-with", "reboot")
+			equal(t, "its NICs fit the tunnels", l.in("vm", "cat /sys/class/net/e*/mtu"), "1400\n1400")
+		}},
 		stage{"is given up when its kernel panics", func(t *testing.T) {
 			l.ok("snapshot", "save", "sound")
 			l.in("vm", "sudo rm /built; sync")
@@ -92,7 +104,16 @@ provision:
 			equal(t, "what the step made", l.in("vm", "cat /built"), built)
 		}},
 		stage{"shuts down", func(t *testing.T) {
+			l.in("vm", "sudo sh -ec '"+likeIncusImages+"'")
 			equal(t, "it had to be powered off", strings.Contains(l.ok("halt"), "powered off"), false)
+		}},
+		stage{"boots as one of Incus's own images", func(t *testing.T) {
+			incus(t, "publish", "--quiet", l.status()["vm"].EngineName, "--alias", "own", "--compression", "none")
+			defer incus(t, "image", "delete", "own")
+			l.edit("machines:", "machines:\n  native: {image: 'incus:own', networks: [inner], ssh: {user: other}}")
+			l.ok("up", "native", "--no-provision")
+			equal(t, "the guest", l.in("native", "hostname; id -un; cat /sys/class/net/e*/mtu"), "native\nother\n1400\n1400")
+			contains(t, l.in("native", "ip -4 address"), l.status()["native"].Networks["inner"]+"/24")
 		}},
 		stage{"leaves nothing", func(t *testing.T) {
 			l.ok("destroy", "-f")
@@ -121,7 +142,7 @@ func TestAVMFromTheCatalogBootsWithUEFI(t *testing.T) {
 	needVMs(t)
 	l := newLab(t, vms+"machines: {vm: {image: debian/13, firmware: uefi, memory: 1GiB}}")
 	l.env = append(l.env, "MCTL_IMAGE_MIRROR="+serveAsDebian13(t, checkout+"/build/images/genericcloud.qcow2"))
-	l.ok("up")
+	contains(t, l.ok("up"), "uploading debian/13")
 	equal(t, "the guest", l.in("vm", "hostname; cut -d. -f1 /etc/debian_version; test -d /sys/firmware/efi && echo UEFI"), "vm\n13\nUEFI")
 }
 

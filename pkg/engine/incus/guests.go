@@ -1,11 +1,13 @@
 package incus
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -32,9 +34,36 @@ func (l lab) hasForwarder(machine string) bool {
 
 func (l lab) Connect(ctx context.Context, m *state.Machine) error {
 	m.Member = l.member(*m)
+	if err := l.noteMTUs(ctx, m); err != nil {
+		return err
+	}
 	label := fmt.Sprintf("machine %s of %s", m.Name, l.label.Where())
 	via := append(l.e.pipeCommand(l.name(*m)), relay.Target)
 	return relay.Forward(ctx, string(l.e.runtime), l.forwarder(m.Name), label, m, via)
+}
+
+// noteMTUs enters those of a VM's further NICs in its record. Incus tells a VM none, but by DHCP,
+// and a tunnel drops a packet that is too large.
+func (l lab) noteMTUs(ctx context.Context, m *state.Machine) error {
+	if m.Kind == model.Container || len(m.NICs) == 0 {
+		return nil
+	}
+	const usual = 1500
+	m.NICs = slices.Clone(m.NICs)
+	return l.on(ctx, *m, func(ctx context.Context, i api.Instance) error {
+		for n := range m.NICs {
+			device := i.Devices[fmt.Sprint("eth", n+1)]
+			network, err := api.Get[api.NetworkState](ctx, l.e.api, api.At("networks", cmp.Or(device["network"], device["parent"]), "state").On(l.member(*m)))
+			if err != nil {
+				return err
+			}
+			m.NICs[n].MTU = 0
+			if network.MTU < usual {
+				m.NICs[n].MTU = network.MTU
+			}
+		}
+		return nil
+	})
 }
 
 func (l lab) disconnect(ctx context.Context, m state.Machine) error {

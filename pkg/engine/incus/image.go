@@ -15,6 +15,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/event"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
@@ -42,6 +43,7 @@ func (e *Engine) FindImage(ctx context.Context, name string, kind model.Kind, of
 		if offline {
 			return "", fmt.Errorf("incus:%s would have to be fetched", name)
 		}
+		e.emit.Notice("having Incus fetch %s, unless it has the latest", name)
 		var err error
 		if fingerprint, err = e.fetch(ctx, remote, alias, kind); err != nil {
 			return "", fmt.Errorf("fetching the image incus:%s: %w", name, err)
@@ -140,12 +142,25 @@ func (e *Engine) upload(ctx context.Context, image engine.Image) error {
 	body, feed := io.Pipe()
 	defer body.Close()
 	form := multipart.NewWriter(feed)
-	go func() { feed.CloseWithError(writeImage(form, e.architecture(), image.Digest, disk)) }()
+	sent := &progress{e.emit, event.Event{Kind: event.Progress, Name: "uploading " + image.Label, Total: image.Size}}
+	go func() { feed.CloseWithError(writeImage(form, e.architecture(), image.Digest, io.TeeReader(disk, sent))) }()
 	operation, err := e.api.Upload(ctx, http.MethodPost, api.At("images"), form.FormDataContentType(), body)
 	if err == nil {
 		_, err = e.api.Wait(ctx, operation)
 	}
 	return err
+}
+
+// A progress tells how much has been written to it.
+type progress struct {
+	emit  event.Sink
+	event event.Event
+}
+
+func (p *progress) Write(data []byte) (int, error) {
+	p.event.Done += int64(len(data))
+	p.emit(p.event)
+	return len(data), nil
 }
 
 // writeImage writes a VM's image as Incus takes it. The same disk always gives the same bytes, and so one fingerprint.

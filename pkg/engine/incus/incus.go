@@ -16,6 +16,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
+	"mctl/pkg/event"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
@@ -29,6 +30,7 @@ type Engine struct {
 	server  api.Server
 	project api.Project
 	runtime state.Runtime
+	emit    event.Sink
 	// program is this one, which OpenSSH and the port forwarder run to reach a guest.
 	program string
 	// tunnelInterface is the members' interface for the labs' networks, if the machinefile names one.
@@ -50,7 +52,7 @@ func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
 		return nil, usage.Wrap(err)
 	}
 	e := &Engine{
-		uri: a.String(), runtime: r.Runtime, tunnelInterface: r.Incus.Interface,
+		uri: a.String(), runtime: r.Runtime, emit: r.Emit, tunnelInterface: r.Incus.Interface,
 		locations: map[string]string{}, expected: map[string]model.State{},
 	}
 	e.target = api.Target{Remote: a.remote, Project: a.project, ConfigDir: absolute(api.ConfigDir(r.Getenv)), Socket: absolute(api.LocalSocket(r.Getenv))}

@@ -154,8 +154,9 @@ type Network struct {
 	UsedBy      []string `json:"used_by,omitempty"`
 }
 
-// NetworkState has an interface's addresses on one member.
+// NetworkState is an interface as one member has it.
 type NetworkState struct {
+	MTU       int `json:"mtu"`
 	Addresses []struct {
 		Address string `json:"address"`
 		Netmask string `json:"netmask"` // the prefix's length
