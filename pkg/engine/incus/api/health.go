@@ -150,7 +150,7 @@ func (c *Client) findOffline(ctx context.Context) (offline []string, _ error) {
 		go c.route.probe(limited)
 	}
 	members, err := c.Members(limited)
-	for mayPass(err) && sleep(limited, retryEvery) {
+	for (mayPass(err) || errors.As(err, new(*linkError))) && sleep(limited, retryEvery) {
 		members, err = c.Members(limited)
 	}
 	if limited.Err() != nil {
