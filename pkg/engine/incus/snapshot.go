@@ -42,8 +42,11 @@ func (l lab) TakeSnapshot(ctx context.Context, s engine.Snapshot) error {
 		}
 		next := clone(i.Settings)
 		next.Config[snapshotKey] = string(text)
-		if err := l.update(ctx, i, next); err != nil {
-			return err
+		// Incus makes the change, and then fails to tell the agent of a VM that is paused.
+		if failure := l.update(ctx, i, next); failure != nil {
+			if now, _ := l.instance(ctx, s.Machine); now.Config[snapshotKey] != string(text) {
+				return failure
+			}
 		}
 		return api.Change(ctx, l.e.api, http.MethodPost, l.path(s.Machine, "snapshots"), api.Snapshot{Name: snapshotName(s.ID)})
 	})
