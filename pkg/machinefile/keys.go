@@ -168,7 +168,7 @@ func machineReader() reader[machineSpec] {
 		field("disks", "Further, empty disks.",
 			refine(list(diskReader()), resolveDisks), func(m *m, v []Disk) { m.Disks = v }),
 		field("firmware", "What the machine boots with. Default: bios. An image that boots only with UEFI gets that.",
-			choice(model.BIOS, model.UEFI), func(m *m, v model.Firmware) { m.Firmware = v }),
+			choice(model.BIOS, model.UEFI), func(m *m, v model.Firmware) { m.Firmware, m.FirmwareChosen = v, true }),
 		field("cpu_model", "The CPU that the guest sees. Default: what suits the accelerator.",
 			checked("a CPU model", checkCPUModel), func(m *m, v string) { m.CPUModel = v }),
 		field("nested", "Whether the guest can run virtual machines of its own. Default: false.",

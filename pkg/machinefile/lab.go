@@ -91,6 +91,7 @@ type Machine struct {
 	Disk               model.Size    // of the root disk; zero: as the image has it
 	Disks              []Disk        // further disks, in declared order
 	Firmware           model.Firmware
+	FirmwareChosen     bool   // the file names it
 	CPUModel           string // empty: what suits the accelerator
 	Nested             bool
 	// CloudInit is the user's own cloud-config, from the machinefile or from the

@@ -114,6 +114,17 @@ func TestOnlyANewCloudMachineWithoutADiskSizeGetsALargerDisk(t *testing.T) {
 	}
 }
 
+func TestAVMFromAnImageOfIncusHasUEFIUnlessTheFileChooses(t *testing.T) {
+	for want, config := range map[model.Firmware]machinefile.Machine{
+		model.UEFI: {Firmware: model.BIOS},
+		model.BIOS: {Firmware: model.BIOS, FirmwareChosen: true},
+	} {
+		if got := newRecord(config, state.Image{Native: true}).Firmware; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestAPlaceholderGivesWayToADiskOfTheBoxThatHasItsName(t *testing.T) {
 	holder := func(serial string) machinefile.Disk {
 		return machinefile.Disk{Serial: serial, Bus: model.SCSI, Placeholder: true}

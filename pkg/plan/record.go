@@ -51,7 +51,8 @@ func newRecord(config machinefile.Machine, image state.Image) state.Machine {
 	} else if config.Disk == 0 && config.Kind != model.Container {
 		record.Disk = defaultCloudDisk
 	}
-	if image.NeedsUEFI {
+	// The VM images of Incus are made for UEFI.
+	if image.NeedsUEFI || (image.Native && config.Kind != model.Container && !config.FirmwareChosen) {
 		record.Firmware = model.UEFI
 	}
 	return record

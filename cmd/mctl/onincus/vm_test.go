@@ -50,11 +50,6 @@ type stage struct {
 	run  func(*testing.T)
 }
 
-// likeIncusImages leaves a guest with the agent, DHCP on its first NIC, and no cloud-init.
-const likeIncusImages = `touch /etc/cloud/cloud-init.disabled
-rm /etc/netplan/* /etc/mctl-* /etc/udev/rules.d/60-mctl-*
-printf "[Match]\nName=enp5s0\n[Network]\nDHCP=ipv4\n[DHCPv4]\nClientIdentifier=mac\n" >/etc/systemd/network/enp5s0.network`
-
 func TestAVMFromACloudImage(t *testing.T) {
 	needVMs(t)
 	l := newLab(t, vms+`
@@ -104,16 +99,7 @@ provision:
 			equal(t, "what the step made", l.in("vm", "cat /built"), built)
 		}},
 		stage{"shuts down", func(t *testing.T) {
-			l.in("vm", "sudo sh -ec '"+likeIncusImages+"'")
 			equal(t, "it had to be powered off", strings.Contains(l.ok("halt"), "powered off"), false)
-		}},
-		stage{"boots as one of Incus's own images", func(t *testing.T) {
-			incus(t, "publish", "--quiet", l.status()["vm"].EngineName, "--alias", "own", "--compression", "none")
-			defer incus(t, "image", "delete", "own")
-			l.edit("machines:", "machines:\n  native: {image: 'incus:own', networks: [inner], ssh: {user: other}}")
-			l.ok("up", "native", "--no-provision")
-			equal(t, "the guest", l.in("native", "hostname; id -un; cat /sys/class/net/e*/mtu"), "native\nother\n1400\n1400")
-			contains(t, l.in("native", "ip -4 address"), l.status()["native"].Networks["inner"]+"/24")
 		}},
 		stage{"leaves nothing", func(t *testing.T) {
 			l.ok("destroy", "-f")
@@ -138,12 +124,37 @@ func serveAsDebian13(t *testing.T, file string) string {
 	return mirror.URL
 }
 
-func TestAVMFromTheCatalogBootsWithUEFI(t *testing.T) {
+// likeIncusImages leaves a guest with the agent, DHCP on its first NIC, and no cloud-init.
+const likeIncusImages = `touch /etc/cloud/cloud-init.disabled
+rm -f /etc/netplan/* /etc/mctl-*
+printf "[Match]\nName=enp5s0\n[Network]\nDHCP=ipv4\n[DHCPv4]\nClientIdentifier=mac\n" >/etc/systemd/network/enp5s0.network
+systemctl --quiet enable systemd-networkd`
+
+// Both have a BIOS, because QEMU aborts when OVMF runs under the KVM of an emulated CPU.
+func TestAVMFromOtherImages(t *testing.T) {
 	needVMs(t)
-	l := newLab(t, vms+"machines: {vm: {image: debian/13, firmware: uefi, memory: 1GiB}}")
+	l := newLab(t, vms+`
+networks: {inner: {}}
+machines:
+  vm: {image: debian/13, disk: 4GiB}
+  native: {image: "incus:own", firmware: bios, networks: [inner], ssh: {user: other}, autostart: false}
+`)
 	l.env = append(l.env, "MCTL_IMAGE_MIRROR="+serveAsDebian13(t, checkout+"/build/images/genericcloud.qcow2"))
-	contains(t, l.ok("up"), "uploading debian/13")
-	equal(t, "the guest", l.in("vm", "hostname; cut -d. -f1 /etc/debian_version; test -d /sys/firmware/efi && echo UEFI"), "vm\n13\nUEFI")
+	l.stages(
+		stage{"boots from the catalog", func(t *testing.T) {
+			contains(t, l.ok("up"), "uploading debian/13")
+			equal(t, "the guest", l.in("vm", "hostname; cut -d. -f1 /etc/debian_version"), "vm\n13")
+		}},
+		stage{"boots from an image that Incus has", func(t *testing.T) {
+			l.in("vm", "sudo sh -ec '"+likeIncusImages+"'")
+			l.ok("halt")
+			incus(t, "publish", "--quiet", l.status()["vm"].EngineName, "--alias", "own", "--compression", "none")
+			defer incus(t, "image", "delete", "own")
+			l.ok("up", "native")
+			equal(t, "the guest", l.in("native", "hostname; id -un; cat /sys/class/net/e*/mtu"), "native\nother\n1400\n1400")
+			contains(t, l.in("native", "ip -4 address"), l.status()["native"].Networks["inner"]+"/24")
+		}},
+	)
 }
 
 func TestAVMTakesOnlyImagesThatCanGetTheAgent(t *testing.T) {

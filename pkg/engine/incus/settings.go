@@ -60,8 +60,8 @@ func (l lab) settings(spec engine.Spec) api.Settings {
 		return s
 	}
 	s.Config["security.secureboot"] = "false"
+	s.Config["security.csm"] = strconv.FormatBool(m.Firmware == model.BIOS && l.e.architecture() == "x86_64")
 	if !m.Image.Native {
-		s.Config["security.csm"] = strconv.FormatBool(m.Firmware == model.BIOS && l.e.architecture() == "x86_64")
 		s.Config["user.meta-data"], s.Config["cloud-init.network-config"] = string(spec.Seed["meta-data"]), string(spec.Seed["network-config"])
 		s.Config["cloud-init.vendor-data"] = installAgent
 		s.Devices["root"]["io.bus"] = "virtio-blk"

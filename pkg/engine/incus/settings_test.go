@@ -41,7 +41,7 @@ func TestIncusAcceptsTheSettingsOfAVM(t *testing.T) {
 	}{
 		"bios":   {firmware: model.BIOS, csm: "true", seeded: true},
 		"uefi":   {firmware: model.UEFI, csm: "false", seeded: true},
-		"native": {firmware: model.BIOS, image: state.Image{Native: true}},
+		"native": {firmware: model.UEFI, image: state.Image{Native: true}, csm: "false"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := state.Machine{Name: name, Image: vm.image, MAC: "52:54:00:00:00:01", IP: netip.MustParseAddr("10.99.0.10")}
