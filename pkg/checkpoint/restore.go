@@ -35,7 +35,7 @@ func (c Checkpoint) LayOut(r ipam.Request, host ipam.Host) (ipam.Layout, error) 
 	layout, _, err := ipam.Plan(r, host)
 	if err != nil || !slices.Equal(layout.Networks, c.Networks) || slices.ContainsFunc(layout.Machines, func(m state.Machine) bool {
 		then := saved.Machine(m.Name)
-		return m.IP != then.IP || m.MAC != then.MAC || !slices.EqualFunc(m.NICs, then.NICs, sameAddresses)
+		return m.IP != then.IP || m.MAC != then.MAC || !slices.Equal(m.NICs, then.NICs)
 	}) {
 		return layout, taken
 	}
@@ -86,5 +86,3 @@ func (c *Cache) Restore(ctx context.Context, spec engine.Spec) error {
 	}
 	return c.Engine.Restore(ctx, c.From.Checkpoint, spec)
 }
-
-func sameAddresses(a, b state.NIC) bool { return a.MAC == b.MAC && a.Address == b.Address }

@@ -6,6 +6,8 @@ import (
 	"embed"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -105,9 +107,6 @@ func (g Guest) settings() []part {
 		if nic.Interface != "" {
 			names = append(names, nic.MAC+"="+nic.Interface)
 		}
-		if nic.MTU != 0 {
-			mtus = append(mtus, fmt.Sprint(nic.MAC, "=", nic.MTU))
-		}
 		switch {
 		case !nic.Configure:
 		case nic.Address.IsValid():
@@ -116,6 +115,9 @@ func (g Guest) settings() []part {
 			nics = append(nics, nic.MAC+"=dhcp")
 			leased = append(leased, nic.MAC)
 		}
+	}
+	for _, mac := range slices.Sorted(maps.Keys(g.Record.MTUs)) {
+		mtus = append(mtus, fmt.Sprint(mac, "=", g.Record.MTUs[mac]))
 	}
 	parts := []part{
 		// First, so that the hostname resolves from the moment it is set.

@@ -40,10 +40,12 @@ type Machine struct {
 	Shares   []Share    `json:"shares,omitempty"`
 	// MAC is the first NIC's, which the guest configures by DHCP. IP is the
 	// machine's address on the management network.
-	MAC   string       `json:"mac"`
-	IP    netip.Addr   `json:"ip"`
-	NICs  []NIC        `json:"nics,omitempty"` // after the first
-	Ports []model.Port `json:"ports,omitempty"`
+	MAC  string     `json:"mac"`
+	IP   netip.Addr `json:"ip"`
+	NICs []NIC      `json:"nics,omitempty"` // after the first
+	// MTUs has, by MAC, those of the NICs whose networks carry less than usual, if the engine cannot tell the guest.
+	MTUs  map[string]int `json:"mtus,omitempty"`
+	Ports []model.Port   `json:"ports,omitempty"`
 	// Interface is the first NIC's name in the guest, if the machinefile gives one.
 	Interface string `json:"interface,omitempty"`
 	// SSHPort is the loopback port that leads to a rootless guest's sshd.
@@ -204,8 +206,6 @@ type NIC struct {
 	Configure bool         `json:"configure"`
 	// Interface is its name in the guest, if the machinefile gives one.
 	Interface string `json:"interface,omitempty"`
-	// MTU is set if its network carries less than usual, and the engine cannot tell the guest.
-	MTU int `json:"mtu,omitempty"`
 }
 
 // IP returns the NIC's fixed address, or else its last lease, which may be zero.

@@ -73,6 +73,7 @@ provision:
 			equal(t, "the guest", l.in("vm", "hostname; systemd-detect-virt; test -d /sys/firmware/efi || echo BIOS"), "vm\nkvm\nBIOS")
 			contains(t, l.in("vm", "ip -4 address"), l.status()["vm"].Networks["inner"]+"/24")
 			equal(t, "its NICs fit the tunnels", l.in("vm", "cat /sys/class/net/e*/mtu"), "1400\n1400")
+			equal(t, "the NICs that keep that without DHCP", l.in("vm", "grep -c 1400 /etc/udev/rules.d/60-mctl-mtu.rules"), "2")
 			contains(t, l.ok("logs", "vm"), "Welcome to Debian")
 			built, key = l.in("vm", "cat /built"), l.in("vm", "cat .ssh/authorized_keys")
 		}},

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -42,26 +41,28 @@ func (l lab) Connect(ctx context.Context, m *state.Machine) error {
 	return relay.Forward(ctx, string(l.e.runtime), l.forwarder(m.Name), label, m, via)
 }
 
-// noteMTUs enters those of a VM's further NICs in its record. Incus tells a VM none, but by DHCP,
-// and a tunnel drops a packet that is too large.
+// noteMTUs enters those of a VM's NICs in its record. Incus tells a VM only by DHCP, which not every
+// guest heeds, and a tunnel drops a packet that is too large.
 func (l lab) noteMTUs(ctx context.Context, m *state.Machine) error {
-	if m.Kind == model.Container || len(m.NICs) == 0 {
+	if m.Kind == model.Container {
 		return nil
 	}
 	const usual = 1500
-	m.NICs = slices.Clone(m.NICs)
 	return l.on(ctx, *m, func(ctx context.Context, i api.Instance) error {
-		for n := range m.NICs {
-			device := i.Devices[fmt.Sprint("eth", n+1)]
+		mtus := map[string]int{}
+		for name, device := range i.Devices {
+			if !isOwnNIC(name) {
+				continue
+			}
 			network, err := api.Get[api.NetworkState](ctx, l.e.api, api.At("networks", cmp.Or(device["network"], device["parent"]), "state").On(l.member(*m)))
 			if err != nil {
 				return err
 			}
-			m.NICs[n].MTU = 0
-			if network.MTU < usual {
-				m.NICs[n].MTU = network.MTU
+			if network.MTU > 0 && network.MTU < usual {
+				mtus[device["hwaddr"]] = network.MTU
 			}
 		}
+		m.MTUs = mtus
 		return nil
 	})
 }
