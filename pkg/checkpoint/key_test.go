@@ -190,7 +190,8 @@ func TestAPathInAVariableOfAnsiblesCountsWhole(t *testing.T) {
 	if key("ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3") == key("ANSIBLE_PYTHON_INTERPRETER=/opt/venv/bin/python3") {
 		t.Error("two interpreters have one key")
 	}
-	if beside := "ANSIBLE_COLLECTIONS_PATH=CHECKOUT/collections"; key(beside) != key(beside) {
+	const beside = "ANSIBLE_COLLECTIONS_PATH=CHECKOUT/collections"
+	if one, other := key(beside), key(beside); one != other {
 		t.Error("two checkouts have different keys")
 	}
 }

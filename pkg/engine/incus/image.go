@@ -143,7 +143,9 @@ func (e *Engine) upload(ctx context.Context, image engine.Image) error {
 	defer body.Close()
 	form := multipart.NewWriter(feed)
 	sent := &progress{e.emit, event.Event{Kind: event.Progress, Name: "uploading " + image.Label, Total: image.Size}}
-	go func() { feed.CloseWithError(writeImage(form, e.architecture(), image.Digest, io.TeeReader(disk, sent))) }()
+	go func() {
+		feed.CloseWithError(writeImage(form, e.architecture(), image.Digest, io.TeeReader(disk, sent)))
+	}()
 	operation, err := e.api.Upload(ctx, http.MethodPost, api.At("images"), form.FormDataContentType(), body)
 	if err == nil {
 		_, err = e.api.Wait(ctx, operation)
