@@ -62,7 +62,7 @@ machines: {on-m1: {host: m1}, on-m2: {host: m2}, on-m3: {host: m3}}
 func (l *lab) letGo(members ...string) {
 	for name, m := range l.status() {
 		if slices.Contains(members, strings.TrimPrefix(name, "on-")) {
-			sh(l.t, "member", "run", m.Host, "incus", "exec", m.EngineName, "--", "touch", "/tmp/go")
+			sh(l.t, "member", "run", m.Host, "env", "-u", "INCUS_SOCKET", "incus", "exec", m.EngineName, "--", "touch", "/tmp/go")
 		}
 	}
 }
