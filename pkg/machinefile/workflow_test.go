@@ -32,7 +32,7 @@ func TestHardwareAndSyncKeysReachTheMachine(t *testing.T) {
 	equal(t, lab.Machines[0].Primary, true)
 	equal(t, lab.Machines[1], Machine{
 		Name: "web2", Hostname: "web2", Image: dir + "/a.img", CPUs: 1, Memory: model.GiB, BootTimeout: 5 * time.Minute, ManageHosts: true,
-		HaltTimeout: 10 * time.Second, Firmware: model.UEFI, CPUModel: "Skylake-Server-v2", Nested: true,
+		HaltTimeout: 10 * time.Second, Firmware: model.UEFI, FirmwareChosen: true, CPUModel: "Skylake-Server-v2", Nested: true,
 		Disk: 20 * model.GiB, Disks: []Disk{{Serial: "disk1", Size: 5 * model.GiB}, {Serial: "web2_log", Size: 100 * model.MiB}, {Serial: "disk3", Size: 512 * model.MiB}},
 		Syncs: []Sync{{dir + "/app/web2", "/srv/app", Rsync, []string{".git"}, true}, {dir, "/lab", VirtioFS, nil, false}},
 	})
