@@ -7,15 +7,15 @@ EXAMPLE := bin/mctl --file machinefile.example.yaml
 # Go may have to be installed first, and Debian keeps its newer ones off PATH.
 WITH_GO = go=$$(hack/setup go) && PATH=$${go%/*}:$$PATH &&
 # The guests are emulated unless there is KVM, so a test needs a core to itself.
-VM_TESTS = hack/rig go test -race -tags realvm -count=1 -parallel $$(nproc) -v ./cmd/mctl
+VM_TESTS = hack/rig go test -race -tags realvm -count=1 -parallel $$(nproc) -v ./cmd/mctl/e2e/vm
 # What `make test` runs again on Debian 13: booting, Ansible, rootless, warm starts, snapshots,
 # and the tests that need that host.
 TRIXIE_SLICE = TestSevenMachinesBootSide|TestALabInAnAwkwardFolder|TestClonesOfATemplate|TestALabIsSaved|TestAHardLimit|TestLeavingAConsole
 SOAK = PATH=$(TOOLS):$$PATH MCTL_SOAK=1 $(VM_TESTS) -timeout 12h
 # What `make soak` runs on Debian 12, after it has run everything on Debian 13.
 SOAK_AGAIN ?= .
-FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout 4h -v ./cmd/mctl/onfake
-ON_INCUS = go test -tags realincus -count=1 -timeout 2h -p 1 -v ./cmd/mctl/onincus
+FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout 4h -v ./cmd/mctl/e2e/fake
+ON_INCUS = go test -tags realincus -count=1 -timeout 2h -p 1 -v ./cmd/mctl/e2e/incus
 INCUS_TESTS = hack/incus/rig $(ON_INCUS) ./pkg/engine/incus
 
 .PHONY: build install dist demo images test test-unit test-vm test-trixie test-incus test-incus-vm test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean

@@ -12,15 +12,15 @@ import (
 
 	"mctl/pkg/cli"
 	"mctl/pkg/connect"
-	"mctl/pkg/relay"
+	"mctl/pkg/network"
 )
 
 func main() {
 	ctx := untilSignal()
 	if len(os.Args) > 1 {
 		switch os.Args[1] {
-		case relay.Command:
-			exit(relay.Main(ctx))
+		case network.Command:
+			exit(network.Main(ctx))
 		case connect.PipeCommand:
 			exit(connect.Pipe(ctx, os.Args[2:]))
 		}

@@ -1,3 +1,4 @@
+// Package admin has the commands that need no lab: doctor, images, import and init.
 package admin
 
 import (
@@ -7,18 +8,17 @@ import (
 	"fmt"
 	"slices"
 
-	"mctl/pkg/access"
-	"mctl/pkg/ansible"
+	"mctl/pkg/copy"
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
+	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/provision"
 	"mctl/pkg/remedy"
 	"mctl/pkg/ssh"
-	"mctl/pkg/transfer"
-	"mctl/pkg/workspace"
+	"mctl/pkg/step/ansible"
 )
 
 // A Finding is the outcome of one of the doctor's checks. Its JSON form is a contract.
@@ -41,7 +41,7 @@ const (
 
 // A checkup is the findings so far.
 type checkup struct {
-	workspace.Options
+	lab.Options
 	file     *machinefile.Lab // empty without a machinefile
 	findings []Finding
 }
@@ -49,10 +49,10 @@ type checkup struct {
 // Doctor examines the host with the checks that an up relies on, so that both
 // give the same advice. A machinefile in reach says which backend is meant, and
 // which shortcomings matter. It creates nothing in the engine.
-func Doctor(ctx context.Context, o workspace.Options) ([]Finding, error) {
+func Doctor(ctx context.Context, o lab.Options) ([]Finding, error) {
 	o.Emit = event.Discard // the findings say it all
 	c := &checkup{Options: o, file: &machinefile.Lab{}}
-	folder, err := workspace.Load(o)
+	folder, err := lab.Load(o)
 	if err == nil {
 		c.file = folder.File
 		err = c.file.CheckFiles()
@@ -101,8 +101,8 @@ func (c *checkup) checkWithoutLab(ctx context.Context) error {
 	return nil
 }
 
-func (c *checkup) checkForLab(ctx context.Context, folder workspace.Folder) error {
-	w, err := folder.Open(ctx, workspace.Examine)
+func (c *checkup) checkForLab(ctx context.Context, folder lab.Folder) error {
+	w, err := folder.Open(ctx, lab.Examine)
 	if err != nil {
 		return err
 	}
@@ -136,8 +136,8 @@ func (c *checkup) checkPrograms(ctx context.Context) {
 	machines := machinefile.Names(c.file.Machines)
 	path, err := ssh.Find()
 	c.add(engine.Finding{Check: "ssh", Found: path, Err: err, Fatal: true})
-	path, err = transfer.FindRsync()
-	c.add(engine.Finding{Check: "rsync", Found: path, Err: err, Fatal: access.NeedsRsync(c.file, machines)})
+	path, err = copy.FindRsync()
+	c.add(engine.Finding{Check: "rsync", Found: path, Err: err, Fatal: lab.NeedsRsync(c.file, machines)})
 	if err := provision.Check(ctx, c.file.Steps, c.file.Dir, c.Environ); err != nil {
 		c.add(engine.Finding{Check: "Ansible", Err: err, Fatal: true})
 		return

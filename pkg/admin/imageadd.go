@@ -10,8 +10,8 @@ import (
 
 	"mctl/pkg/image"
 	"mctl/pkg/image/ref"
+	"mctl/pkg/lab"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // AddImageOptions are the choices of an image add.
@@ -32,7 +32,7 @@ type AddedImage struct {
 }
 
 // AddImage puts an image into the store. It needs neither a lab nor libvirt.
-func AddImage(ctx context.Context, o workspace.Options, add AddImageOptions) (AddedImage, error) {
+func AddImage(ctx context.Context, o lab.Options, add AddImageOptions) (AddedImage, error) {
 	add.Arch = cmp.Or(add.Arch, runtime.GOARCH)
 	request := image.Request{Arch: add.Arch, Refresh: add.Force, Getenv: o.Getenv, Emit: o.Emit}
 	var err error
@@ -63,7 +63,7 @@ func AddImage(ctx context.Context, o workspace.Options, add AddImageOptions) (Ad
 
 // imageRef reads an image from the command line. As in a machinefile, a file
 // goes before a name.
-func imageRef(o workspace.Options, text string) (ref.Ref, error) {
+func imageRef(o lab.Options, text string) (ref.Ref, error) {
 	if ref.IsIncus(text) {
 		return ref.Ref{}, fmt.Errorf("%s is in Incus's own store, which `incus image` manages", text)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/image"
-	"mctl/pkg/workspace"
+	"mctl/pkg/lab"
 )
 
 // A ListedImage is one digest, wherever it lies. Its JSON form is a contract.
@@ -80,17 +80,17 @@ func (i ListedImage) Users() []string {
 
 // An imageInventory is the store, and the engines that may hold copies of its images.
 type imageInventory struct {
-	workspace.Options
+	lab.Options
 	store   *image.Store
 	engines []engine.Engine
 }
 
-func openImages(ctx context.Context, o workspace.Options) (*imageInventory, error) {
+func openImages(ctx context.Context, o lab.Options) (*imageInventory, error) {
 	store, err := o.Store()
 	if err != nil {
 		return nil, err
 	}
-	engines, err := openAll(ctx, o, engine.ToListImages)
+	engines, err := lab.OpenAll(ctx, o, engine.ToListImages)
 	return &imageInventory{o, store, engines}, err
 }
 
@@ -140,7 +140,7 @@ func orEmpty[T any](items []T) []T { return append([]T{}, items...) }
 
 // ListImages returns the images in the store and on the engine that the command
 // names, or else on this host's engines and that of this folder's lab.
-func ListImages(ctx context.Context, o workspace.Options) ([]ListedImage, error) {
+func ListImages(ctx context.Context, o lab.Options) ([]ListedImage, error) {
 	inv, err := openImages(ctx, o)
 	if err != nil {
 		return nil, err

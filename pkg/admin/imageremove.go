@@ -10,8 +10,8 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/image"
 	"mctl/pkg/image/ref"
+	"mctl/pkg/lab"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // shortestDigest is how many digits of its digest it takes to name an image.
@@ -28,7 +28,7 @@ type Removal struct {
 
 // RemoveImages removes images from the store and the pools. One that is in use
 // stays whole. Of one that was added under another name too, only the name goes.
-func RemoveImages(ctx context.Context, o workspace.Options, targets []string) ([]Removal, error) {
+func RemoveImages(ctx context.Context, o lab.Options, targets []string) ([]Removal, error) {
 	inv, err := openImages(ctx, o)
 	if err != nil {
 		return nil, err
@@ -144,7 +144,7 @@ func (inv *imageInventory) remove(ctx context.Context, i ListedImage, stored boo
 
 // PruneImages removes all that is not in use, but for the store's copy of what
 // `image add` has put there, unless all says so.
-func PruneImages(ctx context.Context, o workspace.Options, all, dryRun bool) ([]Removal, error) {
+func PruneImages(ctx context.Context, o lab.Options, all, dryRun bool) ([]Removal, error) {
 	inv, err := openImages(ctx, o)
 	if err != nil {
 		return nil, err

@@ -14,10 +14,10 @@ import (
 
 	"mctl/pkg/image"
 	"mctl/pkg/image/ref"
+	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/usage"
 	"mctl/pkg/vagrantfile"
-	"mctl/pkg/workspace"
 )
 
 // ImportOptions say which Vagrantfile to import.
@@ -35,7 +35,7 @@ type Imported struct {
 }
 
 // Import writes a machinefile for a Vagrantfile, beside it unless one is named.
-func Import(ctx context.Context, o workspace.Options, request ImportOptions) (Imported, error) {
+func Import(ctx context.Context, o lab.Options, request ImportOptions) (Imported, error) {
 	source, err := findVagrantfile(o, request.Source)
 	if err != nil {
 		return Imported{}, usage.Wrap(err)
@@ -68,7 +68,7 @@ func Import(ctx context.Context, o workspace.Options, request ImportOptions) (Im
 	return Imported{target, result.Machines, result.Notes}, renameio.WriteFile(target, result.Text, 0o666)
 }
 
-func findBox(o workspace.Options, name string) vagrantfile.Box {
+func findBox(o lab.Options, name string) vagrantfile.Box {
 	r, malformed := ref.Parse(name)
 	store, err := o.Store()
 	substitute, _ := image.SubstituteFor(r.Target)
@@ -77,7 +77,7 @@ func findBox(o workspace.Options, name string) vagrantfile.Box {
 	return vagrantfile.Box{OnHost: onHost, Substitute: substitute.Name, Same: substitute.Same, Nearest: cmp.Or(nearest.Name, image.Default)}
 }
 
-func findVagrantfile(o workspace.Options, named string) (path string, err error) {
+func findVagrantfile(o lab.Options, named string) (path string, err error) {
 	path = o.Abs(named)
 	if named == "" {
 		path, err = vagrantfile.Find(o.Dir)
@@ -94,7 +94,7 @@ func findVagrantfile(o workspace.Options, named string) (path string, err error)
 	return inRealFolder(path)
 }
 
-func importTarget(o workspace.Options, source string) (string, error) {
+func importTarget(o lab.Options, source string) (string, error) {
 	dir := filepath.Dir(source)
 	if o.Machinefile == "" {
 		if found, err := machinefile.Find(dir); err == nil && filepath.Dir(found) == dir {

@@ -6,13 +6,13 @@ import (
 	"os"
 	"path/filepath"
 
+	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // Init writes a first machinefile, and returns its path. It overwrites none.
-func Init(o workspace.Options, image string) (string, error) {
+func Init(o lab.Options, image string) (string, error) {
 	path := filepath.Join(o.Dir, "machinefile.yaml")
 	if o.Machinefile != "" {
 		path = o.Abs(o.Machinefile)

@@ -9,9 +9,9 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/guest"
-	"mctl/pkg/hook"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/step/hook"
 	"mctl/pkg/tasks"
 )
 

@@ -18,10 +18,10 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"mctl/pkg/copy"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/state"
 	"mctl/pkg/system"
-	"mctl/pkg/transfer"
 )
 
 // A Reader finds and hashes a lab's inputs. It reads a file once, and again only after a write to it.
@@ -189,7 +189,7 @@ func (w walk) addSynced(folder machinefile.Sync) error {
 	if folder.Type == machinefile.VirtioFS {
 		return w.addAll(folder.From)
 	}
-	names, err := transfer.SyncedNames(w.ctx, folder, w.environ)
+	names, err := copy.SyncedNames(w.ctx, folder, w.environ)
 	if err != nil {
 		return fmt.Errorf("listing %s: %w", folder.From, err)
 	}

@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"mctl/pkg/ansible"
 	"mctl/pkg/engine"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
+	"mctl/pkg/step/ansible"
 	"mctl/pkg/yaml11"
 )
 

@@ -9,12 +9,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"mctl/pkg/access"
 	"mctl/pkg/lab"
 	"mctl/pkg/ssh"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) sshCommand() *cobra.Command {
@@ -34,9 +32,9 @@ remote command's status.`,
 			return nil
 		},
 	}
-	command.RunE = a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+	command.RunE = a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 		target, raw := splitAtDash(command, args)
-		status, err := access.SSH(ctx, f, target, raw, ssh.Command{Line: line, Stdin: a.Stdin, Stdout: a.Stdout, Stderr: a.Stderr})
+		status, err := lab.SSH(ctx, f, target, raw, ssh.Command{Line: line, Stdin: a.Stdin, Stdout: a.Stdout, Stderr: a.Stderr})
 		if err == nil && status != 0 {
 			return remoteStatus(status)
 		}
@@ -47,7 +45,7 @@ remote command's status.`,
 }
 
 func (a *app) execCommand() *cobra.Command {
-	var o access.ExecOptions
+	var o lab.ExecOptions
 	command := &cobra.Command{
 		Use:   "exec [TARGET...] -- COMMAND...",
 		Short: "Run a command on many machines at once",
@@ -64,17 +62,17 @@ are run as a program and its arguments, without expansion. Exits 1 if any failed
 			return nil
 		},
 	}
-	command.RunE = a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+	command.RunE = a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 		stderr := ui.New(ui.Options{Stdout: a.Stderr, Stderr: io.Discard})
 		defer stderr.Close()
 		o.Targets, o.Command = splitAtDash(command, args)
 		o.Capture = a.json
 		o.EmitStderr = stderr.Emit
-		results, err := access.Exec(ctx, f, o)
+		results, err := lab.Exec(ctx, f, o)
 		if !a.json || results == nil {
 			return err
 		}
-		return errors.Join(err, a.encoder().Encode(map[string][]access.ExecResult{"results": results}))
+		return errors.Join(err, a.encoder().Encode(map[string][]lab.ExecResult{"results": results}))
 	})
 	command.Flags().BoolVar(&o.Sudo, "sudo", false, "run it as root")
 	return command
@@ -97,8 +95,8 @@ name. From a group or a pattern, each machine's files arrive in DST/MACHINE/.`,
 			}
 			return nil
 		},
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
-			return access.Copy(ctx, f, args, sudo)
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
+			return lab.Copy(ctx, f, args, sudo)
 		}),
 	}
 	command.Flags().BoolVar(&sudo, "sudo", false, "read or write as root in the guest")
@@ -118,8 +116,8 @@ Folders of type shared go both ways: what the guests have written reaches this
 host and the other guests.`,
 		Example: `  mctl sync
   mctl sync web --watch`,
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
-			err := access.Sync(ctx, f, args, watch)
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
+			err := lab.Sync(ctx, f, args, watch)
 			if watch && ctx.Err() != nil {
 				return remoteStatus(ExitInterrupted) // Ctrl-C is the normal way to end a watch
 			}
@@ -136,8 +134,8 @@ func (a *app) consoleCommand() *cobra.Command {
 		Short:   "Attach to a machine's serial console; Ctrl-] leaves it",
 		Example: `  mctl console db`,
 		Args:    cobra.MaximumNArgs(1),
-		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
-			return access.Console(ctx, f, args, a.Stdin, a.Stdout, func(machine string) (func(), error) {
+		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
+			return lab.Console(ctx, f, args, a.Stdin, a.Stdout, func(machine string) (func(), error) {
 				if f.Terminal == nil {
 					return func() {}, nil
 				}
@@ -163,7 +161,7 @@ new ones. This shows the new key, asks, and pins it for every command.`,
 		Example: `  mctl trust web1
   mctl trust -f web1`,
 		Args: cobra.ExactArgs(1),
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.Trust(ctx, f, args[0], func(machine, fingerprint string) error {
 				found := fmt.Sprintf("%s now has the host key %s", machine, fingerprint)
 				noTerminal := usage.Errorf("%s, and there is no terminal to ask on: pass -f to pin it", found)

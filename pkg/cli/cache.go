@@ -9,11 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/admin"
 	"mctl/pkg/checkpoint"
 	"mctl/pkg/lab"
 	"mctl/pkg/model"
-	"mctl/pkg/workspace"
 )
 
 // cacheFlags adds --cache and --no-cache, and returns how to read them.
@@ -53,14 +51,14 @@ func (a *app) cacheListCommand() *cobra.Command {
 		Short:   "List the checkpoints with their size, age and last use",
 		Example: `  mctl cache list`,
 		Args:    cobra.NoArgs,
-		RunE: withoutLab(a, func(_ context.Context, o workspace.Options, _ []string) ([]admin.ListedCheckpoint, error) {
-			return admin.ListCheckpoints(o)
-		}, func(all []admin.ListedCheckpoint, err error) error {
+		RunE: withoutLab(a, func(_ context.Context, o lab.Options, _ []string) ([]lab.ListedCheckpoint, error) {
+			return lab.ListCheckpoints(o)
+		}, func(all []lab.ListedCheckpoint, err error) error {
 			if err != nil {
 				return err
 			}
 			header := []string{"ID", "LAB", "AFTER", "MACHINES", "SIZE", "AGE", "LAST USED", "URI"}
-			return list(a, "checkpoints", all, header, func(c admin.ListedCheckpoint) []string {
+			return list(a, "checkpoints", all, header, func(c lab.ListedCheckpoint) []string {
 				return []string{
 					c.ID, c.Lab, cmp.Or(c.Step, "(boot)"), fmt.Sprint(len(c.Machines)), model.Size(c.Size).String(),
 					checkpoint.Age(c.Saved), checkpoint.Age(c.LastUsed) + " ago", c.URI,
@@ -80,8 +78,8 @@ more than MCTL_CACHE_SIZE, or 20 GiB. One that a lab rests on is kept.`,
 		Example: `  mctl cache prune
   mctl cache prune --all`,
 		Args: cobra.NoArgs,
-		RunE: withoutLab(a, func(ctx context.Context, o workspace.Options, _ []string) ([]checkpoint.Pruned, error) {
-			return admin.PruneCache(ctx, o, all)
+		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]checkpoint.Pruned, error) {
+			return lab.PruneCache(ctx, o, all)
 		}, func(pruned []checkpoint.Pruned, err error) error {
 			if err != nil && len(pruned) == 0 {
 				return err

@@ -18,11 +18,11 @@ import (
 
 	"mctl/pkg/connect"
 	"mctl/pkg/debuglog"
+	"mctl/pkg/lab"
 	"mctl/pkg/remedy"
 	"mctl/pkg/state"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // A Process is what the program gets from the operating system.
@@ -119,11 +119,11 @@ func (a *app) root() *cobra.Command {
 
 type runFunc func(*cobra.Command, []string) error
 
-// A loader is workspace.Load or workspace.Salvage.
-type loader func(workspace.Options) (workspace.Folder, error)
+// A loader is lab.Load or lab.Salvage.
+type loader func(lab.Options) (lab.Folder, error)
 
 // An action is a command's work on a lab.
-type action func(ctx context.Context, f workspace.Folder, args []string) error
+type action func(ctx context.Context, f lab.Folder, args []string) error
 
 // withEvents runs an action whose output is its events, which --json prints. The action changes the
 // lab, so it continues if a reader such as head closes the pipe.
@@ -142,7 +142,7 @@ func (a *app) withResult(load loader, act action) runFunc {
 
 // run loads the lab and runs an action on it, showing its events in the given style.
 func (a *app) run(style ui.Options, load loader, act action) runFunc {
-	return a.withOptions(func(ctx context.Context, o workspace.Options, args []string) error {
+	return a.withOptions(func(ctx context.Context, o lab.Options, args []string) error {
 		view := a.view(style)
 		defer view.Close()
 		o.Emit = view.Emit
@@ -155,7 +155,7 @@ func (a *app) run(style ui.Options, load loader, act action) runFunc {
 }
 
 // withOptions reads the global flags and the environment, and passes them to a command.
-func (a *app) withOptions(run func(ctx context.Context, o workspace.Options, args []string) error) runFunc {
+func (a *app) withOptions(run func(ctx context.Context, o lab.Options, args []string) error) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		o, err := a.options(command)
 		if err != nil {
@@ -183,21 +183,21 @@ func (a *app) startDebugLog(command *cobra.Command) {
 		slog.String("system", remedy.Local().System()), slog.Int("uid", os.Geteuid()))
 }
 
-func (a *app) options(command *cobra.Command) (workspace.Options, error) {
+func (a *app) options(command *cobra.Command) (lab.Options, error) {
 	a.started = true
 	dir, err := filepath.Abs(a.dir)
 	if err != nil {
-		return workspace.Options{}, err
+		return lab.Options{}, err
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return workspace.Options{}, usage.Errorf("%s is not a folder", dir)
+		return lab.Options{}, usage.Errorf("%s is not a folder", dir)
 	}
 	// Only the command's name: its arguments may hold secrets.
-	o := workspace.Options{Dir: dir, Machinefile: a.file, Engines: connect.Engines{}, URI: a.uri, Command: command.CommandPath(), Wait: a.wait, Environ: a.Environ}
+	o := lab.Options{Dir: dir, Machinefile: a.file, Engines: connect.Engines{}, URI: a.uri, Command: command.CommandPath(), Wait: a.wait, Environ: a.Environ}
 	if o.Machinefile == "" && a.dir == "" {
 		o.Machinefile = o.Getenv("MCTL_FILE")
 	}
-	instance := cmp.Or(a.instance, o.Getenv(workspace.InstanceVariable), state.DefaultInstance)
+	instance := cmp.Or(a.instance, o.Getenv(lab.InstanceVariable), state.DefaultInstance)
 	if err := state.CheckInstance(instance); err != nil {
 		return o, usage.Wrap(err)
 	}

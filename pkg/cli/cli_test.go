@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"mctl/pkg/hook"
 	"mctl/pkg/lab"
 	"mctl/pkg/provision"
 	"mctl/pkg/state"
+	"mctl/pkg/step/hook"
 	"mctl/pkg/usage"
 )
 

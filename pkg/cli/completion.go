@@ -12,7 +12,6 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
-	"mctl/pkg/workspace"
 )
 
 // completionTimeout keeps a daemon that does not answer from freezing the shell.
@@ -116,13 +115,13 @@ func matching(names, taken []string, prefix, typed string) (matches []string) {
 
 // lookUp loads the lab and returns names from it. It hides errors, because they would be printed in
 // the middle of the line that the user is typing.
-func (a *app) lookUp(command *cobra.Command, names func(context.Context, workspace.Folder) []string) []string {
+func (a *app) lookUp(command *cobra.Command, names func(context.Context, lab.Folder) []string) []string {
 	o, err := a.options(command)
 	if err != nil {
 		return nil
 	}
 	o.Emit = func(event.Event) {}
-	f, err := workspace.Load(o)
+	f, err := lab.Load(o)
 	if err != nil {
 		return nil
 	}
@@ -131,11 +130,11 @@ func (a *app) lookUp(command *cobra.Command, names func(context.Context, workspa
 	return names(ctx, f)
 }
 
-func machineNames(_ context.Context, f workspace.Folder) []string {
+func machineNames(_ context.Context, f lab.Folder) []string {
 	return machinefile.Names(f.File.Machines)
 }
 
-func targetNames(_ context.Context, f workspace.Folder) []string {
+func targetNames(_ context.Context, f lab.Folder) []string {
 	names := append(machinefile.Names(f.File.Machines), "all")
 	for _, group := range f.File.Groups {
 		if group.Name != "all" {
@@ -145,14 +144,14 @@ func targetNames(_ context.Context, f workspace.Folder) []string {
 	return names
 }
 
-func stepNames(_ context.Context, f workspace.Folder) (names []string) {
+func stepNames(_ context.Context, f lab.Folder) (names []string) {
 	for _, step := range f.File.Steps {
 		names = append(names, step.Name)
 	}
 	return names
 }
 
-func snapshotNames(ctx context.Context, f workspace.Folder) (names []string) {
+func snapshotNames(ctx context.Context, f lab.Folder) (names []string) {
 	snapshots, _ := lab.Snapshots(ctx, f, nil)
 	for _, snapshot := range snapshots {
 		names = append(names, snapshot.Name)

@@ -8,12 +8,12 @@ import (
 	"io"
 	"time"
 
-	"mctl/pkg/hook"
 	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/remedy"
 	"mctl/pkg/state"
+	"mctl/pkg/step/hook"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
 )

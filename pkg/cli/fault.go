@@ -9,10 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/access"
+	"mctl/pkg/lab"
 	"mctl/pkg/model"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) faultCommand() *cobra.Command {
@@ -55,8 +54,8 @@ off from the others. Separate several targets by commas.`,
 		}),
 		a.setFault(model.Pause, "TARGET", "Stall machines, as a host that hangs would", "node1", nil),
 		a.setFault(model.Crash, "TARGET", "Cut the power of machines", "node1", nil),
-		a.listFaults("list", "List the faults that are in force", access.Faults),
-		a.listFaults("clear", "End every fault, and power crashed machines on", access.ClearFaults),
+		a.listFaults("list", "List the faults that are in force", lab.Faults),
+		a.listFaults("clear", "End every fault, and power crashed machines on", lab.ClearFaults),
 	)
 	return command
 }
@@ -76,14 +75,14 @@ func (a *app) setFault(kind model.FaultKind, arguments, short, example string, s
 		Short:   short,
 		Example: "  mctl fault " + string(kind) + " " + example,
 		Args:    cobra.ExactArgs(len(strings.Fields(arguments))),
-		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			fault := model.Fault{Kind: kind, Machines: splitTargets(args[0])}
 			if second != nil {
 				if err := second(&fault, args[1]); err != nil {
 					return err
 				}
 			}
-			fault, err := access.AddFault(ctx, f, fault)
+			fault, err := lab.AddFault(ctx, f, fault)
 			if err != nil {
 				return err
 			}
@@ -92,13 +91,13 @@ func (a *app) setFault(kind model.FaultKind, arguments, short, example string, s
 	}
 }
 
-func (a *app) listFaults(name, short string, find func(context.Context, workspace.Folder) ([]model.Fault, error)) *cobra.Command {
+func (a *app) listFaults(name, short string, find func(context.Context, lab.Folder) ([]model.Fault, error)) *cobra.Command {
 	return &cobra.Command{
 		Use:     name,
 		Short:   short,
 		Example: "  mctl fault " + name,
 		Args:    cobra.NoArgs,
-		RunE: a.withResult(workspace.Salvage, func(ctx context.Context, f workspace.Folder, _ []string) error {
+		RunE: a.withResult(lab.Salvage, func(ctx context.Context, f lab.Folder, _ []string) error {
 			faults, err := find(ctx, f)
 			if err != nil {
 				return err

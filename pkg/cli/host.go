@@ -14,8 +14,8 @@ import (
 
 	"mctl/pkg/admin"
 	"mctl/pkg/event"
+	"mctl/pkg/lab"
 	"mctl/pkg/ui"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) globalStatusCommand() *cobra.Command {
@@ -26,14 +26,14 @@ func (a *app) globalStatusCommand() *cobra.Command {
 		Example: `  mctl global-status
   mctl global-status --uri qemu+ssh://big/system`,
 		Args: cobra.NoArgs,
-		RunE: a.withOptions(func(ctx context.Context, o workspace.Options, _ []string) error {
+		RunE: a.withOptions(func(ctx context.Context, o lab.Options, _ []string) error {
 			o.Emit = func(event.Event) {}
-			machines, err := admin.GlobalStatus(ctx, o)
+			machines, err := lab.GlobalStatus(ctx, o)
 			if err != nil {
 				return err
 			}
 			header := []string{"LAB", "NAME", "STATE", "URI", "FOLDER"}
-			return list(a, "machines", machines, header, func(m admin.GlobalMachine) []string {
+			return list(a, "machines", machines, header, func(m lab.GlobalMachine) []string {
 				return []string{m.Lab, m.Name, string(m.State), m.URI, withInstance(m.Path, m.Instance)}
 			})
 		}),
@@ -64,11 +64,11 @@ kept unless you name that folder.`,
 		Example: `  mctl prune
   mctl prune --dry-run --uri qemu+ssh://big/system
   mctl prune -f /mnt/lost/shop`,
-		RunE: a.withOptions(func(ctx context.Context, o workspace.Options, folders []string) error {
+		RunE: a.withOptions(func(ctx context.Context, o lab.Options, folders []string) error {
 			view := a.view(ui.Options{Heartbeat: true})
 			defer view.Close()
 			o.Emit = view.Emit
-			orphans, err := admin.Prune(ctx, o, folders, func(orphans []admin.Orphan) (bool, error) {
+			orphans, err := lab.Prune(ctx, o, folders, func(orphans []lab.Orphan) (bool, error) {
 				if err := a.listOrphans(orphans); err != nil || dryRun {
 					return false, err
 				}
@@ -84,7 +84,7 @@ kept unless you name that folder.`,
 				return true, a.confirm(ctx, force, "Remove the machines of")(slices.Compact(paths))
 			})
 			if a.json && orphans != nil {
-				return errors.Join(err, a.encoder().Encode(map[string][]admin.Orphan{"labs": orphans}))
+				return errors.Join(err, a.encoder().Encode(map[string][]lab.Orphan{"labs": orphans}))
 			}
 			for _, orphan := range orphans {
 				if orphan.Removed {
@@ -99,7 +99,7 @@ kept unless you name that folder.`,
 	return command
 }
 
-func (a *app) listOrphans(orphans []admin.Orphan) error {
+func (a *app) listOrphans(orphans []lab.Orphan) error {
 	if a.json {
 		return nil
 	}
@@ -133,7 +133,7 @@ lab's backend, and what that lab needs. Exits 1 on a problem, and 0 on warnings.
   mctl doctor --uri qemu+ssh://big/system
   mctl doctor --json | jq -r '.checks[].fix // empty'`,
 		Args: cobra.NoArgs,
-		RunE: a.withOptions(func(ctx context.Context, o workspace.Options, _ []string) error {
+		RunE: a.withOptions(func(ctx context.Context, o lab.Options, _ []string) error {
 			findings, err := admin.Doctor(ctx, o)
 			if err != nil {
 				return err

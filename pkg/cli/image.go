@@ -11,12 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/admin"
-	"mctl/pkg/export"
 	"mctl/pkg/image"
 	"mctl/pkg/lab"
 	"mctl/pkg/model"
 	"mctl/pkg/ui"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) imageCommand() *cobra.Command {
@@ -38,8 +36,8 @@ rootless daemons and that of the current lab, or only the one that --uri names.`
 
 // withoutLab runs work that needs no machinefile. It closes the progress display before it shows the
 // result.
-func withoutLab[R any](a *app, work func(context.Context, workspace.Options, []string) (R, error), show func(R, error) error) runFunc {
-	return a.withOptions(func(ctx context.Context, o workspace.Options, args []string) error {
+func withoutLab[R any](a *app, work func(context.Context, lab.Options, []string) (R, error), show func(R, error) error) runFunc {
+	return a.withOptions(func(ctx context.Context, o lab.Options, args []string) error {
 		view := a.view(ui.Options{Heartbeat: true})
 		o.Emit = view.Emit
 		result, err := work(ctx, o, args)
@@ -61,7 +59,7 @@ For a file, it defaults to the file's name.`,
   mctl image add 'https://boxes.example/base.json@~> 4.3'
   mctl image add golden web.box`,
 		Args: cobra.RangeArgs(1, 2),
-		RunE: withoutLab(a, func(ctx context.Context, o workspace.Options, args []string) (admin.AddedImage, error) {
+		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, args []string) (admin.AddedImage, error) {
 			add.Source = args[len(args)-1]
 			if len(args) == 2 {
 				add.Name = args[0]
@@ -94,7 +92,7 @@ func (a *app) imageListCommand() *cobra.Command {
 				a.started = true
 				return a.showCatalog()
 			}
-			return withoutLab(a, func(ctx context.Context, o workspace.Options, _ []string) ([]admin.ListedImage, error) {
+			return withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]admin.ListedImage, error) {
 				return admin.ListImages(ctx, o)
 			}, a.showImages)(command, args)
 		},
@@ -175,7 +173,7 @@ from the store. Images from "mctl image add" stay in the store.`,
 		Example: `  mctl image prune --dry-run
   mctl image prune --all`,
 		Args: cobra.NoArgs,
-		RunE: withoutLab(a, func(ctx context.Context, o workspace.Options, _ []string) ([]admin.Removal, error) {
+		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]admin.Removal, error) {
 			return admin.PruneImages(ctx, o, all, dryRun)
 		}, func(removals []admin.Removal, err error) error {
 			if dryRun {
@@ -203,7 +201,7 @@ func (a *app) showRemovals(verb string, removals []admin.Removal, failed error) 
 }
 
 func (a *app) packageCommand() *cobra.Command {
-	var o export.Options
+	var o lab.PackageOptions
 	command := &cobra.Command{
 		Use:   "package MACHINE",
 		Short: "Turn a machine into a reusable qcow2 image or Vagrant box",
@@ -213,7 +211,7 @@ A running machine is halted for the copy and then started again.`,
 		Example: `  mctl package web
   mctl package web -o golden.box`,
 		Args: cobra.ExactArgs(1),
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			o.Machine = args[0]
 			return lab.Package(ctx, f, o)
 		}),

@@ -11,7 +11,6 @@ import (
 	"mctl/pkg/lab"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) haltCommand() *cobra.Command {
@@ -23,7 +22,7 @@ func (a *app) haltCommand() *cobra.Command {
 after their halt_timeout. A machine stops before those that it depends on.`,
 		Example: `  mctl halt
   mctl halt -f web2`,
-		RunE: a.withEvents(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Salvage, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.Halt(ctx, f, lab.HaltOptions{Targets: args, Force: force})
 		}),
 	}
@@ -36,7 +35,7 @@ func (a *app) suspendCommand() *cobra.Command {
 		Use:     "suspend [TARGET...]",
 		Short:   "Save machines' memory to disk and stop them",
 		Example: `  mctl suspend`,
-		RunE:    a.withEvents(workspace.Load, lab.Suspend),
+		RunE:    a.withEvents(lab.Load, lab.Suspend),
 	}
 }
 
@@ -46,7 +45,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		Use:     "resume [TARGET...]",
 		Short:   "Resume suspended machines",
 		Example: `  mctl resume`,
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.Resume(ctx, f, args, overcommit)
 		}),
 	}
@@ -63,7 +62,7 @@ func (a *app) destroyCommand() *cobra.Command {
 with its last machine. It also finds machines that the machinefile no longer names.`,
 		Example: `  mctl destroy
   mctl destroy -f web2`,
-		RunE: a.withEvents(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Salvage, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.Destroy(ctx, f, lab.DestroyOptions{Targets: args, Confirm: a.confirm(ctx, force, "Destroy"), NoHooks: noHooks})
 		}),
 	}

@@ -12,11 +12,11 @@ import (
 
 	"mctl/pkg/admin"
 	"mctl/pkg/image"
+	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/usage"
 	"mctl/pkg/vagrantfile"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -28,7 +28,7 @@ func (a *app) initCommand() *cobra.Command {
   mctl init ubuntu/24.04
   mctl init ~/images/golden.box`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: a.withOptions(func(_ context.Context, o workspace.Options, args []string) error {
+		RunE: a.withOptions(func(_ context.Context, o lab.Options, args []string) error {
 			path, err := admin.Init(o, cmp.Or(append(args, "")[0], image.Default))
 			if err != nil {
 				return err
@@ -55,7 +55,7 @@ and at the top of the machinefile. What will stop the lab comes first. With
 		Example: `  mctl import
   mctl import ../shop/Vagrantfile --file shop.yaml`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: a.withOptions(func(ctx context.Context, o workspace.Options, args []string) error {
+		RunE: a.withOptions(func(ctx context.Context, o lab.Options, args []string) error {
 			request.Source = append(args, "")[0]
 			request.Output = a.Stderr
 			imported, err := admin.Import(ctx, o, request)
@@ -91,7 +91,7 @@ func (a *app) validateCommand() *cobra.Command {
 stop a run, such as a role that is yet to be installed, is only a warning.`,
 		Example: `  mctl validate --file staging.yaml`,
 		Args:    cobra.NoArgs,
-		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
+		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error {
 			tellOfLocalFile(f)
 			if err := f.Validate(); err != nil {
 				return err
@@ -114,7 +114,7 @@ stop a run, such as a role that is yet to be installed, is only a warning.`,
 }
 
 // tellOfLocalFile names the file that is merged over the machinefile, because it is easily forgotten.
-func tellOfLocalFile(f workspace.Folder) {
+func tellOfLocalFile(f lab.Folder) {
 	if files := filesInOrder(f.File); len(files) > 1 && !f.Salvaged {
 		f.Emit.Notice("%s is in force; `mctl config` shows the result", filepath.Base(files[1]))
 	}
@@ -139,7 +139,7 @@ A value from the environment may be a secret, so its reference stands in its pla
 		Example: `  mctl config
   mctl config --show-env --json | jq .config.machines`,
 		Args: cobra.NoArgs,
-		RunE: a.withResult(workspace.Load, func(_ context.Context, f workspace.Folder, _ []string) error {
+		RunE: a.withResult(lab.Load, func(_ context.Context, f lab.Folder, _ []string) error {
 			config, err := f.File.Config(f.LookupEnv, showEnv)
 			if err != nil {
 				return usage.Wrap(err)

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) playCommand() *cobra.Command {
@@ -25,7 +24,7 @@ under the machinefile's "ansible". They are not recorded as a step.`,
 			}
 			return nil
 		},
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error {
 			return lab.Play(ctx, f, o)
 		}),
 	}

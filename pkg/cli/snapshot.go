@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
@@ -18,7 +17,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short:   "Save a snapshot of machines, including their memory",
 		Example: `  mctl snapshot save clean`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.SaveSnapshot(ctx, f, args[0], args[1:], replace)
 		}),
 	}
@@ -27,7 +26,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Use:     "pop [TARGET...]",
 		Short:   "Restore the last pushed snapshot, and delete it",
 		Example: `  mctl snapshot pop`,
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.PopSnapshot(ctx, f, args, keep)
 		}),
 	}
@@ -45,7 +44,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short:   "Restore machines to a snapshot, discarding later changes",
 		Example: `  mctl snapshot restore clean db`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.RestoreSnapshot(ctx, f, args[0], args[1:])
 		}),
 	}, &cobra.Command{
@@ -53,24 +52,24 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short:   "Delete a snapshot",
 		Example: `  mctl snapshot delete clean`,
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			return lab.DeleteSnapshot(ctx, f, args[0], args[1:])
 		}),
 	}, &cobra.Command{
 		Use:     "push [TARGET...]",
 		Short:   "Save an unnamed snapshot for pop to restore",
 		Example: `  mctl snapshot push`,
-		RunE:    a.withEvents(workspace.Load, lab.PushSnapshot),
+		RunE:    a.withEvents(lab.Load, lab.PushSnapshot),
 	}, &cobra.Command{
 		Use:     "list [TARGET...]",
 		Short:   "List snapshots",
 		Example: `  mctl snapshot list --json`,
-		RunE:    a.withResult(workspace.Load, a.listSnapshots),
+		RunE:    a.withResult(lab.Load, a.listSnapshots),
 	})
 	return command
 }
 
-func (a *app) listSnapshots(ctx context.Context, f workspace.Folder, args []string) error {
+func (a *app) listSnapshots(ctx context.Context, f lab.Folder, args []string) error {
 	snapshots, err := lab.Snapshots(ctx, f, args)
 	if err != nil {
 		return err

@@ -12,13 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/access"
-	"mctl/pkg/ansible"
 	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
+	"mctl/pkg/step/ansible"
 	"mctl/pkg/ui"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -27,7 +25,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Short: "Show the state and addresses of machines",
 		Example: `  mctl status
   mctl status --json | jq -r '.machines[].ip'`,
-		RunE: a.withResult(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withResult(lab.Salvage, func(ctx context.Context, f lab.Folder, args []string) error {
 			tellOfLocalFile(f)
 			status, err := lab.ReadStatus(ctx, f, args)
 			if err != nil {
@@ -81,20 +79,20 @@ func (a *app) portCommand() *cobra.Command {
 		Long:  `With a machine and one of its ports, such as 80 or 53/udp, it prints only ADDRESS:PORT.`,
 		Example: `  mctl port
   curl "http://$(mctl port web 80)/"`,
-		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 			if asksForOnePort(f.File, args) {
-				p, err := access.OnePort(ctx, f, args[0], args[1])
+				p, err := lab.OnePort(ctx, f, args[0], args[1])
 				if err != nil {
 					return err
 				}
 				return result(a, p, net.JoinHostPort(p.Address, fmt.Sprint(p.Host))+"\n")
 			}
-			ports, err := access.Ports(ctx, f, args)
+			ports, err := lab.Ports(ctx, f, args)
 			if err != nil {
 				return err
 			}
 			header := []string{"MACHINE", "HOST", "GUEST", "PROTOCOL"}
-			return list(a, "ports", ports, header, func(p access.Port) []string {
+			return list(a, "ports", ports, header, func(p lab.Port) []string {
 				host := net.JoinHostPort(p.Address, fmt.Sprint(p.Host))
 				return []string{p.Machine, host, fmt.Sprint(p.Guest), p.Protocol}
 			})
@@ -120,8 +118,8 @@ func (a *app) logsCommand() *cobra.Command {
   mctl logs --follow`,
 		// Unlike withEvents, this exits when the reader closes the pipe.
 		RunE: func(command *cobra.Command, args []string) error {
-			return a.run(ui.Options{JSON: a.json}, workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
-				return access.Logs(ctx, f, args, follow)
+			return a.run(ui.Options{JSON: a.json}, lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
+				return lab.Logs(ctx, f, args, follow)
 			})(command, args)
 		},
 	}
@@ -134,8 +132,8 @@ func (a *app) sshConfigCommand() *cobra.Command {
 		Use:     "ssh-config [TARGET...]",
 		Short:   "Print an OpenSSH configuration for the running machines",
 		Example: `  mctl ssh-config > ssh.conf && ssh -F ssh.conf web1`,
-		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
-			config, err := access.SSHConfig(ctx, f, args)
+		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
+			config, err := lab.SSHConfig(ctx, f, args)
 			if err != nil {
 				return err
 			}
@@ -150,8 +148,8 @@ func (a *app) inventoryCommand() *cobra.Command {
 		Short:   "Print an Ansible inventory of the ready machines",
 		Example: `  mctl inventory > inventory.yaml && ansible -i inventory.yaml all -m ping`,
 		Args:    cobra.NoArgs,
-		RunE: a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
-			inventory, err := access.Inventory(ctx, f)
+		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error {
+			inventory, err := lab.Inventory(ctx, f)
 			if err != nil {
 				return err
 			}

@@ -9,12 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/access"
 	"mctl/pkg/lab"
 	"mctl/pkg/state"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) testCommand() *cobra.Command {
@@ -38,7 +36,7 @@ It exits 4 if a step or the command fails.`,
 		},
 	}
 	cacheUse := cacheFlags(command)
-	command.RunE = a.withOptions(func(ctx context.Context, o workspace.Options, args []string) error {
+	command.RunE = a.withOptions(func(ctx context.Context, o lab.Options, args []string) error {
 		a.IgnoreClosedPipes()
 		t.Command, t.Up.Cache = args, cacheUse()
 		if t.Artifacts != "" {
@@ -92,8 +90,8 @@ files under the machinefile's collect. A machine that is down yields its console
 Private keys are left out.`,
 		Example: `  mctl collect evidence`,
 		Args:    cobra.ExactArgs(1),
-		RunE: a.withEvents(workspace.Salvage, func(ctx context.Context, f workspace.Folder, args []string) error {
-			return access.Collect(ctx, f, access.CollectOptions{Dir: f.Abs(args[0])})
+		RunE: a.withEvents(lab.Salvage, func(ctx context.Context, f lab.Folder, args []string) error {
+			return lab.Collect(ctx, f, lab.CollectOptions{Dir: f.Abs(args[0])})
 		}),
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -43,10 +42,10 @@ all. The machines that a target depends on are started too.`,
 			o.Recreate = a.confirm(command.Context(), force, "Recreate")
 		}
 		if dryRun {
-			return a.withResult(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
+			return a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
 		}
 		var timeline *ui.Timeline
-		err := a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, _ []string) error {
+		err := a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error {
 			// With --json, the events have the times.
 			if timings && !a.json {
 				timeline = ui.NewTimeline()
@@ -112,7 +111,7 @@ func accelerateFlag(command *cobra.Command, value *machinefile.Accelerator) {
 	})
 }
 
-func (a *app) dryRun(ctx context.Context, f workspace.Folder, o lab.UpOptions) error {
+func (a *app) dryRun(ctx context.Context, f lab.Folder, o lab.UpOptions) error {
 	intents, err := lab.DryRun(ctx, f, o)
 	if err != nil {
 		return err
@@ -174,7 +173,7 @@ ports and larger or added disks. An edit that would discard data needs up --recr
   mctl reload --provision`,
 	}
 	options := upFlags(command)
-	command.RunE = a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+	command.RunE = a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 		return lab.Reload(ctx, f, options(args), force)
 	})
 	command.Flags().BoolVarP(&force, "force", "f", false, "power off at once instead of shutting down")
@@ -194,7 +193,7 @@ have run before. The inventory holds every ready machine, whatever the targets.`
   mctl provision web --tags config -e release=1.4
   mctl provision --check --diff -- -vv`,
 	}
-	command.RunE = a.withEvents(workspace.Load, func(ctx context.Context, f workspace.Folder, args []string) error {
+	command.RunE = a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
 		pass := func(option string, values []string) {
 			for _, value := range values {
 				o.AnsibleArgs = append(o.AnsibleArgs, option+"="+value)

@@ -12,13 +12,11 @@ import (
 
 	"go.uber.org/goleak"
 
-	"mctl/pkg/access"
 	"mctl/pkg/engine/enginetest"
 	"mctl/pkg/event"
 	"mctl/pkg/guest/guesttest"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -73,8 +71,8 @@ func (b *bench) edit(machinefile string) {
 	b.ok(os.WriteFile(b.dir+"/machinefile.yaml", []byte("defaults: {image: ../fake.box, boot_timeout: 1m}\n"+machinefile), 0o600))
 }
 
-func (b *bench) options() workspace.Options {
-	return workspace.Options{
+func (b *bench) options() Options {
+	return Options{
 		Dir: b.dir, Engines: b.engine.Connector(),
 		Environ: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.home, "MCTL_RUNTIME_DIR=" + b.home + "/run", "MCTL_INSTANCE=" + b.instance},
 		Emit: func(e event.Event) {
@@ -86,10 +84,10 @@ func (b *bench) options() workspace.Options {
 }
 
 // folder begins a command, whose events and changes are then the only ones on record.
-func (b *bench) folder() workspace.Folder {
+func (b *bench) folder() Folder {
 	b.Helper()
 	b.events, b.changes = nil, nil
-	f, err := workspace.Salvage(b.options())
+	f, err := Salvage(b.options())
 	b.ok(err)
 	return f
 }
@@ -133,7 +131,7 @@ func (b *bench) destroy(targets ...string) error {
 // exec runs one of the few commands that a guest in memory knows, and returns what it printed.
 func (b *bench) exec(machine, command string) string {
 	b.Helper()
-	results, err := access.Exec(b.Context(), b.folder(), access.ExecOptions{Targets: []string{machine}, Command: []string{command}, Capture: true})
+	results, err := Exec(b.Context(), b.folder(), ExecOptions{Targets: []string{machine}, Command: []string{command}, Capture: true})
 	if len(results) != 1 || results[0].Error != "" {
 		b.Fatalf("%s: %+v, %v", command, results, err)
 	}

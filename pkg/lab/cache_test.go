@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/admin"
 	"mctl/pkg/event"
 	"mctl/pkg/state"
 )
@@ -53,7 +52,7 @@ func (b *bench) checkOut(name string) {
 // checkpoints returns the step of each, the last used first.
 func (b *bench) checkpoints() string {
 	b.Helper()
-	all, err := admin.ListCheckpoints(b.options())
+	all, err := ListCheckpoints(b.options())
 	b.ok(err)
 	var steps []string
 	for _, c := range all {
@@ -80,7 +79,7 @@ func (b *bench) record(name string) state.Machine {
 
 func (b *bench) emptyCache() {
 	b.Helper()
-	_, err := admin.PruneCache(b.Context(), b.options(), true)
+	_, err := PruneCache(b.Context(), b.options(), true)
 	b.ok(err)
 	copies, err := b.engine.Checkpoints(b.Context())
 	b.ok(err)
@@ -116,7 +115,7 @@ func TestAFreshCheckoutIsRestoredAndRunsOnlyTheLaterSteps(t *testing.T) {
 	now := b.record("web")
 	b.equal(now.MAC+now.IP.String()+now.NICs[0].MAC+now.Identity(), saved.MAC+saved.IP.String()+saved.NICs[0].MAC+saved.UUID)
 
-	pruned, err := admin.PruneCache(b.Context(), b.options(), true)
+	pruned, err := PruneCache(b.Context(), b.options(), true)
 	b.ok(err)
 	b.equal(b.checkpoints(), "after app")
 	if len(pruned) != 2 || len(pruned[1].UsedBy) != 2 {
@@ -348,12 +347,12 @@ func TestWithoutMemoryTheMachinesBootFromTheSavedDisks(t *testing.T) {
 func TestTheLeastRecentlyUsedCheckpointGoesWhenTheCacheIsFull(t *testing.T) {
 	b := savedBench(t, cachedSteps, UpOptions{})
 	long := time.Now().Add(-time.Hour)
-	all, err := admin.ListCheckpoints(b.options())
+	all, err := ListCheckpoints(b.options())
 	b.ok(errors.Join(err, os.Chtimes(b.home+"/.local/share/mctl/checkpoints/"+all[0].ID+"/complete", long, long)))
 	b.equal(b.checkpoints(), "after base, after app")
 	o := b.options()
 	o.Environ = append(o.Environ, "MCTL_CACHE_SIZE=3MiB")
-	pruned, err := admin.PruneCache(b.Context(), o, false)
+	pruned, err := PruneCache(b.Context(), o, false)
 	b.ok(err)
 	b.equal(pruned[0].Reason, "the cache is larger than 3 MiB")
 	b.equal(b.checkpoints(), "after base")

@@ -6,9 +6,9 @@ import (
 
 	"mctl/pkg/barrier"
 	"mctl/pkg/boot"
-	"mctl/pkg/hook"
 	"mctl/pkg/ipam"
 	"mctl/pkg/state"
+	"mctl/pkg/step/hook"
 	"mctl/pkg/tasks"
 )
 

@@ -8,7 +8,6 @@ import (
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
-	"mctl/pkg/workspace"
 )
 
 // A Confirm is asked before machines' data is discarded. Its error is a no.
@@ -24,8 +23,8 @@ type DestroyOptions struct {
 
 // Destroy removes machines with their disks and keys, and with the last of them
 // the lab's networks.
-func Destroy(ctx context.Context, f workspace.Folder, o DestroyOptions) error {
-	l, err := open(ctx, f, workspace.Teardown)
+func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
+	l, err := open(ctx, f, Teardown)
 	if err != nil {
 		return err
 	}
@@ -59,7 +58,7 @@ func Destroy(ctx context.Context, f workspace.Folder, o DestroyOptions) error {
 // confirmDestroy returns those of the targets of which anything exists, once the user has agreed.
 func (l *lab) confirmDestroy(ctx context.Context, targets []string, confirm Confirm) ([]plan.Machine, error) {
 	if l.Record.ID != "" && l.Record.Backend.Pool != "" {
-		conditions, err := workspace.FindParts(ctx, l.Engine, l.Label(), l.Emit)
+		conditions, err := FindParts(ctx, l.Engine, l.Label(), l.Emit)
 		if err != nil {
 			return nil, err
 		}

@@ -9,8 +9,7 @@ import (
 	"testing"
 
 	"mctl/pkg/event"
-	"mctl/pkg/export"
-	"mctl/pkg/hook"
+	"mctl/pkg/step/hook"
 )
 
 func TestHaltAndSuspendTakeDependentsDownFirstAndKeepTheData(t *testing.T) {
@@ -130,18 +129,18 @@ func TestALabIsFollowedThroughAMoveACopyAndTheLossOfItsRecords(t *testing.T) {
 func TestPackageWritesACopyAndLeavesTheMachineAsItWas(t *testing.T) {
 	b := upBench(t, twoMachines)
 	b.exec("db", "echo mine > /data")
-	pack := func(o export.Options) error { return Package(t.Context(), b.folder(), o) }
-	b.refused(pack(export.Options{Machine: "all"}), "name one")
-	b.refused(pack(export.Options{Machine: "db", Output: "db.qcow2"}), "package it as db.box")
-	b.refused(pack(export.Options{Machine: "db", Output: "db.tar"}), "must end in .box or .qcow2")
-	b.refused(pack(export.Options{Machine: "db", Output: "nowhere/db.box"}), "cannot write")
+	pack := func(o PackageOptions) error { return Package(t.Context(), b.folder(), o) }
+	b.refused(pack(PackageOptions{Machine: "all"}), "name one")
+	b.refused(pack(PackageOptions{Machine: "db", Output: "db.qcow2"}), "package it as db.box")
+	b.refused(pack(PackageOptions{Machine: "db", Output: "db.tar"}), "must end in .box or .qcow2")
+	b.refused(pack(PackageOptions{Machine: "db", Output: "nowhere/db.box"}), "cannot write")
 
 	b.failOn("export db~package")
-	b.fails(pack(export.Options{Machine: "db"}), "injected fault")
+	b.fails(pack(PackageOptions{Machine: "db"}), "injected fault")
 	b.failOn()
-	b.ok(pack(export.Options{Machine: "db"}))
-	b.ok(pack(export.Options{Machine: "web"}))
-	b.refused(pack(export.Options{Machine: "web"}), "pass -f to replace it")
+	b.ok(pack(PackageOptions{Machine: "db"}))
+	b.ok(pack(PackageOptions{Machine: "web"}))
+	b.refused(pack(PackageOptions{Machine: "web"}), "pass -f to replace it")
 	written, err := filepath.Glob(b.dir + "/*.*")
 	b.ok(err)
 	b.equal(strings.ReplaceAll(strings.Join(written, " "), b.dir+"/", ""), ".mctl db.box machinefile.yaml web.qcow2")

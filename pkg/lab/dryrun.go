@@ -8,7 +8,6 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
-	"mctl/pkg/workspace"
 )
 
 // An Intent is what an up would do to one machine. Its JSON form is a contract.
@@ -20,15 +19,15 @@ type Intent struct {
 }
 
 // DryRun says what Up would do. It changes nothing and takes no lock.
-func DryRun(ctx context.Context, f workspace.Folder, o UpOptions) ([]Intent, error) {
+func DryRun(ctx context.Context, f Folder, o UpOptions) ([]Intent, error) {
 	named, targets, err := checkUp(ctx, f, o)
 	if err != nil {
 		return nil, err
 	}
 	// Only the engine can say whether its checkpoints are sound, so it is started if need be.
-	mode := workspace.Read
+	mode := Read
 	if o.Cache == CacheEverything || slices.ContainsFunc(f.File.Steps, func(s machinefile.Step) bool { return s.Cache != nil }) {
-		mode = workspace.Examine
+		mode = Examine
 	}
 	l, err := open(ctx, f, mode)
 	if err != nil {

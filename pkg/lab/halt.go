@@ -9,7 +9,6 @@ import (
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
-	"mctl/pkg/workspace"
 )
 
 // HaltOptions are the choices of a halt.
@@ -20,8 +19,8 @@ type HaltOptions struct {
 }
 
 // Halt shuts machines down, those that depend on others first.
-func Halt(ctx context.Context, f workspace.Folder, o HaltOptions) error {
-	l, err := open(ctx, f, workspace.Teardown)
+func Halt(ctx context.Context, f Folder, o HaltOptions) error {
+	l, err := open(ctx, f, Teardown)
 	if err != nil {
 		return err
 	}

@@ -9,21 +9,20 @@ import (
 	"strings"
 	"time"
 
-	"mctl/pkg/ansible"
 	"mctl/pkg/barrier"
 	"mctl/pkg/checkpoint"
 	"mctl/pkg/event"
-	"mctl/pkg/hook"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/step/ansible"
+	"mctl/pkg/step/hook"
 	"mctl/pkg/tasks"
-	"mctl/pkg/workspace"
 )
 
 // A lab is an open workspace, and the timings of the one operation that it serves.
 type lab struct {
-	*workspace.Workspace
+	*Workspace
 	started, lapped time.Time
 	timings         []event.Timing
 	steps           int // how many have run
@@ -35,14 +34,14 @@ type lab struct {
 
 // open opens a folder's lab. Unless that is only to read, it first deals with a snapshot or a
 // checkpoint that was cut off while it was saved or restored.
-func open(ctx context.Context, f workspace.Folder, mode workspace.Mode) (*lab, error) {
+func open(ctx context.Context, f Folder, mode Mode) (*lab, error) {
 	now := time.Now()
 	w, err := f.Open(ctx, mode)
 	if err != nil {
 		return nil, err
 	}
 	l := &lab{Workspace: w, started: now, lapped: now, folder: w.State.NewRun(now)}
-	if mode == workspace.Read || mode == workspace.Examine {
+	if mode == Read || mode == Examine {
 		return l, nil
 	}
 	ansible.Sweep(string(w.Runtime)) // there may never be another play to do it

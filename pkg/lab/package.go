@@ -5,21 +5,19 @@ import (
 	"errors"
 	"os"
 
-	"mctl/pkg/export"
 	"mctl/pkg/guest"
 	"mctl/pkg/model"
 	"mctl/pkg/tasks"
-	"mctl/pkg/workspace"
 )
 
 // Package writes a machine's root disk, without its identity, to a file. The machine is halted meanwhile.
-func Package(ctx context.Context, f workspace.Folder, o export.Options) error {
-	l, err := open(ctx, f, workspace.Change)
+func Package(ctx context.Context, f Folder, o PackageOptions) error {
+	l, err := open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	job, err := export.Plan(l.Workspace, o)
+	job, err := planPackage(l.Workspace, o)
 	if err != nil {
 		return err
 	}

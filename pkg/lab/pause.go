@@ -7,7 +7,6 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
-	"mctl/pkg/workspace"
 )
 
 // A snapshot and a checkpoint both hold the guests still. That is on record while it lasts, so that
@@ -48,19 +47,19 @@ func (l *lab) forgetSave() error {
 	return err
 }
 
-func (l *lab) recoverFromCutOff(ctx context.Context, mode workspace.Mode) error {
+func (l *lab) recoverFromCutOff(ctx context.Context, mode Mode) error {
 	if l.Record.HalfRestored {
 		return l.discardRestored(ctx)
 	}
 	if len(l.Machines) == 0 {
 		return nil
 	}
-	if err := l.undoAnySave(ctx); err != nil && (mode != workspace.Teardown || ctx.Err() != nil) {
+	if err := l.undoAnySave(ctx); err != nil && (mode != Teardown || ctx.Err() != nil) {
 		return err
 	} else if err != nil {
 		l.Emit.Warn("%v", err)
 	}
-	if l.Record.Restoring.Name == "" || mode == workspace.Teardown {
+	if l.Record.Restoring.Name == "" || mode == Teardown {
 		return nil
 	}
 	return l.finishRestore(ctx)

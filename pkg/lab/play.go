@@ -10,7 +10,6 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // PlayOptions are the choices of a play.
@@ -23,7 +22,7 @@ type PlayOptions struct {
 
 // Play runs playbooks on the machines that are running, with the lab's defaults for Ansible. It is
 // no provisioning: only shared folders are synced, nothing is recorded, and no hook runs.
-func Play(ctx context.Context, f workspace.Folder, o PlayOptions) error {
+func Play(ctx context.Context, f Folder, o PlayOptions) error {
 	playing, err := withOnlyPlay(f, o.Playbooks)
 	if err != nil {
 		return usage.Wrap(err)
@@ -32,7 +31,7 @@ func Play(ctx context.Context, f workspace.Folder, o PlayOptions) error {
 	if err := checkSteps(ctx, playing, choice); err != nil {
 		return err
 	}
-	l, err := open(ctx, f, workspace.Change)
+	l, err := open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
@@ -72,7 +71,7 @@ func Play(ctx context.Context, f workspace.Folder, o PlayOptions) error {
 }
 
 // withOnlyPlay returns the folder as if its machinefile had one step, which runs the playbooks.
-func withOnlyPlay(f workspace.Folder, playbooks []string) (workspace.Folder, error) {
+func withOnlyPlay(f Folder, playbooks []string) (Folder, error) {
 	play := f.File.Ansible
 	for _, name := range playbooks {
 		if info, err := os.Stat(f.Abs(name)); err != nil {

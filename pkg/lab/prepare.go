@@ -17,7 +17,6 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
-	"mctl/pkg/workspace"
 )
 
 // prepare plans an up and makes, once, what its machines share: the storage, the networks and the
@@ -106,7 +105,7 @@ type draft struct {
 	stopping []state.Machine
 	emit     event.Sink
 
-	images  workspace.Images
+	images  Images
 	request ipam.Request
 }
 

@@ -6,13 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"mctl/pkg/access"
 	"mctl/pkg/barrier"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/provision"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // ProvisionOptions are the choices of a provision.
@@ -24,16 +22,16 @@ type ProvisionOptions struct {
 
 // Provision runs the steps on machines that are running. It gets its roster as
 // Up does, by taking each machine through the readiness checks.
-func Provision(ctx context.Context, f workspace.Folder, o ProvisionOptions) error {
+func Provision(ctx context.Context, f Folder, o ProvisionOptions) error {
 	chosen, err := f.File.Select(o.Targets)
 	if err != nil {
 		return usage.Wrap(err)
 	}
 	targets := machinefile.Names(chosen)
-	if err := errors.Join(checkSteps(ctx, f, o.Choice), access.CheckSync(f.File, targets)); err != nil {
+	if err := errors.Join(checkSteps(ctx, f, o.Choice), CheckSync(f.File, targets)); err != nil {
 		return err
 	}
-	l, err := open(ctx, f, workspace.Change)
+	l, err := open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
@@ -86,7 +84,7 @@ func (l *lab) toProvision(roster barrier.Roster, targets []string, keepGoing boo
 
 // sync brings the folders of machines that have just become ready up to date.
 func (l *lab) sync(ctx context.Context, ready []string) error {
-	syncing := access.Syncing(l.File, ready)
+	syncing := Syncing(l.File, ready)
 	if len(syncing) == 0 {
 		return nil
 	}
@@ -94,7 +92,7 @@ func (l *lab) sync(ctx context.Context, ready []string) error {
 	if err := l.Reread(ctx); err != nil {
 		return err
 	}
-	return access.SyncOnce(ctx, l.Workspace, syncing)
+	return SyncOnce(ctx, l.Workspace, syncing)
 }
 
 // provision runs the provisioning phase, and then its hooks.

@@ -5,12 +5,11 @@ import (
 	"errors"
 
 	"mctl/pkg/plan"
-	"mctl/pkg/workspace"
 )
 
 // Reload halts machines and brings them up again, which applies every edit that
 // loses no data. Without targets it reloads the machines that exist.
-func Reload(ctx context.Context, f workspace.Folder, o UpOptions, force bool) error {
+func Reload(ctx context.Context, f Folder, o UpOptions, force bool) error {
 	if len(o.Targets) == 0 {
 		for _, config := range f.File.Machines {
 			if record, _ := f.State.Machine(config.Name); record.HasDisk {
@@ -25,7 +24,7 @@ func Reload(ctx context.Context, f workspace.Folder, o UpOptions, force bool) er
 	if err != nil {
 		return err
 	}
-	l, err := open(ctx, f, workspace.Create)
+	l, err := open(ctx, f, Create)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"mctl/pkg/access"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
@@ -13,7 +12,7 @@ import (
 
 // share brings the shared folders of machines that are ready into line.
 func (l *lab) share(ctx context.Context, ready []string) error {
-	return access.Share(ctx, l.Workspace, ready)
+	return Share(ctx, l.Workspace, ready)
 }
 
 // runLabHooks runs the hooks of an event, and passes on what they have written to shared folders.
@@ -34,7 +33,7 @@ func (l *lab) collectShared(ctx context.Context, machines []plan.Machine, discar
 	machines = only(machines, func(m plan.Machine) bool { return m.Reachable() && m.Record.Ready && !m.Record.Destroying })
 	limited, cancel := context.WithTimeout(ctx, partingLimit)
 	defer cancel()
-	if err := access.TakeBack(limited, l.Workspace, plan.Names(machines), discarding); err != nil && ctx.Err() == nil {
+	if err := TakeBack(limited, l.Workspace, plan.Names(machines), discarding); err != nil && ctx.Err() == nil {
 		l.Emit.Warn("not all that the guests wrote to shared folders has reached this host: %v", err)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // A Snapshot is a saved moment of some machines. Its JSON form is a contract.
@@ -45,7 +44,7 @@ type snapshotLab struct {
 }
 
 // withSnapshots opens a lab for a snapshot command. Without targets, that is about the machines that exist.
-func withSnapshots(ctx context.Context, f workspace.Folder, mode workspace.Mode, targets []string, command func(snapshotLab) error) error {
+func withSnapshots(ctx context.Context, f Folder, mode Mode, targets []string, command func(snapshotLab) error) error {
 	l, err := open(ctx, f, mode)
 	if err != nil {
 		return err
@@ -81,9 +80,9 @@ func (l *lab) readSnapshots(ctx context.Context, chosen []plan.Machine) (s snaps
 }
 
 // Snapshots lists the snapshots of machines, oldest first.
-func Snapshots(ctx context.Context, f workspace.Folder, targets []string) ([]Snapshot, error) {
+func Snapshots(ctx context.Context, f Folder, targets []string) ([]Snapshot, error) {
 	listed := []Snapshot{}
-	err := withSnapshots(ctx, f, workspace.Read, targets, func(s snapshotLab) error {
+	err := withSnapshots(ctx, f, Read, targets, func(s snapshotLab) error {
 		listed = s.list()
 		return nil
 	})
@@ -129,8 +128,8 @@ func (s snapshotLab) holders(name string) ([]plan.Machine, error) {
 }
 
 // DeleteSnapshot removes a snapshot from the targets that have it.
-func DeleteSnapshot(ctx context.Context, f workspace.Folder, name string, targets []string) error {
-	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error {
+func DeleteSnapshot(ctx context.Context, f Folder, name string, targets []string) error {
+	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error {
 		holders, err := s.holders(name)
 		if err == nil {
 			err = s.delete(ctx, name)

@@ -14,19 +14,18 @@ import (
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // RestoreSnapshot puts machines back to a snapshot, and those that were running
 // then through the barrier. It never provisions.
-func RestoreSnapshot(ctx context.Context, f workspace.Folder, name string, targets []string) error {
-	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error { return s.restore(ctx, name, targets) })
+func RestoreSnapshot(ctx context.Context, f Folder, name string, targets []string) error {
+	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error { return s.restore(ctx, name, targets) })
 }
 
 // PopSnapshot restores the targets' last pushed snapshot and, unless it is to be
 // kept, deletes it.
-func PopSnapshot(ctx context.Context, f workspace.Folder, targets []string, keep bool) error {
-	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error {
+func PopSnapshot(ctx context.Context, f Folder, targets []string, keep bool) error {
+	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error {
 		var last engine.Snapshot
 		for _, snapshots := range s.index {
 			for _, one := range snapshots {

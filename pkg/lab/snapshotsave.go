@@ -14,16 +14,15 @@ import (
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // SaveSnapshot saves machines as they are at one moment: all of them or none.
 // With replace, it takes the place of a snapshot of that name.
-func SaveSnapshot(ctx context.Context, f workspace.Folder, name string, targets []string, replace bool) error {
+func SaveSnapshot(ctx context.Context, f Folder, name string, targets []string, replace bool) error {
 	if strings.TrimSpace(name) == "" || strings.ContainsFunc(name, unicode.IsControl) {
 		return usage.Errorf("%q cannot name a snapshot", name)
 	}
-	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error {
+	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error {
 		if holders, _ := s.holders(name); len(holders) > 0 && !replace {
 			return usage.Errorf("there is a snapshot %q of %s: pass -f to replace it", name, strings.Join(plan.Names(holders), ", "))
 		}
@@ -32,8 +31,8 @@ func SaveSnapshot(ctx context.Context, f workspace.Folder, name string, targets 
 }
 
 // PushSnapshot is SaveSnapshot under a name of its own, for PopSnapshot.
-func PushSnapshot(ctx context.Context, f workspace.Folder, targets []string) error {
-	return withSnapshots(ctx, f, workspace.Change, targets, func(s snapshotLab) error {
+func PushSnapshot(ctx context.Context, f Folder, targets []string) error {
+	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error {
 		// Unique in the whole lab, whichever machines are pushed.
 		return s.save(ctx, engine.Snapshot{Name: "push-" + time.Now().UTC().Format("20060102-150405.000"), Pushed: true})
 	})
@@ -43,7 +42,7 @@ func (s snapshotLab) save(ctx context.Context, snapshot engine.Snapshot) error {
 	if err := s.checkSave(ctx); err != nil {
 		return err
 	}
-	snapshot.ID, snapshot.Taken = workspace.NewID(), time.Now().UTC()
+	snapshot.ID, snapshot.Taken = NewID(), time.Now().UTC()
 	running := only(s.chosen, func(m plan.Machine) bool { return m.State == model.Running })
 
 	// While this is on record, the snapshot does not count, and whichever command

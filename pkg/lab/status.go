@@ -11,7 +11,6 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
-	"mctl/pkg/workspace"
 )
 
 // Status is a lab as it stands. Its JSON form is a contract.
@@ -61,8 +60,8 @@ type SSHStatus struct {
 }
 
 // ReadStatus reports on the machines without touching a guest or taking the lock.
-func ReadStatus(ctx context.Context, f workspace.Folder, targets []string) (Status, error) {
-	l, err := open(ctx, f, workspace.Read)
+func ReadStatus(ctx context.Context, f Folder, targets []string) (Status, error) {
+	l, err := open(ctx, f, Read)
 	if err != nil {
 		return Status{}, err
 	}

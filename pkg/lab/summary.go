@@ -9,9 +9,9 @@ import (
 
 	"mctl/pkg/barrier"
 	"mctl/pkg/event"
-	"mctl/pkg/hook"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/step/hook"
 	"mctl/pkg/tasks"
 )
 

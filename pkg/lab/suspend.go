@@ -12,12 +12,11 @@ import (
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // Suspend saves running machines' memory to disk, and frees the host of them.
-func Suspend(ctx context.Context, f workspace.Folder, targets []string) error {
-	l, err := open(ctx, f, workspace.Change)
+func Suspend(ctx context.Context, f Folder, targets []string) error {
+	l, err := open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
@@ -70,12 +69,12 @@ func (l *lab) checkSuspendable(ctx context.Context, machines []plan.Machine) err
 }
 
 // Resume takes suspended and paused machines back to ready. It boots none, and provisions none.
-func Resume(ctx context.Context, f workspace.Folder, targets []string, overcommit bool) error {
+func Resume(ctx context.Context, f Folder, targets []string, overcommit bool) error {
 	configs, err := f.File.Select(targets)
 	if err != nil {
 		return usage.Wrap(err)
 	}
-	l, err := open(ctx, f, workspace.Change)
+	l, err := open(ctx, f, Change)
 	if err != nil {
 		return err
 	}

@@ -9,13 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"mctl/pkg/access"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // TestOptions are the choices of a test. Its paths are absolute.
@@ -34,11 +32,11 @@ type TestOptions struct {
 
 // Test makes a lab of its own, verifies it and destroys it, whatever happens in between. Its instance is the
 // one that the options name, or else a new one.
-func Test(ctx context.Context, o workspace.Options, t TestOptions) error {
-	if name := o.Getenv(workspace.InstanceVariable); name == "" || name == state.DefaultInstance {
-		o = o.WithInstance("test-" + workspace.NewID()[:6])
+func Test(ctx context.Context, o Options, t TestOptions) error {
+	if name := o.Getenv(InstanceVariable); name == "" || name == state.DefaultInstance {
+		o = o.WithInstance("test-" + NewID()[:6])
 	}
-	f, err := workspace.Load(o)
+	f, err := Load(o)
 	if err != nil {
 		return err
 	}
@@ -73,7 +71,7 @@ func Test(ctx context.Context, o workspace.Options, t TestOptions) error {
 }
 
 // checkTest returns the machines of the test. It finds missing files and programs before there is any side effect.
-func checkTest(ctx context.Context, f workspace.Folder, t TestOptions) ([]string, error) {
+func checkTest(ctx context.Context, f Folder, t TestOptions) ([]string, error) {
 	_, targets, err := checkUp(ctx, f, t.Up)
 	for _, step := range f.File.Verify {
 		// A step on machines that do not start by themselves must not pass for having run on none.
@@ -86,14 +84,14 @@ func checkTest(ctx context.Context, f workspace.Folder, t TestOptions) ([]string
 		return nil, err
 	}
 	if len(t.Command) > 0 {
-		if err := access.CheckHostCommand(ctx, f, t.Command); err != nil {
+		if err := CheckHostCommand(ctx, f, t.Command); err != nil {
 			return nil, usage.Wrap(err)
 		}
 	}
 	return targets, errors.Join(provision.Check(ctx, t.Up.Provision.Accelerated(f.File.Verify), f.File.Dir, f.Environ), usage.Wrap(provision.CheckPrompts(f.File.Verify, f.Terminal)))
 }
 
-func claimInstance(f workspace.Folder) (state.Claim, error) {
+func claimInstance(f Folder) (state.Claim, error) {
 	if err := state.At(f.File.Dir).CheckOwner(); err != nil {
 		return state.Claim{}, usage.Wrap(err)
 	}
@@ -107,14 +105,14 @@ func claimInstance(f workspace.Folder) (state.Claim, error) {
 	return claim, nil
 }
 
-func removeAbandonedTests(ctx context.Context, f workspace.Folder) {
+func removeAbandonedTests(ctx context.Context, f Folder) {
 	for _, claim := range f.State.Abandoned() {
 		f.Emit.Notice("removing instance %s, whose test was killed", claim.Instance())
 		o := f.WithInstance(claim.Instance())
 		if record, _ := f.State.Instance(claim.Instance()).Lab(); record.ID != "" {
 			o.URI, o.Machinefile = record.Backend.URI, filepath.Join(f.File.Dir, record.File)
 		}
-		other, err := workspace.Salvage(o)
+		other, err := Salvage(o)
 		if err == nil {
 			err = destroyTest(ctx, other, claim)
 		}
@@ -124,7 +122,7 @@ func removeAbandonedTests(ctx context.Context, f workspace.Folder) {
 	}
 }
 
-func destroyTest(ctx context.Context, f workspace.Folder, claim state.Claim) error {
+func destroyTest(ctx context.Context, f Folder, claim state.Claim) error {
 	f.Wait = true // for an mctl that the host command has started
 	o := DestroyOptions{Confirm: func([]string) error { return nil }}
 	failure := Destroy(ctx, f, o)
@@ -137,9 +135,9 @@ func destroyTest(ctx context.Context, f workspace.Folder, claim state.Claim) err
 	return errors.Join(failure, claim.Remove())
 }
 
-func runTest(ctx context.Context, f workspace.Folder, targets []string, t TestOptions) error {
+func runTest(ctx context.Context, f Folder, targets []string, t TestOptions) error {
 	done := t.Part("up")
-	l, err := open(ctx, f, workspace.Create)
+	l, err := open(ctx, f, Create)
 	if err != nil {
 		done(err)
 		return err
@@ -155,7 +153,7 @@ func runTest(ctx context.Context, f workspace.Folder, targets []string, t TestOp
 		return err
 	}
 	done = t.Part("command")
-	err = access.RunHostCommand(ctx, f, environ, t.Command)
+	err = RunHostCommand(ctx, f, environ, t.Command)
 	done(err)
 	return err
 }
@@ -215,7 +213,7 @@ func (e testFailure) Error() string {
 	return text
 }
 
-func withEvidence(ctx context.Context, f workspace.Folder, t TestOptions, failure error) error {
+func withEvidence(ctx context.Context, f Folder, t TestOptions, failure error) error {
 	dir := cmp.Or(t.Artifacts, f.State.ArtifactsDir())
 	// After a signal, a CI runner gives only seconds, and the lab has yet to be destroyed.
 	interrupted := ctx.Err() != nil
@@ -224,7 +222,7 @@ func withEvidence(ctx context.Context, f workspace.Folder, t TestOptions, failur
 		ctx, cancel = tasks.Cleanup(ctx, 3*time.Second)
 		defer cancel()
 	}
-	if err := access.Collect(ctx, f, access.CollectOptions{Dir: dir, EarlierRuns: true, NoLogin: interrupted}); err != nil && ctx.Err() == nil {
+	if err := Collect(ctx, f, CollectOptions{Dir: dir, EarlierRuns: true, NoLogin: interrupted}); err != nil && ctx.Err() == nil {
 		f.Emit.Warn("collecting the evidence: %v", err)
 	}
 	return testFailure{failure, dir, t.Keep}

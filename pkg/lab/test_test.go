@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/access"
-	"mctl/pkg/admin"
 	"mctl/pkg/event"
 	"mctl/pkg/model"
 	"mctl/pkg/provision"
@@ -48,7 +46,7 @@ func (b *bench) noInstanceIsLeft() {
 
 func (b *bench) prune() (removed []string) {
 	b.Helper()
-	orphans, err := admin.Prune(b.Context(), b.options(), nil, func([]admin.Orphan) (bool, error) { return true, nil })
+	orphans, err := Prune(b.Context(), b.options(), nil, func([]Orphan) (bool, error) { return true, nil })
 	b.ok(err)
 	for _, o := range orphans {
 		if o.Removed {
@@ -65,7 +63,7 @@ func TestInstancesOfOneFolderAreLabsOfTheirOwn(t *testing.T) {
 	b.has(b.said(event.Notice), "other instances, which --instance reaches: default")
 	b.ok(b.up(UpOptions{}))
 	b.equal(b.exec("db", "cat /instance"), "ci")
-	all, err := admin.GlobalStatus(b.Context(), b.options())
+	all, err := GlobalStatus(b.Context(), b.options())
 	b.ok(err)
 	b.equal(all[0].Instance+","+all[3].Instance, ",ci")
 	b.equal(strings.Join(b.prune(), ""), "")
@@ -198,7 +196,7 @@ func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
 	unlock, err := state.At(b.dir).Lock(b.Context(), "a play", nil)
 	b.ok(err)
 	add := func(kind model.FaultKind, machines, others string) error {
-		_, err := access.AddFault(b.Context(), b.folder(), model.Fault{Kind: kind, Machines: strings.Fields(machines), Others: strings.Fields(others)})
+		_, err := AddFault(b.Context(), b.folder(), model.Fault{Kind: kind, Machines: strings.Fields(machines), Others: strings.Fields(others)})
 		return err
 	}
 	b.ok(add(model.Partition, "db", "all"))
@@ -212,7 +210,7 @@ func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
 	// An up ends the pause, and sets the partition again for the machines that it starts.
 	b.ok(b.up(UpOptions{Targets: []string{"db"}}))
 	b.equal(b.did("faults"), "faults [partition db from web]")
-	cleared, err := access.ClearFaults(b.Context(), b.folder())
+	cleared, err := ClearFaults(b.Context(), b.folder())
 	b.ok(err)
 	b.equal(cleared[0].String()+", "+cleared[1].String()+": "+b.did("faults", "start"), "partition db from web, crash web: faults [], start web")
 	b.equal(b.status()+b.said(event.Notice), "db running, web running")

@@ -2,13 +2,11 @@ package lab
 
 import (
 	"context"
-
-	"mctl/pkg/workspace"
 )
 
 // Trust pins the host key that a running machine has now, once agree has seen its fingerprint.
-func Trust(ctx context.Context, f workspace.Folder, target string, agree func(machine, fingerprint string) error) error {
-	l, err := open(ctx, f, workspace.Change)
+func Trust(ctx context.Context, f Folder, target string, agree func(machine, fingerprint string) error) error {
+	l, err := open(ctx, f, Change)
 	if err != nil {
 		return err
 	}

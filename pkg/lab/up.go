@@ -6,14 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"mctl/pkg/access"
 	"mctl/pkg/barrier"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/provision"
 	"mctl/pkg/usage"
-	"mctl/pkg/workspace"
 )
 
 // UpOptions are the choices of an up.
@@ -35,12 +33,12 @@ type UpOptions struct {
 }
 
 // Up takes machines, and those that they depend on, to ready and provisioned.
-func Up(ctx context.Context, f workspace.Folder, o UpOptions) error {
+func Up(ctx context.Context, f Folder, o UpOptions) error {
 	named, targets, err := checkUp(ctx, f, o)
 	if err != nil {
 		return err
 	}
-	l, err := open(ctx, f, workspace.Create)
+	l, err := open(ctx, f, Create)
 	if err != nil {
 		return err
 	}
@@ -142,7 +140,7 @@ func (l *lab) prepareAndBoot(ctx context.Context, targets []string, o UpOptions)
 
 // checkUp returns the machines that an up names, and those with all that they
 // depend on. It finds missing files and programs before there is any side effect.
-func checkUp(ctx context.Context, f workspace.Folder, o UpOptions) (named, targets []string, err error) {
+func checkUp(ctx context.Context, f Folder, o UpOptions) (named, targets []string, err error) {
 	chosen, err := f.File.Select(o.Targets)
 	if err != nil {
 		return nil, nil, usage.Wrap(err)
@@ -166,10 +164,10 @@ func checkUp(ctx context.Context, f workspace.Folder, o UpOptions) (named, targe
 	if !o.NoProvision {
 		err = checkSteps(ctx, f, o.Provision)
 	}
-	return named, targets, errors.Join(err, access.CheckSync(f.File, targets))
+	return named, targets, errors.Join(err, CheckSync(f.File, targets))
 }
 
-func checkSteps(ctx context.Context, f workspace.Folder, choice provision.Choice) error {
+func checkSteps(ctx context.Context, f Folder, choice provision.Choice) error {
 	if err := errors.Join(f.File.CheckSteps(), f.File.CheckVariables()); err != nil {
 		return usage.Wrap(err)
 	}

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"mctl/pkg/ansible"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/step/ansible"
 )
 
 var colors = regexp.MustCompile("\x1b\\[[0-9;]*m")

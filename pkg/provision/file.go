@@ -7,8 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"mctl/pkg/copy"
 	"mctl/pkg/machinefile"
-	"mctl/pkg/transfer"
 )
 
 func copyFile(file machinefile.File) guestWork {
@@ -21,8 +21,8 @@ func copyFile(file machinefile.File) guestWork {
 		if err != nil {
 			return err
 		}
-		err = transfer.Guest{Client: client, User: v.user, Privileged: file.Privileged}.Upload(ctx, []string{file.From}, file.To)
-		if errors.Is(err, transfer.ErrDenied) && !file.Privileged {
+		err = copy.Guest{Client: client, User: v.user, Privileged: file.Privileged}.Upload(ctx, []string{file.From}, file.To)
+		if errors.Is(err, copy.ErrDenied) && !file.Privileged {
 			return fmt.Errorf("%w (`privileged: true` writes as root)", err)
 		}
 		return err

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"mctl/pkg/event"
-	"mctl/pkg/hook"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/step/hook"
 )
 
 // localEvent is what a local step finds in MCTL_EVENT.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"mctl/pkg/ansible"
 	"mctl/pkg/image"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/step/ansible"
 )
 
 // PythonMisfits says which of the machines have a catalog image on whose Python the Ansible of

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"mctl/pkg/ansible"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/step/ansible"
 )
 
 // retryPause gives a service that a step waits for some time, and keeps the tries from spinning.

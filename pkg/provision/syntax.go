@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"mctl/pkg/ansible"
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
+	"mctl/pkg/step/ansible"
 )
 
 // syntaxTimeout ends a check that hangs, as on a script that fetches the vault's password.

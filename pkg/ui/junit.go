@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"mctl/pkg/access"
 	"mctl/pkg/event"
+	"mctl/pkg/lab"
 )
 
 // keptOutput is how much of a part's output a report keeps, from the end.
@@ -70,7 +70,7 @@ func (j *JUnit) Part(name string) (done func(error)) {
 		defer j.mu.Unlock()
 		colors := regexp.MustCompile("\x1b\\[[0-9;]*m")
 		var output strings.Builder
-		_ = access.CopyWithoutKeys(&output, bytes.NewReader(colors.ReplaceAll(j.output, nil))) // neither end can fail
+		_ = lab.CopyWithoutKeys(&output, bytes.NewReader(colors.ReplaceAll(j.output, nil))) // neither end can fail
 		c := junitCase{Name: name, Class: j.suite.Name, Time: roundedSeconds(time.Since(started)), Output: output.String()}
 		if err != nil {
 			line, _, _ := strings.Cut(err.Error(), "\n")

@@ -14,7 +14,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
-	"mctl/pkg/relay"
+	"mctl/pkg/network"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -28,7 +28,7 @@ const (
 func (l lab) forwarder(machine string) string { return l.label.ID + "-" + digest(machine)[:10] }
 
 func (l lab) hasForwarder(machine string) bool {
-	return relay.Running(string(l.e.runtime), l.forwarder(machine))
+	return network.Running(string(l.e.runtime), l.forwarder(machine))
 }
 
 func (l lab) Connect(ctx context.Context, m *state.Machine) error {
@@ -37,8 +37,8 @@ func (l lab) Connect(ctx context.Context, m *state.Machine) error {
 		return err
 	}
 	label := fmt.Sprintf("machine %s of %s", m.Name, l.label.Where())
-	via := append(l.e.pipeCommand(l.name(*m)), relay.Target)
-	return relay.Forward(ctx, string(l.e.runtime), l.forwarder(m.Name), label, m, via)
+	via := append(l.e.pipeCommand(l.name(*m)), network.Target)
+	return network.Forward(ctx, string(l.e.runtime), l.forwarder(m.Name), label, m, via)
 }
 
 // noteMTUs enters those of a VM's NICs in its record. Incus tells a VM only by DHCP, which not every
@@ -68,18 +68,18 @@ func (l lab) noteMTUs(ctx context.Context, m *state.Machine) error {
 }
 
 func (l lab) disconnect(ctx context.Context, m state.Machine) error {
-	return relay.Stop(ctx, string(l.e.runtime), l.forwarder(m.Name))
+	return network.Stop(ctx, string(l.e.runtime), l.forwarder(m.Name))
 }
 
 func (l lab) CheckPorts(starting, stopping []state.Machine) error {
-	return relay.CheckPorts(starting, stopping, l.hasForwarder)
+	return network.CheckPorts(starting, stopping, l.hasForwarder)
 }
 
 func (l lab) DeadHelper(m state.Machine) string {
 	if len(m.Ports) == 0 || l.hasForwarder(m.Name) {
 		return ""
 	}
-	return relay.ForwarderEnded
+	return network.ForwarderEnded
 }
 
 func (l lab) Endpoint(m state.Machine) ssh.Endpoint {

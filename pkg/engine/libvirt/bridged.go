@@ -16,7 +16,7 @@ import (
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/relay"
+	"mctl/pkg/network"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -198,22 +198,22 @@ func token(name string) string {
 
 func (b bridged) Connect(ctx context.Context, m *state.Machine) error {
 	label := fmt.Sprintf("machine %s of %s", m.Name, engine.Label(b.owner).Where())
-	return relay.Forward(ctx, b.runtime, b.forwarder(m.Name), label, m, b.hv.Address().Jump.Command())
+	return network.Forward(ctx, b.runtime, b.forwarder(m.Name), label, m, b.hv.Address().Jump.Command())
 }
 
 func (b bridged) DeadHelper(m state.Machine) string {
 	if len(m.Ports) == 0 || b.hasForwarder(m.Name) {
 		return ""
 	}
-	return relay.ForwarderEnded
+	return network.ForwarderEnded
 }
 
 func (b bridged) disconnect(ctx context.Context, machine string) error {
-	return relay.Stop(ctx, b.runtime, b.forwarder(machine))
+	return network.Stop(ctx, b.runtime, b.forwarder(machine))
 }
 
 func (b bridged) hasForwarder(machine string) bool {
-	return relay.Running(b.runtime, b.forwarder(machine))
+	return network.Running(b.runtime, b.forwarder(machine))
 }
 
 func (b bridged) Endpoint(m state.Machine) ssh.Endpoint {

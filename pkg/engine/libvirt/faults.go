@@ -7,7 +7,7 @@ import (
 
 	"mctl/pkg/ipam"
 	"mctl/pkg/model"
-	"mctl/pkg/relay"
+	"mctl/pkg/network"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
@@ -45,7 +45,7 @@ func (u userMode) SetFaults(ctx context.Context, layout ipam.Layout, faults []mo
 	if err := u.hv.MakeGuestDir(u.segments()); err != nil {
 		return err
 	}
-	if err := relay.SaveFaults(u.segments(), faults); err != nil || !relay.Running(u.runtime, u.switchName()) {
+	if err := network.SaveFaults(u.segments(), faults); err != nil || !network.Running(u.runtime, u.switchName()) {
 		return err
 	}
 	return u.EnsureNetworks(ctx, layout)

@@ -16,7 +16,7 @@ import (
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/relay"
+	"mctl/pkg/network"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -100,11 +100,11 @@ func (u userMode) EnsureNetworks(ctx context.Context, layout ipam.Layout) error 
 	for _, network := range layout.Networks {
 		segments = append(segments, u.segment(network.Name))
 	}
-	if err := relay.EnsureSwitch(ctx, u.runtime, u.switchName(), segments); err != nil {
+	if err := network.EnsureSwitch(ctx, u.runtime, u.switchName(), segments); err != nil {
 		return err
 	}
 	for _, segment := range segments {
-		if err := errors.Join(u.hv.ShareWithGuests(segment), u.hv.ShareWithGuests(relay.SwitchSocket(segment))); err != nil {
+		if err := errors.Join(u.hv.ShareWithGuests(segment), u.hv.ShareWithGuests(network.SwitchSocket(segment))); err != nil {
 			return err
 		}
 	}
@@ -112,7 +112,7 @@ func (u userMode) EnsureNetworks(ctx context.Context, layout ipam.Layout) error 
 }
 
 func (u userMode) StopNetworks(ctx context.Context) error {
-	return relay.Stop(ctx, u.runtime, u.switchName())
+	return network.Stop(ctx, u.runtime, u.switchName())
 }
 
 func (u userMode) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
@@ -129,9 +129,9 @@ func (u userMode) interfaces(_ []state.Network, m state.Machine) []hypervisor.In
 	interfaces := []hypervisor.Interface{{MAC: m.MAC}}
 	repeats := map[string]int{}
 	for _, nic := range m.NICs {
-		segment, port := u.segment(nic.Network), relay.PortName(token(m.Name), repeats[nic.Network])
+		segment, port := u.segment(nic.Network), network.PortName(token(m.Name), repeats[nic.Network])
 		repeats[nic.Network]++
-		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, port), Switch: relay.SwitchSocket(segment), MTU: switchMTU})
+		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, port), Switch: network.SwitchSocket(segment), MTU: switchMTU})
 	}
 	return interfaces
 }
@@ -164,20 +164,20 @@ func (u userMode) Connect(ctx context.Context, m *state.Machine) error {
 // forward has QEMU hold a declared port, and returns it with its number on the host.
 func (u userMode) forward(ctx context.Context, id string, port model.Port) (_ model.Port, err error) {
 	for tries := 1; ; tries++ {
-		if port, err = relay.Pick(port); err != nil {
+		if port, err = network.Pick(port); err != nil {
 			return port, err
 		}
 		if err = u.hv.Forward(ctx, id, port); !errors.Is(err, hypervisor.ErrPortTaken) {
 			return port, err
 		}
-		if !port.Auto || tries == relay.PickTries {
-			return port, errors.Join(err, relay.CheckFree(port))
+		if !port.Auto || tries == network.PickTries {
+			return port, errors.Join(err, network.CheckFree(port))
 		}
 	}
 }
 
 func (u userMode) DeadHelper(m state.Machine) string {
-	if len(m.NICs) == 0 || relay.Running(u.runtime, u.switchName()) {
+	if len(m.NICs) == 0 || network.Running(u.runtime, u.switchName()) {
 		return ""
 	}
 	return "it cannot reach other machines, because the lab's switch has ended"

@@ -8,7 +8,7 @@ import (
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/relay"
+	"mctl/pkg/network"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -36,5 +36,5 @@ type wiring interface {
 }
 
 func (l lab) CheckPorts(starting, stopping []state.Machine) error {
-	return relay.CheckPorts(starting, stopping, l.hasForwarder)
+	return network.CheckPorts(starting, stopping, l.hasForwarder)
 }

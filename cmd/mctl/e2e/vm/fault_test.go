@@ -1,0 +1,122 @@
+//go:build realvm
+
+package vm
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+func TestTheEtcdExampleLosesItsLeaderElectsAnotherAndHeals(t *testing.T) {
+	eachBackend(t, nil, []backend{unprivileged, system, remote}, func(t *testing.T, b backend) {
+		l := newExample(t, b, "etcd", "", "IMAGE="+image("etcd.box"))
+		l.says(0, words("test --no-cache --idempotent --junit report.xml -- ./failover.sh"), "has taken over from", "has caught up", "3 machines destroyed")
+		contains(t, l.read("report.xml"), `tests="5" failures="0"`, `name="idempotent etcd"`, `name="members"`)
+		equal(t, "the instances that are left", sh(t, "ls", l.path(".mctl/instances")), "")
+	})
+}
+
+// Two instances have the same private subnet, on which a guest has the first address, and the same guest port.
+const sameForAll = lean + `
+networks: {inner: {mode: private, cidr: 10.0.0.0/24}}
+machines:
+  a: {networks: [{name: inner, ip: 10.0.0.1}], ports: ["22"]}
+  b: {networks: [{name: inner, ip: 10.0.0.2}], autostart: "${env:BOTH:-true}"}
+provision:
+  - hosts: a
+    shell: echo ${lab:instance} >/var/tmp/instance; cp /etc/ssh/ssh_host_ed25519_key /var/tmp/key.txt
+hooks: [{event: after_ready, hosts: a, command: 'echo $MCTL_PORT_22 >port-$MCTL_INSTANCE'}]
+collect: ["/var/tmp/*"]
+`
+
+func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
+	eachBackend(t, []backend{unprivileged}, []backend{system, remote}, func(t *testing.T, b backend) {
+		l := newLab(t, b, sameForAll)
+		other := *l
+		other.env = []string{"MCTL_INSTANCE=other", "BOTH=false"}
+		t.Cleanup(func() { other.run("destroy", "-f") })
+		together([]*lab{l, &other}, "up")
+		l.part("nothing collides", func(t *testing.T, l *lab) {
+			for name, instance := range map[string]*lab{"default": l, "other": &other} {
+				port, _ := strconv.Atoi(strings.TrimSpace(l.read("port-" + name)))
+				equal(t, "the port", instance.run("port", "a", "22"), loopback(port))
+				equal(t, "what answers there", greeting(port), "SSH-2.0-")
+				contains(t, instance.run("inventory"), fmt.Sprint(port))
+				ping := map[string]string{"default": "ping -c1 -w60", "other": "ping -c1 -W1"}[name]
+				equal(t, "the instance", instance.ssh("a", "cat /var/tmp/instance; "+ping+" 10.0.0.2 >/dev/null || echo alone"), map[string]string{"default": "default", "other": "other\nalone"}[name])
+			}
+			l.says(0, words("status"), "other instances, which --instance reaches: other")
+			contains(t, l.run("global-status"), "(instance other)")
+			other.run("destroy", "-f")
+		})
+		reaches := func(l *lab) string {
+			return l.ssh("a", "for ip in 10.0.0.2 "+l.status()["b"].IP+"; do ping -c2 -i0.2 -W2 $ip >/dev/null && echo yes || echo no; done")
+		}
+		l.part("a partition", func(t *testing.T, l *lab) {
+			l.run("fault", "partition", "a", "b")
+			equal(t, "whether a reaches b on each network", reaches(l), "no\nno")
+			equal(t, "whether b reaches a", l.ssh("b", "ping -c1 -W1 10.0.0.1 >/dev/null || echo no"), "no")
+			l.says(0, words("status"), "fault: partition a from b")
+			l.run("snapshot", "save", "cut")
+			l.run("fault", "clear")
+			l.run("snapshot", "restore", "cut")
+			eventually(t, "a reaches b again", func() bool { return reaches(l) == "yes\nyes" })
+		})
+		l.part("a delay and a loss", func(t *testing.T, l *lab) {
+			if b != unprivileged {
+				l.says(2, words("fault delay a 200ms"), "backend has no delay")
+				lacks(t, l.run("fault", "list"), "delay")
+				return
+			}
+			l.run("fault", "delay", "a", "200ms", "--jitter", "20ms")
+			least, _ := strconv.ParseFloat(regexp.MustCompile(`= ([\d.]+)/`).FindStringSubmatch(l.ssh("b", "ping -c3 -i0.3 10.0.0.1"))[1], 64)
+			if least < 180 {
+				t.Errorf("the quickest answer took %v ms", least)
+			}
+			l.run("fault", "loss", "a", "100%")
+			equal(t, "whether a reaches b", reaches(l), "no\nno")
+			l.run("fault", "clear")
+		})
+		l.part("a pause, a crash and their evidence", func(t *testing.T, l *lab) {
+			port := l.run("port", "a", "22")
+			l.ssh("b", "echo last words | sudo tee /dev/ttyS0")
+			l.run("fault", "pause", "b")
+			l.says(0, words("collect evidence"), "b yields only its console")
+			contains(t, l.read("evidence/machines/b/console.log"), "last words")
+			contains(t, l.read("evidence/machines/a/kernel.log"), "Linux version")
+			equal(t, "a collected file", l.read("evidence/machines/a/files/var/tmp/instance"), "default\n")
+			equal(t, "a collected key", l.read("evidence/machines/a/files/var/tmp/key.txt"), "[a private key was left out]\n\n")
+			contains(t, l.read("evidence/run/timings.json"), "boot")
+			l.ssh("a", "sync")
+			l.run("fault", "crash", "a")
+			equal(t, "the states", l.states(), "stopped paused")
+			l.run("fault", "isolate", "b")
+			l.run("up", "a")
+			equal(t, "a's port after its crash", l.run("port", "a", "22"), port)
+			l.run("fault", "clear")
+			eventually(t, "a reaches b again", func() bool { return reaches(l) == "yes\nyes" })
+		})
+		id, _ := l.identity()
+		l.destroy()
+		if b != unprivileged {
+			lacks(t, b.virsh(t, "nwfilter-list"), id)
+		}
+	})
+}
+
+func TestEightTestsAtOnceFromOneFolderPassAndLeaveNothing(t *testing.T) {
+	needSoak(t)
+	onOwnHost(t, func() {
+		l := newLab(t, system, strings.Replace(sameForAll, "${env:BOTH:-true}", "false", 1)+"verify: [{hosts: a, shell: 'grep -x ${lab:instance} /var/tmp/instance'}]\n")
+		before := holdings(t)
+		together([]*lab{l, l, l, l, l, l, l, l}, "test --overcommit")
+		checkHoldings(t, before)
+		if left, _ := os.ReadDir(l.path(".mctl/instances")); len(left) > 0 {
+			t.Errorf("instances are left: %v", left)
+		}
+	})
+}

@@ -1,0 +1,318 @@
+//go:build realvm
+
+package vm
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// ownDaemon is the backend of a lab that has a home to itself, and so a store and
+// a rootless daemon in which it may prune.
+var ownDaemon = backend{"own-daemon", "root", "qemu:///session"}
+
+// alone moves the lab's store and daemon to a home, which it returns.
+func (l *lab) alone() string {
+	home := filepath.Dir(l.dir)
+	l.env = append(l.env, "HOME="+home, "MCTL_RUNTIME_DIR="+filepath.Join(home, "run"))
+	return home
+}
+
+// uniqueDisk returns a raw disk that no other test has, and its digest. It does not boot.
+func uniqueDisk(size int) ([]byte, string) {
+	disk := make([]byte, size)
+	_, _ = rand.Read(disk[512:min(size, 8<<20)])
+	copy(disk, "\xf4\xeb\xfd") // halt, for ever
+	copy(disk[510:], "\x55\xaa")
+	return disk, fmt.Sprintf("%x", sha256.Sum256(disk))
+}
+
+// serveFile serves data at every path, and counts the requests.
+func serveFile(t *testing.T, data []byte) (*httptest.Server, *atomic.Int32) {
+	requests := new(atomic.Int32)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		http.ServeContent(w, r, "", time.Unix(1, 0), bytes.NewReader(data))
+	}))
+	t.Cleanup(server.Close)
+	return server, requests
+}
+
+type listedImage struct {
+	SHA256 string
+	Size   int64
+	Copies []struct{ Volume string }
+}
+
+// listed returns what `image list` says of a digest; zero if nothing.
+func (l *lab) listed(digest string) listedImage {
+	l.t.Helper()
+	var list struct{ Images []listedImage }
+	if err := json.Unmarshal([]byte(l.run("image", "list", "--json")), &list); err != nil {
+		l.t.Fatal(err)
+	}
+	for _, i := range list.Images {
+		if strings.HasPrefix(digest, i.SHA256) {
+			return i
+		}
+	}
+	return listedImage{}
+}
+
+func TestAURLIsFetchedOnceThroughAProxyAndKeptWhileInUse(t *testing.T) {
+	eachBackend(t, []backend{system}, []backend{unprivileged, remote}, func(t *testing.T, b backend) {
+		disk, digest := uniqueDisk(1 << 20)
+		proxy, requests := serveFile(t, disk)
+		url := "http://images.invalid/" + digest[:8] + ".img"
+		machinefile := fmt.Sprintf("machines: {a: {count: 2, image: %q, checksum: sha256:%s}}", strings.Replace(url, "//", "//me:secret@", 1), digest)
+		one, two := newBlankLab(t, b, machinefile), newBlankLab(t, b, machinefile)
+		one.env = []string{"HTTP_PROXY=" + proxy.URL}
+		two.env = one.env
+		other := two.start("up", "a1")
+		one.startBlank()
+		lacks(t, other.exits(3).output(), "secret")
+		equal(t, "requests", requests.Load(), 1)
+		proxy.Close()
+		two.startBlank()
+		status := one.run("status", "--json")
+		contains(t, status, digest, url)
+		lacks(t, status+one.read(".mctl/machines/a2/machine.json"), "secret", "recreate")
+		equal(t, "copies in the pool", len(one.listed(digest).Copies), 1)
+
+		two.destroy()
+		one.run("destroy", "-f", "a1")
+		one.run("halt", "-f")
+		two.says(1, words("-C / image remove "+url), "in use by "+one.domain("a2"))
+		one.edit(digest+"}", strings.Repeat("0", 64)+"}")
+		contains(t, one.run("status"), "checksum")
+		one.destroy()
+		two.says(0, words("-C / image remove "+url), "removed "+url)
+		equal(t, "what is listed", two.listed(digest).SHA256, "")
+		lacks(t, b.virsh(t, "vol-list", "default"), digest[:32])
+	})
+}
+
+func TestARebuiltImageOrACutUploadNeverChangesABase(t *testing.T) {
+	t.Parallel()
+	l := newBlankLab(t, ownDaemon, "machines: {old: {image: disk.img}, new: {image: disk.img}}")
+	pool := filepath.Join(l.alone(), ".local/share/libvirt/images")
+	baseOf := func(digest string) string { return filepath.Join(pool, l.listed(digest).Copies[0].Volume) }
+	first, firstDigest := uniqueDisk(1 << 20)
+	l.write("disk.img", string(first))
+	l.startBlank("old")
+
+	second, secondDigest := uniqueDisk(96 << 20)
+	l.write("disk.img", string(second))
+	up := l.start("up", "new")
+	for !strings.Contains(up.output(), "uploading") {
+		if strings.Contains(up.output(), "mctl:") {
+			t.Fatal(up.output())
+		}
+		time.Sleep(time.Millisecond)
+	}
+	_ = up.Process.Signal(syscall.SIGSTOP)
+	if markers, _ := filepath.Glob(filepath.Join(pool, "*"+secondDigest[:32]+"*.complete")); len(markers) > 0 {
+		t.Fatal("the upload was over before it could be cut off")
+	}
+	// Another user's prune shares no lock with the upload, which has no overlay yet.
+	stranger := l.program("mctl", "-C", "/", "image", "prune", "--all")
+	stranger.Env = append(stranger.Env, "MCTL_HOME="+t.TempDir())
+	contains(t, l.startProgram(stranger).exits(0).output(), "nothing to remove")
+	_ = up.Process.Kill()
+	up.exits(-1)
+
+	l.startBlank("new")
+	equal(t, "the new base is whole", readFile(t, baseOf(secondDigest)) == string(second), true)
+	equal(t, "the old base is as it was", readFile(t, baseOf(firstDigest)) == string(first), true)
+
+	// An overlay that is not mctl's, and that libvirt has not heard of.
+	foreign := filepath.Join(pool, "foreign.qcow2")
+	sh(t, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", baseOf(firstDigest), foreign)
+	sh(t, "chmod", "666", foreign)
+	l.run("image", "add", "kept", "disk.img")
+	l.destroy()
+	l.says(0, words("image prune --dry-run"), "would remove kept")
+	equal(t, "copies after a dry run", len(l.listed(secondDigest).Copies), 1)
+	l.says(0, words("image prune"), "stays in the store")
+	kept := l.listed(secondDigest)
+	equal(t, "the added image is only in the store", kept.Size > 0 && len(kept.Copies) == 0, true)
+	l.says(1, words("image remove "+firstDigest[:12]), "in use by foreign.qcow2")
+	sh(t, "rm", foreign)
+	l.run("image", "prune", "--all")
+	equal(t, "the pool", sh(t, "ls", pool), "")
+	equal(t, "the list", l.run("image", "list", "--json"), "{\n  \"images\": []\n}")
+}
+
+func TestImageAddSurvivesBeingKilledAndAFullDisk(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, ownDaemon, "not a machinefile")
+	l.alone()
+	disk, _ := uniqueDisk(8 << 20)
+	l.write("box.img", string(disk))
+	l.write("metadata.json", `{"provider": "libvirt"}`)
+	sh(t, "tar", "-C", l.dir, "-cf", l.path("a.box"), "box.img", "metadata.json")
+	server, _ := serveFile(t, []byte(l.read("a.box")))
+	add := []string{"image", "add", "mine", server.URL + "/a.box"}
+	store := l.path("home/store")
+	l.env = append(l.env, "MCTL_HOME="+l.path("home"))
+
+	began := time.Now()
+	l.run(add...)
+	whole, rounds := time.Since(began), 3
+	if soaking() {
+		rounds = 200
+	}
+	for round := range rounds {
+		sh(t, "rm", "-r", store)
+		victim := l.start(add...)
+		time.Sleep(whole * time.Duration(round+1) / time.Duration(rounds))
+		_ = victim.Process.Kill()
+		_ = victim.Wait()
+		l.run(add...)
+		l.run("image", "prune")
+		disks, _ := filepath.Glob(store + "/images/*/disk.img")
+		equal(t, "the stored disk is whole", len(disks) == 1 && readFile(t, disks[0]) == string(disk), true)
+		equal(t, "what is half-done", sh(t, "find", store+"/staging", store+"/downloads", "-mindepth", "1"), "")
+	}
+
+	// The smaller is full while it downloads, and the larger while it unpacks.
+	for _, size := range []string{"4M", "12M"} {
+		sh(t, "mount", "-t", "tmpfs", "-o", "size="+size, "tmpfs", l.path("home"))
+		l.says(1, add, "is full", "MCTL_HOME")
+		equal(t, "what is left", sh(t, "find", store+"/images", store+"/names", store+"/staging", store+"/downloads", "-mindepth", "1"), "")
+		sh(t, "umount", l.path("home"))
+	}
+}
+
+// identityProbe prints what must differ between machines.
+const identityProbe = "hostname; sudo cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; cat ~/.ssh/authorized_keys"
+
+// checkAnonymous searches every block of a packaged disk, the free ones too, for
+// what belonged to a machine.
+func (l *lab) checkAnonymous(disk, machine string, more ...string) {
+	l.t.Helper()
+	own := ".mctl/machines/" + machine + "/"
+	client := strings.Fields(sh(l.t, "ssh-keygen", "-y", "-f", l.path(own+"id_ed25519")))[1]
+	hostPrivate := strings.Split(l.read(own+"host_ed25519"), "\n")[4]
+	data, err := os.ReadFile(disk)
+	if err != nil {
+		l.t.Fatal(err)
+	}
+	for _, trace := range append(more, client, hostPrivate, "# begin mctl") {
+		if bytes.Contains(data, []byte(trace)) {
+			l.t.Errorf("the package holds %q", trace)
+		}
+	}
+	equal(l.t, "the package holds the machine's data", bytes.Contains(data, []byte("provisioned once")), true)
+}
+
+const provisionedOnce = `
+provision: {hosts: web, shell: {inline: "echo provisioned once >>/etc/mark"}}
+`
+
+func TestAPackagedBoxBootsWithoutTheIdentityThatItsMachineKeeps(t *testing.T) {
+	eachBackend(t, []backend{system}, []backend{unprivileged, remote}, func(t *testing.T, b backend) {
+		subnet := freeSubnet()
+		l := newLab(t, b, lean+fmt.Sprintf("networks: {back: {cidr: %s.0/24}}\nmachines:\n  web: {networks: [{name: back, ip: %[1]s.77}]}", subnet)+provisionedOnce)
+		l.says(1, words("package web"), "web is not created")
+		l.run("up")
+		before := l.ssh("web", identityProbe)
+		l.says(2, words("package web -o web.qcow2"), "package it as web.box")
+		l.says(2, words("package web -o none/web.box"), "cannot write")
+		var root, untouched string
+		if soaking() {
+			victim := l.start("package", "web")
+			victim.awaitOutput("waiting for SSH")
+			_ = victim.Process.Kill()
+			victim.exits(-1)
+			l.says(0, words("up"), "mctl destroy web~package")
+			l.says(0, words("destroy -f web~package"), "1 machine destroyed")
+		} else {
+			l.run("halt") // which saves the boot that brings it back
+			root = l.virsh(t, "vol-path", "--pool", "default", l.domain("web")+"+root.qcow2")
+			untouched = sh(t, "sha256sum", root)
+		}
+		lacks(t, l.says(0, words("package web"), "packaged as"), "fstrim")
+		l.says(2, words("package web"), "pass -f")
+		lacks(t, l.virsh(t, "list", "--all")+l.virsh(t, "vol-list", "default"), l.domain("web")+"~")
+		if soaking() {
+			equal(t, "the machine", l.ssh("web", identityProbe+"; cat /etc/mark"), before+"\nprovisioned once")
+		} else {
+			equal(t, "the machine's disk", sh(t, "sha256sum", root), untouched)
+		}
+		sh(t, "tar", "-C", l.dir, "-xf", l.path("web.box"), "box.img")
+		l.checkAnonymous(l.path("box.img"), "web", subnet+".77", strings.Fields(before)[1])
+
+		l.edit("machines:", "machines:\n  clone: {image: web.box}")
+		l.run("up", "clone")
+		equal(t, "the clone", l.ssh("clone", "cat /etc/mark; hostname"), "provisioned once\nclone")
+		// A rootless guest has a second NIC, and so a stamp of its own for that.
+		equal(t, "the clone has a stamp for further NICs", strings.Contains(l.ssh("clone", "ls /etc/mctl-*"), "mctl-nics"), b == unprivileged)
+		if soaking() && b == system {
+			l.bootWithVagrant("web.box")
+		}
+	})
+}
+
+func TestACloudMachineIsPackagedAsADiskAndAsABox(t *testing.T) {
+	needSoak(t)
+	t.Parallel()
+	l := newLab(t, system, `
+defaults: {memory: 384MiB, boot_timeout: 8m}
+networks: {back: }
+machines:
+  web: {image: "${env:CLOUD}", networks: back}`+provisionedOnce)
+	l.run("up")
+	mac := l.ssh("web", "cat /sys/class/net/e*/address | head -n 1")
+	l.run("halt")
+	l.run("package", "web")
+	l.checkAnonymous(l.path("web.qcow2"), "web", `macaddress: `+mac)
+	l.run("package", "web", "-o", "web.box")
+	equal(t, "the machine's state", l.status()["web"].State, "stopped")
+	l.edit("machines:", "machines:\n  disk: {image: web.qcow2, networks: back}\n  box: {image: web.box, networks: back}")
+	l.run("up", "disk", "box")
+	equal(t, "the disk's clone", l.ssh("disk", "cat /etc/mark; hostname; id -un"), "provisioned once\ndisk\nmctl")
+	equal(t, "the box's clone", l.ssh("box", "cat /etc/mark; hostname; id -un"), "provisioned once\nbox\nvagrant")
+	l.bootWithVagrant("web.box")
+}
+
+// bootWithVagrant has Vagrant run a packaged box, and mctl find it in Vagrant's home.
+func (l *lab) bootWithVagrant(box string) {
+	l.t.Helper()
+	l.env = append(l.env, "VAGRANT_HOME="+l.path("vagrant.d"), "VAGRANT_CHECKPOINT_DISABLE=1", "VAGRANT_DEFAULT_PROVIDER=libvirt")
+	name := "packaged" + fmt.Sprint(freePort())
+	l.write("Vagrantfile", fmt.Sprintf(`Vagrant.configure("2") do |config|
+  config.vm.box = %q
+  config.vm.box_check_update = false
+  config.vm.provider :libvirt do |v|
+    v.driver = "qemu"
+    v.cpu_mode = "custom"
+    v.cpu_model = "qemu64"
+    v.memory = 384
+    v.default_prefix = %[1]q
+    v.management_network_name = %[1]q
+    v.management_network_address = "%s.0/24"
+  end
+end
+`, name, freeSubnet()))
+	vagrant := func(args ...string) string {
+		return l.startProgram(l.program("vagrant", args...)).exits(0).stdout.String()
+	}
+	vagrant("box", "add", name, box)
+	defer vagrant("destroy", "-f")
+	vagrant("up")
+	contains(l.t, vagrant("ssh", "-c", "cat /etc/mark; sudo -n id -un; ls /etc/ssh/*.pub"), "provisioned once", "root", "ssh_host_ed25519_key.pub")
+	l.says(0, []string{"image", "add", name}, "added "+name)
+}

@@ -1,3 +1,0 @@
-// Package onincus has the tests of the built binary on a real Incus cluster. They are behind the
-// tag realincus, and run in hack/incus/rig.
-package onincus

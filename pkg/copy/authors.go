@@ -1,0 +1,75 @@
+package copy
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/google/renameio/v2"
+)
+
+// Authors knows which instance of a lab has last written to each shared file. Instances have the host's
+// folder in common, and must not hand one another their tokens and addresses through it.
+// A nil *Authors knows of none.
+type Authors struct {
+	file, instance string
+	stored         storedAuthors
+	changed        bool
+}
+
+// storedAuthors is a stored format.
+type storedAuthors struct {
+	Format int `json:"format"`
+	// Files go by a digest of their paths.
+	Files map[string]author `json:"files"`
+}
+
+type author struct {
+	Instance string `json:"instance"`
+	Version  string `json:"version"` // a digest of what it has written
+}
+
+const authorsFormat = 1
+
+// LoadAuthors reads the file that has them, for an exchange of one instance.
+func LoadAuthors(file, instance string) (*Authors, error) {
+	data, _ := os.ReadFile(file) // there is none until a guest has written something
+	a := &Authors{file: file, instance: instance}
+	if json.Unmarshal(data, &a.stored) != nil || a.stored.Files == nil {
+		a.stored.Files = map[string]author{}
+	}
+	if a.stored.Format > authorsFormat {
+		return nil, fmt.Errorf("%s has format %d, and this mctl knows only %d: upgrade mctl", file, a.stored.Format, authorsFormat)
+	}
+	a.stored.Format = authorsFormat
+	return a, nil
+}
+
+func (v version) digest() string {
+	return shortDigest(fmt.Sprintf("%d %o %s", v.kind, uint32(v.mode), v.content))
+}
+
+// isGuests reports whether a guest wrote this version of a file, and not the host.
+func (a *Authors) isGuests(path string, v version) bool {
+	return a != nil && a.stored.Files[shortDigest(path)].Version == v.digest()
+}
+
+func (a *Authors) isOthers(path string, v version) bool {
+	return a.isGuests(path, v) && a.stored.Files[shortDigest(path)].Instance != a.instance
+}
+
+// note passes over folders, since the files of several instances may lie in one.
+func (a *Authors) note(path string, v version) {
+	if a != nil && v.kind != kindFolder {
+		a.stored.Files[shortDigest(path)], a.changed = author{a.instance, v.digest()}, true
+	}
+}
+
+func (a *Authors) save() error {
+	if a == nil || !a.changed {
+		return nil
+	}
+	data, _ := json.Marshal(a.stored) // it has only strings and numbers
+	a.changed = false
+	return renameio.WriteFile(a.file, append(data, '\n'), 0o600)
+}

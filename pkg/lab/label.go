@@ -1,0 +1,102 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/system"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// Label returns what marks the lab's machines and networks.
+func (w *Workspace) Label() engine.Label {
+	label := w.place
+	label.ID, label.Slug, label.Storage = w.Record.ID, w.Record.Slug, w.Record.Backend.Pool
+	label.Instance = w.State.Name()
+	return label
+}
+
+// UpdateLabel records where the lab is now, should it have been moved or renamed. A command that
+// only reads warns instead: looking at a backup must not take the machines from an original that is
+// merely not mounted.
+func (w *Workspace) UpdateLabel(ctx context.Context) error {
+	stale := w.Record.Path != w.File.Dir
+	for _, m := range w.Machines {
+		if was := m.Found.Label.Path; m.Found.ID != "" && was != w.place.Path && !w.mode.writes() {
+			w.Emit.Warn("this lab was made in %s: until `mctl up` or `mctl halt` has recorded its new folder, `mctl prune` may take it for abandoned", was)
+			break
+		}
+		stale = stale || (m.Found.ID != "" && m.Found.Label != w.Label())
+	}
+	if !w.mode.writes() {
+		return nil
+	}
+	if stale {
+		if err := w.Backend().Relabel(ctx); err != nil {
+			return err
+		}
+	}
+	return w.SaveRecord()
+}
+
+// SaveRecord stores the lab's record.
+func (w *Workspace) SaveRecord() error {
+	w.Record.Path, w.Record.File = w.File.Dir, filepath.Base(w.File.File)
+	return w.State.SaveLab(w.Record)
+}
+
+// NewID returns a random one, for a lab or a snapshot.
+func NewID() string {
+	id := make([]byte, 6)
+	_, _ = rand.Read(id) // it does not fail
+	return fmt.Sprintf("%x", id)
+}
+
+// slug returns as much of a lab's name as fits into the names of an engine's objects.
+func slug(name string) string {
+	letters := strings.Map(func(r rune) rune {
+		switch {
+		case unicode.Is(unicode.Mn, r): // an accent
+			return -1
+		case r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r)):
+			return unicode.ToLower(r)
+		}
+		return ' '
+	}, norm.NFD.String(name))
+	joined := strings.Join(strings.Fields(letters), "-")
+	return cmp.Or(strings.TrimSuffix(joined[:min(len(joined), 20)], "-"), "lab")
+}
+
+// PlaceOf says where a folder is, or would be, for this user on this host.
+func PlaceOf(dir string) engine.Label {
+	client, _ := os.Hostname()
+	place := engine.Label{Client: client, Path: dir, User: strconv.Itoa(os.Geteuid())}
+	// Many clients are called "localhost". The id itself is not to leave its host.
+	if id, err := system.HostID(); err == nil {
+		sum := sha256.Sum256(append(id, "mctl"...))
+		place.User += fmt.Sprintf("@%x", sum[:6])
+	}
+	place.Mount = system.MountPoint(NearestFolder(dir))
+	place.Disk = system.DiskID(place.Mount)
+	return place
+}
+
+// NearestFolder returns dir, or the nearest folder above it that exists.
+func NearestFolder(dir string) string {
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if info, err := os.Stat(dir); err == nil && info.IsDir() {
+			break
+		}
+	}
+	return dir
+}

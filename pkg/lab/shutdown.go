@@ -1,0 +1,36 @@
+package lab
+
+import (
+	"context"
+	"time"
+
+	"mctl/pkg/state"
+)
+
+const (
+	defaultHaltTimeout = time.Minute // for a machine that the file no longer names
+	// A guest that is still booting misses the first request to shut down.
+	askEvery  = 3 * time.Second
+	pollEvery = 100 * time.Millisecond
+)
+
+// ShutDown asks a guest to shut down, until it is off or the named machine's halt_timeout is up.
+func (w *Workspace) ShutDown(ctx context.Context, m state.Machine, name string, stage func(string)) error {
+	stage("shutting down")
+	limit := defaultHaltTimeout
+	if config, declared := w.File.Machine(name); declared {
+		limit = config.HaltTimeout
+	}
+	var asked time.Time
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(pollEvery) {
+		if current, err := w.Backend().State(ctx, m); err != nil || !current.Active() {
+			return err
+		}
+		if time.Since(asked) >= askEvery {
+			asked = time.Now()
+			_ = w.Backend().Shutdown(ctx, m) // the guest may go off just now; the next poll tells
+		}
+	}
+	w.Emit.Warn("%s did not shut down within %s (halt_timeout), so it is powered off", name, limit)
+	return nil
+}

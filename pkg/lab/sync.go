@@ -1,0 +1,185 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"mctl/pkg/copy"
+	"mctl/pkg/event"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/plan"
+	"mctl/pkg/provision"
+	"mctl/pkg/usage"
+)
+
+// A syncError says that folders did not reach their machines. It counts as the
+// failure of a step.
+type syncError struct{ err error }
+
+func (e syncError) Error() string {
+	return fmt.Sprintf("the sync failed:\n  %s\n  `mctl sync` tries again.", strings.ReplaceAll(e.err.Error(), "\n", "\n  "))
+}
+
+func (e syncError) Unwrap() error { return &provision.StepError{Step: "sync", Err: e.err} }
+
+// foldersOf returns a machine's synced folders of some types.
+func foldersOf(file *machinefile.Lab, name string, types ...machinefile.SyncType) []machinefile.Sync {
+	config, _ := file.Machine(name)
+	return slices.DeleteFunc(slices.Clone(config.Syncs), func(s machinefile.Sync) bool { return !slices.Contains(types, s.Type) })
+}
+
+func rsynced(file *machinefile.Lab, name string) []machinefile.Sync {
+	return foldersOf(file, name, machinefile.Rsync)
+}
+
+func copied(file *machinefile.Lab, name string) []machinefile.Sync {
+	return foldersOf(file, name, machinefile.Rsync, machinefile.Shared)
+}
+
+// Syncing returns those of the machines that have folders of type rsync or shared.
+func Syncing(file *machinefile.Lab, machines []string) []string {
+	return slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(copied(file, name)) == 0 })
+}
+
+// NeedsRsync reports whether one of the machines has a folder of type rsync.
+func NeedsRsync(file *machinefile.Lab, machines []string) bool {
+	return slices.ContainsFunc(machines, func(name string) bool { return len(rsynced(file, name)) > 0 })
+}
+
+// CheckSync finds what this host lacks for the machines' folders of type rsync or shared.
+func CheckSync(file *machinefile.Lab, machines []string) error {
+	for _, name := range machines {
+		for _, folder := range copied(file, name) {
+			if err := copy.CheckFolder(folder.From); err != nil {
+				return usage.Wrap(err)
+			}
+		}
+	}
+	if !NeedsRsync(file, machines) {
+		return nil
+	}
+	return copy.CheckRsync()
+}
+
+// Sync brings the folders of running machines up to date. With watch it
+// goes on doing so after each change, until ctx ends.
+func Sync(ctx context.Context, f Folder, targets []string, watch bool) error {
+	l, err := openToLogIn(ctx, f)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	chosen, err := l.running(ctx, targets)
+	if err != nil {
+		return err
+	}
+	targets = Syncing(l.File, plan.Names(chosen))
+	if err := CheckSync(l.File, targets); err != nil {
+		return err
+	}
+	switch {
+	case len(targets) == 0:
+		l.Emit.Notice("nothing to sync: no folder of type rsync or shared goes to %s", strings.Join(plan.Names(chosen), ", "))
+		return nil
+	case watch:
+		return l.keepSynced(ctx, targets)
+	}
+	return SyncOnce(ctx, l.Workspace, targets)
+}
+
+// SyncOnce brings the folders of machines that are running up to date. The shared ones come first,
+// since the others may send what those bring to the host.
+func SyncOnce(ctx context.Context, open *Workspace, machines []string) error {
+	l := reader{open, open.Guests()}
+	l.Emit(event.Event{Kind: event.Phase, Name: "sync", Machines: machines})
+	started := time.Now()
+	_, _, err := l.share(ctx, machines, false)
+	sharing := time.Since(started)
+	emit := func(e event.Event) {
+		e.Elapsed += sharing
+		l.Emit(e)
+	}
+	if err != nil {
+		machines = slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(foldersOf(l.File, name, machinefile.Shared)) > 0 })
+	}
+	err = errors.Join(err, l.onEach(ctx, machines, "synced", emit, func(ctx context.Context, name string) error {
+		return l.send(ctx, name, rsynced(l.File, name))
+	}).Err())
+	if err != nil && ctx.Err() == nil {
+		return syncError{err}
+	}
+	return ctx.Err()
+}
+
+// send syncs folders to a machine, in order. It reads the machine's record
+// anew, because a restart may have moved its port.
+func (l reader) send(ctx context.Context, name string, folders []machinefile.Sync) error {
+	record, err := l.State.Machine(name)
+	if err != nil || len(folders) == 0 {
+		return err
+	}
+	if m := (plan.Machine{Name: name, Record: record}); !m.Made() {
+		return m.Unreachable()
+	}
+	endpoint := l.guests.Host(l.guests.LocateSSH(ctx, record)).SSH
+	path, err := l.State.SaveSSHConfig(name, endpoint.Config(name))
+	if err != nil {
+		return err
+	}
+	config, _ := l.File.Machine(name)
+	rsync := copy.Rsync{Config: path, Alias: name, User: endpoint.User, Folders: config.Syncs, Environ: l.Environ}
+	for _, folder := range folders {
+		if err := rsync.Sync(ctx, folder); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A watched is a folder of the host, and where it goes. The machines share its
+// watch, of which a host has few.
+type watched struct {
+	from    string
+	exclude []string
+	folders map[string][]machinefile.Sync // by machine
+}
+
+func (l reader) watchList(machines []string) []watched {
+	var all []watched
+	for _, name := range machines {
+		for _, folder := range rsynced(l.File, name) {
+			i := slices.IndexFunc(all, func(one watched) bool { return one.from == folder.From && slices.Equal(one.exclude, folder.Exclude) })
+			if i < 0 {
+				i = len(all)
+				all = append(all, watched{folder.From, folder.Exclude, map[string][]machinefile.Sync{}})
+			}
+			all[i].folders[name] = append(all[i].folders[name], folder)
+		}
+	}
+	return all
+}
+
+func (l reader) keepSynced(ctx context.Context, machines []string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	if sharing := Sharing(l.File, machines); len(sharing) > 0 {
+		group.Go(func() error { return l.keepShared(ctx, sharing) })
+	}
+	for _, one := range l.watchList(machines) {
+		l.Emit.Notice("watching %s; Ctrl-C ends it", one.from)
+		group.Go(func() error {
+			return copy.Watch(ctx, one.from, one.exclude, func() bool {
+				return l.onEach(ctx, slices.Sorted(maps.Keys(one.folders)), "synced", l.Emit, func(ctx context.Context, name string) error {
+					return l.send(ctx, name, one.folders[name])
+				}).Err() == nil
+			})
+		})
+	}
+	return group.Wait()
+}
