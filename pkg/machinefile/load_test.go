@@ -39,7 +39,7 @@ machines:
     cpus: "2"
     groups: data-bases
     vars: {db: {port: 2}}
-    ssh: {private_key: ~/key, forward_agent: on}
+    ssh: {private_key: ~/key, forward_agent: on, password_login: true}
     ready: test -d ${HOME}
     boot_timeout: 90
     manage_hosts: no
@@ -83,7 +83,7 @@ func TestEveryKeyReachesTheLab(t *testing.T) {
 	})
 	equal(t, lab.Machines[1], Machine{
 		Name: "my_db", Hostname: "my-db", Image: dir + "/a.img", CPUs: 2, Memory: 256 * model.MiB, Vars: vars(2),
-		Ready: []string{"test -d ${HOME}"}, BootTimeout: 90 * time.Second, SSH: SSH{"admin", "/home/me/key", true, 0},
+		Ready: []string{"test -d ${HOME}"}, BootTimeout: 90 * time.Second, SSH: SSH{User: "admin", PrivateKey: "/home/me/key", ForwardAgent: true, PasswordLogin: true},
 		NICs:      []NIC{{Network: "office", Configure: true}},
 		Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 	})
