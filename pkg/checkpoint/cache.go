@@ -11,11 +11,12 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/saved"
 )
 
 // A Cache is one new lab's use of the store: it finds the checkpoint to begin at, and saves later ones.
 type Cache struct {
-	Store  Store
+	Store  saved.Store
 	Engine engine.Checkpointer
 	Reader *Reader
 	Emit   event.Sink
@@ -34,18 +35,17 @@ type Cache struct {
 	// passedOver says why checkpoints that match are of no use to this lab, by their ids.
 	passedOver map[string]string
 	// suspects could not be restored. That may be the host's fault, until the lab has come up without them.
-	suspects []Checkpoint
-	synced   string // as in Checkpoint
+	suspects []saved.Lab
+	synced   string // as in saved.Lab
 	// sharedAtBoot has the files of the shared folders as they were once the lab had booted.
 	sharedAtBoot Inputs
 	// From is the checkpoint that the lab is restored from, if any.
-	From    *Checkpoint
-	release func()
+	From *saved.Held
 }
 
 // A layer is the booted lab, or one of the unbroken run of cached steps from the first.
 type layer struct {
-	SavedLayer
+	saved.Layer
 	maxAge time.Duration
 	inputs Inputs
 	read   func(context.Context) (Inputs, error)
@@ -81,7 +81,7 @@ func (c *Cache) Begin(ctx context.Context, start Start) {
 			return
 		}
 		read := func(ctx context.Context) (Inputs, error) { return c.Reader.ofCachedStep(ctx, step) }
-		if !c.addLayer(ctx, layer{SavedLayer: SavedLayer{Step: step.Name}, maxAge: step.Cache.MaxAge, read: read}) {
+		if !c.addLayer(ctx, layer{Layer: saved.Layer{Step: step.Name}, maxAge: step.Cache.MaxAge, read: read}) {
 			return
 		}
 	}
@@ -111,8 +111,8 @@ func (c *Cache) addLayer(ctx context.Context, l layer) bool {
 }
 
 // shared returns how many of its layers, from the first, a checkpoint has in common with the lab.
-func (c *Cache) shared(saved Checkpoint) (n int) {
-	for n < min(len(saved.Layers), len(c.layers)) && saved.Layers[n].Key == c.layers[n].Key {
+func (c *Cache) shared(candidate saved.Lab) (n int) {
+	for n < min(len(candidate.Layers), len(c.layers)) && candidate.Layers[n].Key == c.layers[n].Key {
 		n++
 	}
 	return n
@@ -120,66 +120,50 @@ func (c *Cache) shared(saved Checkpoint) (n int) {
 
 // Choose holds the latest checkpoint that matches the lab, is sound and fits, as From. fits is asked
 // last, and says why one does not. Choose may be called again, for another choice.
-func (c *Cache) Choose(ctx context.Context, fits func(Checkpoint) error) error {
+func (c *Cache) Choose(ctx context.Context, fits func(saved.Lab) error) error {
 	c.Release()
 	c.From, c.done = nil, 0
-	all, err := c.Store.All()
+	all, err := c.Store.List()
 	if err != nil {
 		c.Emit.Warn("the cache cannot be read: %v", err)
 	}
-	slices.SortStableFunc(all, func(a, b Checkpoint) int { return len(b.Layers) - len(a.Layers) })
-	for _, saved := range all {
-		if saved.Damage != nil && !saved.Used.IsZero() {
-			c.drop(saved, saved.Damage)
+	slices.SortStableFunc(all, func(a, b saved.Lab) int { return len(b.Layers) - len(a.Layers) })
+	for _, candidate := range all {
+		if candidate.Damage != nil && !candidate.Used.IsZero() {
+			c.drop(candidate, candidate.Damage)
 		}
-		if !saved.Usable() || c.shared(saved) < len(saved.Layers) || c.passedOver[saved.ID] != "" || (c.Again && len(saved.Layers) > 1) {
+		if !candidate.Usable() || c.shared(candidate) < len(candidate.Layers) || c.passedOver[candidate.ID] != "" || (c.Again && len(candidate.Layers) > 1) {
 			continue
 		}
-		if err := c.try(ctx, saved, fits); err != nil || c.From != nil {
+		if err := c.try(ctx, candidate, fits); err != nil || c.From != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *Cache) try(ctx context.Context, saved Checkpoint, fits func(Checkpoint) error) (err error) {
-	for i, l := range saved.Layers {
+func (c *Cache) try(ctx context.Context, candidate saved.Lab, fits func(saved.Lab) error) (err error) {
+	for i, l := range candidate.Layers {
 		if time.Since(l.Ran) > c.layers[i].maxAge {
-			c.passedOver[saved.ID] = "its checkpoint has expired"
+			c.passedOver[candidate.ID] = "its checkpoint has expired"
 			return nil
 		}
 	}
-	if why := fits(saved); why != nil {
-		c.passedOver[saved.ID] = why.Error()
+	if why := fits(candidate); why != nil {
+		c.passedOver[candidate.ID] = why.Error()
 		return nil
 	}
-	lock := lockOn(c.Store.path(saved.ID))
-	defer func() {
-		if c.From == nil {
-			_ = lock.Close()
-		}
-	}()
-	// It may have been removed meanwhile.
-	if _, err := lock.TryRLockContext(ctx, lockPoll); err != nil || !c.Store.read(saved.ID).Usable() {
-		return ctx.Err()
+	switch c.From, err = c.Store.Hold(ctx, c.Engine, candidate); {
+	case errors.Is(err, saved.ErrGone):
+		return nil
+	case errors.Is(err, saved.ErrDamaged):
+		c.drop(candidate, err)
+		return nil
+	case err != nil:
+		return err
 	}
-	for id, sealed := range saved.Seals {
-		if seal, _, err := c.Engine.Seal(ctx, id); err != nil {
-			return err
-		} else if seal != sealed {
-			c.drop(saved, errors.New("its files are damaged or gone"))
-			return nil
-		}
-	}
-	for _, m := range saved.Machines {
-		if _, err := c.Store.keys(saved.ID, m.Name); err != nil {
-			c.drop(saved, err)
-			return nil
-		}
-	}
-	c.From, c.release = &saved, func() { _ = lock.Close() }
-	c.done = len(saved.Layers)
-	for i, l := range saved.Layers {
+	c.done = len(candidate.Layers)
+	for i, l := range candidate.Layers {
 		c.layers[i].Ran = l.Ran
 	}
 	return nil
@@ -187,9 +171,8 @@ func (c *Cache) try(ctx context.Context, saved Checkpoint, fits func(Checkpoint)
 
 // Release lets From be removed again, but for the machines that rest on it by then.
 func (c *Cache) Release() {
-	if c.release != nil {
-		c.release()
-		c.release = nil
+	if c.From != nil {
+		c.From.Release()
 	}
 }
 
@@ -203,29 +186,29 @@ func (c *Cache) PassOver(why error) {
 // Suspect gives up From, which could not be restored. Booted drops it.
 func (c *Cache) Suspect(why error) {
 	c.Emit.Notice("checkpoint %s cannot be restored: %v", c.From.ID, why)
-	c.suspects = append(c.suspects, *c.From)
+	c.suspects = append(c.suspects, c.From.Lab)
 	c.PassOver(errors.New(unusable))
 }
 
 const unusable = "its checkpoint could not be used"
 
-func (c *Cache) drop(saved Checkpoint, why error) {
-	if c.passedOver[saved.ID] != "" {
+func (c *Cache) drop(candidate saved.Lab, why error) {
+	if c.passedOver[candidate.ID] != "" {
 		return
 	}
-	c.passedOver[saved.ID] = unusable
-	c.Emit.Notice("dropping checkpoint %s: %v", saved.ID, why)
+	c.passedOver[candidate.ID] = unusable
+	c.Emit.Notice("dropping checkpoint %s: %v", candidate.ID, why)
 	if !c.ReadOnly {
-		_ = c.Store.drop(saved.ID) // if it stays, the next lab finds the same
+		_ = c.Store.Drop(candidate.ID) // if it stays, the next lab finds the same
 	}
 }
 
 // Booted notes that every machine is ready and its hooks have run. It fails if From is not what the lab
 // would have become, because those hooks have changed its inputs.
 func (c *Cache) Booted(ctx context.Context) error {
-	for _, saved := range c.suspects {
-		delete(c.passedOver, saved.ID)
-		c.drop(saved, errors.New("the lab has come up without it"))
+	for _, candidate := range c.suspects {
+		delete(c.passedOver, candidate.ID)
+		c.drop(candidate, errors.New("the lab has come up without it"))
 	}
 	c.suspects = nil
 	c.sharedAtBoot, _ = c.Reader.shared(ctx) // Passed reports the error

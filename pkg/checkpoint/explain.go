@@ -1,10 +1,12 @@
 package checkpoint
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
+	"mctl/pkg/saved"
 	"mctl/pkg/state"
 )
 
@@ -32,30 +34,33 @@ func describeLayer(step string) string {
 
 // whyMissed compares the lab with the most like it of the checkpoints.
 func (c *Cache) whyMissed(missed int) string {
-	all, _ := c.Store.All()
+	all, _ := c.Store.List()
 	// A step's own checkpoint says more than a later one, and one of this lab more than another's.
-	likeness := func(saved Checkpoint) int {
-		score := 4 * min(c.shared(saved), missed+1)
-		if saved.Lab == c.Reader.file.Name {
+	likeness := func(candidate saved.Lab) int {
+		score := 4 * min(c.shared(candidate), missed+1)
+		if candidate.Name == c.Reader.file.Name {
 			score += 2
 		}
-		if len(saved.Layers) <= missed+1 {
+		if len(candidate.Layers) <= missed+1 {
 			score++
 		}
 		return score
 	}
-	slices.SortStableFunc(all, func(a, b Checkpoint) int { return likeness(b) - likeness(a) })
-	for _, saved := range all {
-		n := c.shared(saved)
+	slices.SortStableFunc(all, func(a, b saved.Lab) int { return likeness(b) - likeness(a) })
+	for _, candidate := range all {
+		n := c.shared(candidate)
 		switch {
-		case n > missed && c.passedOver[saved.ID] != "":
-			return c.passedOver[saved.ID]
+		case n > missed && c.passedOver[candidate.ID] != "":
+			return c.passedOver[candidate.ID]
 		case n > missed:
 			return "it has no checkpoint of its own"
-		case !saved.Usable() || n == len(saved.Layers) || !c.isOfThisLab(saved, n):
+		case !candidate.Usable() || n == len(candidate.Layers) || !c.isOfThisLab(candidate, n):
 			continue
 		}
-		if old, listed := c.Store.inputs(saved.ID)[n]; listed {
+		var layers map[int]Inputs
+		list, _ := c.Store.Inputs(candidate.ID)
+		_ = json.Unmarshal(list, &layers) // they serve only to explain a miss
+		if old, listed := layers[n]; listed {
 			return describe(c.layers[n].inputs.changesSince(old))
 		}
 	}
@@ -63,9 +68,9 @@ func (c *Cache) whyMissed(missed int) string {
 }
 
 // isOfThisLab reports whether it is of use to compare a checkpoint's layer with the lab's.
-func (c *Cache) isOfThisLab(saved Checkpoint, layer int) bool {
-	sameMachines := slices.EqualFunc(saved.Machines, c.start.Machines, func(a, b state.Machine) bool { return a.Name == b.Name })
-	return layer > 0 || sameMachines || saved.Lab == c.Reader.file.Name
+func (c *Cache) isOfThisLab(candidate saved.Lab, layer int) bool {
+	sameMachines := slices.EqualFunc(candidate.Machines, c.start.Machines, func(a, b state.Machine) bool { return a.Name == b.Name })
+	return layer > 0 || sameMachines || candidate.Name == c.Reader.file.Name
 }
 
 // Age returns the time since t in its largest unit, such as "3h".

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -45,7 +44,7 @@ type Start struct {
 func (r *Reader) booted(ctx context.Context, start Start) (Inputs, error) {
 	in := newInputs()
 	in.Guessed = true
-	in.Settings["mctl's set-up of guests"] = digestOf(fmt.Sprint(format), guest.Recipe())
+	in.Settings["mctl's set-up of guests"] = digestOf(guest.Recipe())
 	in.Settings["the backend"] = digestOfSetting(state.Backend{URI: start.Backend.URI, Pool: start.Backend.Pool, Session: state.Session{Data: start.Backend.Session.Data}})
 	in.Settings["the host's hypervisor or CPU"] = start.Fit.Host
 	in.Settings["the list of machines"] = digestOf(machinefile.Names(r.file.Machines)...)

@@ -2,45 +2,11 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
-	"os"
 	"slices"
-	"time"
 
-	"mctl/pkg/engine"
 	"mctl/pkg/ipam"
-	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
-
-// LayOut gives a new lab the subnets, addresses and MACs that a checkpoint was saved with. It fails
-// if the host cannot have them.
-func (c Checkpoint) LayOut(r ipam.Request, host ipam.Host) (ipam.Layout, error) {
-	taken := errors.New("the addresses of its checkpoint are taken")
-	// A lab that is built would keep clear of a stopped network too, and of a VPN's routes. Guests
-	// whose networks are not on the host need not.
-	built, _, _ := ipam.Plan(r, host)
-	for _, n := range c.Networks {
-		claimed := slices.ContainsFunc(host.Claims, func(claim ipam.Claim) bool { return claim.Subnet.Overlaps(n.CIDR) })
-		if claimed && !slices.Contains(built.Networks, n) && n.Mode != model.ModePrivate && !host.PrivateIP.IsValid() {
-			return ipam.Layout{}, taken
-		}
-	}
-	saved := ipam.Layout{Networks: c.Networks, Machines: c.Machines}
-	r.Networks, r.MACSeed, r.Machines = c.Networks, c.MACSeed, slices.Clone(r.Machines)
-	for i, m := range r.Machines {
-		then := saved.Machine(m.Name)
-		r.Machines[i].IP, r.Machines[i].NICs = then.IP, then.NICs
-	}
-	layout, _, err := ipam.Plan(r, host)
-	if err != nil || !slices.Equal(layout.Networks, c.Networks) || slices.ContainsFunc(layout.Machines, func(m state.Machine) bool {
-		then := saved.Machine(m.Name)
-		return m.IP != then.IP || m.MAC != then.MAC || !slices.Equal(m.NICs, then.NICs)
-	}) {
-		return layout, taken
-	}
-	return layout, nil
-}
 
 // Adopt makes the records of a new lab's machines those of the guests in From, and stores them with
 // their keys. They do not count as made yet.
@@ -64,7 +30,7 @@ func (c *Cache) Adopt(ctx context.Context, dir state.Dir, records []state.Machin
 		}
 	}
 	for _, m := range records {
-		keys, err := c.Store.keys(c.From.ID, m.Name)
+		keys, err := c.From.Keys(m.Name)
 		if err == nil {
 			err = dir.CreateRestoredMachine(m, keys)
 		}
@@ -72,17 +38,5 @@ func (c *Cache) Adopt(ctx context.Context, dir state.Dir, records []state.Machin
 			return err
 		}
 	}
-	now := time.Now()
-	_ = os.Chtimes(c.Store.path(c.From.ID, completeFile), now, now) // it only orders the removals
 	return nil
-}
-
-// Restore makes a machine from its namesake in From.
-func (c *Cache) Restore(ctx context.Context, spec engine.Spec) error {
-	turn := lockOn(c.Store.path(c.From.ID, spec.Machine.Name+hostKeyFile))
-	defer turn.Close()
-	if _, err := turn.TryLockContext(ctx, lockPoll); err != nil {
-		return err
-	}
-	return c.Engine.Restore(ctx, c.From.Checkpoint, spec)
 }

@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/checkpoint"
 	"mctl/pkg/lab"
 	"mctl/pkg/model"
+	"mctl/pkg/saved"
 )
 
 // cacheFlags adds --cache and --no-cache, and returns how to read them.
@@ -78,14 +79,14 @@ more than MCTL_CACHE_SIZE, or 20 GiB. One that a lab rests on is kept.`,
 		Example: `  mctl cache prune
   mctl cache prune --all`,
 		Args: cobra.NoArgs,
-		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]checkpoint.Pruned, error) {
+		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]saved.Pruned, error) {
 			return lab.PruneCache(ctx, o, all)
-		}, func(pruned []checkpoint.Pruned, err error) error {
+		}, func(pruned []saved.Pruned, err error) error {
 			if err != nil && len(pruned) == 0 {
 				return err
 			}
 			var text strings.Builder
-			document := map[string][]checkpoint.Pruned{"removed": {}, "kept": {}}
+			document := map[string][]saved.Pruned{"removed": {}, "kept": {}}
 			for _, p := range pruned {
 				if len(p.UsedBy) > 0 {
 					document["kept"] = append(document["kept"], p)

@@ -9,6 +9,7 @@ import (
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
+	"mctl/pkg/saved"
 )
 
 // A CacheUse says what an up does with the cache.
@@ -40,7 +41,7 @@ func (l *lab) newCache(targets []string, o UpOptions) (*checkpoint.Cache, error)
 		return nil, nil
 	}
 	var err error
-	c.Store, err = checkpoint.Open(l.Getenv)
+	c.Store, err = saved.Open(l.Getenv)
 	return c, err
 }
 
@@ -88,8 +89,8 @@ func (l *lab) chooseCheckpoint(ctx context.Context, d draft, host ipam.Host) (la
 	if l.cache == nil {
 		return layout, false, nil
 	}
-	err = l.cache.Choose(ctx, func(saved checkpoint.Checkpoint) (why error) {
-		layout, why = saved.LayOut(d.request, host)
+	err = l.cache.Choose(ctx, func(candidate saved.Lab) (why error) {
+		layout, why = candidate.LayOut(d.request, host)
 		return why
 	})
 	return layout, l.restoring(), err

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"mctl/pkg/checkpoint"
 	"mctl/pkg/engine"
+	"mctl/pkg/saved"
 )
 
 // A ListedCheckpoint is one that a new lab can be restored from. Its JSON form is a contract.
@@ -28,18 +28,18 @@ type ListedCheckpoint struct {
 
 // ListCheckpoints returns the user's checkpoints, the last used first. It connects to no engine.
 func ListCheckpoints(o Options) ([]ListedCheckpoint, error) {
-	store, err := checkpoint.Open(o.Getenv)
+	store, err := saved.Open(o.Getenv)
 	if err != nil {
 		return nil, err
 	}
-	all, err := store.All()
+	all, err := store.List()
 	listed := []ListedCheckpoint{}
 	for _, c := range all {
 		if !c.Usable() {
 			continue
 		}
 		one := ListedCheckpoint{
-			ID: c.ID, Lab: c.Lab, Step: c.Last().Step, Memory: c.Memory, Size: c.Size,
+			ID: c.ID, Lab: c.Name, Step: c.Last().Step, Memory: c.Memory, Size: c.Size,
 			Saved: c.Last().Ran, LastUsed: c.Used.UTC(), Expires: c.Expires, URI: c.Backend.URI,
 		}
 		for _, m := range c.Machines {
@@ -52,8 +52,8 @@ func ListCheckpoints(o Options) ([]ListedCheckpoint, error) {
 
 // PruneCache removes the checkpoints that are due, or all, from this host's engines and from any other
 // that has some. With a URI it keeps to that engine.
-func PruneCache(ctx context.Context, o Options, all bool) (pruned []checkpoint.Pruned, err error) {
-	store, err := checkpoint.Open(o.Getenv)
+func PruneCache(ctx context.Context, o Options, all bool) (pruned []saved.Pruned, err error) {
+	store, err := saved.Open(o.Getenv)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func PruneCache(ctx context.Context, o Options, all bool) (pruned []checkpoint.P
 		return nil, err
 	}
 	defer func() { engine.CloseAll(engines) }()
-	checkpoints, err := store.All()
+	checkpoints, err := store.List()
 	tried := map[string]bool{}
 	for _, c := range checkpoints {
 		isOpen := slices.ContainsFunc(engines, func(e engine.Engine) bool { return c.IsOn(e.Info()) && !e.Info().Idle })
@@ -84,7 +84,7 @@ func PruneCache(ctx context.Context, o Options, all bool) (pruned []checkpoint.P
 	}
 	for _, e := range engines {
 		if !e.Info().Idle {
-			some, failure := store.Prune(ctx, e, all)
+			some, failure := store.Collect(ctx, e, all)
 			pruned, err = append(pruned, some...), errors.Join(err, failure)
 		}
 	}

@@ -97,7 +97,7 @@ func (l *lab) endCheckpoint(ctx context.Context, unfinished bool) error {
 }
 
 func (l *lab) pruneCache(ctx context.Context) {
-	pruned, err := l.cache.Store.PruneIfDue(ctx, l.Engine)
+	pruned, err := l.cache.Store.CollectIfDue(ctx, l.Engine)
 	if err != nil && ctx.Err() == nil {
 		l.Emit.Warn("pruning the cache: %v", err)
 	}

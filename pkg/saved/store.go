@@ -1,8 +1,11 @@
-package checkpoint
+// Package saved keeps labs beyond their lives, so that new ones can begin as they were. The engine
+// has the disks and the memory. The store has what they mean, and decides when they go.
+package saved
 
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,7 +35,7 @@ const format = 1
 // exclusive lock on the folder, and one that restores it a shared one.
 const (
 	manifestFile = "checkpoint.json"
-	inputsFile   = "inputs.json" // the Inputs of the layers since the checkpoint before it, by their numbers
+	inputsFile   = "inputs.json"
 	// completeFile is empty. It is made last and removed first, and its time is that of the last use.
 	completeFile = "complete"
 	// A machine's name and these make the names of its keys.
@@ -42,21 +45,21 @@ const (
 	lockPoll     = 20 * time.Millisecond
 )
 
-// A Checkpoint is what is remembered of one. Its JSON form is a stored format.
-type Checkpoint struct {
+// A Lab is the manifest of a saved one. Its JSON form is a stored format.
+type Lab struct {
 	Format int `json:"format"`
 	engine.Checkpoint
-	// Lab is the name of the one that was saved. It is for people.
-	Lab string `json:"lab"`
+	// Name is that of the lab that was saved. It is for people.
+	Name string `json:"lab"`
 	// Layers are the booted lab, and then each step that had run.
-	Layers []SavedLayer `json:"layers"`
+	Layers []Layer `json:"layers"`
 	// Synced is the digest of the booted lab's inputs once its hooks had run, which may have added to them.
 	Synced  string        `json:"synced"`
 	Expires time.Time     `json:"expires"`
 	Backend state.Backend `json:"backend"`
 	Size    int64         `json:"size"`
-	// Seals has the engine's seal of this checkpoint and of those that it rests on, by their ids.
-	Seals    map[string]string `json:"seals"`
+	// Digests has the engine's seal of this checkpoint and of those that it rests on, by their ids.
+	Digests  map[string]string `json:"seals"`
 	MACSeed  string            `json:"mac_seed"`
 	Networks []state.Network   `json:"networks"`
 	// Machines have their names, their guests' identities as UUID, and their places on the networks.
@@ -68,23 +71,23 @@ type Checkpoint struct {
 	Damage error `json:"-"`
 }
 
-// A SavedLayer is the booted lab, or a step, in a checkpoint.
-type SavedLayer struct {
+// A Layer is the booted lab, or a step, in a checkpoint.
+type Layer struct {
 	Step string    `json:"step,omitempty"`
 	Key  string    `json:"key"`
 	Ran  time.Time `json:"ran"`
 }
 
 // Last returns the layer after which the checkpoint was saved.
-func (c Checkpoint) Last() SavedLayer {
+func (c Lab) Last() Layer {
 	if len(c.Layers) == 0 {
-		return SavedLayer{}
+		return Layer{}
 	}
 	return c.Layers[len(c.Layers)-1]
 }
 
 // Usable reports whether the checkpoint is complete, and of a format that this mctl reads.
-func (c Checkpoint) Usable() bool { return !c.Used.IsZero() && c.Damage == nil && c.Format == format }
+func (c Lab) Usable() bool { return !c.Used.IsZero() && c.Damage == nil && c.Format == format }
 
 // A Store is one user's checkpoints. Any number of processes may use the same one.
 type Store struct {
@@ -113,30 +116,30 @@ func (s Store) path(id string, file ...string) string {
 // place knows by that what the engine has left of them.
 func (s Store) idPrefix() string {
 	host, _ := os.Hostname()
-	return digestOf(host, fmt.Sprint(os.Geteuid()), s.root)[:8]
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{host, fmt.Sprint(os.Geteuid()), s.root})))[:8]
 }
 
 func (s Store) newID() string {
-	return (s.idPrefix() + digestOf(rand.Text()))[:engine.CheckpointIDLength]
+	return fmt.Sprintf("%s%x", s.idPrefix(), sha256.Sum256([]byte(rand.Text())))[:engine.CheckpointIDLength]
 }
 
-// All returns the checkpoints, usable or not, the last used first.
-func (s Store) All() ([]Checkpoint, error) {
+// List returns the checkpoints, usable or not, the last used first.
+func (s Store) List() ([]Lab, error) {
 	entries, err := os.ReadDir(s.root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var all []Checkpoint
+	var all []Lab
 	for _, entry := range entries {
 		if entry.IsDir() && len(entry.Name()) == engine.CheckpointIDLength {
 			all = append(all, s.read(entry.Name()))
 		}
 	}
-	slices.SortFunc(all, func(a, b Checkpoint) int { return b.Used.Compare(a.Used) })
+	slices.SortFunc(all, func(a, b Lab) int { return b.Used.Compare(a.Used) })
 	return all, nil
 }
 
-func (s Store) read(id string) (c Checkpoint) {
+func (s Store) read(id string) (c Lab) {
 	// The marker comes first, because the manifest is not final without it.
 	if info, err := os.Stat(s.path(id, completeFile)); err == nil {
 		c.Used = info.ModTime()
@@ -149,17 +152,14 @@ func (s Store) read(id string) (c Checkpoint) {
 		err = errors.New("it describes no checkpoint")
 	}
 	if err != nil && c.Format <= format {
-		c = Checkpoint{Used: c.Used, Damage: fmt.Errorf("its %s is damaged: %w", manifestFile, err)}
+		c = Lab{Used: c.Used, Damage: fmt.Errorf("its %s is damaged: %w", manifestFile, err)}
 	}
 	c.ID = id
 	return c
 }
 
-func (s Store) inputs(id string) (layers map[int]Inputs) {
-	data, _ := os.ReadFile(s.path(id, inputsFile))
-	_ = json.Unmarshal(data, &layers) // they serve only to explain a miss
-	return layers
-}
+// Inputs returns what a lab was saved with as Draft.Inputs.
+func (s Store) Inputs(id string) ([]byte, error) { return os.ReadFile(s.path(id, inputsFile)) }
 
 func (s Store) keys(id, machine string) (keys state.Keys, err error) {
 	if keys.Client, err = ssh.ReadKeyPair(s.path(id, machine+clientKeyFile)); err == nil {
@@ -181,7 +181,7 @@ func (s Store) lock(ctx context.Context) (*flock.Flock, error) {
 }
 
 // beingSaved reports whether a live process is saving a checkpoint.
-func (s Store) beingSaved(c Checkpoint) bool {
+func (s Store) beingSaved(c Lab) bool {
 	lock := lockOn(s.path(c.ID))
 	defer lock.Close()
 	free, err := lock.TryRLock()
@@ -190,16 +190,16 @@ func (s Store) beingSaved(c Checkpoint) bool {
 
 // begin makes and locks the folder of a new checkpoint. It returns no lock if the store has a
 // checkpoint with the same key, or another process is saving one, other than those to pass over.
-func (s Store) begin(ctx context.Context, c Checkpoint, passOver map[string]string) (*flock.Flock, error) {
+func (s Store) begin(ctx context.Context, c Lab, passOver []string) (*flock.Flock, error) {
 	storeLock, err := s.lock(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer storeLock.Close()
-	all, err := s.All()
-	if err != nil || slices.ContainsFunc(all, func(other Checkpoint) bool {
+	all, err := s.List()
+	if err != nil || slices.ContainsFunc(all, func(other Lab) bool {
 		// A save that ends between the two looks is seen by the second.
-		return other.Last().Key == c.Last().Key && passOver[other.ID] == "" && (s.beingSaved(other) || s.read(other.ID).Usable())
+		return other.Last().Key == c.Last().Key && !slices.Contains(passOver, other.ID) && (s.beingSaved(other) || s.read(other.ID).Usable())
 	}) {
 		return nil, err
 	}
@@ -213,7 +213,7 @@ func (s Store) begin(ctx context.Context, c Checkpoint, passOver map[string]stri
 	return lock, nil
 }
 
-func (s Store) writeManifest(c Checkpoint) error {
+func (s Store) writeManifest(c Lab) error {
 	data, err := json.MarshalIndent(c, "", "  ")
 	if err != nil {
 		return err
@@ -222,12 +222,8 @@ func (s Store) writeManifest(c Checkpoint) error {
 }
 
 // complete makes a checkpoint count, once the engine has all of it.
-func (s Store) complete(c Checkpoint, inputs map[int]Inputs, keysIn state.Dir) error {
-	list, err := json.Marshal(inputs)
-	if err != nil {
-		return err
-	}
-	files := map[string]string{inputsFile: string(list)}
+func (s Store) complete(c Lab, inputs []byte, keysIn state.Dir) error {
+	files := map[string]string{inputsFile: string(inputs)}
 	for _, m := range c.Machines {
 		keys, err := keysIn.Keys(m.Name)
 		if err != nil {
@@ -246,5 +242,5 @@ func (s Store) complete(c Checkpoint, inputs map[int]Inputs, keysIn state.Dir) e
 	return os.WriteFile(s.path(c.ID, completeFile), nil, 0o600)
 }
 
-// drop keeps a checkpoint from being restored again. A prune removes it once nothing rests on it.
-func (s Store) drop(id string) error { return os.RemoveAll(s.path(id, completeFile)) }
+// Drop keeps a checkpoint from being restored again. A prune removes it once nothing rests on it.
+func (s Store) Drop(id string) error { return os.RemoveAll(s.path(id, completeFile)) }

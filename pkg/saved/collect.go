@@ -1,4 +1,4 @@
-package checkpoint
+package saved
 
 import (
 	"context"
@@ -23,7 +23,7 @@ type Pruned struct {
 }
 
 // IsOn reports whether the checkpoint was saved on an engine.
-func (c Checkpoint) IsOn(e engine.Info) bool {
+func (c Lab) IsOn(e engine.Info) bool {
 	return c.Backend.URI == e.URI && c.Backend.Session.Data == e.Session.Data
 }
 
@@ -32,18 +32,18 @@ type pruning struct {
 	Store
 	all bool
 	// left has the checkpoints that are not removed yet, the last used first.
-	left []Checkpoint
+	left []Lab
 }
 
 func (s Store) newPruning(e engine.Engine, all bool) (pruning, error) {
-	checkpoints, err := s.All()
-	return pruning{s, all, slices.DeleteFunc(checkpoints, func(c Checkpoint) bool {
+	checkpoints, err := s.List()
+	return pruning{s, all, slices.DeleteFunc(checkpoints, func(c Lab) bool {
 		return c.Format > format || (c.Damage == nil && !c.IsOn(e.Info()))
 	})}, err
 }
 
 // reason says why a checkpoint is to go, or nothing.
-func (p pruning) reason(c Checkpoint) string {
+func (p pruning) reason(c Lab) string {
 	var total int64
 	for _, other := range p.left {
 		total += other.Size
@@ -61,22 +61,22 @@ func (p pruning) reason(c Checkpoint) string {
 	return ""
 }
 
-// PruneIfDue is Prune, but leaves the engine alone while the store has nothing that is to go.
-func (s Store) PruneIfDue(ctx context.Context, e engine.Engine) ([]Pruned, error) {
+// CollectIfDue is Collect, but leaves the engine alone while the store has nothing that is to go.
+func (s Store) CollectIfDue(ctx context.Context, e engine.Engine) ([]Pruned, error) {
 	// A store that has been deleted may have left checkpoints with the engine.
 	if _, err := os.Stat(s.root); err != nil {
-		return s.Prune(ctx, e, false)
+		return s.Collect(ctx, e, false)
 	}
 	p, err := s.newPruning(e, false)
-	if err != nil || !slices.ContainsFunc(p.left, func(c Checkpoint) bool { return p.reason(c) != "" && !s.beingSaved(c) }) {
+	if err != nil || !slices.ContainsFunc(p.left, func(c Lab) bool { return p.reason(c) != "" && !s.beingSaved(c) }) {
 		return nil, err
 	}
-	return s.Prune(ctx, e, false)
+	return s.Collect(ctx, e, false)
 }
 
-// Prune removes an engine's checkpoints that are incomplete or have expired, and then the least
+// Collect removes an engine's checkpoints that are incomplete or have expired, and then the least
 // recently used until the rest fit the limit, or with all every one. It keeps those that are in use.
-func (s Store) Prune(ctx context.Context, e engine.Engine, all bool) (pruned []Pruned, err error) {
+func (s Store) Collect(ctx context.Context, e engine.Engine, all bool) (pruned []Pruned, err error) {
 	storeLock, err := s.lock(ctx)
 	if err != nil {
 		return nil, err
@@ -114,15 +114,15 @@ func (p *pruning) removeUnused(ctx context.Context, copies []engine.CheckpointCo
 		byID[c.ID] = c
 		_, err := os.Stat(p.path(c.ID))
 		if os.IsNotExist(err) && strings.HasPrefix(c.ID, p.idPrefix()) && p.index(c.ID) < 0 {
-			p.left = append(p.left, Checkpoint{Checkpoint: engine.Checkpoint{ID: c.ID}})
+			p.left = append(p.left, Lab{Checkpoint: engine.Checkpoint{ID: c.ID}})
 		}
 	}
 	// Those that go in any case come first, so that none is removed for the room that they take.
 	order := slices.Clone(p.left)
-	slices.SortFunc(order, func(a, b Checkpoint) int { return a.worth().Compare(b.worth()) })
+	slices.SortFunc(order, func(a, b Lab) int { return a.worth().Compare(b.worth()) })
 	for _, c := range order {
 		held := byID[c.ID]
-		result := Pruned{ID: c.ID, Lab: c.Lab, Step: c.Last().Step, Size: held.Size, Reason: p.reason(c), UsedBy: held.UsedBy}
+		result := Pruned{ID: c.ID, Lab: c.Name, Step: c.Last().Step, Size: held.Size, Reason: p.reason(c), UsedBy: held.UsedBy}
 		if busy[c.ID] {
 			result.UsedBy = append(result.UsedBy, "a running mctl")
 		}
@@ -142,7 +142,7 @@ func (p *pruning) removeUnused(ctx context.Context, copies []engine.CheckpointCo
 }
 
 // worth orders checkpoints: it is zero for one that has expired, and else its last use.
-func (c Checkpoint) worth() time.Time {
+func (c Lab) worth() time.Time {
 	if time.Now().After(c.Expires) {
 		return time.Time{}
 	}
@@ -150,11 +150,11 @@ func (c Checkpoint) worth() time.Time {
 }
 
 func (p pruning) index(id string) int {
-	return slices.IndexFunc(p.left, func(c Checkpoint) bool { return c.ID == id })
+	return slices.IndexFunc(p.left, func(c Lab) bool { return c.ID == id })
 }
 
 func (p *pruning) remove(ctx context.Context, id string, held engine.CheckpointCopy) error {
-	if err := p.drop(id); err != nil {
+	if err := p.Drop(id); err != nil {
 		return err
 	}
 	if held.Remove != nil {

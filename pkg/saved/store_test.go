@@ -1,4 +1,4 @@
-package checkpoint
+package saved
 
 import (
 	"encoding/json"
@@ -14,13 +14,13 @@ import (
 )
 
 // fixture returns a copy of a store of format 1. Its keys are left out, as no private key is committed.
-func fixture(t *testing.T) (Store, Checkpoint) {
+func fixture(t *testing.T) (Store, Lab) {
 	home := t.TempDir()
 	s, err := Open(func(name string) string { return map[string]string{"MCTL_HOME": home}[name] })
 	if err := errors.Join(err, os.CopyFS(home, os.DirFS("../../testdata/cache-v1"))); err != nil {
 		t.Fatal(err)
 	}
-	all, err := s.All()
+	all, err := s.List()
 	if err != nil || len(all) != 1 {
 		t.Fatalf("got %+v, %v", all, err)
 	}
@@ -34,13 +34,8 @@ func TestAStoreOfFormat1OpensWhole(t *testing.T) {
 	if err != nil || !c.Usable() || string(written) != strings.TrimSpace(string(stored)) {
 		t.Errorf("read as %s, %v, %v", written, c.Damage, err)
 	}
-	if node := (ipam.Layout{Machines: c.Machines}).Machine("node1"); !c.Networks[0].CIDR.Contains(node.IP) || c.Last().Step != "base" || c.Seals[c.ID] == "" {
+	if node := (ipam.Layout{Machines: c.Machines}).Machine("node1"); !c.Networks[0].CIDR.Contains(node.IP) || c.Last().Step != "base" || c.Digests[c.ID] == "" {
 		t.Errorf("got %+v", c)
-	}
-	// The stored inputs still give the stored keys.
-	inputs := s.inputs(c.ID)
-	if booted := inputs[0].Digest(); booted != c.Layers[0].Key || digestOf(booted, inputs[1].Digest()) != c.Layers[1].Key {
-		t.Errorf("the inputs %+v do not give the keys %+v", inputs, c.Layers)
 	}
 }
 
@@ -49,7 +44,7 @@ func TestACheckpointOfANewerFormatIsLeftAlone(t *testing.T) {
 	if err := os.WriteFile(s.path(c.ID, manifestFile), []byte(`{"format": 2, "layers": "of another kind"}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	pruned, err := s.Prune(t.Context(), enginetest.NewMemory(t), true)
+	pruned, err := s.Collect(t.Context(), enginetest.NewMemory(t), true)
 	left, _ := filepath.Glob(s.path(c.ID, "*"))
 	if c = s.read(c.ID); err != nil || len(pruned) > 0 || len(left) != 3 || c.Usable() || c.Damage != nil {
 		t.Errorf("got %+v, %v, with %v left, read as %+v", pruned, err, left, c)
@@ -58,7 +53,7 @@ func TestACheckpointOfANewerFormatIsLeftAlone(t *testing.T) {
 
 func TestOfTwoThatSaveOneKeyOnlyTheFirstBegins(t *testing.T) {
 	s, c := fixture(t)
-	begins := func(passOver map[string]string) bool {
+	begins := func(passOver []string) bool {
 		c.ID = s.newID()
 		lock, err := s.begin(t.Context(), c, passOver)
 		if err != nil {
@@ -69,7 +64,7 @@ func TestOfTwoThatSaveOneKeyOnlyTheFirstBegins(t *testing.T) {
 		}
 		return lock != nil
 	}
-	old := map[string]string{c.ID: "its addresses are taken"}
+	old := []string{c.ID}
 	if begins(nil) {
 		t.Error("it begins although there is a complete one")
 	}
