@@ -56,6 +56,8 @@ func labReader() reader[labSpec] {
 			list(stepReader()), func(l *l, v []stepSpec) { l.verify = v }),
 		field("collect", "Shell patterns for further files that `mctl collect` takes from each guest.",
 			list(checked("a pattern", checkGuestPattern)), func(l *l, v []string) { l.Collect = v }),
+		field("mask", "Further variables of the environment whose values are kept out of the evidence and the JUnit report.",
+			maskReader(), func(*l, []string) {}),
 		field("hooks", "Commands to run at the events of a machine or of the lab.",
 			list(hookReader()), func(l *l, v []hookSpec) { l.hooks = v }),
 	)

@@ -29,8 +29,9 @@ type Lab struct {
 	Collect []string // absolute shell patterns, in the guests
 	Hooks   []Hook   // in declared order
 
-	files []fileRef
-	unset error
+	files   []fileRef
+	unset   error
+	secrets map[model.Secret]bool
 }
 
 // Libvirt says where and how the machines run. URI and Pool are empty unless

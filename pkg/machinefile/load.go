@@ -20,6 +20,7 @@ type loader struct {
 	unset         report          // the references that CheckVariables tells of
 	relative      map[string]bool // the resolved paths that were written relative to the machinefile
 	substituted   model.Size
+	secrets       map[model.Secret]bool
 	// Each file that cloud_init names is parsed once, while every machine gets a copy of its data.
 	cloudConfigs     map[string]*node // by path; nil for a file with a problem
 	cloudConfigUsage usage            // of all copies so far
@@ -52,6 +53,7 @@ func Load(path string, lookupEnv func(string) (string, bool)) (*Lab, error) {
 		lookupEnv:     lookupEnv,
 		machineReader: machineReader(),
 		relative:      map[string]bool{},
+		secrets:       map[model.Secret]bool{},
 		cloudConfigs:  map[string]*node{},
 	}
 	var lab *Lab
@@ -139,6 +141,6 @@ func (l *loader) build() *Lab {
 	for _, m := range machines {
 		lab.Machines = append(lab.Machines, m.Machine)
 	}
-	lab.files, lab.unset = l.files, l.unset.err(l.file)
+	lab.files, lab.unset, lab.secrets = l.files, l.unset.err(l.file), l.secrets
 	return &lab
 }

@@ -177,6 +177,7 @@ func environmentReader() reader[map[string]string] {
 			if e.value.kind == nullNode {
 				env[e.key] = e.value.text
 			} else {
+				s.variable = e.key
 				env[e.key], _ = value.read(s, e.value)
 			}
 		}

@@ -21,6 +21,8 @@ type scope struct {
 	// literal marks text from another file than the machinefile, in which
 	// nothing is a reference.
 	literal bool
+	// variable names the variable whose value is being read, if one is.
+	variable string
 }
 
 // An instance is one of the machines that an entry under machines stands for.
@@ -177,6 +179,9 @@ func (s scope) resolveEnv(reference string) (string, error) {
 	case value == "" && needed && !s.unused:
 		return "", neededError(name)
 	case set:
+		if s.variable != "" {
+			s.addSecret(value, name, s.variable)
+		}
 		return value, nil
 	case s.unused:
 		return "", errSkipped

@@ -13,6 +13,7 @@ func varsReader() reader[model.Vars] { return anyMap("a map of variables", nil, 
 func (s scope) vars(n *node) model.Vars {
 	values := make(model.Vars, len(n.entries))
 	for _, e := range n.entries {
+		s.variable = e.key
 		values[e.key] = s.data(e.value)
 	}
 	return values

@@ -1,0 +1,33 @@
+package machinefile
+
+import (
+	"maps"
+	"slices"
+
+	"mctl/pkg/model"
+)
+
+// Secrets returns, in no order, the values that came through ${env:NAME} into variables, a step's env or
+// cloud_init, and those of the variables under mask. A value comes once for each name that it goes by.
+func (l *Lab) Secrets() []model.Secret { return slices.Collect(maps.Keys(l.secrets)) }
+
+func (l *loader) addSecret(value string, names ...string) {
+	for _, name := range names {
+		if value != "" {
+			l.secrets[model.Secret{Name: name, Value: value}] = true
+		}
+	}
+}
+
+// maskReader takes a variable that is not set, since one file serves both CI and a laptop.
+func maskReader() reader[[]string] {
+	name := checked("a variable's name", checkVariableName)
+	return list(reader[string]{name.shape, func(s scope, n *node) (string, bool) {
+		variable, ok := name.read(s, n)
+		if ok {
+			value, _ := s.lookupEnv(variable)
+			s.addSecret(value, variable)
+		}
+		return variable, ok
+	}})
+}
