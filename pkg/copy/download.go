@@ -54,15 +54,15 @@ func (g Guest) Download(ctx context.Context, source, to string) error {
 		_ = archive.Close()
 		received <- err
 	}()
-	var stderr stderrHead
-	err = g.Client.Run(ctx, ssh.Command{Line: g.line(ssh.EndGreeting+sendScript, source), Stdout: &ssh.GreetingFilter{To: sender}, Stderr: &stderr})
+	var stderr StderrHead
+	err = g.Client.Run(ctx, ssh.Command{Line: g.Line(ssh.EndGreeting+sendScript, source), Stdout: &ssh.GreetingFilter{To: sender}, Stderr: &stderr})
 	_ = sender.Close()
 	extractErr := <-received
 	switch {
 	case extractErr != nil && !errors.Is(extractErr, io.ErrUnexpectedEOF):
 		return extractErr
 	case err != nil && !onlyChanged(err, &stderr):
-		return stderr.explain(err)
+		return stderr.Explain(err)
 	case extractErr != nil:
 		return errors.New("the guest's archive ends too soon: copy again")
 	}
@@ -71,7 +71,7 @@ func (g Guest) Download(ctx context.Context, source, to string) error {
 
 // onlyChanged reports whether tar failed only because a file, such as a log, changed while it was
 // read.
-func onlyChanged(err error, stderr *stderrHead) bool {
+func onlyChanged(err error, stderr *StderrHead) bool {
 	exit, exited := errors.AsType[*ssh.ExitError](err)
 	return exited && exit.Status == 1 && strings.Contains(stderr.String(), "file changed as we read it")
 }
@@ -104,7 +104,7 @@ func newExtraction(folder, name string) (*extraction, error) {
 	d := &extraction{root: root, name: name, staging: ".mctl-" + rand.Text()[:12]}
 	if err := root.Mkdir(d.staging, 0o700); err != nil {
 		_ = root.Close()
-		return nil, fmt.Errorf("cannot write in %s: %w", folder, cause(err))
+		return nil, fmt.Errorf("cannot write in %s: %w", folder, Cause(err))
 	}
 	return d, nil
 }
@@ -167,7 +167,7 @@ func (d *extraction) receive(r io.Reader) error {
 			continue // pipes and devices mean nothing here
 		}
 		if err != nil {
-			return fmt.Errorf("receiving %q: %w", name, cause(err))
+			return fmt.Errorf("receiving %q: %w", name, Cause(err))
 		}
 		seen[name] = it
 		d.items = append(d.items, it)
@@ -219,5 +219,5 @@ func (d *extraction) commit() error {
 }
 
 func (d *extraction) cannotWrite(it item, err error) error {
-	return fmt.Errorf("cannot write %q: %w", filepath.Join(d.root.Name(), it.name), cause(err))
+	return fmt.Errorf("cannot write %q: %w", filepath.Join(d.root.Name(), it.name), Cause(err))
 }

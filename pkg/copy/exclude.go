@@ -8,9 +8,9 @@ import (
 	"mctl/pkg/machinefile"
 )
 
-// excludes are the patterns of a folder's `exclude`, as rsync reads them. A shared folder cannot leave
+// Excludes are the patterns of a folder's `exclude`, as rsync reads them. A shared folder cannot leave
 // that to rsync, because it also has to judge the names that only a guest has.
-type excludes []excludeRule
+type Excludes []excludeRule
 
 type excludeRule struct {
 	include, foldersOnly bool
@@ -18,7 +18,8 @@ type excludeRule struct {
 	matches              *regexp.Regexp // a path with a slash before it
 }
 
-func parseExcludes(patterns []string) (rules excludes) {
+// ParseExcludes reads the patterns of a folder.
+func ParseExcludes(patterns []string) (rules Excludes) {
 	for _, pattern := range patterns {
 		var r excludeRule
 		if pattern, r.include = strings.CutPrefix(pattern, "+ "); !r.include {
@@ -49,7 +50,7 @@ func Without(folder machinefile.Sync, paths []string) machinefile.Sync {
 	for _, path := range paths {
 		if inside, found := strings.CutPrefix(path, folder.From+"/"); found {
 			if strings.ContainsAny(inside, "*?[") {
-				inside = escapeGlob(inside)
+				inside = EscapeGlob(inside)
 			}
 			folder.Exclude = slices.Concat([]string{"/" + inside}, folder.Exclude)
 		}
@@ -80,8 +81,8 @@ func globExpression(glob string) string {
 	})
 }
 
-// has reports whether an entry is left out, given that the folder which holds it is not.
-func (e excludes) has(name string, isFolder bool) bool {
+// Has reports whether an entry is left out, given that the folder which holds it is not.
+func (e Excludes) Has(name string, isFolder bool) bool {
 	for _, r := range e {
 		if (isFolder || !r.foldersOnly) && r.matches.MatchString("/"+name) {
 			return !r.include
@@ -90,9 +91,9 @@ func (e excludes) has(name string, isFolder bool) bool {
 	return false
 }
 
-// findTests returns tests, each after an -o, that keep find out of the excluded folders whose
+// FindTests returns tests, each after an -o, that keep find out of the excluded folders whose
 // patterns it reads as rsync does.
-func (e excludes) findTests() (tests []string) {
+func (e Excludes) FindTests() (tests []string) {
 	for _, r := range e {
 		switch name, anchored := strings.CutPrefix(r.pattern, "/"); {
 		case r.include:

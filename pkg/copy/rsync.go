@@ -48,7 +48,7 @@ func CheckRsync() error {
 func CheckFolder(from string) error {
 	resolved, err := filepath.EvalSymlinks(from)
 	if err != nil {
-		return fmt.Errorf("cannot sync %s: %w", from, cause(err))
+		return fmt.Errorf("cannot sync %s: %w", from, Cause(err))
 	}
 	if slices.Contains(strings.Split(resolved, "/"), stateFolder) {
 		return fmt.Errorf("cannot sync %s: %s holds the machines' keys, and never goes to a guest", from, stateFolder)
@@ -133,7 +133,7 @@ func (r Rsync) filterArgs(folder machinefile.Sync) []string {
 	}
 	for _, other := range r.Folders {
 		if inside, found := strings.CutPrefix(other.To, folder.To+"/"); found {
-			args = append(args, "--filter=P /"+escapeGlob(inside)+"/***")
+			args = append(args, "--filter=P /"+EscapeGlob(inside)+"/***")
 		}
 	}
 	// Not --exclude, to which "!" means: forget the rules so far.
@@ -146,12 +146,12 @@ func (r Rsync) filterArgs(folder machinefile.Sync) []string {
 	return args
 }
 
-// escapeGlob returns the pattern that matches only the name.
-var escapeGlob = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
+// EscapeGlob returns the pattern that matches only the name.
+var EscapeGlob = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
 
 // run runs rsync or ssh on this host, and returns the start of what it said on stderr.
 func (r Rsync) run(ctx context.Context, stdin io.Reader, stdout io.Writer, program string, args ...string) (message string, err error) {
-	var stderr stderrHead
+	var stderr StderrHead
 	process := exec.CommandContext(ctx, program, args...)
 	process.Env, process.Stdin, process.Stdout, process.Stderr = r.Environ, stdin, stdout, &stderr
 	// SIGTERM lets rsync end ssh, and so the guest's side.

@@ -78,7 +78,7 @@ func (r Rsync) syncByTar(ctx context.Context, folder machinefile.Sync) error {
 	if len(changed) == 0 {
 		return nil
 	}
-	archive, finish := pipeArchive(func(w io.Writer) error { return pack(w, changed, keepTimes) })
+	archive, finish := PipeArchive(func(w io.Writer) error { return pack(w, changed, keepTimes) })
 	// The guest's clock may be a little behind, of which GNU tar would warn.
 	err = r.inGuest(ctx, folder, archive, nil, "env", "LC_ALL=C", "TAR_OPTIONS=--warning=no-timestamp", "sh", "-c", unpackScript, "sh", "-xopf", "-")
 	if err := cmp.Or(finish(), err); err != nil {

@@ -26,8 +26,8 @@ type Guest struct {
 	Privileged bool
 }
 
-// line returns the command line that runs one of the scripts.
-func (g Guest) line(script string, args ...string) string {
+// Line returns the command line that runs one of the scripts.
+func (g Guest) Line(script string, args ...string) string {
 	line := ssh.PortableLine(shellescape.QuoteCommand(append([]string{"sh", "-c", script, "sh"}, args...)))
 	if g.Privileged {
 		return guest.AsRoot(g.User, line)
@@ -56,30 +56,30 @@ func nameOf(source string) string {
 	return "."
 }
 
-// cause strips the operation and the path from an error of the file system.
-func cause(err error) error {
+// Cause strips the operation and the path from an error of the file system.
+func Cause(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err
 	}
 	return err
 }
 
-// stderrHead keeps the start of a program's stderr, where the first cause is.
-type stderrHead struct{ text []byte }
+// StderrHead keeps the start of a program's stderr, where the first cause is.
+type StderrHead struct{ text []byte }
 
-func (c *stderrHead) Write(p []byte) (int, error) {
+func (c *StderrHead) Write(p []byte) (int, error) {
 	const limit = 600
 	c.text = append(c.text, p[:min(len(p), limit-len(c.text))]...)
 	return len(p), nil
 }
 
-func (c *stderrHead) String() string {
+func (c *StderrHead) String() string {
 	lines := strings.FieldsFunc(string(c.text), func(r rune) bool { return r == '\n' || r == '\r' })
 	return strings.ToValidUTF8(strings.Join(lines, "; "), "?")
 }
 
-// explain replaces a failed script's exit status with what the script printed.
-func (c *stderrHead) explain(err error) error {
+// Explain replaces a failed script's exit status with what the script printed.
+func (c *StderrHead) Explain(err error) error {
 	exit, exited := errors.AsType[*ssh.ExitError](err)
 	switch {
 	case !exited || len(c.text) == 0:

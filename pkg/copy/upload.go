@@ -27,7 +27,7 @@ func CheckSource(source string) error {
 	info, err := os.Stat(source)
 	switch {
 	case err != nil:
-		return fmt.Errorf("cannot copy %s: %w", source, cause(err))
+		return fmt.Errorf("cannot copy %s: %w", source, Cause(err))
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return fmt.Errorf("cannot copy %s: it is neither a file nor a folder", source)
 	}
@@ -52,7 +52,7 @@ func (g Guest) Upload(ctx context.Context, sources []string, to string) error {
 	// The guest first reports whether the destination is a folder. Packing waits for that answer,
 	// so one SSH session is enough.
 	answers := make(chan string, 1)
-	archive, finish := pipeArchive(func(w io.Writer) error {
+	archive, finish := PipeArchive(func(w io.Writer) error {
 		switch <-answers {
 		case "into":
 			return packSources(w, sources, nameOf)
@@ -70,10 +70,10 @@ func (g Guest) Upload(ctx context.Context, sources []string, to string) error {
 			}
 		}
 	}}
-	var stderr stderrHead
-	err := g.Client.Run(ctx, ssh.Command{Line: g.line(receiveScript+unpackScript, to, parent), Stdin: archive, Stdout: &stdout, Stderr: &stderr})
+	var stderr StderrHead
+	err := g.Client.Run(ctx, ssh.Command{Line: g.Line(receiveScript+unpackScript, to, parent), Stdin: archive, Stdout: &stdout, Stderr: &stderr})
 	close(answers)
-	return cmp.Or(finish(), stderr.explain(err))
+	return cmp.Or(finish(), stderr.Explain(err))
 }
 
 func packSources(w io.Writer, sources []string, name func(source string) string) error {
@@ -114,9 +114,9 @@ type entry struct {
 	kind       fs.FileMode
 }
 
-// pipeArchive runs write in the background and returns a reader of its output. Once the reading is
+// PipeArchive runs write in the background and returns a reader of its output. Once the reading is
 // over, finish stops write and returns its error, unless that only says that the reader has gone.
-func pipeArchive(write func(io.Writer) error) (archive io.Reader, finish func() error) {
+func PipeArchive(write func(io.Writer) error) (archive io.Reader, finish func() error) {
 	reader, writer := io.Pipe()
 	written := make(chan error, 1)
 	go func() {

@@ -19,6 +19,10 @@ type DestroyOptions struct {
 	Confirm Confirm
 	// NoHooks runs no hook, and forgets those that earlier runs have left pending.
 	NoHooks bool
+	// Discard goes on although files of a shared folder cannot be brought to the host.
+	Discard bool
+	// NoSync brings none to the host. It is for a lab whose folder has passed to another job.
+	NoSync bool
 }
 
 // Destroy removes machines with their disks and keys, and with the last of them

@@ -14,6 +14,7 @@ import (
 	"mctl/pkg/copy"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/share"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 	"mctl/pkg/step/ansible"
@@ -40,7 +41,7 @@ func Share(ctx context.Context, open *Workspace, machines []string) error {
 }
 
 // TakeBack brings what guests that are about to stop have written to their shared folders to the host.
-// parting is as in copy.Exchange.
+// parting is as in share.Exchange.
 func TakeBack(ctx context.Context, open *Workspace, machines []string, parting bool) error {
 	_, _, err := reader{open, open.Guests()}.share(ctx, machines, parting)
 	return err
@@ -57,10 +58,10 @@ func (l reader) share(ctx context.Context, machines []string, parting bool) (cha
 		return 0, nil, err
 	}
 	defer unlock()
-	x := copy.Exchange{Protected: protect(ctx, l.File, l.Environ), Parting: parting, Emit: l.Emit}
+	x := share.Exchange{Protected: protect(ctx, l.File, l.Environ), Parting: parting, Emit: l.Emit}
 	x.Replaced = filepath.Join(state.At(l.File.Dir).Path(), "replaced")
 	authors := filepath.Join(state.At(l.File.Dir).Path(), "authors.json")
-	if x.Authors, err = copy.LoadAuthors(authors, l.State.Name()); err != nil {
+	if x.Authors, err = share.LoadAuthors(authors, l.State.Name()); err != nil {
 		return 0, nil, err
 	}
 	var images []string // which are large, and of no use to a guest
@@ -79,7 +80,7 @@ func (l reader) share(ctx context.Context, machines []string, parting bool) (cha
 		connections = append(connections, c)
 		config, _ := l.File.Machine(name)
 		for _, folder := range foldersOf(l.File, name, machinefile.Shared) {
-			x.Members = append(x.Members, copy.Member{
+			x.Members = append(x.Members, share.Member{
 				Machine: name, User: record.User, Life: record.UUID, Restored: record.Checkpoint != "",
 				Folder: copy.Without(folder, images), Folders: config.Syncs, Run: c.run,
 			})
@@ -135,8 +136,8 @@ func (c *connection) close() {
 }
 
 // protect returns the files that a lab has the host run.
-func protect(ctx context.Context, file *machinefile.Lab, environ []string) *copy.Protected {
-	p := copy.NewProtected(file.Dir)
+func protect(ctx context.Context, file *machinefile.Lab, environ []string) *share.Protected {
+	p := share.NewProtected(file.Dir)
 	stem := strings.TrimSuffix(strings.TrimSuffix(file.File, ".yaml"), ".yml")
 	p.AddPaths(append(file.Sources(), stem+".local.yaml", stem+".local.yml")...)
 	for _, hook := range file.Hooks {

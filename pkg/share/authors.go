@@ -1,4 +1,4 @@
-package copy
+package share
 
 import (
 	"encoding/json"

@@ -1,4 +1,4 @@
-package copy
+package share
 
 import (
 	"archive/tar"
@@ -19,6 +19,8 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 	"golang.org/x/sys/unix"
+
+	"mctl/pkg/copy"
 )
 
 // An update is what makes a guest's copy like the host's. Its lists have a folder before what is in it.
@@ -32,7 +34,7 @@ func (c *guestCopy) apply(ctx context.Context, host *hostFolder, u update) error
 		return nil
 	}
 	sent := map[string]*tar.Header{}
-	archive, finish := pipeArchive(func(w io.Writer) error { return c.pack(w, host, u, sent) })
+	archive, finish := copy.PipeArchive(func(w io.Writer) error { return c.pack(w, host, u, sent) })
 	var output []byte
 	err := c.run(ctx, "receive", archive, readListing(&output))
 	if err := cmp.Or(finish(), err); err != nil {

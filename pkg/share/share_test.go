@@ -1,4 +1,4 @@
-package copy
+package share
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"mctl/pkg/copy"
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
@@ -388,10 +389,10 @@ func TestExcludeMeansWhatItDoesToRsync(t *testing.T) {
 		".*", "*/", "c/*", "/**/c", `q\r`, "[", "+ a.log,*.log", "+ /b/,+ /b/c/***,*", "- a,+ a",
 	} {
 		folder := machinefile.Sync{From: dir, Type: machinefile.Rsync, Exclude: strings.Split(patterns, ",")}
-		want, err := SyncedNames(t.Context(), folder, os.Environ())
+		want, err := copy.SyncedNames(t.Context(), folder, os.Environ())
 		check(t, err)
 		folder.Type = machinefile.Shared
-		got, err := SyncedNames(t.Context(), folder, nil)
+		got, err := copy.SyncedNames(t.Context(), folder, nil)
 		check(t, err)
 		if got = slices.Sorted(slices.Values(append(got, "."))); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Errorf("%s leaves %q, and with rsync %q", patterns, got, want)

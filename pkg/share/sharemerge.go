@@ -1,4 +1,4 @@
-package copy
+package share
 
 import (
 	"cmp"
@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"mctl/pkg/copy"
 )
 
 // A change is a version that a guest has, and the host has not had.
@@ -79,7 +81,7 @@ func staysInside(name, target string) bool {
 	for depth := strings.Count(name, "/"); depth > 0 && len(parts) > 0 && parts[0] == ".."; depth-- {
 		parts = parts[1:]
 	}
-	return !path.IsAbs(target) && !slices.ContainsFunc(parts, func(part string) bool { return part == ".." || isOwn(part) || strings.EqualFold(part, ".git") })
+	return !path.IsAbs(target) && !slices.ContainsFunc(parts, func(part string) bool { return part == ".." || copy.IsOwn(part) || strings.EqualFold(part, ".git") })
 }
 
 const theHost = "the host"
@@ -136,7 +138,7 @@ func (r *round) takeChanges() error {
 		case errors.Is(err, errInTheWay):
 			r.conflicts[name] = []string{theHost, c.by.Machine}
 		case err != nil:
-			failure = cmp.Or(failure, fmt.Errorf("cannot write %q: %w", r.path(name), cause(err)))
+			failure = cmp.Or(failure, fmt.Errorf("cannot write %q: %w", r.path(name), copy.Cause(err)))
 		default:
 			r.taken++
 			r.Authors.note(r.path(name), c.version)
@@ -208,7 +210,7 @@ func (r *round) saveConflicts() error {
 				continue
 			}
 			if err := r.host.put(to, e); err != nil {
-				return fmt.Errorf("cannot write %q: %w", r.path(to), cause(err))
+				return fmt.Errorf("cannot write %q: %w", r.path(to), copy.Cause(err))
 			}
 			if !inFolder {
 				r.Emit.Warn("%q has different versions, so that of %s is kept as %q", r.path(name), c.Machine, path.Base(to))

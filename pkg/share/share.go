@@ -1,4 +1,5 @@
-package copy
+// Package share keeps the shared folders of the host and its guests the same, and loses no version of a file.
+package share
 
 import (
 	"context"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"mctl/pkg/copy"
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
@@ -55,7 +57,7 @@ func (x Exchange) Run(ctx context.Context) (changed int, err error) {
 	var sources []string
 	members := map[string][]Member{}
 	for _, m := range x.Members {
-		if err := CheckFolder(m.Folder.From); err != nil {
+		if err := copy.CheckFolder(m.Folder.From); err != nil {
 			return 0, err
 		}
 		from, _ := filepath.EvalSymlinks(m.Folder.From)
@@ -116,7 +118,7 @@ func (r *round) run(ctx context.Context, members []Member) (err error) {
 	defer r.host.root.Close()
 	defer func() { _ = r.host.root.RemoveAll(incoming) }() // or else the next round does
 	for _, m := range members {
-		r.copies = append(r.copies, &guestCopy{Member: m, excludes: parseExcludes(m.Folder.Exclude)})
+		r.copies = append(r.copies, &guestCopy{Member: m, excludes: copy.ParseExcludes(m.Folder.Exclude)})
 	}
 	failures := r.onEach(func(c *guestCopy) error { return c.list(ctx) })
 	if len(r.copies) == 0 {

@@ -1,4 +1,4 @@
-package copy
+package share
 
 import (
 	"archive/tar"
@@ -23,6 +23,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"mctl/pkg/copy"
 	"mctl/pkg/ssh"
 )
 
@@ -35,7 +36,7 @@ const maxListing = 256 << 20
 // A guestCopy is one guest's copy of a shared folder, during an exchange.
 type guestCopy struct {
 	Member
-	excludes excludes
+	excludes copy.Excludes
 	ledger   ledger // as it was found
 	next     ledger
 	entries  map[string]guestEntry
@@ -58,11 +59,11 @@ type guestEntry struct {
 
 // run runs one of the script's functions, and gives read its output.
 func (c *guestCopy) run(ctx context.Context, action string, stdin io.Reader, read func(io.Reader) error) error {
-	args := []string{action, c.Folder.To, c.User, path.Join(cmp.Or(c.ledgers, "/var/lib/mctl"), "shared-"+shortDigest(c.Folder.To)), "-name", stateFolder}
+	args := []string{action, c.Folder.To, c.User, path.Join(cmp.Or(c.ledgers, "/var/lib/mctl"), "shared-"+shortDigest(c.Folder.To)), "-name", ".mctl"}
 	for _, inside := range c.nested() {
-		args = append(args, "-o", "-path", "./"+escapeGlob(inside))
+		args = append(args, "-o", "-path", "./"+copy.EscapeGlob(inside))
 	}
-	line := Guest{User: c.User, Privileged: true}.line(ssh.EndGreeting+shareScript, append(args, c.excludes.findTests()...)...)
+	line := copy.Guest{User: c.User, Privileged: true}.Line(ssh.EndGreeting+shareScript, append(args, c.excludes.FindTests()...)...)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -78,7 +79,7 @@ func (c *guestCopy) run(ctx context.Context, action string, stdin io.Reader, rea
 		_ = output.Close()
 		done <- err
 	}()
-	var stderr stderrHead
+	var stderr copy.StderrHead
 	err := c.Run(ctx, ssh.Command{Line: line, Stdin: stdin, Stdout: &ssh.GreetingFilter{To: sender}, Stderr: &stderr})
 	_ = sender.Close()
 	readErr := <-done
@@ -88,7 +89,7 @@ func (c *guestCopy) run(ctx context.Context, action string, stdin io.Reader, rea
 	if exit, exited := errors.AsType[*ssh.ExitError](err); exited && exit.Status == statusBusy {
 		return errBusy
 	}
-	return cmp.Or(stderr.explain(err), readErr)
+	return cmp.Or(stderr.Explain(err), readErr)
 }
 
 // statusBusy is the script's when a file that it is to replace has changed.
@@ -189,8 +190,8 @@ func (c *guestCopy) findShared(host map[string]hostEntry) {
 	c.names = nil
 	shared, nested := map[string]bool{".": true}, c.nested()
 	for _, name := range slices.Compact(all) {
-		leftOut := func(k kind) bool { return k == kindOther || k != kindAbsent && c.excludes.has(name, k == kindFolder) }
-		if shared[path.Dir(name)] && !isOwn(name) && !slices.Contains(nested, name) && !leftOut(host[name].kind) && !leftOut(c.entries[name].kind) {
+		leftOut := func(k kind) bool { return k == kindOther || k != kindAbsent && c.excludes.Has(name, k == kindFolder) }
+		if shared[path.Dir(name)] && !copy.IsOwn(name) && !slices.Contains(nested, name) && !leftOut(host[name].kind) && !leftOut(c.entries[name].kind) {
 			shared[name], c.names = true, append(c.names, name)
 		}
 	}
@@ -219,7 +220,7 @@ func (c *guestCopy) fetch(ctx context.Context, root *os.Root, protected func(nam
 		return nil
 	}
 	if err := root.MkdirAll(incoming, 0o700); err != nil {
-		return fmt.Errorf("cannot write in %s: %w", root.Name(), cause(err))
+		return fmt.Errorf("cannot write in %s: %w", root.Name(), copy.Cause(err))
 	}
 	return c.run(ctx, "send", strings.NewReader(wanted.String()), func(r io.Reader) error {
 		// One archive may follow another, and each ends with any number of empty blocks.
@@ -265,7 +266,7 @@ func (c *guestCopy) stageAll(root *os.Root, archive *tar.Reader) error {
 			continue
 		}
 		if err != nil {
-			return fmt.Errorf("receiving %q: %w", name, cause(err))
+			return fmt.Errorf("receiving %q: %w", name, copy.Cause(err))
 		}
 		e.unread = false
 		c.entries[name] = e

@@ -1,4 +1,4 @@
-package copy
+package share
 
 import (
 	"context"
@@ -10,24 +10,17 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"mctl/pkg/machinefile"
+	"mctl/pkg/copy"
 	"mctl/pkg/system"
 )
 
 // incoming is the folder, inside a shared one, in which files wait until they have arrived whole.
-const incoming = stateFolder + "-incoming"
-
-// isOwn reports whether an entry is mctl's state, or a folder of files that are on their way.
-func isOwn(name string) bool {
-	base := strings.ToLower(path.Base(name))
-	return base == stateFolder || strings.HasPrefix(base, stateFolder+"-")
-}
+const incoming = copy.Incoming
 
 // errBusy says that a file has changed since it was looked at, so that the exchange has to begin again.
 var errBusy = errors.New("its files keep changing")
@@ -62,61 +55,17 @@ func hostStamp(info fs.FileInfo) (stamp string, fresh bool) {
 	return shortDigest(fmt.Sprint(stat.Ino, info.Size(), info.Mode(), info.ModTime().UnixNano(), changed.UnixNano())), time.Since(changed) < tick
 }
 
-// walk visits the entries below dir that are wanted, a folder before what is in it. It follows no link.
-// A folder that cannot be read is visited a second time, with the error.
-func walk(root *os.Root, dir string, wanted func(name string, isFolder bool) bool, visit func(string, fs.FileInfo, error) error) error {
-	folder, err := root.Open(dir)
-	var infos []fs.FileInfo
-	if err == nil {
-		infos, err = folder.Readdir(-1)
-		_ = folder.Close()
-	}
-	if err != nil && dir == "." {
-		return err
-	} else if err != nil {
-		return visit(dir, nil, err)
-	}
-	for _, info := range infos {
-		name := path.Join(dir, info.Name())
-		if isOwn(name) || !wanted(name, info.IsDir()) {
-			continue
-		}
-		if err = visit(name, info, nil); err == nil && info.IsDir() {
-			err = walk(root, name, wanted, visit)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// sharedNames is SyncedNames for a shared folder.
-func sharedNames(folder machinefile.Sync) (names []string, err error) {
-	root, err := os.OpenRoot(folder.From)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	rules := parseExcludes(folder.Exclude)
-	err = walk(root, ".", func(name string, isFolder bool) bool { return !rules.has(name, isFolder) }, func(name string, _ fs.FileInfo, err error) error {
-		names = append(names, name)
-		return err
-	})
-	return names, err
-}
-
 // scan reads the folder, but for the files whose version one of the guests' ledgers has under the same stamp.
 func (h *hostFolder) scan(ctx context.Context, copies []*guestCopy) error {
 	h.entries = map[string]hostEntry{}
 	wanted := func(name string, isFolder bool) bool {
-		if slices.ContainsFunc(copies, func(c *guestCopy) bool { return !c.excludes.has(name, isFolder) }) {
+		if slices.ContainsFunc(copies, func(c *guestCopy) bool { return !c.excludes.Has(name, isFolder) }) {
 			return true
 		}
 		h.entries[name] = hostEntry{version: version{kind: kindOther}}
 		return false
 	}
-	return walk(h.root, ".", wanted, func(name string, info fs.FileInfo, err error) error {
+	return copy.Walk(h.root, ".", wanted, func(name string, info fs.FileInfo, err error) error {
 		e := hostEntry{err: err}
 		if err == nil {
 			e.stamp, e.fresh = hostStamp(info)
