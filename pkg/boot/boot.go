@@ -108,7 +108,7 @@ func (p Phase) boot(ctx context.Context, m *Machine, stage func(string)) (guest.
 	}
 	stage("starting")
 	m.Record.ClockBehind = !m.From.Cold()
-	if err := p.Engine.Start(ctx, m.Record); err != nil {
+	if err := p.Engine.Start(ctx, m.Record.Spec); err != nil {
 		return guest.Ready{}, err
 	}
 	return m.Await(ctx, stage)
@@ -128,7 +128,7 @@ func (p Phase) create(ctx context.Context, m *Machine, stage func(string)) (engi
 
 func (m *Machine) spec() (engine.Spec, error) {
 	seed, err := seedOf(m.Machine)
-	return engine.Spec{Machine: m.Record, Networks: m.Lab.Layout.Networks, Seed: seed}, err
+	return engine.Spec{Machine: m.Record.Spec, Networks: m.Lab.Layout.Networks, Seed: seed, New: !m.Record.HasDisk}, err
 }
 
 func seedOf(m *guest.Machine) (map[string][]byte, error) {

@@ -7,6 +7,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/guest"
+	"mctl/pkg/state"
 )
 
 // bootWarm takes a new machine to ready as a clone of its template, or cold if that fails.
@@ -33,7 +34,7 @@ func (p Phase) bootWarm(ctx context.Context, m *Machine, stage func(string)) (gu
 	}
 	p.Emit.Warn("booting %s cold: %v", m.Record.Name, why)
 	m.Cloned = false
-	if err := m.template.UndoClone(ctx, m.Record); err != nil {
+	if err := m.template.UndoClone(ctx, m.Record.Spec); err != nil {
 		return guest.Ready{}, err
 	}
 	return p.boot(ctx, m, stage)
@@ -47,7 +48,7 @@ func (m *Machine) clone(ctx context.Context, spec engine.Spec, stage func(string
 	if err != nil {
 		return err
 	}
-	script, err := g.CloneScript(m.template.Machine())
+	script, err := g.CloneScript(state.Machine{Spec: m.template.Machine()})
 	if err != nil {
 		return err
 	}

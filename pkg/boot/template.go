@@ -63,8 +63,8 @@ func (p Phase) findTemplates(ctx context.Context) (users [][]*Machine, err error
 			continue
 		}
 		whyNot := "this backend has no warm starts"
-		if cloner, can := p.Engine.(engine.Cloner); can {
-			if m.template, whyNot, err = cloner.Template(ctx, m.Record, guest.Recipe()); err != nil {
+		if cloner := p.Engine.Capabilities().Cloner; cloner != nil {
+			if m.template, whyNot, err = cloner.Template(ctx, m.Record.Spec, guest.Recipe()); err != nil {
 				return nil, err
 			}
 		}
@@ -100,7 +100,7 @@ func (p Phase) makeTemplate(ctx context.Context, user *Machine, stage func(strin
 	scratch := filepath.Join(user.Lab.State.Scratch(), t.Name())
 	defer os.RemoveAll(scratch)
 	m := &guest.Machine{
-		Lab: user.Lab, Record: t.Machine(), SharedKeys: user.SharedKeys,
+		Lab: user.Lab, Record: state.Machine{Spec: t.Machine()}, SharedKeys: user.SharedKeys,
 		Config: machinefile.Machine{BootTimeout: user.Config.BootTimeout, SSH: machinefile.SSH{Port: user.Config.SSH.Port}},
 	}
 	m.Lab.Engine, m.Lab.State, m.Lab.Layout = t, state.At(scratch), ipam.Layout{Machines: []state.Machine{m.Record}}

@@ -13,6 +13,7 @@ import (
 
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -78,7 +79,7 @@ func (c *checkout) cache() *Cache {
 	file, err := machinefile.Load(c.dir+"/machinefile.yaml", func(string) (string, bool) { return "", false })
 	c.ok(err)
 	cache := &Cache{Reader: NewReader(file, c.environ), Steps: file.Steps, Emit: func(e event.Event) { c.Errorf("it says: %s", e.Message) }}
-	cache.Begin(c.Context(), Start{Machines: []state.Machine{{Name: "web"}}})
+	cache.Begin(c.Context(), Start{Machines: []state.Machine{{Spec: model.Spec{Name: "web"}}}})
 	return cache
 }
 

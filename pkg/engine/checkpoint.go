@@ -3,21 +3,21 @@ package engine
 import (
 	"context"
 
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 // A Checkpointer is a Lab whose machines can be kept beyond its life, and be the start of another lab's.
 type Checkpointer interface {
 	Pauser
 	// CheckpointFit says what a checkpoint of these machines, which need not exist, would be like.
-	CheckpointFit(ctx context.Context, machines []state.Machine) (Fit, error)
+	CheckpointFit(ctx context.Context, machines []model.Spec) (Fit, error)
 	// CheckCheckpointRoom fails if a checkpoint of these running machines is known not to leave room in the storage.
-	CheckCheckpointRoom(ctx context.Context, c Checkpoint, machines []state.Machine) error
+	CheckCheckpointRoom(ctx context.Context, c Checkpoint, machines []model.Spec) error
 	// AddToCheckpoint copies a paused machine's disks into a checkpoint, and its memory if that is to have
 	// any. The machine stays paused. The copies rest on the checkpoint that the machine rests on, if any.
-	AddToCheckpoint(ctx context.Context, c Checkpoint, m state.Machine) error
+	AddToCheckpoint(ctx context.Context, c Checkpoint, m model.Spec) error
 	// StopAdding ends what an AddToCheckpoint that failed or was cut off has left running.
-	StopAdding(ctx context.Context, m state.Machine) error
+	StopAdding(ctx context.Context, m model.Spec) error
 	// Seal returns a digest that changes when a part of a checkpoint is removed, cut short or, if it
 	// is a disk, written to. It also returns the room that the checkpoint takes.
 	Seal(ctx context.Context, id string) (seal string, size int64, err error)

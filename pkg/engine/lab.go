@@ -11,37 +11,42 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
-	"mctl/pkg/state"
 )
 
-// A Lab is one lab's machines and networks. A machine is given as its record, of which the name
-// and the UUID are enough to stop or remove it. What an engine may lack is in optional.go.
+// A Lab is one lab's machines and networks. Of a machine's spec, the name and the UUID are enough
+// to stop or remove it.
 type Lab interface {
 	Guests
 	Networks
+	Pauser
 
-	// Inspect returns the condition of the machines of the records, and of any others that the
+	// Inspect returns the condition of these machines, and of any others that the
 	// lab has data of. It changes nothing. If the storage cannot be read, it returns what else it
 	// has found beside the error.
-	Inspect(ctx context.Context, records []state.Machine) (map[string]Condition, error)
+	Inspect(ctx context.Context, machines []model.Spec) (map[string]Condition, error)
 	// Relabel gives the lab's machines and networks its present label.
 	Relabel(ctx context.Context) error
 	// EnsureImage gives the engine a copy of an image, unless it has a complete one, and keeps that
-	// until the machine is removed. It returns the copy's name, for the records' Image.Base.
+	// until the machine is removed. It returns the copy's name, for Image.Base.
 	EnsureImage(ctx context.Context, machine string, image Image) (string, error)
-	// Create makes whatever is missing of a machine that is off, and applies its record's
+	// Create makes whatever is missing of a machine that is off, and applies its spec's
 	// settings. Disks keep their data, and may grow. However far it gets, Remove undoes it.
 	Create(ctx context.Context, spec Spec) error
 	// Start makes a machine run: by booting it, or by resuming it.
-	Start(ctx context.Context, m state.Machine) error
-	// EndStuckStart gives a machine that is Starting some time to finish, and then powers it off.
-	EndStuckStart(ctx context.Context, m state.Machine) (ended bool, err error)
+	Start(ctx context.Context, m model.Spec) error
 	// Shutdown asks a running guest to shut down, and does not wait. One that is booting may miss it.
-	Shutdown(ctx context.Context, m state.Machine) error
+	Shutdown(ctx context.Context, m model.Spec) error
 	// PowerOff stops a machine at once, discards its saved memory and frees its ports.
-	PowerOff(ctx context.Context, m state.Machine) error
+	PowerOff(ctx context.Context, m model.Spec) error
 	// Remove powers a machine off and removes it, with the parts that Inspect has found of it.
-	Remove(ctx context.Context, m state.Machine, parts []string) error
+	Remove(ctx context.Context, m model.Spec, parts []string) error
+}
+
+// A Pauser holds guests still.
+type Pauser interface {
+	// Pause stops a running guest's CPUs. Unpause undoes that, and starts no machine that is off.
+	Pause(ctx context.Context, m model.Spec) error
+	Unpause(ctx context.Context, m model.Spec) error
 }
 
 // A Condition says what is wrong with a machine. The zero value is that of a sound one.
@@ -70,39 +75,53 @@ type Image struct {
 
 // A Spec is all that a machine is made from.
 type Spec struct {
-	Machine  state.Machine
-	Networks []state.Network
+	Machine  model.Spec
+	Networks []model.Network
 	// Seed has the files for cloud-init by name. A box has none.
 	Seed map[string][]byte
+	// New says that the machine has no data yet, so that what an earlier attempt has left may go.
+	New bool
 }
 
 // Guests is the way to running machines, and what can be seen of them from outside.
 type Guests interface {
-	// Connect opens the way to a running machine's sshd and its forwarded ports. It enters the
-	// ports that it took, and what else it has learnt, in the record. Each start needs a new call.
-	Connect(ctx context.Context, m *state.Machine) error
-	// Endpoint returns where OpenSSH finds the machine's sshd, without the user and the keys.
-	Endpoint(m state.Machine) ssh.Endpoint
-	// Dial makes one brief attempt to connect there. Silence is ssh.ErrNoAnswer.
-	Dial(ctx context.Context, m state.Machine) (net.Conn, error)
+	// Capabilities does no I/O.
+	Capabilities() Capabilities
+	// Connect opens the way to a running machine's sshd and its forwarded ports. It updates the
+	// spec's Ports and Private, which the caller stores. Each start needs a new call.
+	Connect(ctx context.Context, m *model.Spec) error
+	// Connection returns what the last Connect has found. It does no I/O.
+	Connection(m model.Spec) Connection
+	// Dial makes one brief attempt to connect to its sshd. Silence is ssh.ErrNoAnswer.
+	Dial(ctx context.Context, m model.Spec) (net.Conn, error)
 	// State returns what a machine is doing, which is NotCreated if the engine does not know it.
 	// A guest that reboots is Running throughout.
-	State(ctx context.Context, m state.Machine) (model.State, error)
+	State(ctx context.Context, m model.Spec) (model.State, error)
 	// WhyNotRunning explains any other state than Running, as a clause.
-	WhyNotRunning(ctx context.Context, m state.Machine, s model.State) string
+	WhyNotRunning(ctx context.Context, m model.Spec, s model.State) string
 	// WatchBoot returns why the machine no longer runs, which may be a *FrozenError, or nil when ctx ends.
-	WatchBoot(ctx context.Context, m state.Machine) error
+	WatchBoot(ctx context.Context, m model.Spec) error
 	// Activity returns something other than last if the guest has shown a sign of life since.
-	Activity(ctx context.Context, m state.Machine, last Activity) (Activity, error)
+	Activity(ctx context.Context, m model.Spec, last Activity) (Activity, error)
 	// Log returns the console's output from offset on, or its last -offset bytes, and its whole length.
-	Log(ctx context.Context, m state.Machine, offset int64) (text []byte, size int64, err error)
+	Log(ctx context.Context, m model.Spec, offset int64) (text []byte, size int64, err error)
 	// Hints returns advice, in whole sentences, on a guest that did not become ready.
-	Hints(ctx context.Context, m state.Machine, s Symptoms) []string
+	Hints(ctx context.Context, m model.Spec, s Symptoms) []string
+}
+
+// A Connection is the way to one machine.
+type Connection struct {
+	// SSH is where OpenSSH finds its sshd, without the user and the keys.
+	SSH ssh.Endpoint
+	// Member is the member of a cluster that runs it, if it is on one.
+	Member string
+	// MTUs has, by MAC, those of the NICs whose networks carry less than usual, if the engine cannot tell the guest.
+	MTUs map[string]int
 }
 
 // Watch does the work of WatchBoot, by asking for the machine's state at intervals. While that is
 // Running it also calls check, and ends with its error.
-func Watch(ctx context.Context, g Guests, m state.Machine, interval time.Duration, check func() error) error {
+func Watch(ctx context.Context, g Guests, m model.Spec, interval time.Duration, check func() error) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -144,6 +163,7 @@ type Symptoms struct {
 	TimedOut, Frozen bool
 	NoAnswer         bool   // nothing answered at its address
 	CutOff           bool   // it does not reach its peers on other members of a cluster
+	NeverLoggedIn    bool   // since the machine was made
 	LastLine         string // of its console
 }
 
@@ -153,15 +173,13 @@ type Networks interface {
 	Survey(ctx context.Context, declared []machinefile.Network) (ipam.Host, error)
 	// EnsureNetworks makes the networks exist and run, with these machines on them. It does not
 	// change the settings of one that exists.
-	EnsureNetworks(ctx context.Context, layout ipam.Layout) error
-	// StopNetworks ends what only running machines need.
-	StopNetworks(ctx context.Context) error
+	EnsureNetworks(ctx context.Context, lab model.Topology) error
 	// RemoveNetworks removes the lab's networks, but for those to keep.
-	RemoveNetworks(ctx context.Context, keep ...state.Network) error
+	RemoveNetworks(ctx context.Context, keep ...model.Network) error
 	// CheckPorts fails if a port of a machine that is to start is taken, other than by one that is stopping.
-	CheckPorts(starting, stopping []state.Machine) error
+	CheckPorts(starting, stopping []model.Spec) error
 	// DeadHelper says what a running machine has lost with a helper process on this client, or nothing.
-	DeadHelper(m state.Machine) string
+	DeadHelper(m model.Spec) string
 }
 
 // ErrSubnetTaken says that someone has taken a subnet since the survey. The caller plans again.

@@ -40,10 +40,10 @@ func (m *Machine) Guest() (Guest, error) {
 	g, err := m.Lab.guest(m.Record)
 	g.SharedKeys, g.Cloned, g.CheckClock, g.Peers = m.SharedKeys, m.Cloned, m.CheckClock, m.Peers
 	g.Ready, g.CloudInit, g.Emit = m.Config.Ready, m.Config.CloudInit, m.Lab.Emit
-	g.StateOf = m.Lab.Engine.State
-	if executor, can := m.Lab.Engine.(engine.Executor); can {
+	g.Engine, g.MTUs = m.Lab.Engine, m.Lab.Engine.Connection(m.Record.Spec).MTUs
+	if execute := m.Lab.Engine.Capabilities().Execute; execute != nil {
 		g.Execute = func(ctx context.Context, script string) (string, error) {
-			return executor.Execute(ctx, g.Record, script)
+			return execute(ctx, g.Record.Spec, script)
 		}
 	}
 	g.KeepOldKey = func() error { return m.Lab.State.SaveClientKey(m.Record.Name, *g.Keys.Old) }
@@ -52,7 +52,7 @@ func (m *Machine) Guest() (Guest, error) {
 		// have one address, at which a peer's name would lead to the guest itself.
 		if peer.Name == m.Record.Name || (m.Config.ManageHosts && peer.IP != m.Record.IP) {
 			ip := ipam.AddressFor(m.Record, peer)
-			g.Hosts = append(g.Hosts, HostEntry{IP: ip, Names: ipam.Names(peer, ipam.DomainAt(m.Lab.Layout.Networks, peer, ip))})
+			g.Hosts = append(g.Hosts, HostEntry{IP: ip, Names: ipam.Names(peer.Spec, ipam.DomainAt(m.Lab.Layout.Networks, peer, ip))})
 		}
 	}
 	return g, err
@@ -88,7 +88,7 @@ func (m *Machine) Await(ctx context.Context, stage func(string)) (Ready, error) 
 // Connect opens the way to a machine that is running. Await does that too.
 func (m *Machine) Connect(ctx context.Context) error {
 	expectSSHOn(&m.Record, m.Config.SSH.Port)
-	if err := m.Lab.Engine.Connect(ctx, &m.Record); err != nil {
+	if err := m.Lab.Engine.Connect(ctx, &m.Record.Spec); err != nil {
 		return err
 	}
 	// A restored snapshot, or a `mctl trust` that was cut off, may have changed the pin.
@@ -127,7 +127,7 @@ func (m *Machine) awaitOnce(ctx context.Context, stage func(string)) error {
 	gone := make(chan error, 1)
 	go func() {
 		defer stop()
-		gone <- m.Lab.Engine.WatchBoot(watched, g.Record)
+		gone <- m.Lab.Engine.WatchBoot(watched, g.Record.Spec)
 	}()
 	record, err := g.Await(watched, stage)
 	stop()

@@ -32,6 +32,7 @@ func (m *Machine) WithinBootTimeout(ctx context.Context, work func(context.Conte
 	symptoms := engine.Symptoms{
 		TimedOut: errors.Is(context.Cause(limited), errTimeout), Frozen: errors.As(err, new(*engine.FrozenError)),
 		NoAnswer: errors.Is(err, ssh.ErrNoAnswer) || errors.Is(err, syscall.EHOSTUNREACH), CutOff: errors.Is(err, errCutOff),
+		NeverLoggedIn: !m.Record.Secured,
 	}
 	verdict := "did not become ready"
 	if symptoms.TimedOut {
@@ -46,11 +47,11 @@ func (m *Machine) advice(ctx context.Context, err error, symptoms engine.Symptom
 	defer cancel()
 	console := m.ConsoleTail(ctx)
 	symptoms.LastLine = console[strings.LastIndex(console, "\n")+1:]
-	notes := m.Lab.Engine.Hints(ctx, m.Record, symptoms)
+	notes := m.Lab.Engine.Hints(ctx, m.Record.Spec, symptoms)
 	if waiting, ok := errors.AsType[*NotReadyError](err); ok && waiting.Hint != "" {
 		notes = append(notes, waiting.Hint)
 	}
-	switch current, unknown := m.Lab.Engine.State(ctx, m.Record); {
+	switch current, unknown := m.Lab.Engine.State(ctx, m.Record.Spec); {
 	case unknown != nil || current == model.NotCreated:
 	case errors.Is(err, ssh.ErrHostKey) && m.Record.Secured: // the error has the way out
 	case current == model.Running:
@@ -63,7 +64,7 @@ func (m *Machine) advice(ctx context.Context, err error, symptoms engine.Symptom
 
 // ConsoleTail returns the last lines of the machine's console, to continue an error.
 func (m *Machine) ConsoleTail(ctx context.Context) (tail string) {
-	log, _, _ := m.Lab.Engine.Log(ctx, m.Record, -4096)
+	log, _, _ := m.Lab.Engine.Log(ctx, m.Record.Spec, -4096)
 	for _, line := range lastLines(string(log), 6) {
 		tail += "\n  console: " + line
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"mctl/pkg/debuglog"
+	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
@@ -36,9 +37,11 @@ type Guest struct {
 	Dial func(context.Context) (net.Conn, error)
 	// Execute runs a script as root without SSH. A native image needs it.
 	Execute func(ctx context.Context, script string) (string, error)
-	// Peers, if set, are those that a guest on a cluster has to reach. StateOf tells whether one still runs.
-	Peers   *Peers
-	StateOf func(context.Context, state.Machine) (model.State, error)
+	// Peers, if set, are those that a guest on a cluster has to reach. Engine tells where one is, and whether it still runs.
+	Peers  *Peers
+	Engine engine.Guests
+	// MTUs has, by MAC, those that mctl has to set in the guest.
+	MTUs map[string]int
 	// CheckClock has a clock that is far behind set, as after the host has slept.
 	CheckClock bool
 	// KeepOldKey makes Keys.Old the machine's client key for good.

@@ -38,7 +38,7 @@ type Host struct {
 // Host returns how to reach the machine of a record.
 func (l Lab) Host(record state.Machine) Host {
 	config, _ := l.File.Machine(record.Name)
-	endpoint := l.Engine.Endpoint(record)
+	endpoint := l.Engine.Connection(record.Spec).SSH
 	endpoint.User, endpoint.ForwardAgent = record.User, config.SSH.ForwardAgent
 	endpoint.KeyFile, endpoint.KnownHostsFile = l.State.KeyFile(record.Name), l.State.KnownHostsFile(record.Name)
 	ports := slices.DeleteFunc(slices.Clone(record.Ports), func(port model.Port) bool { return port.Host.Port() == 0 })

@@ -24,10 +24,10 @@ type Peers struct {
 }
 
 // join returns the guests that a guest may try, which are on the members that came before its own.
-func (p *Peers) join(m state.Machine) []state.Machine {
+func (p *Peers) join(m state.Machine, member func(state.Machine) string) []state.Machine {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.first, func(other state.Machine) bool { return other.Member == m.Member })
+	i := slices.IndexFunc(p.first, func(other state.Machine) bool { return member(other) == member(m) })
 	if i < 0 {
 		i, p.first = len(p.first), append(p.first, m)
 	}
@@ -36,10 +36,11 @@ func (p *Peers) join(m state.Machine) []state.Machine {
 
 // reachesPeers fails if the guest does not hear one of the peers that it may try.
 func (w *wait) reachesPeers(ctx context.Context) error {
-	if w.Peers == nil || w.Record.Member == "" {
+	member := func(m state.Machine) string { return w.Engine.Connection(m.Spec).Member }
+	if w.Peers == nil || member(w.Record) == "" {
 		return nil
 	}
-	peers := w.Peers.join(w.Record)
+	peers := w.Peers.join(w.Record, member)
 	if len(peers) == 0 {
 		return nil
 	}
@@ -56,12 +57,12 @@ func (w *wait) reachesPeers(ctx context.Context) error {
 			continue
 		}
 		// A peer that has died since says nothing of the network.
-		if current, err := w.StateOf(ctx, peer); err == nil && current == model.Running {
-			silent = append(silent, fmt.Sprintf("%s (%s) on %s", peer.Name, addresses[i], peer.Member))
+		if current, err := w.Engine.State(ctx, peer.Spec); err == nil && current == model.Running {
+			silent = append(silent, fmt.Sprintf("%s (%s) on %s", peer.Name, addresses[i], member(peer)))
 		}
 	}
 	if len(silent) > 0 {
-		return permanent{fmt.Errorf("from the member %s it gets no answer from %s: %w", w.Record.Member, strings.Join(silent, ", "), errCutOff)}
+		return permanent{fmt.Errorf("from the member %s it gets no answer from %s: %w", member(w.Record), strings.Join(silent, ", "), errCutOff)}
 	}
 	return nil
 }

@@ -116,8 +116,8 @@ func (g Guest) settings() []part {
 			leased = append(leased, nic.MAC)
 		}
 	}
-	for _, mac := range slices.Sorted(maps.Keys(g.Record.MTUs)) {
-		mtus = append(mtus, fmt.Sprint(mac, "=", g.Record.MTUs[mac]))
+	for _, mac := range slices.Sorted(maps.Keys(g.MTUs)) {
+		mtus = append(mtus, fmt.Sprint(mac, "=", g.MTUs[mac]))
 	}
 	parts := []part{
 		// First, so that the hostname resolves from the moment it is set.

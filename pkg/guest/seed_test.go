@@ -30,7 +30,7 @@ func equal[T any](t *testing.T, got, want T) {
 
 func newGuest() Guest {
 	return Guest{
-		Record: state.Machine{Name: "web", Hostname: "web", User: "mctl", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7"},
+		Record: state.Machine{Spec: model.Spec{Name: "web", Hostname: "web", User: "mctl", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7"}},
 		Keys:   state.Keys{Client: must(ssh.NewKeyPair()), Host: must(ssh.NewKeyPair())},
 		Hosts:  []HostEntry{{netip.MustParseAddr("10.0.0.11"), []string{"web"}}},
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -15,21 +16,17 @@ import (
 // expectSSHOn makes a port the first on which a machine's sshd is looked for. Those named before
 // stay, because sshd may not have left them yet.
 func expectSSHOn(m *state.Machine, port uint16) {
-	if port == 0 || port == state.DefaultSSHPort {
+	if port == 0 || port == model.DefaultSSHPort {
 		return
 	}
-	first, others := state.SSHPort{Guest: port}, slices.Clone(m.OtherSSHPorts)
-	if i := slices.IndexFunc(others, func(p state.SSHPort) bool { return p.Guest == port }); i >= 0 {
-		first = others[i]
-		others = slices.Delete(others, i, i+1)
-	}
-	m.OtherSSHPorts = append([]state.SSHPort{first}, others...)
+	others := slices.DeleteFunc(slices.Clone(m.OtherSSHPorts), func(other uint16) bool { return other == port })
+	m.OtherSSHPorts = append([]uint16{port}, others...)
 }
 
 func (l Lab) dialEach(ctx context.Context, m state.Machine) (conn net.Conn, moved uint16, err error) {
-	for _, port := range append(slices.Clone(m.OtherSSHPorts), state.SSHPort{}) {
-		m.MovedSSH = port.Guest
-		if conn, err = l.Engine.Dial(ctx, m); err == nil {
+	for _, port := range append(slices.Clone(m.OtherSSHPorts), 0) {
+		m.MovedSSH = port
+		if conn, err = l.Engine.Dial(ctx, m.Spec); err == nil {
 			break
 		}
 	}

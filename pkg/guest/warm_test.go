@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -17,7 +18,7 @@ func TestEachLetterReseedsAndReplacesTheKeysBeforeItPlugsTheNICsIn(t *testing.T)
 	if err != nil {
 		t.Fatal(err)
 	}
-	g := Guest{Record: state.Machine{Hostname: "web", User: "mctl"}, Keys: state.Keys{Client: key, Host: key}}
+	g := Guest{Record: state.Machine{Spec: model.Spec{Hostname: "web", User: "mctl"}}, Keys: state.Keys{Client: key, Host: key}}
 	order := regexp.MustCompile(`(?s)SEED=(\w{52}).*ioctl\(STDIN, 0x5207.*MACHINE_ID=.*HOST_PRIVATE=.*\nsync\n.*virtio-pci/bind`)
 	seeds := map[string]bool{}
 	for range 2 {
@@ -35,7 +36,7 @@ func TestEachLetterReseedsAndReplacesTheKeysBeforeItPlugsTheNICsIn(t *testing.T)
 
 func TestRenamingTurnsATemplatesNetworkConfigurationIntoTheClones(t *testing.T) {
 	machine := func(id, mac, address string) state.Machine {
-		return state.Machine{UUID: id, MAC: mac + ":0a", NICs: []state.NIC{{MAC: mac + ":0b", Address: netip.MustParsePrefix(address)}}}
+		return state.Machine{Spec: model.Spec{UUID: id, MAC: mac + ":0a", NICs: []state.NIC{{MAC: mac + ":0b", Address: netip.MustParsePrefix(address)}}}}
 	}
 	sed := exec.Command("sed", renaming(machine("old-id", "52:aa", "198.18.100.122/24"), machine("new-id", "52:bb", "10.0.0.5/24")))
 	sed.Stdin = strings.NewReader("old-id 52:aa:0a 52:AA:0B 198.18.100.122/24 198x18x100x122\n")

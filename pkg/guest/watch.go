@@ -106,8 +106,8 @@ func (l Lab) lostIfNotRunning(ctx context.Context, record state.Machine) error {
 	// An engine may need this long to tell a reboot from a shutdown.
 	ctx, cancel := context.WithTimeout(ctx, longestSilence)
 	defer cancel()
-	if current, err := l.Engine.State(ctx, record); err == nil && current != model.Running {
-		return &LostError{Machine: record.Name, Why: l.Engine.WhyNotRunning(ctx, record, current)}
+	if current, err := l.Engine.State(ctx, record.Spec); err == nil && current != model.Running {
+		return &LostError{Machine: record.Name, Why: l.Engine.WhyNotRunning(ctx, record.Spec, current)}
 	}
 	return nil
 }
@@ -141,7 +141,7 @@ type watch struct {
 
 // whyLost returns why the machine counts as lost, or nothing.
 func (w *watch) whyLost(ctx context.Context) string {
-	current, err := w.Engine.State(ctx, w.record)
+	current, err := w.Engine.State(ctx, w.record.Spec)
 	if errors.Is(err, ssh.ErrLinkLost) {
 		return err.Error()
 	}
@@ -158,7 +158,7 @@ func (w *watch) whyLost(ctx context.Context) string {
 	if current == model.Paused && time.Since(w.lastRunning) < longestPause {
 		return ""
 	}
-	return w.Engine.WhyNotRunning(ctx, w.record, current)
+	return w.Engine.WhyNotRunning(ctx, w.record.Spec, current)
 }
 
 // whyFrozen looks for a sign of life in a running machine. What the engine cannot count is taken for one.
@@ -166,7 +166,7 @@ func (w *watch) whyFrozen(ctx context.Context) string {
 	// One question waits out the whole silence. Each would hold one of the daemon's few workers.
 	asking, cancel := context.WithTimeout(ctx, max(watchEvery, longestSilence-time.Since(w.lastSign)))
 	defer cancel()
-	activity, err := w.Engine.Activity(asking, w.record, w.activity)
+	activity, err := w.Engine.Activity(asking, w.record.Spec, w.activity)
 	switch {
 	case asking.Err() != nil:
 		return fmt.Sprintf("%s says that it runs, but its %s no longer answers", w.Info.Name, w.Info.Hypervisor)
@@ -177,7 +177,7 @@ func (w *watch) whyFrozen(ctx context.Context) string {
 		return ""
 	}
 	why := fmt.Sprintf("%s says that it runs, but it is frozen or off the network: it has sent nothing for %s", w.Info.Name, longestSilence)
-	log, _, _ := w.Engine.Log(ctx, w.record, -16<<10)
+	log, _, _ := w.Engine.Log(ctx, w.record.Spec, -16<<10)
 	for _, line := range slices.Backward(lastLines(string(log), 100)) {
 		if strings.Contains(line, "Kernel panic") {
 			return why + " (console: " + line + ")"

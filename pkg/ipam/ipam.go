@@ -16,6 +16,11 @@ type Layout struct {
 	Machines []state.Machine
 }
 
+// Topology returns the layout as an engine takes it.
+func (l Layout) Topology() model.Topology {
+	return model.Topology{Networks: l.Networks, Machines: state.Specs(l.Machines)}
+}
+
 // Machine returns the record of that name, or zero.
 func (l Layout) Machine(name string) state.Machine {
 	if i := slices.IndexFunc(l.Machines, func(m state.Machine) bool { return m.Name == name }); i >= 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -23,7 +24,7 @@ func AddressFor(viewer, peer state.Machine) netip.Addr {
 
 // Names returns what a machine is called on a network with that DNS domain, the
 // fullest name first.
-func Names(m state.Machine, domain string) []string {
+func Names(m model.Spec, domain string) []string {
 	candidates := []string{m.Hostname, m.Name}
 	if domain != "" {
 		candidates = append(candidates, m.Name+"."+domain)

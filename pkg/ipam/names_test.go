@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -16,19 +17,19 @@ func TestNamesBeginWithTheFullestAndRepeatNone(t *testing.T) {
 		{"www", "shop.test", "www.shop.test www web web.shop.test"},
 		{"www.example.org", "shop.test", "www.example.org web web.shop.test"},
 	} {
-		if got := strings.Join(Names(state.Machine{Name: "web", Hostname: c.hostname}, c.domain), " "); got != c.want {
+		if got := strings.Join(Names(model.Spec{Name: "web", Hostname: c.hostname}, c.domain), " "); got != c.want {
 			t.Errorf("%+v gave %s", c, got)
 		}
 	}
 }
 
 func TestAPeerIsKnownOnItsFirstSharedNetwork(t *testing.T) {
-	peer := state.Machine{IP: ip("10.0.0.9"), NICs: []state.NIC{
+	peer := state.Machine{Spec: model.Spec{IP: ip("10.0.0.9"), NICs: []state.NIC{
 		{Network: "leased", Leased: ip("10.1.0.9"), Configure: true},
 		{Network: "bare", Address: cidr("10.2.0.9/24")},
 		{Network: "front", Address: cidr("10.3.0.9/24"), Configure: true},
 		{Network: "back", Address: cidr("10.4.0.9/24"), Configure: true},
-	}}
+	}}}
 	for networks, want := range map[string]string{"": "10.0.0.9", "leased bare": "10.0.0.9", "back": "10.4.0.9", "back front": "10.3.0.9", "back -front": "10.4.0.9"} {
 		var viewer state.Machine
 		for network := range strings.FieldsSeq(networks) {
@@ -42,11 +43,11 @@ func TestAPeerIsKnownOnItsFirstSharedNetwork(t *testing.T) {
 }
 
 func TestNICsDifferOnlyInWhatTheFileSays(t *testing.T) {
-	m := state.Machine{NICs: []state.NIC{
+	m := state.Machine{Spec: model.Spec{NICs: []state.NIC{
 		{Network: "a", MAC: "52:00:00:00:00:01", Address: cidr("10.1.0.11/24"), Configure: true},
 		{Network: "b", Configure: true},
 		{Network: state.Management, Configure: true},
-	}}
+	}}}
 	pinned := on("", "a", "b")
 	pinned.NICs[0].MAC, pinned.NICs[1].Configure = "52:00:00:00:00:02", false
 	for want, config := range map[string]machinefile.Machine{

@@ -63,7 +63,7 @@ func (b *bench) up() error {
 	}
 	for _, name := range r.Starting {
 		if b.machine(name).Name == "" {
-			r.Machines = append(r.Machines, state.Machine{Name: name})
+			r.Machines = append(r.Machines, state.Machine{Spec: model.Spec{Name: name}})
 		}
 	}
 	for _, name := range b.running {

@@ -10,6 +10,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/saved"
+	"mctl/pkg/state"
 )
 
 // A CacheUse says what an up does with the cache.
@@ -51,12 +52,13 @@ func (l *lab) beginCache(ctx context.Context, d draft) (err error) {
 		l.cache = nil
 		return nil
 	}
-	if l.cache.Engine, err = engine.As[engine.Checkpointer](l.Backend(), "cache"); err != nil {
+	if l.cache.Engine = l.Backend().Capabilities().Checkpointer; l.cache.Engine == nil {
+		err = engine.Unsupported("cache")
 		return err
 	}
 	start := checkpoint.Start{Machines: d.request.Machines, Backend: l.Record.Backend}
 	start.Backend.Pool = l.File.Pool() // the record has it only once the storage is open
-	if start.Fit, err = l.cache.Engine.CheckpointFit(ctx, start.Machines); err == nil {
+	if start.Fit, err = l.cache.Engine.CheckpointFit(ctx, state.Specs(start.Machines)); err == nil {
 		l.cache.Begin(ctx, start)
 	}
 	return err

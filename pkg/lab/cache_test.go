@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -293,7 +294,7 @@ func TestACheckpointThatCannotBeUsedIsDroppedAndTheLabIsBuilt(t *testing.T) {
 
 func (b *bench) otherKey() string {
 	dir := state.At(b.TempDir())
-	b.ok(dir.CreateMachine(state.Machine{Name: "other"}))
+	b.ok(dir.CreateMachine(state.Machine{Spec: model.Spec{Name: "other"}}))
 	keys, err := dir.Keys("other")
 	b.ok(err)
 	return keys.Host.Private()

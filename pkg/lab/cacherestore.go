@@ -33,7 +33,7 @@ func (l *lab) restore(ctx context.Context, phase boot.Phase, targets []string) (
 	}
 	made := ipam.Layout{Machines: phase.Records()}
 	if err := (tasks.Phase{Machines: targets}).Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
-		return l.cache.Engine.Unpause(ctx, made.Machine(name))
+		return l.cache.Engine.Unpause(ctx, made.Machine(name).Spec)
 	}).Err(); err != nil {
 		return roster, err
 	}

@@ -75,14 +75,15 @@ func (l *lab) addToCheckpoint(ctx context.Context, c engine.Checkpoint, machines
 		return err
 	}
 	return l.quietly(ctx, machines, func(ctx context.Context, m plan.Machine) error {
-		return l.cache.Engine.AddToCheckpoint(ctx, c, m.Record)
+		return l.cache.Engine.AddToCheckpoint(ctx, c, m.Record.Spec)
 	})
 }
 
 // endCheckpoint lets the guests go on that the checkpoint on record has paused.
 func (l *lab) endCheckpoint(ctx context.Context, unfinished bool) error {
-	checkpointer, err := engine.As[engine.Checkpointer](l.Backend(), "cache")
-	if err == nil && unfinished {
+	var err error
+	checkpointer := l.Backend().Capabilities().Checkpointer
+	if unfinished {
 		err = l.quietly(ctx, only(l.named(l.Record.Saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
 			return checkpointer.StopAdding(ctx, m.Ref())
 		})

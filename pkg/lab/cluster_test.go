@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -10,7 +11,7 @@ import (
 	"time"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 // A cluster makes the engine in memory one of thirty members, and counts the connections to its guests.
@@ -44,15 +45,25 @@ func (e clusterEngine) Lab(label engine.Label) engine.Lab {
 	return clusterLab{e.Engine.Lab(label), e.c}
 }
 
-func (clusterLab) Place(_ context.Context, p engine.Placement) (map[string]string, error) {
-	members := map[string]string{}
-	for i, m := range p.New {
-		members[m.Name] = fmt.Sprint("m", i%30)
+func (l clusterLab) Capabilities() engine.Capabilities {
+	can := l.Lab.Capabilities()
+	can.Place = func(_ context.Context, p engine.Placement) (map[string]json.RawMessage, error) {
+		placed := map[string]json.RawMessage{}
+		for i, m := range p.New {
+			placed[m.Name] = fmt.Appendf(nil, `"m%d"`, i%30)
+		}
+		return placed, nil
 	}
-	return members, nil
+	return can
 }
 
-func (l clusterLab) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
+func (l clusterLab) Connection(m model.Spec) engine.Connection {
+	c := l.Lab.Connection(m)
+	c.Member = string(m.Private)
+	return c
+}
+
+func (l clusterLab) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {
 	conn, err := l.Lab.Dial(ctx, m)
 	if err != nil {
 		return nil, err
@@ -87,7 +98,7 @@ func TestTheConnectionsOfAClustersLabAreBoundedByTheTurns(t *testing.T) {
 	if c.atOnce > turns || c.dials != machines {
 		t.Errorf("%d connections, %d of them at once", c.dials, c.atOnce)
 	}
-	if record, err := f.State.Machine("machine32"); err != nil || record.Member != "m1" {
-		t.Errorf("machine32 is on %q: %v", record.Member, err)
+	if record, err := f.State.Machine("machine32"); err != nil || string(record.Private) != `"m1"` {
+		t.Errorf("machine32 is on %q: %v", record.Private, err)
 	}
 }

@@ -31,9 +31,9 @@ func Console(ctx context.Context, f Folder, target []string, in io.Reader, out i
 		return err
 	}
 	defer l.Close()
-	serial, err := engine.As[engine.Consoler](l.Backend(), "console")
-	if err != nil {
-		return err
+	serial := l.Backend().Capabilities().Console
+	if serial == nil {
+		return engine.Unsupported("console")
 	}
 	m, err := l.one(ctx, target)
 	if err != nil {
@@ -46,7 +46,7 @@ func Console(ctx context.Context, f Folder, target []string, in io.Reader, out i
 	defer detach()
 	session, leave := context.WithCancel(ctx)
 	defer leave()
-	err = serial.Console(session, m.Ref(), escapable{session, in, leave}, out)
+	err = serial(session, m.Ref(), escapable{session, in, leave}, out)
 	if session.Err() != nil {
 		return ctx.Err()
 	}

@@ -130,9 +130,9 @@ func (l *lab) tidy(ctx context.Context) error {
 		}
 		return l.State.Forget()
 	case !l.anyActive():
-		return l.Backend().StopNetworks(ctx)
+		return l.stopNetworks(ctx)
 	}
-	if err := l.Backend().EnsureNetworks(ctx, l.Layout()); err != nil {
+	if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 		return err
 	}
 	return l.refreshGuests(ctx)

@@ -8,6 +8,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
+	"mctl/pkg/state"
 )
 
 // An Intent is what an up would do to one machine. Its JSON form is a contract.
@@ -58,7 +59,7 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) ([]Intent, error) {
 		}
 		intents = append(intents, Intent{d.Name, d.Action, append([]string{}, d.Steps...), append([]plan.Change{}, d.Changes...)})
 	}
-	return intents, l.Backend().CheckPorts(p.Starting(l.File), p.Stopping())
+	return intents, l.Backend().CheckPorts(state.Specs(p.Starting(l.File)), state.Specs(p.Stopping()))
 }
 
 // previewCache makes the choice of a checkpoint as an up would, and tells it.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"mctl/pkg/engine"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
@@ -97,13 +96,9 @@ func (l reader) stop(ctx context.Context, fault model.Fault) error {
 	return tasks.Phase{Machines: fault.Machines}.Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
 		m := l.Machine(name)
 		if fault.Kind == model.Crash {
-			return l.Backend().PowerOff(ctx, m.Record)
+			return l.Backend().PowerOff(ctx, m.Record.Spec)
 		}
-		pauser, err := engine.As[engine.Pauser](l.Backend(), "pause")
-		if err != nil {
-			return err
-		}
-		return pauser.Pause(ctx, m.Record)
+		return l.Backend().Pause(ctx, m.Record.Spec)
 	}).Err()
 }
 
@@ -134,7 +129,7 @@ func ClearFaults(ctx context.Context, f Folder) (cleared []model.Fault, err erro
 			if fault.Kind.OfNetwork() {
 				continue
 			}
-			if err := l.Backend().EnsureNetworks(ctx, l.Layout()); err != nil {
+			if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 				return err
 			}
 			if err := (tasks.Phase{Machines: fault.Machines}).Run(ctx, l.letGoOn).Err(); err != nil {
@@ -147,17 +142,17 @@ func ClearFaults(ctx context.Context, f Folder) (cleared []model.Fault, err erro
 }
 
 func (l reader) letGoOn(ctx context.Context, name string, _ func(string)) error {
-	was := l.Machine(name).Record
+	was := l.Machine(name).Record.Spec
 	now := was
 	if err := l.Backend().Start(ctx, now); err != nil {
 		return err
 	}
 	err := l.Backend().Connect(ctx, &now)
 	// Without the lab's lock, the record is written only if another process has taken one of its ports.
-	if err != nil || (now.SSHPort == was.SSHPort && slices.Equal(now.OtherSSHPorts, was.OtherSSHPorts) && slices.Equal(now.Ports, was.Ports)) {
+	if err != nil || (slices.Equal(now.Private, was.Private) && slices.Equal(now.Ports, was.Ports)) {
 		return err
 	}
 	return l.State.UpdateMachine(name, func(m *state.Machine) {
-		m.SSHPort, m.OtherSSHPorts, m.Ports = now.SSHPort, now.OtherSSHPorts, now.Ports
+		m.Private, m.Ports = now.Private, now.Ports
 	})
 }

@@ -25,11 +25,11 @@ func (w *Workspace) Faults() []model.Fault {
 
 // SetNetworkFaults gives the engine those of the faults that are in the traffic between machines.
 func (w *Workspace) SetNetworkFaults(ctx context.Context, faults []model.Fault) error {
-	faulter, err := engine.As[engine.Faulter](w.Backend(), "network faults")
-	if err != nil {
-		return err
+	setFaults := w.Backend().Capabilities().SetFaults
+	if setFaults == nil {
+		return engine.Unsupported("network faults")
 	}
-	return faulter.SetFaults(ctx, w.Layout(), slices.DeleteFunc(slices.Clone(faults), func(f model.Fault) bool { return !f.Kind.OfNetwork() }))
+	return setFaults(ctx, w.Layout().Topology(), slices.DeleteFunc(slices.Clone(faults), func(f model.Fault) bool { return !f.Kind.OfNetwork() }))
 }
 
 // RenewFaults brings the faults up to date after machines were started.

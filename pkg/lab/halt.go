@@ -40,7 +40,7 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 	chosen = only(chosen, isCreated)
 	if !o.Force && slices.ContainsFunc(chosen, func(m plan.Machine) bool { return m.State == model.Suspended }) {
 		// Its memory may hold what its disk lacks, so it is resumed to shut down.
-		if err := l.Backend().EnsureNetworks(ctx, l.Layout()); err != nil {
+		if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 			return 0, err
 		}
 	}
@@ -84,8 +84,8 @@ func (l *lab) wake(ctx context.Context, m *plan.Machine) error {
 	}
 	m.State = model.Running
 	// Only a hook in the guest needs the way in, and it reports its own failure.
-	if m.Made() && l.Backend().Connect(ctx, &m.Record) == nil {
-		return l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.SSHPort, r.OtherSSHPorts = m.Record.SSHPort, m.Record.OtherSSHPorts })
+	if m.Made() && l.Backend().Connect(ctx, &m.Record.Spec) == nil {
+		return l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.Private = m.Record.Private })
 	}
 	return nil
 }
@@ -102,7 +102,7 @@ func (l *lab) takeDown(ctx context.Context, name string, goal model.State, chose
 		return ctx.Err()
 	}
 	if l.Record.ID != "" && !l.anyActive() {
-		return errors.Join(outcomes.Err(), l.Backend().StopNetworks(ctx))
+		return errors.Join(outcomes.Err(), l.stopNetworks(ctx))
 	}
 	return outcomes.Err()
 }

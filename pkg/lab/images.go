@@ -32,12 +32,12 @@ type foundImage struct {
 }
 
 func (w *Workspace) findNative(ctx context.Context, config machinefile.Machine, offline bool) (found foundImage, err error) {
-	finder, has := w.Engine.(engine.ImageFinder)
-	if !has {
-		return found, usage.Errorf("%s: %s is an image of Incus, and this lab is on %s", config.Name, config.Image, w.Engine.Info().Name)
+	find := w.Backend().Capabilities().FindImage
+	if find == nil {
+		return found, usage.Errorf("%s: %s is an image of another engine, and this lab is on %s", config.Name, config.Image, w.Engine.Info().Name)
 	}
 	found.source, found.native = config.Image, true
-	found.Digest, err = finder.FindImage(ctx, strings.TrimPrefix(config.Image, ref.IncusPrefix), config.Kind, offline)
+	found.Digest, err = find(ctx, config.Image, config.Kind, offline)
 	if pin := config.Checksum; err == nil && pin.Hex != "" && pin.Hex != found.Digest {
 		err = fmt.Errorf("%s: the fingerprint of %s is %s, and its checksum is %s", config.Name, config.Image, found.Digest, pin)
 	}
@@ -93,9 +93,9 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 		}
 		found := answers[asked]
 		all[config.Name] = found
-		if finder, has := w.Engine.(engine.ImageFinder); has && !found.native {
-			if why := finder.CannotBoot(all.Record(config.Name)); why != "" {
-				misfits = errors.Join(misfits, fmt.Errorf("%s: %s cannot boot %s: %s", config.Name, w.Engine.Info().Name, found.label(), why))
+		if check := w.Backend().Capabilities().CheckImage; check != nil && !found.native {
+			if why := check(all.Record(config.Name)); why != nil {
+				misfits = errors.Join(misfits, fmt.Errorf("%s: %s cannot boot %s: %w", config.Name, w.Engine.Info().Name, found.label(), why))
 			}
 		}
 		if size := model.Size(found.VirtualSize); config.Disk != 0 && config.Disk < size {

@@ -15,6 +15,14 @@ import (
 	"mctl/pkg/usage"
 )
 
+// stopNetworks ends what only running machines need.
+func (w *Workspace) stopNetworks(ctx context.Context) error {
+	if stop := w.Backend().Capabilities().StopNetworks; stop != nil {
+		return stop(ctx)
+	}
+	return nil
+}
+
 // Backend returns the lab as its engine has it.
 func (w *Workspace) Backend() engine.Lab { return w.Engine.Lab(w.Label()) }
 
@@ -77,7 +85,7 @@ func (w *Workspace) DeadHelper(m plan.Machine) string {
 	if !m.Reachable() || m.Found.Starting || m.Found.Label.User != w.place.User || m.Found.Label.Client != w.place.Client {
 		return ""
 	}
-	if lost := w.Backend().DeadHelper(m.Record); lost != "" {
+	if lost := w.Backend().DeadHelper(m.Record.Spec); lost != "" {
 		return lost + "; `mctl up` starts that again"
 	}
 	return ""

@@ -111,7 +111,9 @@ func planPackage(w *Workspace, o PackageOptions) (j packageJob, err error) {
 	if m.Record.Firmware == model.UEFI && !m.Record.Image.NeedsUEFI {
 		w.Emit.Notice("%s boots with UEFI, so machines made from its package may need `firmware: uefi`", m.Name)
 	}
-	j.exporter, err = engine.As[engine.Exporter](w.Backend(), "packaging")
+	if j.exporter = w.Backend().Capabilities().Exporter; j.exporter == nil {
+		err = engine.Unsupported("packaging")
+	}
 	return j, err
 }
 
@@ -123,10 +125,10 @@ func (j packageJob) Run(ctx context.Context, file *os.File, stage func(string)) 
 	defer func() {
 		cleanup, cancel := tasks.Cleanup(ctx, 2*time.Second)
 		defer cancel()
-		err = errors.Join(err, j.discard(cleanup, j.copy))
+		err = errors.Join(err, j.discard(cleanup, j.copy.Spec))
 	}()
 	stage("copying its disk")
-	if err := j.exporter.StartCopy(ctx, j.source.Name, j.copy); err != nil {
+	if err := j.exporter.StartCopy(ctx, j.source.Name, j.copy.Spec); err != nil {
 		return err
 	}
 	if err := j.scrub(ctx, stage); err != nil {
@@ -141,7 +143,7 @@ func (j packageJob) Run(ctx context.Context, file *os.File, stage func(string)) 
 	return os.Rename(file.Name(), j.output)
 }
 
-func (j packageJob) discard(ctx context.Context, copied state.Machine) error {
+func (j packageJob) discard(ctx context.Context, copied model.Spec) error {
 	conditions, err := FindParts(ctx, j.Engine, j.Label(), j.Emit)
 	if err != nil {
 		return err
@@ -155,7 +157,7 @@ func (j packageJob) scrub(ctx context.Context, stage func(string)) error {
 	if err != nil {
 		return err
 	}
-	g.Dial = func(ctx context.Context) (net.Conn, error) { return j.exporter.DialCopy(ctx, j.copy) }
+	g.Dial = func(ctx context.Context) (net.Conn, error) { return j.exporter.DialCopy(ctx, j.copy.Spec) }
 	var public string
 	if j.boxKey != nil {
 		public = j.boxKey.Public()
@@ -172,10 +174,10 @@ func (j packageJob) scrub(ctx context.Context, stage func(string)) error {
 	if warning != "" {
 		j.Emit.Warn("%s: %s", j.source.Name, warning)
 	}
-	if err := j.ShutDown(ctx, j.copy, j.source.Name, stage); err != nil {
+	if err := j.ShutDown(ctx, j.copy.Spec, j.source.Name, stage); err != nil {
 		return err
 	}
-	return j.Backend().PowerOff(ctx, j.copy)
+	return j.Backend().PowerOff(ctx, j.copy.Spec)
 }
 
 func (j packageJob) write(ctx context.Context, output *os.File, stage func(string)) (err error) {
@@ -190,7 +192,7 @@ func (j packageJob) write(ctx context.Context, output *os.File, stage func(strin
 		}
 	}
 	stage("compacting")
-	if err := j.exporter.Export(ctx, j.copy, disk, "downloading the disk of "+j.source.Name); err != nil {
+	if err := j.exporter.Export(ctx, j.copy.Spec, disk, "downloading the disk of "+j.source.Name); err != nil {
 		return err
 	}
 	stage("writing " + filepath.Base(j.output))

@@ -18,7 +18,7 @@ func (l *lab) pauseAll(ctx context.Context, pauser engine.Pauser, running []plan
 		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
 		}
-		return pauser.Pause(ctx, m.Record)
+		return pauser.Pause(ctx, m.Record.Spec)
 	})
 }
 

@@ -137,22 +137,22 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 
 // place gives each new machine of a draft its member of a cluster.
 func (l *lab) place(ctx context.Context, d *draft) error {
-	placer, can := l.Backend().(engine.Placer)
-	if !can {
+	place := l.Backend().Capabilities().Place
+	if place == nil {
 		return nil
 	}
-	p := engine.Placement{Stopping: d.stopping, Overcommit: d.overcommit}
+	p := engine.Placement{Stopping: state.Specs(d.stopping), Overcommit: d.overcommit}
 	for _, target := range d.Targets {
 		if target.IsNew() {
-			p.New = append(p.New, d.request.Machine(target.Name))
+			p.New = append(p.New, d.request.Machine(target.Name).Spec)
 		} else if !target.From.Active() {
-			p.Starting = append(p.Starting, d.request.Machine(target.Name))
+			p.Starting = append(p.Starting, d.request.Machine(target.Name).Spec)
 		}
 	}
-	members, err := placer.Place(ctx, p)
+	placed, err := place(ctx, p)
 	for i, m := range d.request.Machines {
-		if member, isNew := members[m.Name]; isNew {
-			d.request.Machines[i].Member = member
+		if private, isNew := placed[m.Name]; isNew {
+			d.request.Machines[i].Private = private
 		}
 	}
 	return err
@@ -205,7 +205,7 @@ func (l *lab) planNetworks(ctx context.Context, d draft) (layout ipam.Layout, ke
 	if err != nil {
 		return layout, nil, err
 	}
-	return layout, kept, l.Backend().CheckPorts(d.Starting(l.File), d.stopping)
+	return layout, kept, l.Backend().CheckPorts(state.Specs(d.Starting(l.File)), state.Specs(d.stopping))
 }
 
 // makeNetworks plans the layout, records it, and only then makes it.
@@ -225,7 +225,7 @@ func (l *lab) makeNetworks(ctx context.Context, d draft) (ipam.Layout, error) {
 			err = l.record(ctx, layout)
 		}
 		if err == nil {
-			err = l.Backend().EnsureNetworks(ctx, layout)
+			err = l.Backend().EnsureNetworks(ctx, layout.Topology())
 		}
 		// Another user's lab does not wait for our lock.
 		if !errors.Is(err, engine.ErrSubnetTaken) || tries == 5 {

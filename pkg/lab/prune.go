@@ -12,7 +12,6 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
 )
@@ -204,7 +203,7 @@ func (l *foundLab) remove(ctx context.Context, emit event.Sink) error {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(l.machines)), maps.Keys(parts))
 	slices.Sort(names)
 	if err := (tasks.Phase{Machines: slices.Compact(names)}).Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
-		return l.engine.Lab(label).Remove(ctx, state.Machine{Name: name, UUID: l.machines[name].ID}, parts[name].Parts)
+		return l.engine.Lab(label).Remove(ctx, model.Spec{Name: name, UUID: l.machines[name].ID}, parts[name].Parts)
 	}).Err(); err != nil {
 		return err
 	}

@@ -53,9 +53,9 @@ func (l *lab) repair(ctx context.Context, d plan.Decision, host engine.Host) err
 	case plan.RestoreImage:
 		return l.RestoreImage(ctx, d.Record, host)
 	case plan.Suspend:
-		suspender, err := engine.As[engine.Suspender](l.Backend(), "suspend")
-		if err == nil {
-			err = suspender.Suspend(ctx, d.Record)
+		err := engine.Unsupported("suspend")
+		if suspend := l.Backend().Capabilities().Suspend; suspend != nil {
+			err = suspend(ctx, d.Record.Spec)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w\n  Restart it with `mctl reload %[1]s`.", d.Name, err)
@@ -80,7 +80,7 @@ func (l *lab) endStarts(ctx context.Context, decisions []plan.Decision) error {
 		starting = append(starting, d.Machine)
 	}
 	if err := l.quietly(ctx, starting, func(ctx context.Context, m plan.Machine) error {
-		ended, err := l.Backend().EndStuckStart(ctx, m.Ref())
+		ended, err := l.Backend().Capabilities().EndStuckStart(ctx, m.Ref())
 		if ended {
 			l.Emit.Warn("%s was stuck while starting, so it is started anew", m.Name)
 		}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 )
 
 // ShutDown asks a guest to shut down, until it is off or the named machine's halt_timeout is up.
-func (w *Workspace) ShutDown(ctx context.Context, m state.Machine, name string, stage func(string)) error {
+func (w *Workspace) ShutDown(ctx context.Context, m model.Spec, name string, stage func(string)) error {
 	stage("shutting down")
 	limit := defaultHaltTimeout
 	if config, declared := w.File.Machine(name); declared {

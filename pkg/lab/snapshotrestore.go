@@ -1,8 +1,8 @@
 package lab
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +10,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/ipam"
+	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
@@ -86,23 +87,28 @@ func (s snapshotLab) restore(ctx context.Context, name string, targets []string)
 // prepareRestore refuses a snapshot that no longer fits the lab or the host, and starts the networks
 // for it. It returns the machines that will run.
 func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine, name string) (live []string, err error) {
-	var starting, stopping []state.Machine
+	var starting, stopping []model.Spec
 	layout := s.Layout()
 	for _, m := range holders {
 		if !m.Made() {
 			return nil, m.Unreachable()
 		}
 		snapshot, _ := s.index.find(m.Name, name)
-		if why, err := s.snapshotter.CannotRevert(ctx, m.Record, snapshot); err != nil || why != "" {
-			return nil, cmp.Or(err, usage.Errorf("%s cannot go back to %q: %s", m.Name, name, why))
+		if check := s.Backend().Capabilities().CheckRevert; check != nil {
+			if err := check(ctx, m.Record.Spec, snapshot); err != nil {
+				return nil, err
+			}
 		}
-		then := restored(m.Record, snapshot)
+		then, err := restored(m.Record, snapshot)
+		if err != nil {
+			return nil, err
+		}
 		layout.Machines[slices.IndexFunc(layout.Machines, func(r state.Machine) bool { return r.Name == m.Name })] = then
 		if snapshot.Memory || snapshot.Boot {
-			live, starting = append(live, m.Name), append(starting, then)
+			live, starting = append(live, m.Name), append(starting, then.Spec)
 		}
 		if m.State.Active() {
-			stopping = append(stopping, m.Record)
+			stopping = append(stopping, m.Record.Spec)
 		}
 	}
 	if _, err := s.Engine.OpenStorage(ctx, s.Record.Backend.Pool); err != nil || len(live) == 0 {
@@ -118,7 +124,7 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 	if err := s.Backend().CheckPorts(starting, stopping); err != nil {
 		return nil, err
 	}
-	return live, s.Backend().EnsureNetworks(ctx, layout)
+	return live, s.Backend().EnsureNetworks(ctx, layout.Topology())
 }
 
 // revertAll has every guest back, and paused, before it resumes the first. It is on record until
@@ -145,9 +151,9 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 	}
 	if err := s.quietly(ctx, machines, func(ctx context.Context, m plan.Machine) error {
 		if snapshot, _ := s.index.find(m.Name, name); snapshot.Boot {
-			return s.Backend().Start(ctx, m.Record)
+			return s.Backend().Start(ctx, m.Record.Spec)
 		}
-		return s.snapshotter.Unpause(ctx, m.Record)
+		return s.Backend().Unpause(ctx, m.Record.Spec)
 	}); err != nil {
 		return err
 	}
@@ -167,30 +173,35 @@ func (l *lab) finishRestore(ctx context.Context) error {
 		return err
 	}
 	machines, _ := s.holders(pending.Name) // none is no error here
-	if err := l.Backend().EnsureNetworks(ctx, l.Layout()); err != nil {
+	if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 		return err
 	}
 	return s.revertAll(ctx, machines, pending.Name)
 }
 
 func (s snapshotLab) revert(ctx context.Context, now state.Machine, snapshot engine.Snapshot) error {
-	then := restored(now, snapshot)
+	then, err := restored(now, snapshot)
+	if err != nil {
+		return err
+	}
 	// Until it is known which disk the machine has, only the steps that have passed on both count.
 	if err := s.State.UpdateMachine(now.Name, func(r *state.Machine) {
 		r.Provisioned = only(r.Provisioned, func(step string) bool { return slices.Contains(then.Provisioned, step) })
 	}); err != nil {
 		return err
 	}
-	if err := s.snapshotter.Revert(ctx, now, snapshot); err != nil {
+	if err := s.snapshotter.Revert(ctx, now.Spec, snapshot); err != nil {
 		return err
 	}
 	return s.State.SaveMachine(then)
 }
 
 // restored returns the record that a machine has once it is back at a snapshot.
-func restored(now state.Machine, snapshot engine.Snapshot) state.Machine {
-	then := snapshot.Machine
-	then.SSHPort, then.ClockBehind = now.SSHPort, snapshot.Memory
+func restored(now state.Machine, snapshot engine.Snapshot) (then state.Machine, _ error) {
+	if err := json.Unmarshal(snapshot.Record, &then); err != nil {
+		return then, fmt.Errorf("reading the record of %s in snapshot %q: %w", now.Name, snapshot.Name, err)
+	}
+	then.Private, then.ClockBehind = now.Private, snapshot.Memory
 	then.Provisioned, then.RenamedSteps = now.RenameSteps(then.Provisioned), now.RenamedSteps
-	return then
+	return then, nil
 }

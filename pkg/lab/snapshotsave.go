@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -53,7 +54,7 @@ func (s snapshotLab) save(ctx context.Context, snapshot engine.Snapshot) error {
 		err = s.pauseAndSave(ctx, running, snapshot)
 	}
 	if err == nil {
-		err = s.endSave(ctx, s.snapshotter)
+		err = s.endSave(ctx, s.Backend())
 	}
 	if err != nil {
 		cleanup, cancel := tasks.Cleanup(ctx, time.Second) // the guests must not stay paused over a Ctrl-C
@@ -72,34 +73,22 @@ func (s snapshotLab) checkSave(ctx context.Context) error {
 		return errors.New("there is no machine to save: run `mctl up`")
 	}
 	var refusals error
-	var active []state.Machine
+	var machines []model.Spec
 	for _, m := range s.chosen {
 		if !m.Made() || !isCreated(m) {
 			refusals = errors.Join(refusals, m.Unreachable())
-			continue
 		}
-		why, err := s.snapshotter.CannotSnapshot(ctx, m.Record, m.State)
-		if err != nil {
-			return err
-		}
-		if why != "" {
-			refusals = errors.Join(refusals, fmt.Errorf("%s cannot be saved: %s", m.Name, why))
-		}
-		if m.State.Active() {
-			active = append(active, m.Record)
-		}
+		machines = append(machines, m.Record.Spec)
 	}
-	if refusals != nil {
-		return usage.Wrap(refusals)
+	if check := s.Backend().Capabilities().CheckSnapshot; check != nil && refusals == nil {
+		return check(ctx, machines)
 	}
-	if err := s.snapshotter.CheckRoom(ctx, active); err != nil {
-		return fmt.Errorf("no snapshot was saved: %w", err)
-	}
-	return nil
+	return usage.Wrap(refusals)
 }
 
 func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, snapshot engine.Snapshot) error {
-	if !s.snapshotter.SavesMemory() {
+	withMemory := s.Backend().Capabilities().SnapshotMemory
+	if !withMemory {
 		if err := s.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
 			if m.Record.Kind == model.Container { // whose writes are the host's at once
 				return nil
@@ -109,22 +98,26 @@ func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, s
 			return err
 		}
 	}
-	if err := s.pauseAll(ctx, s.snapshotter, running); err != nil {
+	if err := s.pauseAll(ctx, s.Backend(), running); err != nil {
 		return err
 	}
 	return s.each(ctx, tasks.Phase{Name: "snapshot", Goal: "saved"}, s.chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		stage("saving")
 		own := snapshot
-		own.Machine, own.Memory = m.Record, m.State.Active() && s.snapshotter.SavesMemory()
+		record, err := json.Marshal(m.Record)
+		if err != nil {
+			return err
+		}
+		own.Record, own.Memory = record, m.State.Active() && withMemory
 		own.Boot = m.State.Active() && !own.Memory
-		return s.snapshotter.TakeSnapshot(ctx, own)
+		return s.snapshotter.TakeSnapshot(ctx, m.Record.Spec, own)
 	}).Err()
 }
 
 // undoSave resumes the guests of the save that is on record, and removes what it has taken.
 func (s snapshotLab) undoSave(ctx context.Context) error {
 	saving := s.Record.Saving
-	if err := errors.Join(s.unpause(ctx, s.snapshotter), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
+	if err := errors.Join(s.unpause(ctx, s.Backend()), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
 		return s.snapshotter.DeleteSnapshot(ctx, m.Ref(), saving.ID)
 	})); err != nil {
 		return err

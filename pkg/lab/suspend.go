@@ -21,9 +21,9 @@ func Suspend(ctx context.Context, f Folder, targets []string) error {
 		return err
 	}
 	defer l.Close()
-	suspender, err := engine.As[engine.Suspender](l.Backend(), "suspend")
-	if err != nil {
-		return err
+	suspend := l.Backend().Capabilities().Suspend
+	if suspend == nil {
+		return engine.Unsupported("suspend")
 	}
 	chosen, err := l.Choose(targets)
 	if err != nil {
@@ -39,7 +39,7 @@ func Suspend(ctx context.Context, f Folder, targets []string) error {
 		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
 		}
-		return suspender.Suspend(ctx, m.Ref())
+		return suspend(ctx, m.Ref())
 	}); err != nil {
 		return err
 	}

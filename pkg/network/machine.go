@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // PickTries is how often a free port is picked anew when another process has been quicker.
@@ -16,8 +15,8 @@ const PickTries = 10
 // ForwarderEnded says what a machine has lost with its forwarder.
 const ForwarderEnded = "its ports are closed, because their forwarder has ended"
 
-// Forward is EnsureForwarder for a machine. It enters the ports that it has picked in the record.
-func Forward(ctx context.Context, dir, name, label string, m *state.Machine, via []string) (err error) {
+// Forward is EnsureForwarder for a machine. It enters the ports that it has picked in the spec.
+func Forward(ctx context.Context, dir, name, label string, m *model.Spec, via []string) (err error) {
 	m.Ports = slices.Clone(m.Ports)
 	for tries := 1; ; tries++ {
 		held := Running(dir, name)
@@ -37,15 +36,15 @@ func Forward(ctx context.Context, dir, name, label string, m *state.Machine, via
 
 // CheckPorts fails if a port of a machine that is to start is taken, other than by one that is
 // stopping or by its own forwarder.
-func CheckPorts(starting, stopping []state.Machine, hasForwarder func(machine string) bool) error {
+func CheckPorts(starting, stopping []model.Spec, hasForwarder func(machine string) bool) error {
 	var problems []error
 	for _, m := range starting {
 		for _, port := range m.Ports {
-			freed := slices.ContainsFunc(stopping, func(other state.Machine) bool {
+			freed := slices.ContainsFunc(stopping, func(other model.Spec) bool {
 				return slices.ContainsFunc(other.Ports, func(held model.Port) bool { return held.Host.Port() == port.Host.Port() })
 			})
 			// A forwarder outlives a machine that stopped by itself.
-			if port.Auto || freed || (hasForwarder(m.Name) && !slices.ContainsFunc(stopping, func(other state.Machine) bool { return other.Name == m.Name })) {
+			if port.Auto || freed || (hasForwarder(m.Name) && !slices.ContainsFunc(stopping, func(other model.Spec) bool { return other.Name == m.Name })) {
 				continue
 			}
 			if err := CheckFree(port); err != nil {

@@ -109,7 +109,7 @@ func TestOnlyANewCloudMachineWithoutADiskSizeGetsALargerDisk(t *testing.T) {
 			t.Errorf("%+v gave %s", c, got)
 		}
 	}
-	if got := edited(state.Machine{Disk: 3 * gib, Image: state.Image{Size: 3 * gib}}, machinefile.Machine{}).Disk; got != 3*gib {
+	if got := edited(state.Machine{Spec: model.Spec{Disk: 3 * gib, Image: state.Image{Size: 3 * gib}}}, machinefile.Machine{}).Disk; got != 3*gib {
 		t.Errorf("a machine that exists grew to %s", got)
 	}
 }
@@ -132,8 +132,8 @@ func TestAPlaceholderGivesWayToADiskOfTheBoxThatHasItsName(t *testing.T) {
 	wanted := machinefile.Machine{Disks: []machinefile.Disk{holder("sda"), holder("sdb"), {Serial: "data", Bus: model.SCSI}}}
 	for want, record := range map[string]state.Machine{
 		"sda sdb data": {},
-		"sdb data":     {Image: state.Image{Bus: model.SATA}},
-		"box data":     {Image: state.Image{Bus: model.SATA}, Disks: []state.Disk{{Serial: "box", Format: "qcow2"}}},
+		"sdb data":     {Spec: model.Spec{Image: state.Image{Bus: model.SATA}}},
+		"box data":     {Spec: model.Spec{Image: state.Image{Bus: model.SATA}, Disks: []state.Disk{{Serial: "box", Format: "qcow2"}}}},
 	} {
 		var got []string
 		for _, disk := range edited(edited(record, wanted), wanted).Disks {

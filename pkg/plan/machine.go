@@ -25,10 +25,10 @@ type Machine struct {
 // Absent returns a machine of which nothing exists.
 func Absent(name string) Machine { return Machine{Name: name, State: model.NotCreated} }
 
-// Ref returns the record by which the engine stops or removes the machine. It has no UUID if only
+// Ref returns the spec by which the engine stops or removes the machine. It has no UUID if only
 // disks are left.
-func (m Machine) Ref() state.Machine {
-	ref := m.Record
+func (m Machine) Ref() model.Spec {
+	ref := m.Record.Spec
 	ref.Name, ref.UUID = m.Name, cmp.Or(m.Found.ID, ref.UUID)
 	return ref
 }

@@ -42,10 +42,10 @@ func ImageSource(config machinefile.Machine) string {
 
 // newRecord returns what is fixed for a machine's life.
 func newRecord(config machinefile.Machine, image state.Image) state.Machine {
-	record := state.Machine{
+	record := state.Machine{Spec: model.Spec{
 		Name: config.Name, Image: image, User: cmp.Or(config.SSH.User, "mctl"),
 		Firmware: config.Firmware, CloudInit: digest(config.CloudInit), Kind: config.Kind, Host: config.Host,
-	}
+	}}
 	if image.Box {
 		record.User = cmp.Or(config.SSH.User, "vagrant")
 	} else if config.Disk == 0 && config.Kind != model.Container {

@@ -14,6 +14,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/ssh/sshtest"
 	"mctl/pkg/state"
@@ -60,7 +61,7 @@ func newBench(t *testing.T, machines ...string) *bench {
 		b.servers[name] = sshtest.New(t)
 		b.Lab.Machines = append(b.Lab.Machines, machinefile.Machine{Name: name, BootTimeout: 2 * time.Minute})
 		b.check(os.MkdirAll(filepath.Dir(b.State.KeyFile(name)), 0o700))
-		b.check(b.State.SaveMachine(state.Machine{Name: name, UUID: name}))
+		b.check(b.State.SaveMachine(state.Machine{Spec: model.Spec{Name: name, UUID: name}}))
 	}
 	return b
 }

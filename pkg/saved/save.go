@@ -41,7 +41,7 @@ func (s Store) Save(ctx context.Context, e engine.Checkpointer, d Draft, fill fu
 		Backend: d.Record.Backend, MACSeed: cmp.Or(d.Record.MACSeed, d.Record.ID), Networks: d.Record.Networks,
 	}
 	for _, m := range d.Machines {
-		lab.Machines = append(lab.Machines, state.Machine{Name: m.Name, UUID: m.Identity(), MAC: m.MAC, IP: m.IP, NICs: m.NICs})
+		lab.Machines = append(lab.Machines, state.Machine{Spec: model.Spec{Name: m.Name, UUID: m.Identity(), MAC: m.MAC, IP: m.IP, NICs: m.NICs}})
 	}
 	if d.RestsOn != nil {
 		maps.Copy(lab.Digests, d.RestsOn.Digests)
@@ -52,7 +52,7 @@ func (s Store) Save(ctx context.Context, e engine.Checkpointer, d Draft, fill fu
 		return nil, err
 	}
 	defer lock.Close()
-	if err := e.CheckCheckpointRoom(ctx, lab.Checkpoint, d.Machines); err != nil {
+	if err := e.CheckCheckpointRoom(ctx, lab.Checkpoint, state.Specs(d.Machines)); err != nil {
 		return nil, err
 	}
 	if err := fill(lab.Checkpoint); err != nil {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"encoding/json"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -43,7 +44,7 @@ func TestAMachineOfFormatOneOpensWhole(t *testing.T) {
 	m, err := formatOne(t).Machine("web1")
 	check(t, err)
 	backend, office := netip.MustParsePrefix("192.168.124.21/24"), netip.MustParseAddr("192.168.122.57")
-	equal(t, m, Machine{
+	equal(t, m, Machine{Spec: model.Spec{
 		Name: "web1", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7",
 		Image: Image{
 			Source: "/home/ada/images/lean.box", Relative: "../images/lean.box", Digest: strings.Repeat("0123456789abcdef", 4), Box: true,
@@ -59,10 +60,29 @@ func TestAMachineOfFormatOneOpensWhole(t *testing.T) {
 			{Network: "office", MAC: "52:00:00:00:00:03", Leased: office},
 		},
 		Ports:   []model.Port{{Host: netip.MustParseAddrPort("127.0.0.1:5353"), Guest: 53, Protocol: model.UDP}},
-		SSHPort: 40022, HasDisk: true, Secured: true, Ready: true, Destroying: true, ClockBehind: true,
+		Private: json.RawMessage(`{"loopback":{"22":40022}}`),
+	},
+		HasDisk: true, Secured: true, Ready: true, Destroying: true, ClockBehind: true,
 		Provisioned: []string{"prepare", "ansible"}, HooksDone: []string{"after_ready"},
 	})
 	equal(t, m.Addresses(), map[string]netip.Addr{"backend": backend.Addr(), "office": office})
+}
+
+func TestTheEnginesDataOfTheSecondReleaseBecomesPrivateAndStaysSo(t *testing.T) {
+	d := At(t.TempDir())
+	check(t, os.CopyFS(d.Path(), os.DirFS("../../testdata/state-v1-engines")))
+	for name, want := range map[string]model.Spec{
+		"rootless": {OtherSSHPorts: []uint16{2222, 2200}, MovedSSH: 2222, Private: json.RawMessage(`{"loopback":{"22":40022,"2222":40023}}`)},
+		"incus":    {Host: "@gpu", Private: json.RawMessage(`{"member":"m2","mtus":{"52:00:00:00:00:01":1400}}`)},
+	} {
+		want.Name, want.UUID = name, "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7"
+		for range 2 { // as the release wrote it, and as this one does
+			m, err := d.Machine(name)
+			check(t, err)
+			equal(t, m.Spec, want)
+			check(t, d.SaveMachine(m))
+		}
+	}
 }
 
 func TestHooksOfFormatOneOpenWhole(t *testing.T) {

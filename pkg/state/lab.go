@@ -4,12 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"time"
-
-	"mctl/pkg/model"
 )
 
 // Format is the version of everything in the state folder.
@@ -68,22 +65,6 @@ type Session struct {
 	Cache   string `json:"cache"`
 	UID     int    `json:"uid,omitempty"`
 	GID     int    `json:"gid,omitempty"`
-}
-
-// Management is the name of the network that every machine is on.
-const Management = ""
-
-// A Network is one of the lab's networks as it was made.
-type Network struct {
-	Name      string       `json:"name"`
-	Mode      model.Mode   `json:"mode"`
-	CIDR      netip.Prefix `json:"cidr,omitzero"`
-	Domain    string       `json:"domain,omitempty"`
-	LocalOnly bool         `json:"local_only,omitempty"`
-	Bridge    string       `json:"bridge,omitempty"`
-	Autostart bool         `json:"autostart,omitempty"`
-	DHCP      bool         `json:"dhcp,omitempty"`
-	External  string       `json:"external,omitempty"`
 }
 
 func (d Dir) labFile() string { return filepath.Join(d.root, "lab.json") }

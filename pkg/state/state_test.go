@@ -14,6 +14,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"mctl/pkg/model"
 )
 
 func check(t *testing.T, err error) {
@@ -50,7 +52,7 @@ func newLab(t *testing.T) Dir {
 	check(t, err)
 	defer unlock()
 	check(t, d.SaveLab(Lab{ID: "abc"}))
-	check(t, d.CreateMachine(Machine{Name: "web", UUID: "first"}))
+	check(t, d.CreateMachine(Machine{Spec: model.Spec{Name: "web", UUID: "first"}}))
 	return d
 }
 
@@ -134,7 +136,7 @@ func TestADamagedMachineDoesNotHideTheOthers(t *testing.T) {
 	write(t, filepath.Join(d.machinesDir(), ".DS_Store"), "")
 	records, damaged, err := d.Machines()
 	check(t, err)
-	equal(t, records, map[string]Machine{"web": {Name: "web", UUID: "first"}})
+	equal(t, records, map[string]Machine{"web": {Spec: model.Spec{Name: "web", UUID: "first"}}})
 	equal(t, slices.Sorted(maps.Keys(damaged)), []string{"cut", "renamed"})
 }
 
@@ -205,7 +207,7 @@ func TestARecreatedMachineKeepsNothingOfTheOldOne(t *testing.T) {
 	d := newLab(t)
 	old, err := d.Keys("web")
 	check(t, errors.Join(err, d.SaveDestroyHooks(DestroyHooks{Machine: "web", Hooks: []Hook{{Name: "revoke"}}})))
-	check(t, d.CreateMachine(Machine{Name: "web", UUID: "second"}))
+	check(t, d.CreateMachine(Machine{Spec: model.Spec{Name: "web", UUID: "second"}}))
 	keys, err := d.Keys("web")
 	check(t, err)
 	distinct := map[string]bool{old.Client.Public(): true, old.Host.Public(): true, keys.Client.Public(): true, keys.Host.Public(): true}

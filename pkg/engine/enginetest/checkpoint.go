@@ -10,24 +10,23 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/guest/guesttest"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // savedSize is the room that a machine takes in a checkpoint.
 const savedSize = int64(model.MiB)
 
-func (lab) CheckpointFit(_ context.Context, machines []state.Machine) (fit engine.Fit, _ error) {
-	if slices.ContainsFunc(machines, func(m state.Machine) bool { return m.Firmware == model.UEFI }) {
+func (lab) CheckpointFit(_ context.Context, machines []model.Spec) (fit engine.Fit, _ error) {
+	if slices.ContainsFunc(machines, func(m model.Spec) bool { return m.Firmware == model.UEFI }) {
 		fit.NoMemory = "a machine has UEFI"
 	}
 	return fit, nil
 }
 
-func (l lab) CheckCheckpointRoom(ctx context.Context, _ engine.Checkpoint, _ []state.Machine) error {
+func (l lab) CheckCheckpointRoom(ctx context.Context, _ engine.Checkpoint, _ []model.Spec) error {
 	return l.e.change(ctx, "find room", func() error { return nil })
 }
 
-func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, record state.Machine) error {
+func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, record model.Spec) error {
 	return l.on(ctx, "checkpoint", record, func(m *machine) error {
 		if m.State != model.Paused {
 			return errors.New("it is not paused")
@@ -38,7 +37,7 @@ func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, record st
 	})
 }
 
-func (lab) StopAdding(ctx context.Context, _ state.Machine) error { return ctx.Err() }
+func (lab) StopAdding(ctx context.Context, _ model.Spec) error { return ctx.Err() }
 
 func (l lab) Seal(ctx context.Context, id string) (seal string, size int64, _ error) {
 	var machines []string

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,6 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/ipam"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // Run holds an engine to the contract in the comments of package engine. It boots no guest: the
@@ -49,8 +49,8 @@ type contract struct {
 	*testing.T
 	engine    engine.Engine
 	label     engine.Label
-	layout    ipam.Layout
-	web       state.Machine
+	layout    model.Topology
+	web       model.Spec
 	uploads   int
 	container string // the image of web, if that is one
 }
@@ -64,24 +64,24 @@ func newContract(t *testing.T, e engine.Engine, container string) *contract {
 	id := make([]byte, 32)
 	_, _ = rand.Read(id)
 	c.label = engine.Label{ID: fmt.Sprintf("%x", id[:6]), Slug: "contract", Client: "here", Path: "/labs/it's <here>", Storage: storage}
-	c.web = state.Machine{
+	c.web = model.Spec{
 		Name: "web", Hostname: "web", UUID: uuid.NewString(), CPUs: 1, Memory: 16 * model.MiB, Disk: model.MiB,
-		Disks: []state.Disk{{Serial: "data", Size: model.MiB}}, Image: state.Image{Digest: fmt.Sprintf("%x", id), Box: true, Format: "raw"},
+		Disks: []model.Disk{{Serial: "data", Size: model.MiB}}, Image: model.Image{Digest: fmt.Sprintf("%x", id), Box: true, Format: "raw"},
 	}
 	if container != "" {
 		c.web.Kind, c.web.Disk, c.web.Disks = model.Container, 0, nil
 	}
-	c.layout.Networks = []state.Network{newNetwork(state.Management), newNetwork("inner")}
+	c.layout.Networks = []model.Network{newNetwork(model.Management), newNetwork("inner")}
 	c.web.IP = model.Gateway(c.layout.Networks[0].CIDR).Next()
-	c.web.MAC = ipam.MAC(c.label.ID, state.Management, "web")
-	c.layout.Machines = []state.Machine{c.web}
+	c.web.MAC = ipam.MAC(c.label.ID, model.Management, "web")
+	c.layout.Machines = []model.Spec{c.web}
 	t.Cleanup(c.removeAll)
 	return c
 }
 
-func newNetwork(name string) state.Network {
+func newNetwork(name string) model.Network {
 	subnet := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 250, byte(subnets.Add(1)), 0}), 24)
-	return state.Network{Name: name, Mode: model.ModeIsolated, CIDR: subnet, DHCP: true}
+	return model.Network{Name: name, Mode: model.ModeIsolated, CIDR: subnet, DHCP: true}
 }
 
 func (c *contract) lab() engine.Lab { return c.engine.Lab(c.label) }
@@ -102,7 +102,7 @@ func equal[Value any](c *contract, what string, got, want Value) {
 }
 
 // becomes holds a method to being safe to repeat, and to the state that it leaves.
-func (c *contract) becomes(want model.State, method func(context.Context, state.Machine) error) {
+func (c *contract) becomes(want model.State, method func(context.Context, model.Spec) error) {
 	c.Helper()
 	c.ok(method(c.Context(), c.web))
 	c.ok(method(c.Context(), c.web))
@@ -125,15 +125,15 @@ func (c *contract) create() {
 	c.ok(c.upload(c.Context()))
 	if c.container != "" {
 		var err error
-		c.web.Image.Base, err = c.engine.(engine.ImageFinder).FindImage(c.Context(), c.container, model.Container, true)
+		c.web.Image.Base, err = c.lab().Capabilities().FindImage(c.Context(), c.container, model.Container, true)
 		c.ok(err)
 	}
-	c.becomes(model.Stopped, func(ctx context.Context, m state.Machine) error {
+	c.becomes(model.Stopped, func(ctx context.Context, m model.Spec) error {
 		return c.lab().Create(ctx, engine.Spec{Machine: m, Networks: c.layout.Networks})
 	})
 }
 
-func (c *contract) inspect(records ...state.Machine) map[string]engine.Condition {
+func (c *contract) inspect(records ...model.Spec) map[string]engine.Condition {
 	c.Helper()
 	conditions, err := c.lab().Inspect(context.WithoutCancel(c.Context()), records)
 	c.ok(err)
@@ -185,17 +185,20 @@ func (c *contract) states() {
 	equal(c, "machines", c.machines(), []engine.Machine{{Name: "web", ID: c.web.UUID, Label: c.label, State: model.Stopped}})
 	c.becomes(model.Running, lab.Start)
 	c.ok(lab.Connect(c.Context(), &c.web))
-	equal(c, "endpoint", lab.Endpoint(c.web).Address(), c.web.IP.String()+":22")
+	equal(c, "endpoint", lab.Connection(c.web).SSH.Address(), c.web.IP.String()+":22")
 	_, err := lab.Dial(c.Context(), c.web)
 	equal(c, "dialling a guest that has not booted fails", err != nil, true)
 	c.becomes(model.Running, lab.Shutdown) // nothing has booted to hear it
-	ended, err := lab.EndStuckStart(c.Context(), c.web)
-	c.ok(err)
-	equal(c, "a start that has finished is ended", ended, false)
-	if suspender, can := lab.(engine.Suspender); can {
-		c.becomes(model.Suspended, suspender.Suspend)
+	can := lab.Capabilities()
+	if can.EndStuckStart != nil {
+		ended, err := can.EndStuckStart(c.Context(), c.web)
+		c.ok(err)
+		equal(c, "a start that has finished is ended", ended, false)
+	}
+	if can.Suspend != nil {
+		c.becomes(model.Suspended, can.Suspend)
 		c.becomes(model.Running, lab.Start)
-		c.becomes(model.Suspended, suspender.Suspend)
+		c.becomes(model.Suspended, can.Suspend)
 	}
 	c.becomes(model.Stopped, lab.PowerOff)
 	equal(c, "WatchBoot tells of a machine that is off", lab.WatchBoot(c.Context(), c.web) != nil, true)
@@ -219,7 +222,7 @@ func (c *contract) damage() {
 	other.Image.Base = "missing"
 	equal(c, "its image is gone", c.inspect(other)["web"].ImageGone, true)
 
-	c.ok(c.lab().Remove(c.Context(), state.Machine{Name: "web"}, parts)) // without the UUID, only the parts go
+	c.ok(c.lab().Remove(c.Context(), model.Spec{Name: "web"}, parts)) // without the UUID, only the parts go
 	damaged := c.inspect(c.web)["web"]
 	equal(c, "what is gone", []bool{damaged.RootDiskGone, damaged.ImageGone, damaged.CannotSuspend != ""}, []bool{true, false, true})
 	equal(c, "further disks gone", damaged.DisksGone, []string{"data"})
@@ -245,13 +248,13 @@ func (c *contract) networks() {
 	c.ok(c.lab().EnsureNetworks(ctx, c.layout))
 	own, err := c.lab().Survey(ctx, nil)
 	c.ok(err)
-	equal(c, "its own subnets", own.Own, map[string]netip.Prefix{state.Management: c.layout.Networks[0].CIDR, "inner": inner.CIDR})
+	equal(c, "its own subnets", own.Own, map[string]netip.Prefix{model.Management: c.layout.Networks[0].CIDR, "inner": inner.CIDR})
 
 	rival := newContract(c.T, c.engine, c.container)
 	seen, err := rival.lab().Survey(ctx, nil)
 	c.ok(err)
 	equal(c, "another lab sees its subnet", slices.ContainsFunc(seen.Claims, func(claim ipam.Claim) bool { return claim.Subnet == inner.CIDR && claim.Firm }), true)
-	err = rival.lab().EnsureNetworks(ctx, ipam.Layout{Networks: []state.Network{inner}})
+	err = rival.lab().EnsureNetworks(ctx, model.Topology{Networks: []model.Network{inner}})
 	equal(c, "another lab is told that it is taken", errors.Is(err, engine.ErrSubnetTaken), true)
 
 	c.ok(c.lab().RemoveNetworks(ctx, inner))
@@ -286,45 +289,46 @@ func restoredState(withMemory bool) model.State {
 func (c *contract) goOn(withMemory bool) {
 	c.Helper()
 	if withMemory {
-		c.becomes(model.Running, c.lab().(engine.Pauser).Unpause)
+		c.becomes(model.Running, c.lab().Unpause)
 	} else {
 		c.becomes(model.Running, c.lab().Start)
 	}
 }
 
 func (c *contract) snapshots() {
-	s, can := c.lab().(engine.Snapshotter)
-	if !can {
+	can := c.lab().Capabilities()
+	s := can.Snapshotter
+	if s == nil {
 		c.Skip("the engine has no snapshots")
 	}
 	c.create()
-	cold := engine.Snapshot{ID: "1", Name: "<cold>", Taken: time.Unix(1, 0), Machine: c.web}
-	live := engine.Snapshot{ID: "2", Name: "live", Taken: time.Unix(2, 0), Machine: c.web, Memory: s.SavesMemory()}
+	cold := engine.Snapshot{ID: "1", Name: "<cold>", Taken: time.Unix(1, 0), Record: json.RawMessage(`"web"`)}
+	live := engine.Snapshot{ID: "2", Name: "live", Taken: time.Unix(2, 0), Record: json.RawMessage(`"web"`), Memory: can.SnapshotMemory}
 	names := func() (names []string) {
 		all, err := s.Snapshots(c.Context(), c.web)
 		c.ok(err)
 		for _, one := range all {
-			names = append(names, one.Name+" of "+one.Machine.Name)
+			names = append(names, one.Name+" of "+strings.Trim(string(one.Record), `"`))
 		}
 		return names
 	}
-	c.becomes(model.Stopped, func(ctx context.Context, _ state.Machine) error { return s.TakeSnapshot(ctx, cold) })
-	c.becomes(model.Stopped, s.Unpause)
+	c.becomes(model.Stopped, func(ctx context.Context, m model.Spec) error { return s.TakeSnapshot(ctx, m, cold) })
+	c.becomes(model.Stopped, c.lab().Unpause)
 	c.becomes(model.Running, c.lab().Start)
-	c.becomes(model.Paused, s.Pause)
-	c.becomes(model.Paused, func(ctx context.Context, _ state.Machine) error { return s.TakeSnapshot(ctx, live) })
+	c.becomes(model.Paused, c.lab().Pause)
+	c.becomes(model.Paused, func(ctx context.Context, m model.Spec) error { return s.TakeSnapshot(ctx, m, live) })
 	equal(c, "snapshots", names(), []string{"<cold> of web", "live of web"})
-	c.becomes(model.Stopped, func(ctx context.Context, m state.Machine) error { return s.Revert(ctx, m, cold) })
-	c.becomes(restoredState(live.Memory), func(ctx context.Context, m state.Machine) error { return s.Revert(ctx, m, live) })
+	c.becomes(model.Stopped, func(ctx context.Context, m model.Spec) error { return s.Revert(ctx, m, cold) })
+	c.becomes(restoredState(live.Memory), func(ctx context.Context, m model.Spec) error { return s.Revert(ctx, m, live) })
 	c.goOn(live.Memory)
-	c.becomes(model.Running, func(ctx context.Context, m state.Machine) error { return s.DeleteSnapshot(ctx, m, live.ID) })
+	c.becomes(model.Running, func(ctx context.Context, m model.Spec) error { return s.DeleteSnapshot(ctx, m, live.ID) })
 	equal(c, "going back to a deleted snapshot fails", s.Revert(c.Context(), c.web, live) != nil, true)
 	equal(c, "snapshots", names(), []string{"<cold> of web"})
 }
 
 func (c *contract) checkpoints() {
-	s, can := c.lab().(engine.Checkpointer)
-	if !can {
+	s := c.lab().Capabilities().Checkpointer
+	if s == nil {
 		c.Skip("the engine has no checkpoints")
 	}
 	ctx := c.Context()
@@ -341,13 +345,13 @@ func (c *contract) checkpoints() {
 		c.ok(err)
 		return seal
 	}
-	fit, err := s.CheckpointFit(ctx, []state.Machine{c.web})
+	fit, err := s.CheckpointFit(ctx, []model.Spec{c.web})
 	c.ok(err)
 	live := engine.Checkpoint{ID: c.web.Image.Digest[:engine.CheckpointIDLength], Memory: fit.NoMemory == ""}
 	cold := engine.Checkpoint{ID: c.web.Image.Digest[1 : engine.CheckpointIDLength+1]}
 	c.create()
 	c.becomes(model.Running, c.lab().Start)
-	c.ok(s.CheckCheckpointRoom(ctx, live, []state.Machine{c.web}))
+	c.ok(s.CheckCheckpointRoom(ctx, live, []model.Spec{c.web}))
 	c.becomes(model.Paused, s.Pause)
 	c.ok(s.AddToCheckpoint(ctx, live, c.web))
 	c.becomes(model.Paused, s.StopAdding)
@@ -357,10 +361,10 @@ func (c *contract) checkpoints() {
 	// Another lab begins there, and saves a checkpoint that rests on the first.
 	other := newContract(c.T, c.engine, c.container)
 	other.web.MAC, other.web.Image, other.web.Checkpoint = c.web.MAC, c.web.Image, live.ID
-	other.layout.Machines = []state.Machine{other.web}
-	theirs := other.lab().(engine.Checkpointer)
+	other.layout.Machines = []model.Spec{other.web}
+	theirs := other.lab().Capabilities().Checkpointer
 	c.ok(other.lab().EnsureNetworks(ctx, other.layout))
-	other.becomes(restoredState(live.Memory), func(ctx context.Context, m state.Machine) error {
+	other.becomes(restoredState(live.Memory), func(ctx context.Context, m model.Spec) error {
 		return theirs.Restore(ctx, live, engine.Spec{Machine: m, Networks: other.layout.Networks})
 	})
 	equal(c, "its users", len(held(live.ID).UsedBy), 1)
@@ -369,7 +373,7 @@ func (c *contract) checkpoints() {
 	c.ok(theirs.AddToCheckpoint(ctx, cold, other.web))
 	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))
 	equal(c, "its users, which are now the later checkpoint", len(held(live.ID).UsedBy), 1)
-	other.becomes(model.Stopped, func(ctx context.Context, m state.Machine) error {
+	other.becomes(model.Stopped, func(ctx context.Context, m model.Spec) error {
 		return theirs.Restore(ctx, cold, engine.Spec{Machine: m, Networks: other.layout.Networks})
 	})
 	other.becomes(model.Running, other.lab().Start)

@@ -20,7 +20,6 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
-	"mctl/pkg/state"
 )
 
 // A lab is the engine.Lab of the engine in memory.
@@ -37,7 +36,7 @@ func (l lab) has(machine, name string) bool {
 }
 
 // on is Memory.change for a machine, and does nothing if that does not exist.
-func (l lab) on(ctx context.Context, verb string, record state.Machine, work func(*machine) error) error {
+func (l lab) on(ctx context.Context, verb string, record model.Spec, work func(*machine) error) error {
 	return l.e.change(ctx, verb+" "+record.Name, func() error {
 		if m := l.e.machines[record.UUID]; m != nil {
 			return work(m)
@@ -47,7 +46,7 @@ func (l lab) on(ctx context.Context, verb string, record state.Machine, work fun
 }
 
 // shift takes a machine to a state, if it is in one of the others.
-func (l lab) shift(ctx context.Context, verb string, record state.Machine, to model.State, from ...model.State) error {
+func (l lab) shift(ctx context.Context, verb string, record model.Spec, to model.State, from ...model.State) error {
 	return l.on(ctx, verb, record, func(m *machine) error {
 		if slices.Contains(from, m.State) {
 			m.become(to)
@@ -56,7 +55,7 @@ func (l lab) shift(ctx context.Context, verb string, record state.Machine, to mo
 	})
 }
 
-func (l lab) Inspect(_ context.Context, records []state.Machine) (map[string]engine.Condition, error) {
+func (l lab) Inspect(_ context.Context, records []model.Spec) (map[string]engine.Condition, error) {
 	l.e.mu.Lock()
 	defer l.e.mu.Unlock()
 	conditions := map[string]engine.Condition{}
@@ -136,7 +135,7 @@ func (l lab) Create(ctx context.Context, spec engine.Spec) error {
 	})
 }
 
-func (l lab) Start(ctx context.Context, record state.Machine) error {
+func (l lab) Start(ctx context.Context, record model.Spec) error {
 	return l.e.change(ctx, "start "+record.Name, func() error {
 		m, files := l.e.machines[record.UUID], l.e.disks[l.part(record.Name, rootDisk)]
 		if m == nil || (files == nil && !m.State.Active()) {
@@ -155,10 +154,8 @@ func (l lab) Start(ctx context.Context, record state.Machine) error {
 	})
 }
 
-func (lab) EndStuckStart(context.Context, state.Machine) (bool, error) { return false, nil }
-
 // Shutdown is heard only by a guest that has booted.
-func (l lab) Shutdown(ctx context.Context, record state.Machine) error {
+func (l lab) Shutdown(ctx context.Context, record model.Spec) error {
 	return l.on(ctx, "shut down", record, func(m *machine) error {
 		if m.State == model.Running && l.e.disks[l.part(record.Name, rootDisk)].HasHostKey() {
 			m.become(model.Stopped)
@@ -167,11 +164,11 @@ func (l lab) Shutdown(ctx context.Context, record state.Machine) error {
 	})
 }
 
-func (l lab) PowerOff(ctx context.Context, m state.Machine) error {
+func (l lab) PowerOff(ctx context.Context, m model.Spec) error {
 	return l.shift(ctx, "power off", m, model.Stopped, model.Running, model.Paused, model.Suspended)
 }
 
-func (l lab) Remove(ctx context.Context, record state.Machine, parts []string) error {
+func (l lab) Remove(ctx context.Context, record model.Spec, parts []string) error {
 	return l.e.change(ctx, "remove "+record.Name, func() error {
 		if m := l.e.machines[record.UUID]; m != nil {
 			m.become(model.Stopped)
@@ -185,19 +182,19 @@ func (l lab) Remove(ctx context.Context, record state.Machine, parts []string) e
 	})
 }
 
-func (l lab) Connect(_ context.Context, m *state.Machine) error {
+func (l lab) Connect(_ context.Context, m *model.Spec) error {
 	if len(m.Ports) == 0 || l.e.Before == nil {
 		return nil
 	}
 	return l.e.Before("forward ports to " + m.Name)
 }
 
-func (lab) Endpoint(m state.Machine) ssh.Endpoint {
-	return ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort())}
+func (lab) Connection(m model.Spec) engine.Connection {
+	return engine.Connection{SSH: ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort())}}
 }
 
 // Dial returns one end of a socket pair. net.Pipe would not do, as both sides of SSH speak first.
-func (l lab) Dial(_ context.Context, record state.Machine) (net.Conn, error) {
+func (l lab) Dial(_ context.Context, record model.Spec) (net.Conn, error) {
 	l.e.mu.Lock()
 	defer l.e.mu.Unlock()
 	m, files := l.e.machines[record.UUID], l.e.disks[l.part(record.Name, rootDisk)]
@@ -232,7 +229,7 @@ func (l lab) Dial(_ context.Context, record state.Machine) (net.Conn, error) {
 	return ends[0], nil
 }
 
-func (l lab) State(ctx context.Context, record state.Machine) (model.State, error) {
+func (l lab) State(ctx context.Context, record model.Spec) (model.State, error) {
 	current := model.NotCreated
 	l.e.locked(func() {
 		if m := l.e.machines[record.UUID]; m != nil {
@@ -242,11 +239,11 @@ func (l lab) State(ctx context.Context, record state.Machine) (model.State, erro
 	return current, ctx.Err()
 }
 
-func (lab) WhyNotRunning(_ context.Context, _ state.Machine, s model.State) string {
+func (lab) WhyNotRunning(_ context.Context, _ model.Spec, s model.State) string {
 	return "it is " + string(s)
 }
 
-func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
+func (l lab) WatchBoot(ctx context.Context, m model.Spec) error {
 	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		if current, _ := l.State(ctx, m); current != model.Running {
 			return errors.New(l.WhyNotRunning(ctx, m, current))
@@ -256,12 +253,12 @@ func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
 }
 
 // Activity finds a sign of life at each look, as a guest in memory cannot freeze.
-func (lab) Activity(_ context.Context, _ state.Machine, last engine.Activity) (engine.Activity, error) {
+func (lab) Activity(_ context.Context, _ model.Spec, last engine.Activity) (engine.Activity, error) {
 	last.PacketsSent++
 	return last, nil
 }
 
-func (l lab) Log(_ context.Context, record state.Machine, offset int64) (text []byte, size int64, _ error) {
+func (l lab) Log(_ context.Context, record model.Spec, offset int64) (text []byte, size int64, _ error) {
 	l.e.locked(func() {
 		if m := l.e.machines[record.UUID]; m != nil {
 			text = []byte(m.console)
@@ -274,7 +271,7 @@ func (l lab) Log(_ context.Context, record state.Machine, offset int64) (text []
 	return text[min(offset, size):], size, nil
 }
 
-func (lab) Hints(context.Context, state.Machine, engine.Symptoms) []string { return nil }
+func (lab) Hints(context.Context, model.Spec, engine.Symptoms) []string { return nil }
 
 func (l lab) Survey(context.Context, []machinefile.Network) (ipam.Host, error) {
 	l.e.mu.Lock()
@@ -292,18 +289,18 @@ func (l lab) Survey(context.Context, []machinefile.Network) (ipam.Host, error) {
 	return host, nil
 }
 
-func (l lab) setNetworks(networks []state.Network) {
+func (l lab) setNetworks(networks []model.Network) {
 	l.e.networks[l.label.ID] = labNetworks{l.label, networks}
 	if len(networks) == 0 {
 		delete(l.e.networks, l.label.ID)
 	}
 }
 
-func (l lab) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
+func (l lab) EnsureNetworks(ctx context.Context, layout model.Topology) error {
 	return l.e.change(ctx, "ensure networks", func() error {
 		for _, n := range layout.Networks {
 			for id, other := range l.e.networks {
-				if id != l.label.ID && slices.ContainsFunc(other.networks, func(held state.Network) bool { return held.CIDR.Overlaps(n.CIDR) }) {
+				if id != l.label.ID && slices.ContainsFunc(other.networks, func(held model.Network) bool { return held.CIDR.Overlaps(n.CIDR) }) {
 					return engine.ErrSubnetTaken
 				}
 			}
@@ -315,11 +312,9 @@ func (l lab) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
 	})
 }
 
-func (lab) StopNetworks(context.Context) error { return nil }
-
-func (l lab) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
+func (l lab) RemoveNetworks(ctx context.Context, keep ...model.Network) error {
 	return l.e.change(ctx, "remove networks", func() error {
-		l.setNetworks(slices.DeleteFunc(l.e.networks[l.label.ID].networks, func(n state.Network) bool {
+		l.setNetworks(slices.DeleteFunc(l.e.networks[l.label.ID].networks, func(n model.Network) bool {
 			_, kept := ipam.Find(keep, n.Name)
 			return !kept
 		}))
@@ -328,11 +323,11 @@ func (l lab) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
 }
 
 // CheckPorts knows only the ports of the engine's own machines, as it forwards none.
-func (l lab) CheckPorts(starting, stopping []state.Machine) (err error) {
+func (l lab) CheckPorts(starting, stopping []model.Spec) (err error) {
 	l.e.mu.Lock()
 	defer l.e.mu.Unlock()
 	for _, holder := range l.e.machines {
-		if !holder.State.Active() || slices.ContainsFunc(stopping, func(m state.Machine) bool { return m.UUID == holder.ID }) {
+		if !holder.State.Active() || slices.ContainsFunc(stopping, func(m model.Spec) bool { return m.UUID == holder.ID }) {
 			continue
 		}
 		for _, m := range starting {
@@ -346,4 +341,4 @@ func (l lab) CheckPorts(starting, stopping []state.Machine) (err error) {
 	return err
 }
 
-func (lab) DeadHelper(state.Machine) string { return "" }
+func (lab) DeadHelper(model.Spec) string { return "" }

@@ -16,7 +16,6 @@ import (
 	"mctl/pkg/guest/guesttest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // URI is where the engine in memory claims to be.
@@ -61,7 +60,7 @@ type machine struct {
 
 type labNetworks struct {
 	label    engine.Label
-	networks []state.Network
+	networks []model.Network
 }
 
 // NewMemory returns an empty engine, which hangs up on its guests' clients when the test ends.

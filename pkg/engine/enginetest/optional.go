@@ -14,19 +14,17 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/guest/guesttest"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
+	"mctl/pkg/usage"
 )
 
-var _ interface {
-	engine.Suspender
-	engine.Snapshotter
-	engine.Cloner
-	engine.Faulter
-	engine.Checkpointer
-	engine.Exporter
-} = lab{}
+func (l lab) Capabilities() engine.Capabilities {
+	return engine.Capabilities{
+		Suspend: l.suspend, SetFaults: l.setFaults,
+		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
+		Checkpointer: l, Cloner: l, Exporter: l,
+	}
+}
 
 type snapshot struct {
 	engine.Snapshot
@@ -34,42 +32,38 @@ type snapshot struct {
 	spec  engine.Spec
 }
 
-func (l lab) Suspend(ctx context.Context, m state.Machine) error {
+func (l lab) suspend(ctx context.Context, m model.Spec) error {
 	return l.shift(ctx, "suspend", m, model.Suspended, model.Running, model.Paused)
 }
 
-// SetFaults has nothing to spoil, as guests in memory send nothing to each other.
-func (l lab) SetFaults(ctx context.Context, _ ipam.Layout, faults []model.Fault) error {
+// setFaults has nothing to spoil, as guests in memory send nothing to each other.
+func (l lab) setFaults(ctx context.Context, _ model.Topology, faults []model.Fault) error {
 	return l.e.change(ctx, fmt.Sprint("faults ", faults), func() error { return nil })
 }
 
-func (l lab) Pause(ctx context.Context, m state.Machine) error {
+func (l lab) Pause(ctx context.Context, m model.Spec) error {
 	return l.shift(ctx, "pause", m, model.Paused, model.Running)
 }
 
-func (l lab) Unpause(ctx context.Context, m state.Machine) error {
+func (l lab) Unpause(ctx context.Context, m model.Spec) error {
 	return l.shift(ctx, "unpause", m, model.Running, model.Paused)
 }
 
-func (lab) CannotSnapshot(_ context.Context, _ state.Machine, s model.State) (string, error) {
-	if s == model.Suspended {
-		return "it is suspended: resume it first", nil
+func (l lab) checkSnapshot(ctx context.Context, machines []model.Spec) (refusals error) {
+	for _, m := range machines {
+		if current, _ := l.State(ctx, m); current == model.Suspended {
+			refusals = errors.Join(refusals, fmt.Errorf("%s cannot be saved: it is suspended: resume it first", m.Name))
+		}
 	}
-	return "", nil
+	return usage.Wrap(refusals)
 }
-
-func (lab) CannotRevert(context.Context, state.Machine, engine.Snapshot) (string, error) {
-	return "", nil
-}
-
-func (lab) CheckRoom(context.Context, []state.Machine) error { return nil }
 
 func (m *machine) snapshot(id string) int {
 	return slices.IndexFunc(m.snapshots, func(s snapshot) bool { return s.ID == id })
 }
 
-func (l lab) TakeSnapshot(ctx context.Context, s engine.Snapshot) error {
-	return l.on(ctx, "snapshot", s.Machine, func(m *machine) error {
+func (l lab) TakeSnapshot(ctx context.Context, record model.Spec, s engine.Snapshot) error {
+	return l.on(ctx, "snapshot", record, func(m *machine) error {
 		if m.snapshot(s.ID) < 0 {
 			m.snapshots = append(m.snapshots, snapshot{s, maps.Clone(l.e.disks[l.part(m.Name, rootDisk)]), m.spec})
 		}
@@ -77,7 +71,7 @@ func (l lab) TakeSnapshot(ctx context.Context, s engine.Snapshot) error {
 	})
 }
 
-func (l lab) Snapshots(_ context.Context, record state.Machine) (all []engine.Snapshot, _ error) {
+func (l lab) Snapshots(_ context.Context, record model.Spec) (all []engine.Snapshot, _ error) {
 	l.e.locked(func() {
 		if m := l.e.machines[record.UUID]; m != nil {
 			for _, s := range m.snapshots {
@@ -88,7 +82,7 @@ func (l lab) Snapshots(_ context.Context, record state.Machine) (all []engine.Sn
 	return all, nil
 }
 
-func (l lab) Revert(ctx context.Context, record state.Machine, s engine.Snapshot) error {
+func (l lab) Revert(ctx context.Context, record model.Spec, s engine.Snapshot) error {
 	return l.on(ctx, "revert", record, func(m *machine) error {
 		i := m.snapshot(s.ID)
 		if i < 0 {
@@ -103,14 +97,14 @@ func (l lab) Revert(ctx context.Context, record state.Machine, s engine.Snapshot
 	})
 }
 
-func (l lab) DeleteSnapshot(ctx context.Context, record state.Machine, id string) error {
+func (l lab) DeleteSnapshot(ctx context.Context, record model.Spec, id string) error {
 	return l.on(ctx, "delete snapshot of", record, func(m *machine) error {
 		m.snapshots = slices.DeleteFunc(m.snapshots, func(s snapshot) bool { return s.ID == id })
 		return nil
 	})
 }
 
-func (l lab) StartCopy(ctx context.Context, source string, copied state.Machine) error {
+func (l lab) StartCopy(ctx context.Context, source string, copied model.Spec) error {
 	if err := l.Create(ctx, engine.Spec{Machine: copied}); err != nil {
 		return err
 	}
@@ -121,12 +115,12 @@ func (l lab) StartCopy(ctx context.Context, source string, copied state.Machine)
 	})
 }
 
-func (l lab) DialCopy(ctx context.Context, copied state.Machine) (net.Conn, error) {
+func (l lab) DialCopy(ctx context.Context, copied model.Spec) (net.Conn, error) {
 	return l.Dial(ctx, copied)
 }
 
 // Export writes an empty qcow2 disk of the machine's size: a header, an L1 table and a refcount table.
-func (l lab) Export(ctx context.Context, m state.Machine, to io.WriterAt, _ string) error {
+func (l lab) Export(ctx context.Context, m model.Spec, to io.WriterAt, _ string) error {
 	const clusterBits, cluster = 16, 1 << 16
 	disk := make([]byte, 3*cluster)
 	copy(disk, "QFI\xfb\x00\x00\x00\x02")
@@ -146,20 +140,20 @@ func (l lab) Export(ctx context.Context, m state.Machine, to io.WriterAt, _ stri
 type template struct {
 	engine.Guests
 	own, clones lab
-	record      state.Machine
+	record      model.Spec
 }
 
-func (l lab) Template(_ context.Context, m state.Machine, _ string) (engine.Template, string, error) {
+func (l lab) Template(_ context.Context, m model.Spec, _ string) (engine.Template, string, error) {
 	if m.CloudInit != "" {
 		return nil, "its cloud_init has to run in a boot of its own", nil
 	}
 	own := lab{l.e, engine.Label{ID: fmt.Sprintf("template-%s-%d", m.Image.Base, m.Memory)}}
-	record := state.Machine{Name: "template", Hostname: "template", UUID: own.label.ID, User: m.User, Image: m.Image, MAC: "52:00:00:00:00:01", IP: netip.MustParseAddr("192.0.2.1")}
+	record := model.Spec{Name: "template", Hostname: "template", UUID: own.label.ID, User: m.User, Image: m.Image, MAC: "52:00:00:00:00:01", IP: netip.MustParseAddr("192.0.2.1")}
 	return template{own, own, l, record}, "", nil
 }
 
-func (t template) Name() string           { return t.record.UUID }
-func (t template) Machine() state.Machine { return t.record }
+func (t template) Name() string        { return t.record.UUID }
+func (t template) Machine() model.Spec { return t.record }
 
 func (t template) Complete(context.Context) (complete bool, _ error) {
 	t.own.e.locked(func() { complete = t.own.e.templates[t.Name()] != nil })
@@ -214,11 +208,9 @@ func (t template) Clone(ctx context.Context, spec engine.Spec, mailbox []byte) e
 	})
 }
 
-func (t template) UndoClone(ctx context.Context, m state.Machine) error {
+func (t template) UndoClone(ctx context.Context, m model.Spec) error {
 	if err := t.clones.PowerOff(ctx, m); err != nil {
 		return err
 	}
-	return t.clones.Remove(ctx, state.Machine{Name: m.Name}, []string{rootDisk})
+	return t.clones.Remove(ctx, model.Spec{Name: m.Name}, []string{rootDisk})
 }
-
-func (lab) SavesMemory() bool { return true }

@@ -10,7 +10,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 // A checkpoint is a stopped copy of each machine, on no network.
@@ -26,13 +26,13 @@ func savedPrefix(checkpoint string) string { return "mctl-cache-" + checkpoint +
 
 func savedName(checkpoint, machine string) string { return savedPrefix(checkpoint) + namePart(machine) }
 
-func (l lab) CheckpointFit(context.Context, []state.Machine) (engine.Fit, error) {
+func (l lab) CheckpointFit(context.Context, []model.Spec) (engine.Fit, error) {
 	return engine.Fit{Host: l.e.architecture(), NoMemory: "mctl saves no memory on Incus"}, nil
 }
 
-func (lab) CheckCheckpointRoom(context.Context, engine.Checkpoint, []state.Machine) error { return nil }
+func (lab) CheckCheckpointRoom(context.Context, engine.Checkpoint, []model.Spec) error { return nil }
 
-func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m state.Machine) error {
+func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m model.Spec) error {
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
 		saved := api.NewInstance{
 			Settings: clone(i.Settings), Name: savedName(c.ID, m.Name), Type: instanceType(m.Kind),
@@ -54,7 +54,7 @@ func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m state.M
 }
 
 // StopAdding has nothing to end: Incus finishes a copy by itself, and a prune removes it.
-func (lab) StopAdding(ctx context.Context, _ state.Machine) error { return ctx.Err() }
+func (lab) StopAdding(ctx context.Context, _ model.Spec) error { return ctx.Err() }
 
 func (l lab) Seal(ctx context.Context, id string) (seal string, size int64, _ error) {
 	instances, err := l.e.instances(ctx)
@@ -84,12 +84,12 @@ func (l lab) Restore(ctx context.Context, c engine.Checkpoint, spec engine.Spec)
 		return err
 	}
 	// On its own member the pool clones it, and to another it is sent whole.
-	spec.Machine.Member = l.e.moveIfRoom(spec.Machine, saved.Location)
+	member := l.e.moveIfRoom(spec.Machine, saved.Location)
 	settings := l.settings(spec)
 	// A new lab opens its storage only after it has chosen a checkpoint.
 	settings.Architecture, settings.Devices["root"]["pool"] = saved.Architecture, saved.Devices["root"]["pool"]
 	settings.Config["boot.autostart"], settings.Config[cloudInitID] = "", saved.Config[cloudInitID]
-	return l.create(ctx, spec.Machine, settings, api.Source{Type: "copy", Instance: saved.Name, InstanceOnly: true})
+	return l.create(ctx, spec, member, settings, api.Source{Type: "copy", Instance: saved.Name, InstanceOnly: true})
 }
 
 // Checkpoints implements engine.Engine.

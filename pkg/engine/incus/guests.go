@@ -16,7 +16,6 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/network"
 	"mctl/pkg/ssh"
-	"mctl/pkg/state"
 )
 
 const (
@@ -31,30 +30,31 @@ func (l lab) hasForwarder(machine string) bool {
 	return network.Running(string(l.e.runtime), l.forwarder(machine))
 }
 
-func (l lab) Connect(ctx context.Context, m *state.Machine) error {
-	m.Member = l.member(*m)
-	if err := l.noteMTUs(ctx, m); err != nil {
+func (l lab) Connect(ctx context.Context, m *model.Spec) error {
+	mtus, err := l.mtus(ctx, *m)
+	if err != nil {
 		return err
 	}
+	m.Private = private{Member: l.member(*m), MTUs: mtus}.encode()
 	label := fmt.Sprintf("machine %s of %s", m.Name, l.label.Where())
 	via := append(l.e.pipeCommand(l.name(*m)), network.Target)
 	return network.Forward(ctx, string(l.e.runtime), l.forwarder(m.Name), label, m, via)
 }
 
-// noteMTUs enters those of a VM's NICs in its record. Incus tells a VM only by DHCP, which not every
+// mtus returns those of a VM's NICs that are smaller than usual. Incus tells a VM only by DHCP, which not every
 // guest heeds, and a tunnel drops a packet that is too large.
-func (l lab) noteMTUs(ctx context.Context, m *state.Machine) error {
+func (l lab) mtus(ctx context.Context, m model.Spec) (map[string]int, error) {
+	mtus := map[string]int{}
 	if m.Kind == model.Container {
-		return nil
+		return mtus, nil
 	}
 	const usual = 1500
-	return l.on(ctx, *m, func(ctx context.Context, i api.Instance) error {
-		mtus := map[string]int{}
+	return mtus, l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
 		for name, device := range i.Devices {
 			if !isOwnNIC(name) {
 				continue
 			}
-			network, err := api.Get[api.NetworkState](ctx, l.e.api, api.At("networks", cmp.Or(device["network"], device["parent"]), "state").On(l.member(*m)))
+			network, err := api.Get[api.NetworkState](ctx, l.e.api, api.At("networks", cmp.Or(device["network"], device["parent"]), "state").On(l.member(m)))
 			if err != nil {
 				return err
 			}
@@ -62,31 +62,32 @@ func (l lab) noteMTUs(ctx context.Context, m *state.Machine) error {
 				mtus[device["hwaddr"]] = network.MTU
 			}
 		}
-		m.MTUs = mtus
 		return nil
 	})
 }
 
-func (l lab) disconnect(ctx context.Context, m state.Machine) error {
+func (l lab) disconnect(ctx context.Context, m model.Spec) error {
 	return network.Stop(ctx, string(l.e.runtime), l.forwarder(m.Name))
 }
 
-func (l lab) CheckPorts(starting, stopping []state.Machine) error {
+func (l lab) CheckPorts(starting, stopping []model.Spec) error {
 	return network.CheckPorts(starting, stopping, l.hasForwarder)
 }
 
-func (l lab) DeadHelper(m state.Machine) string {
+func (l lab) DeadHelper(m model.Spec) string {
 	if len(m.Ports) == 0 || l.hasForwarder(m.Name) {
 		return ""
 	}
 	return network.ForwarderEnded
 }
 
-func (l lab) Endpoint(m state.Machine) ssh.Endpoint {
-	return ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Proxy: shellescape.QuoteCommand(l.e.pipeCommand(l.name(m)))}
+func (l lab) Connection(m model.Spec) engine.Connection {
+	kept := readPrivate(m)
+	endpoint := ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Proxy: shellescape.QuoteCommand(l.e.pipeCommand(l.name(m)))}
+	return engine.Connection{SSH: endpoint, Member: kept.Member, MTUs: kept.MTUs}
 }
 
-func (l lab) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
+func (l lab) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {
 	limited, cancel := context.WithTimeout(ctx, dialPatience)
 	defer cancel()
 	conn, err := dialPipe(limited, l.e.api, l.name(m), netip.AddrPortFrom(m.IP, m.GuestSSHPort()))
@@ -107,7 +108,7 @@ func (l lab) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 	return nil, fmt.Errorf("%s: %w", m.IP, err)
 }
 
-func (l lab) Execute(ctx context.Context, m state.Machine, script string) (output string, err error) {
+func (l lab) execute(ctx context.Context, m model.Spec, script string) (output string, err error) {
 	err = l.e.api.Do(ctx, l.member(m), func(ctx context.Context) error {
 		p, err := l.e.api.Exec(ctx, l.name(m), "sh", "-s")
 		if err != nil {
@@ -133,7 +134,7 @@ func (l lab) Execute(ctx context.Context, m state.Machine, script string) (outpu
 	return output, err
 }
 
-func (l lab) Log(ctx context.Context, m state.Machine, offset int64) ([]byte, int64, error) {
+func (l lab) Log(ctx context.Context, m model.Spec, offset int64) ([]byte, int64, error) {
 	var text []byte
 	err := l.e.api.Do(ctx, l.member(m), func(ctx context.Context) (err error) {
 		if text, err = l.e.api.Read(ctx, l.path(m, "console")); api.IsNotFound(err) {
@@ -148,12 +149,12 @@ func (l lab) Log(ctx context.Context, m state.Machine, offset int64) ([]byte, in
 	return text[min(offset, size):], size, err
 }
 
-func (l lab) Hints(_ context.Context, m state.Machine, s engine.Symptoms) []string {
+func (l lab) Hints(_ context.Context, m model.Spec, s engine.Symptoms) []string {
 	switch {
 	case s.CutOff:
 		return []string{fmt.Sprintf("A lab's own networks cross the members as VXLAN: UDP port %d, to the multicast group %s and between the members. "+
 			"Let that pass, name the interface that carries it in incus.interface, or keep the lab on one member with `host`.", tunnelPort, tunnelGroup)}
-	case s.TimedOut && m.Kind != model.Container && !m.Secured:
+	case s.TimedOut && m.Kind != model.Container && s.NeverLoggedIn:
 		return []string{"mctl reaches a VM through Incus's agent. A cloud image gets that from cloud-init, and needs systemd and a kernel with vsock."}
 	}
 	return nil

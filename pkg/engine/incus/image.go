@@ -16,8 +16,8 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/event"
+	"mctl/pkg/image/ref"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
 
@@ -36,8 +36,9 @@ func uploadedDigest(image api.Image) string {
 	return image.Properties[digestProperty]
 }
 
-// FindImage implements engine.ImageFinder. The name is ALIAS, or REMOTE:ALIAS.
-func (e *Engine) FindImage(ctx context.Context, name string, kind model.Kind, offline bool) (string, error) {
+// findImage takes incus:ALIAS or incus:REMOTE:ALIAS.
+func (e *Engine) findImage(ctx context.Context, name string, kind model.Kind, offline bool) (string, error) {
+	name = strings.TrimPrefix(name, ref.IncusPrefix)
 	fingerprint := name // which may stand for an alias
 	if remote, alias, elsewhere := strings.Cut(name, ":"); elsewhere {
 		if offline {
@@ -66,17 +67,16 @@ func (e *Engine) FindImage(ctx context.Context, name string, kind model.Kind, of
 	return image.Fingerprint, nil
 }
 
-// CannotBoot implements engine.ImageFinder.
-func (*Engine) CannotBoot(image state.Image) string {
+func checkImage(image model.Image) error {
 	switch {
 	case image.Box:
-		return "it is a Vagrant box, and only cloud-init can give a guest Incus's agent: name a cloud image"
+		return errors.New("it is a Vagrant box, and only cloud-init can give a guest Incus's agent: name a cloud image")
 	case strings.HasPrefix(image.Source, "alpine/"):
-		return "Incus's agent needs systemd: name one of Incus's own images, such as incus:images:alpine/edge/cloud"
+		return errors.New("Incus's agent needs systemd: name one of Incus's own images, such as incus:images:alpine/edge/cloud")
 	case image.Format != "qcow2":
-		return "it is a raw disk: convert it with `qemu-img convert -O qcow2`"
+		return errors.New("it is a raw disk: convert it with `qemu-img convert -O qcow2`")
 	}
-	return ""
+	return nil
 }
 
 // fetch has Incus download an image, unless it has that very one.

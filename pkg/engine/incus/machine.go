@@ -1,7 +1,9 @@
 package incus
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"net/http"
@@ -10,7 +12,6 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // A lab is the engine.Lab of Incus.
@@ -19,30 +20,48 @@ type lab struct {
 	label engine.Label
 }
 
-var _ interface {
-	engine.Snapshotter
-	engine.Checkpointer
-	engine.Placer
-	engine.Executor
-} = lab{}
+func (l lab) Capabilities() engine.Capabilities {
+	can := engine.Capabilities{
+		Execute: l.execute, FindImage: l.e.findImage, CheckImage: checkImage,
+		Snapshotter: l, CheckRevert: l.checkRevert, Checkpointer: l,
+	}
+	if l.e.clustered() {
+		can.Place = l.place
+	}
+	return can
+}
 
-func (l lab) name(m state.Machine) string { return instanceName(l.label, m.Name) }
+// private is the Private data of a machine on Incus. Its JSON form is a stored format.
+type private struct {
+	// Member is where the machine is, or is to be made. It is known even while that member is offline.
+	Member string         `json:"member,omitempty"`
+	MTUs   map[string]int `json:"mtus,omitempty"`
+}
 
-func (l lab) path(m state.Machine, below ...string) api.Path {
+func readPrivate(m model.Spec) (kept private) {
+	_ = json.Unmarshal(m.Private, &kept) // a new machine has none
+	return kept
+}
+
+func (p private) encode() json.RawMessage {
+	text, _ := json.Marshal(p) // it holds only strings and numbers
+	return text
+}
+
+func (l lab) name(m model.Spec) string { return instanceName(l.label, m.Name) }
+
+func (l lab) path(m model.Spec, below ...string) api.Path {
 	return api.At(append([]string{"instances", l.name(m)}, below...)...)
 }
 
-func (l lab) member(m state.Machine) string {
-	if found := l.e.location(l.name(m)); found != "" {
-		return found
-	}
-	return m.Member
+func (l lab) member(m model.Spec) string {
+	return cmp.Or(l.e.location(l.name(m)), readPrivate(m).Member)
 }
 
 var errNotCreated = errors.New("Incus has no instance for it")
 
 // on runs work with a machine's instance as it is now, or fails with errNotCreated. The work may be repeated.
-func (l lab) on(ctx context.Context, m state.Machine, work func(context.Context, api.Instance) error) error {
+func (l lab) on(ctx context.Context, m model.Spec, work func(context.Context, api.Instance) error) error {
 	return l.e.api.Do(ctx, l.member(m), func(ctx context.Context) error {
 		i, err := l.instance(ctx, m)
 		if err != nil {
@@ -53,14 +72,14 @@ func (l lab) on(ctx context.Context, m state.Machine, work func(context.Context,
 }
 
 // ifCreated is on for work that is done already if there is no instance.
-func (l lab) ifCreated(ctx context.Context, m state.Machine, work func(context.Context, api.Instance) error) error {
+func (l lab) ifCreated(ctx context.Context, m model.Spec, work func(context.Context, api.Instance) error) error {
 	if err := l.on(ctx, m, work); !errors.Is(err, errNotCreated) {
 		return err
 	}
 	return nil
 }
 
-func (l lab) instance(ctx context.Context, m state.Machine) (api.Instance, error) {
+func (l lab) instance(ctx context.Context, m model.Spec) (api.Instance, error) {
 	i, err := api.Get[api.Instance](ctx, l.e.api, l.path(m))
 	switch {
 	case api.IsNotFound(err) || (err == nil && i.Config[labKey] != l.label.ID):
@@ -76,9 +95,9 @@ func (l lab) act(ctx context.Context, i api.Instance, action string) error {
 }
 
 // Inspect has little to find: an instance and its disk come and go together, and do not need their image.
-func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]engine.Condition, error) {
+func (l lab) Inspect(ctx context.Context, machines []model.Spec) (map[string]engine.Condition, error) {
 	conditions := map[string]engine.Condition{}
-	if len(records) == 0 {
+	if len(machines) == 0 {
 		return conditions, nil
 	}
 	addresses, err := get[[]string](ctx, l.e, api.At("instances"))
@@ -89,7 +108,7 @@ func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]e
 	for _, address := range addresses {
 		exists[api.NameIn(address)] = true
 	}
-	for _, m := range records {
+	for _, m := range machines {
 		conditions[m.Name] = engine.Condition{RootDiskGone: !exists[l.name(m)]}
 	}
 	return conditions, nil
@@ -100,13 +119,14 @@ func (l lab) Create(ctx context.Context, spec engine.Spec) error {
 	if err := l.reserveAddresses(ctx, spec, settings); err != nil {
 		return err
 	}
-	return l.create(ctx, spec.Machine, settings, api.Source{Type: "image", Fingerprint: spec.Machine.Image.Base})
+	return l.create(ctx, spec, readPrivate(spec.Machine).Member, settings, api.Source{Type: "image", Fingerprint: spec.Machine.Image.Base})
 }
 
-func (l lab) create(ctx context.Context, m state.Machine, wanted api.Settings, source api.Source) error {
-	return l.e.api.Do(ctx, l.member(m), func(ctx context.Context) error {
+func (l lab) create(ctx context.Context, spec engine.Spec, member string, wanted api.Settings, source api.Source) error {
+	m := spec.Machine
+	return l.e.api.Do(ctx, cmp.Or(l.e.location(l.name(m)), member), func(ctx context.Context) error {
 		i, err := l.instance(ctx, m)
-		if err == nil && i.Config[uuidKey] != m.UUID && !m.HasDisk {
+		if err == nil && i.Config[uuidKey] != m.UUID && spec.New {
 			// Incus went on making it after the command that asked for it was killed.
 			if err = l.delete(ctx, i); err == nil {
 				err = errNotCreated
@@ -114,8 +134,8 @@ func (l lab) create(ctx context.Context, m state.Machine, wanted api.Settings, s
 		}
 		if errors.Is(err, errNotCreated) {
 			request := api.NewInstance{Settings: wanted, Name: l.name(m), Type: instanceType(m.Kind), Source: source}
-			l.e.locate(request.Name, m.Member)
-			if err = api.Change(ctx, l.e.api, http.MethodPost, api.At("instances").On(m.Member), request); err != nil || source.Type == "image" {
+			l.e.locate(request.Name, member)
+			if err = api.Change(ctx, l.e.api, http.MethodPost, api.At("instances").On(member), request); err != nil || source.Type == "image" {
 				return err
 			}
 			i, err = l.instance(ctx, m)
@@ -139,7 +159,7 @@ func clone(s api.Settings) api.Settings {
 	return s
 }
 
-func (l lab) Start(ctx context.Context, m state.Machine) error {
+func (l lab) Start(ctx context.Context, m model.Spec) error {
 	defer l.e.expect(l.name(m), model.Running)
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
 		switch stateOf(i) {
@@ -159,10 +179,7 @@ func (l lab) Start(ctx context.Context, m state.Machine) error {
 	})
 }
 
-// EndStuckStart has nothing to do, as no machine is ever listed as Starting.
-func (lab) EndStuckStart(ctx context.Context, _ state.Machine) (bool, error) { return false, ctx.Err() }
-
-func (l lab) Shutdown(ctx context.Context, m state.Machine) error {
+func (l lab) Shutdown(ctx context.Context, m model.Spec) error {
 	l.e.expect(l.name(m), model.Stopped)
 	return l.ifCreated(ctx, m, func(ctx context.Context, i api.Instance) error {
 		if stateOf(i) != model.Running {
@@ -174,7 +191,7 @@ func (l lab) Shutdown(ctx context.Context, m state.Machine) error {
 	})
 }
 
-func (l lab) PowerOff(ctx context.Context, m state.Machine) error {
+func (l lab) PowerOff(ctx context.Context, m model.Spec) error {
 	if err := l.ifCreated(ctx, m, l.stop); err != nil {
 		return err
 	}
@@ -192,7 +209,7 @@ func (l lab) stop(ctx context.Context, i api.Instance) error {
 	return nil
 }
 
-func (l lab) Remove(ctx context.Context, m state.Machine, _ []string) error {
+func (l lab) Remove(ctx context.Context, m model.Spec, _ []string) error {
 	if err := l.disconnect(ctx, m); err != nil || m.UUID == "" {
 		return err
 	}
@@ -215,15 +232,15 @@ func (l lab) delete(ctx context.Context, i api.Instance) error {
 	return failure
 }
 
-func (l lab) Pause(ctx context.Context, m state.Machine) error {
+func (l lab) Pause(ctx context.Context, m model.Spec) error {
 	return l.shift(ctx, m, model.Running, "freeze")
 }
 
-func (l lab) Unpause(ctx context.Context, m state.Machine) error {
+func (l lab) Unpause(ctx context.Context, m model.Spec) error {
 	return l.shift(ctx, m, model.Paused, "unfreeze")
 }
 
-func (l lab) shift(ctx context.Context, m state.Machine, from model.State, action string) error {
+func (l lab) shift(ctx context.Context, m model.Spec, from model.State, action string) error {
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
 		if stateOf(i) != from {
 			return nil

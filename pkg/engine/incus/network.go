@@ -18,7 +18,6 @@ import (
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/ipam"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // Each of a lab's networks is a bridge on every member, and a VXLAN of its own joins the bridges.
@@ -57,7 +56,7 @@ func (l lab) own(n api.Network, begun ...string) (name string, isOwn bool) {
 	return name, id != "" && id == l.label.ID && n.Name == l.bridgeName(name)
 }
 
-func hasDHCP(n state.Network) bool { return n.DHCP && n.Mode != model.ModePrivate }
+func hasDHCP(n model.Network) bool { return n.DHCP && n.Mode != model.ModePrivate }
 
 // NetworkLabels implements engine.Engine. A lab that has got no further than its record has one.
 func (e *Engine) NetworkLabels(ctx context.Context) (labels []engine.Label, _ error) {
@@ -77,7 +76,7 @@ func (e *Engine) NetworkLabels(ctx context.Context) (labels []engine.Label, _ er
 	return labels, err
 }
 
-func (l lab) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
+func (l lab) EnsureNetworks(ctx context.Context, layout model.Topology) error {
 	if err := l.updateRecord(ctx, func(record *labRecord) {
 		// Those that the layout lacks may be half made, on a member that is about to die.
 		if record.Machines == nil {
@@ -119,7 +118,7 @@ func (e *Engine) allMembers(ctx context.Context) ([]api.Member, error) {
 	return members, err
 }
 
-func (l lab) ensureNetwork(ctx context.Context, n state.Network) error {
+func (l lab) ensureNetwork(ctx context.Context, n model.Network) error {
 	client, name := l.e.api, l.bridgeName(n.Name)
 	old, err := api.Get[api.Network](ctx, client, api.At("networks", name))
 	_, isOwn := l.own(old, n.Name)
@@ -153,7 +152,7 @@ func (l lab) ensureNetwork(ctx context.Context, n state.Network) error {
 	return api.Change(ctx, client, http.MethodPost, api.At("networks"), network)
 }
 
-func bridgeConfig(n state.Network) api.Config {
+func bridgeConfig(n model.Network) api.Config {
 	config := api.Config{subnetKey: n.CIDR.String(), "ipv4.address": "none", "ipv6.address": "none"}
 	if n.Mode == model.ModePrivate {
 		return config
@@ -223,7 +222,7 @@ func aclName(subnet netip.Prefix) string {
 
 // claim makes the ACL that keeps others out of a network. Its name is the subnet's, so of two
 // clients that have chosen the same subnet at once, Incus lets only one have it.
-func (l lab) claim(ctx context.Context, n state.Network) error {
+func (l lab) claim(ctx context.Context, n model.Network) error {
 	acl := api.ACL{Name: aclName(n.CIDR), Description: l.mark(n.Name)}
 	acl.Ingress = []api.Rule{{Action: "allow", Source: n.CIDR.String(), State: "enabled"}}
 	acl.Egress = []api.Rule{{Action: "allow", Destination: n.CIDR.String(), State: "enabled"}}
@@ -240,10 +239,7 @@ func (l lab) claim(ctx context.Context, n state.Network) error {
 	return nil
 }
 
-// StopNetworks leaves them: Incus cannot stop a network.
-func (lab) StopNetworks(context.Context) error { return nil }
-
-func (l lab) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
+func (l lab) RemoveNetworks(ctx context.Context, keep ...model.Network) error {
 	if err := l.e.api.Do(ctx, "", func(ctx context.Context) error { return l.removeNetworks(ctx, keep) }); err != nil {
 		return fmt.Errorf("removing the lab's networks: %w", err)
 	}
@@ -260,7 +256,7 @@ func (l lab) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
 	})
 }
 
-func (l lab) removeNetworks(ctx context.Context, keep []state.Network) error {
+func (l lab) removeNetworks(ctx context.Context, keep []model.Network) error {
 	networks, err := api.List[api.Network](ctx, l.e.api, api.At("networks"))
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package incus
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,7 +13,6 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // vmOverhead is what QEMU and Incus's helpers are allowed beside a VM's own memory.
@@ -86,7 +86,7 @@ func (m member) answersTo(host string) bool {
 }
 
 // takes reports whether a new machine may go to the member, by the rules of Incus's own scheduler.
-func (m member) takes(machine state.Machine, architecture string) bool {
+func (m member) takes(machine model.Spec, architecture string) bool {
 	scheduling := m.Config["scheduler.instance"]
 	switch {
 	case m.Status != api.Online || (m.noVMs && machine.Kind != model.Container):
@@ -101,42 +101,38 @@ func (m member) takes(machine state.Machine, architecture string) bool {
 	return m.answersTo(machine.Host) && scheduling != "manual"
 }
 
-func need(m state.Machine) model.Size {
+func need(m model.Spec) model.Size {
 	if m.Kind == model.Container {
 		return m.Memory
 	}
 	return m.Memory + vmOverhead
 }
 
-// Place names the members itself, because Incus's scheduler counts instances, not memory, and counts
+// place names the members itself, because Incus's scheduler counts instances, not memory, and counts
 // wrongly while several are being made. Only a placement scriptlet is left to decide.
-func (l lab) Place(ctx context.Context, p engine.Placement) (map[string]string, error) {
-	if !l.e.clustered() {
-		return nil, nil
-	}
+func (l lab) place(ctx context.Context, p engine.Placement) (map[string]json.RawMessage, error) {
 	members, err := l.e.survey(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(p.New, func(m state.Machine) bool { return m.Kind != model.Container }) {
+	if slices.ContainsFunc(p.New, func(m model.Spec) bool { return m.Kind != model.Container }) {
 		var asking sync.WaitGroup
 		for i, m := range members {
 			asking.Go(func() { members[i].noVMs = m.Status == api.Online && !l.e.runsVMs(ctx, m.Name) })
 		}
 		asking.Wait()
 	}
-	for _, machines := range []*[]state.Machine{&p.Starting, &p.Stopping} {
-		*machines = slices.Clone(*machines)
-		for i, m := range *machines {
-			(*machines)[i].Member = l.member(m)
-		}
-	}
-	chosen, err := place(members, l.e.architecture(), p)
-	if l.e.server.Config["instances.placement.scriptlet"] != "" {
-		for _, m := range p.New {
+	chosen, err := spread(members, l.e.architecture(), p, l.member)
+	scripted := l.e.server.Config["instances.placement.scriptlet"] != ""
+	placed := map[string]json.RawMessage{}
+	for _, m := range p.New {
+		if scripted {
 			chosen[m.Name] = m.Host
 		}
-		return chosen, err
+		placed[m.Name] = private{Member: chosen[m.Name]}.encode()
+	}
+	if scripted {
+		return placed, err
 	}
 	l.e.mu.Lock()
 	defer l.e.mu.Unlock()
@@ -144,22 +140,22 @@ func (l lab) Place(ctx context.Context, p engine.Placement) (map[string]string, 
 	for _, m := range members {
 		l.e.room[m.Name] = m.free
 	}
-	return chosen, err
+	return placed, err
 }
 
-// place gives each new machine the member with the most memory left, and takes that off the members.
-func place(members []member, architecture string, p engine.Placement) (map[string]string, error) {
+// spread gives each new machine the member with the most memory left, and takes that off the members.
+func spread(members []member, architecture string, p engine.Placement, memberOf func(model.Spec) string) (map[string]string, error) {
 	var problems error
 	for i := range members {
 		host := &members[i]
 		var starting []string
 		for _, m := range p.Stopping {
-			if m.Member == host.Name {
+			if memberOf(m) == host.Name {
 				host.free += need(m)
 			}
 		}
 		for _, m := range p.Starting {
-			if m.Member == host.Name && host.Status == api.Online {
+			if memberOf(m) == host.Name && host.Status == api.Online {
 				host.free, starting = host.free-need(m), append(starting, m.Name)
 			}
 		}
@@ -169,7 +165,7 @@ func place(members []member, architecture string, p engine.Placement) (map[strin
 		}
 	}
 	// Those with the least choice go first, and then the largest.
-	freedom := func(m state.Machine) int {
+	freedom := func(m model.Spec) int {
 		switch {
 		case m.Host == "":
 			return 2
@@ -179,7 +175,7 @@ func place(members []member, architecture string, p engine.Placement) (map[strin
 		return 0
 	}
 	chosen := map[string]string{}
-	for _, m := range slices.SortedStableFunc(slices.Values(p.New), func(a, b state.Machine) int {
+	for _, m := range slices.SortedStableFunc(slices.Values(p.New), func(a, b model.Spec) int {
 		return cmp.Or(cmp.Compare(freedom(a), freedom(b)), cmp.Compare(need(b), need(a)))
 	}) {
 		var best *member
@@ -208,13 +204,14 @@ func noMember(host string) string {
 }
 
 // moveIfRoom returns the member that a placed machine is to go to: the preferred one if that has room left.
-func (e *Engine) moveIfRoom(m state.Machine, preferred string) string {
+func (e *Engine) moveIfRoom(m model.Spec, preferred string) string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	placed := readPrivate(m).Member
 	if m.Host != "" || e.room[preferred] < need(m) {
-		return m.Member
+		return placed
 	}
 	e.room[preferred] -= need(m)
-	e.room[m.Member] += need(m)
+	e.room[placed] += need(m)
 	return preferred
 }

@@ -15,7 +15,6 @@ import (
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/ipam"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // installAgent gives a cloud image Incus's agent, without which the API has no way into a VM.
@@ -43,7 +42,7 @@ func (l lab) settings(spec engine.Spec) api.Settings {
 		},
 		Devices: map[string]api.Device{
 			"root": {"type": "disk", "path": "/", "pool": l.label.Storage},
-			"eth0": l.nic(spec.Networks, state.Management, m.MAC, m.IP),
+			"eth0": l.nic(spec.Networks, model.Management, m.MAC, m.IP),
 		},
 	}
 	for i, nic := range m.NICs {
@@ -72,7 +71,7 @@ func (l lab) settings(spec engine.Spec) api.Settings {
 }
 
 // interfaceNames returns what a container calls its NICs: as the machinefile does, or the first ethN that is free.
-func interfaceNames(m state.Machine) []string {
+func interfaceNames(m model.Spec) []string {
 	names := []string{"eth0"}
 	for _, nic := range m.NICs {
 		names = append(names, nic.Interface)
@@ -87,7 +86,7 @@ func interfaceNames(m state.Machine) []string {
 	return names
 }
 
-func (l lab) nic(networks []state.Network, name, mac string, ip netip.Addr) api.Device {
+func (l lab) nic(networks []model.Network, name, mac string, ip netip.Addr) api.Device {
 	nic := api.Device{"type": "nic", "hwaddr": mac}
 	switch network, _ := ipam.Find(networks, name); network.Mode {
 	case model.ModeBridge:

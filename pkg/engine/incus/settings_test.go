@@ -11,9 +11,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // Where Incus can make no VM, it still checks each of a VM's settings and devices in a profile.
@@ -29,22 +27,22 @@ func TestIncusAcceptsTheSettingsOfAVM(t *testing.T) {
 	must(t, err)
 	defer e.Close()
 	l := lab{e, engine.Label{ID: "0123456789ab", Slug: "vms", Storage: "default"}}
-	networks := []state.Network{{Name: state.Management, Mode: model.ModeNAT, DHCP: true, CIDR: netip.MustParsePrefix("10.99.0.0/24")}}
+	networks := []model.Network{{Name: model.Management, Mode: model.ModeNAT, DHCP: true, CIDR: netip.MustParsePrefix("10.99.0.0/24")}}
 	defer func() { must(t, l.RemoveNetworks(ctx)) }()
-	must(t, l.EnsureNetworks(ctx, ipam.Layout{Networks: networks}))
+	must(t, l.EnsureNetworks(ctx, model.Topology{Networks: networks}))
 
 	for name, vm := range map[string]struct {
 		firmware model.Firmware
-		image    state.Image
+		image    model.Image
 		csm      string
 		seeded   bool
 	}{
 		"bios":   {firmware: model.BIOS, csm: "true", seeded: true},
 		"uefi":   {firmware: model.UEFI, csm: "false", seeded: true},
-		"native": {firmware: model.UEFI, image: state.Image{Native: true}, csm: "false"},
+		"native": {firmware: model.UEFI, image: model.Image{Native: true}, csm: "false"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := state.Machine{Name: name, Image: vm.image, MAC: "52:54:00:00:00:01", IP: netip.MustParseAddr("10.99.0.10")}
+			m := model.Spec{Name: name, Image: vm.image, MAC: "52:54:00:00:00:01", IP: netip.MustParseAddr("10.99.0.10")}
 			m.Firmware, m.CPUs, m.Memory, m.Disk = vm.firmware, 2, model.GiB, 10*model.GiB
 			s := l.settings(engine.Spec{Machine: m, Networks: networks, Seed: map[string][]byte{"user-data": []byte("#cloud-config\n{}\n")}})
 			if _, seeded := s.Devices["seed"]; seeded != vm.seeded || s.Config["security.csm"] != vm.csm {

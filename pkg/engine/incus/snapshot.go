@@ -11,7 +11,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
+	"mctl/pkg/usage"
 )
 
 // snapshotKey holds an engine.Snapshot. It is set on the instance, whose settings the snapshot then keeps.
@@ -22,37 +22,29 @@ const (
 
 func snapshotName(id string) string { return "mctl-" + id }
 
-func (lab) SavesMemory() bool { return false }
-
-func (lab) CannotSnapshot(context.Context, state.Machine, model.State) (string, error) {
-	return "", nil
-}
-
-func (lab) CheckRoom(context.Context, []state.Machine) error { return nil }
-
-func (l lab) TakeSnapshot(ctx context.Context, s engine.Snapshot) error {
+func (l lab) TakeSnapshot(ctx context.Context, m model.Spec, s engine.Snapshot) error {
 	s.Format = snapshotFormat
 	text, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
-	return l.on(ctx, s.Machine, func(ctx context.Context, i api.Instance) error {
-		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(s.Machine, "snapshots", snapshotName(s.ID))); !api.IsNotFound(err) {
+	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
+		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", snapshotName(s.ID))); !api.IsNotFound(err) {
 			return err
 		}
 		next := clone(i.Settings)
 		next.Config[snapshotKey] = string(text)
 		// Incus makes the change, and then fails to tell the agent of a VM that is paused.
 		if failure := l.update(ctx, i, next); failure != nil {
-			if now, _ := l.instance(ctx, s.Machine); now.Config[snapshotKey] != string(text) {
+			if now, _ := l.instance(ctx, m); now.Config[snapshotKey] != string(text) {
 				return failure
 			}
 		}
-		return api.Change(ctx, l.e.api, http.MethodPost, l.path(s.Machine, "snapshots"), api.Snapshot{Name: snapshotName(s.ID)})
+		return api.Change(ctx, l.e.api, http.MethodPost, l.path(m, "snapshots"), api.Snapshot{Name: snapshotName(s.ID)})
 	})
 }
 
-func (l lab) Snapshots(ctx context.Context, m state.Machine) (all []engine.Snapshot, err error) {
+func (l lab) Snapshots(ctx context.Context, m model.Spec) (all []engine.Snapshot, err error) {
 	var listed []api.Snapshot
 	err = l.ifCreated(ctx, m, func(ctx context.Context, _ api.Instance) (err error) {
 		listed, err = api.List[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots"))
@@ -69,13 +61,16 @@ func (l lab) Snapshots(ctx context.Context, m state.Machine) (all []engine.Snaps
 	return all, err
 }
 
-func (l lab) CannotRevert(ctx context.Context, m state.Machine, s engine.Snapshot) (string, error) {
+func (l lab) checkRevert(ctx context.Context, m model.Spec, s engine.Snapshot) error {
 	pool, err := l.e.findPool(ctx, l.label.Storage)
 	if err != nil {
-		return "", err
+		return err
 	}
 	all, err := l.Snapshots(ctx, m)
-	return inTheWay(pool, all, s), err
+	if why := inTheWay(pool, all, s); why != "" {
+		return usage.Errorf("%s cannot go back to %q: %s", m.Name, s.Name, why)
+	}
+	return err
 }
 
 // inTheWay names the snapshots that keep a pool from going back to one.
@@ -92,7 +87,7 @@ func inTheWay(pool api.Pool, all []engine.Snapshot, wanted engine.Snapshot) stri
 	return "ZFS goes back only to the latest snapshot: delete " + strings.Join(later, ", ") + " first"
 }
 
-func (l lab) Revert(ctx context.Context, m state.Machine, s engine.Snapshot) error {
+func (l lab) Revert(ctx context.Context, m model.Spec, s engine.Snapshot) error {
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
 		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", snapshotName(s.ID))); err != nil {
 			return err
@@ -109,7 +104,7 @@ func (l lab) Revert(ctx context.Context, m state.Machine, s engine.Snapshot) err
 	})
 }
 
-func (l lab) DeleteSnapshot(ctx context.Context, m state.Machine, id string) error {
+func (l lab) DeleteSnapshot(ctx context.Context, m model.Spec, id string) error {
 	return l.ifCreated(ctx, m, func(ctx context.Context, _ api.Instance) error {
 		return l.e.api.Delete(ctx, l.path(m, "snapshots", snapshotName(id)))
 	})

@@ -9,7 +9,6 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 const (
@@ -32,7 +31,7 @@ func (e *Engine) expectsRunning(instance string) bool {
 }
 
 // State gives an instance that has stopped by itself the time to reboot.
-func (l lab) State(ctx context.Context, m state.Machine) (model.State, error) {
+func (l lab) State(ctx context.Context, m model.Spec) (model.State, error) {
 	deadline := time.Now().Add(vmReboot)
 	if m.Kind == model.Container {
 		deadline = time.Now().Add(containerReboot)
@@ -54,7 +53,7 @@ func (l lab) State(ctx context.Context, m state.Machine) (model.State, error) {
 	}
 }
 
-func (l lab) stateNow(ctx context.Context, m state.Machine) (model.State, error) {
+func (l lab) stateNow(ctx context.Context, m model.Spec) (model.State, error) {
 	current := model.NotCreated
 	err := l.ifCreated(ctx, m, func(_ context.Context, i api.Instance) error {
 		current = stateOf(i)
@@ -66,7 +65,7 @@ func (l lab) stateNow(ctx context.Context, m state.Machine) (model.State, error)
 	return current, err
 }
 
-func (l lab) WhyNotRunning(_ context.Context, m state.Machine, s model.State) string {
+func (l lab) WhyNotRunning(_ context.Context, m model.Spec, s model.State) string {
 	switch s {
 	case model.Unreachable:
 		return (&api.OfflineError{Member: l.member(m)}).Error()
@@ -76,13 +75,13 @@ func (l lab) WhyNotRunning(_ context.Context, m state.Machine, s model.State) st
 	return fmt.Sprintf("Incus says that it is %s", s)
 }
 
-func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
+func (l lab) WatchBoot(ctx context.Context, m model.Spec) error {
 	return engine.Watch(ctx, l, m, watchEvery, func() error { return nil })
 }
 
 // Activity asks a VM's agent, since a session through the API sends no packet over the guest's NICs.
 // A container has the host's kernel, and freezes only by being paused.
-func (l lab) Activity(ctx context.Context, m state.Machine, last engine.Activity) (engine.Activity, error) {
+func (l lab) Activity(ctx context.Context, m model.Spec, last engine.Activity) (engine.Activity, error) {
 	if m.Kind == model.Container {
 		return last, errors.ErrUnsupported
 	}

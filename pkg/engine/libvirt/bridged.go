@@ -18,7 +18,6 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/network"
 	"mctl/pkg/ssh"
-	"mctl/pkg/state"
 )
 
 // bridged wires a lab with libvirt's networks: the system backend, and the
@@ -113,7 +112,7 @@ func routeClaims(routes []hypervisor.Route, except []string) []ipam.Claim {
 	return claims
 }
 
-func (b bridged) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
+func (b bridged) EnsureNetworks(ctx context.Context, layout model.Topology) error {
 	for _, network := range layout.Networks {
 		if !network.Mode.Managed() {
 			continue
@@ -139,9 +138,9 @@ func (b bridged) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
 }
 
 // members returns the NICs on a network. A machine's names go with its first one there.
-func members(layout ipam.Layout, network state.Network) (all []hypervisor.Member) {
+func members(layout model.Topology, network model.Network) (all []hypervisor.Member) {
 	for _, m := range layout.Machines {
-		if network.Name == state.Management {
+		if network.Name == model.Management {
 			all = append(all, hypervisor.Member{MAC: m.MAC, IP: m.IP})
 			continue
 		}
@@ -153,9 +152,7 @@ func members(layout ipam.Layout, network state.Network) (all []hypervisor.Member
 	return all
 }
 
-func (bridged) StopNetworks(context.Context) error { return nil }
-
-func (b bridged) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
+func (b bridged) RemoveNetworks(ctx context.Context, keep ...model.Network) error {
 	networks, err := b.hv.Networks(ctx)
 	if err != nil {
 		return err
@@ -171,8 +168,8 @@ func (b bridged) RemoveNetworks(ctx context.Context, keep ...state.Network) erro
 	return err
 }
 
-func (b bridged) interfaces(networks []state.Network, m state.Machine) []hypervisor.Interface {
-	interfaces := []hypervisor.Interface{{MAC: m.MAC, Network: b.owner.Name(state.Management)}}
+func (b bridged) interfaces(networks []model.Network, m model.Spec) []hypervisor.Interface {
+	interfaces := []hypervisor.Interface{{MAC: m.MAC, Network: b.owner.Name(model.Management)}}
 	for _, nic := range m.NICs {
 		i := hypervisor.Interface{MAC: nic.MAC}
 		switch network, _ := ipam.Find(networks, nic.Network); network.Mode {
@@ -196,12 +193,12 @@ func token(name string) string {
 	return fmt.Sprintf("%x", sum[:5])
 }
 
-func (b bridged) Connect(ctx context.Context, m *state.Machine) error {
+func (b bridged) Connect(ctx context.Context, m *model.Spec) error {
 	label := fmt.Sprintf("machine %s of %s", m.Name, engine.Label(b.owner).Where())
 	return network.Forward(ctx, b.runtime, b.forwarder(m.Name), label, m, b.hv.Address().Jump.Command())
 }
 
-func (b bridged) DeadHelper(m state.Machine) string {
+func (b bridged) DeadHelper(m model.Spec) string {
 	if len(m.Ports) == 0 || b.hasForwarder(m.Name) {
 		return ""
 	}
@@ -216,11 +213,11 @@ func (b bridged) hasForwarder(machine string) bool {
 	return network.Running(b.runtime, b.forwarder(machine))
 }
 
-func (b bridged) Endpoint(m state.Machine) ssh.Endpoint {
-	return ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Jump: b.hv.Address().Jump}
+func (b bridged) Connection(m model.Spec) engine.Connection {
+	return engine.Connection{SSH: ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Jump: b.hv.Address().Jump}}
 }
 
-func (b bridged) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
+func (b bridged) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {
 	// A fresh SYN is quicker than the kernel's ever later repeats of the first.
 	patience := 500 * time.Millisecond
 	if b.hv.Address().Backend == hypervisor.Remote {
@@ -228,7 +225,7 @@ func (b bridged) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	conn, err := b.hv.DialTCP(ctx, b.Endpoint(m).Address())
+	conn, err := b.hv.DialTCP(ctx, b.Connection(m).SSH.Address())
 	if failed, ok := errors.AsType[*os.SyscallError](err); ok {
 		err = failed.Err
 	} else if errors.Is(err, context.DeadlineExceeded) || os.IsTimeout(err) {

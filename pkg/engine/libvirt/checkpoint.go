@@ -8,13 +8,12 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // spareRoom is what a checkpoint leaves of the storage, so that the guests can go on writing.
 const spareRoom = 256 * model.MiB
 
-func (l lab) CheckpointFit(ctx context.Context, machines []state.Machine) (fit engine.Fit, err error) {
+func (l lab) CheckpointFit(ctx context.Context, machines []model.Spec) (fit engine.Fit, err error) {
 	platform, err := l.engine.getPlatform(ctx)
 	if err != nil {
 		return fit, err
@@ -25,12 +24,12 @@ func (l lab) CheckpointFit(ctx context.Context, machines []state.Machine) (fit e
 		}
 	}
 	// The plainest machine shows how this mctl lays out hardware on this host.
-	digest, err := l.hv.MemoryDigest(ctx, state.Machine{}, platform)
+	digest, err := l.hv.MemoryDigest(ctx, model.Spec{}, platform)
 	fit.Host = fmt.Sprintf("%x", digest)
 	return fit, err
 }
 
-func (l lab) CheckCheckpointRoom(ctx context.Context, c engine.Checkpoint, machines []state.Machine) error {
+func (l lab) CheckCheckpointRoom(ctx context.Context, c engine.Checkpoint, machines []model.Spec) error {
 	pool, err := l.pool(ctx)
 	if err != nil {
 		return err
@@ -57,7 +56,7 @@ func (l lab) CheckCheckpointRoom(ctx context.Context, c engine.Checkpoint, machi
 }
 
 // AddToCheckpoint saves the memory last, because QEMU lets go of the disks after that until the guest goes on.
-func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m state.Machine) error {
+func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m model.Spec) error {
 	pool, err := l.pool(ctx)
 	if err != nil {
 		return err
@@ -73,7 +72,7 @@ func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m state.M
 	return pool.Checkpoint(c.ID).SaveMemory(ctx, m)
 }
 
-func (l lab) StopAdding(ctx context.Context, m state.Machine) error { return l.hv.StopCopies(ctx, m) }
+func (l lab) StopAdding(ctx context.Context, m model.Spec) error { return l.hv.StopCopies(ctx, m) }
 
 func (l lab) Seal(ctx context.Context, id string) (string, int64, error) {
 	pool, err := l.pool(ctx)

@@ -8,12 +8,12 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 const exportVolume = "package.qcow2"
 
-func (l lab) StartCopy(ctx context.Context, source string, copied state.Machine) error {
+func (l lab) StartCopy(ctx context.Context, source string, copied model.Spec) error {
 	domain, err := l.domainSpec(ctx, engine.Spec{Machine: copied})
 	if err != nil {
 		return err
@@ -40,7 +40,7 @@ func (l lab) StartCopy(ctx context.Context, source string, copied state.Machine)
 	return l.Start(ctx, copied)
 }
 
-func (l lab) DialCopy(ctx context.Context, copied state.Machine) (net.Conn, error) {
+func (l lab) DialCopy(ctx context.Context, copied model.Spec) (net.Conn, error) {
 	present, err := l.hv.UserNet(ctx, copied.UUID)
 	if err != nil {
 		return nil, err
@@ -48,11 +48,10 @@ func (l lab) DialCopy(ctx context.Context, copied state.Machine) (net.Conn, erro
 	if len(present.Forwards) == 0 {
 		return nil, errors.New("QEMU forwards no port to it")
 	}
-	only := state.SSHPort{Guest: present.Forwards[0].Guest, Loopback: int(present.Forwards[0].Host.Port())}
-	return userMode{hv: l.hv}.Dial(ctx, state.Machine{UUID: copied.UUID, OtherSSHPorts: []state.SSHPort{only}, MovedSSH: only.Guest})
+	return dialForward(ctx, l.hv, copied, present.Forwards[0].Host.String())
 }
 
-func (l lab) Export(ctx context.Context, m state.Machine, to io.WriterAt, label string) error {
+func (l lab) Export(ctx context.Context, m model.Spec, to io.WriterAt, label string) error {
 	pool, err := l.pool(ctx)
 	if err != nil {
 		return err

@@ -5,22 +5,20 @@ import (
 	"fmt"
 	"slices"
 
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
 	"mctl/pkg/network"
-	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
 
-// SetFaults has libvirt's packet filter drop each side's frames at the other's NICs.
-func (b bridged) SetFaults(ctx context.Context, layout ipam.Layout, faults []model.Fault) error {
+// setFaults has libvirt's packet filter drop each side's frames at the other's NICs.
+func (b bridged) setFaults(ctx context.Context, layout model.Topology, faults []model.Fault) error {
 	for _, f := range faults {
 		if f.Kind == model.Delay || f.Kind == model.Loss {
 			return usage.Errorf("the %s backend has no %s, which is made in the rootless backend's own switch: make the lab with `--uri qemu:///session`", b.hv.Address().Backend, f.Kind)
 		}
 	}
 	for _, m := range layout.Machines {
-		cutOff := slices.DeleteFunc(slices.Clone(layout.Machines), func(peer state.Machine) bool {
+		cutOff := slices.DeleteFunc(slices.Clone(layout.Machines), func(peer model.Spec) bool {
 			return peer.Name == m.Name || !model.LinkBetween(faults, m.Name, peer.Name).Cut
 		})
 		if err := b.hv.CutOff(ctx, b.owner, m, cutOff); err != nil {
@@ -30,8 +28,8 @@ func (b bridged) SetFaults(ctx context.Context, layout ipam.Layout, faults []mod
 	return nil
 }
 
-// SetFaults tells the lab's switch, which knows a machine by the name of its port.
-func (u userMode) SetFaults(ctx context.Context, layout ipam.Layout, faults []model.Fault) error {
+// setFaults tells the lab's switch, which knows a machine by the name of its port.
+func (u userMode) setFaults(ctx context.Context, layout model.Topology, faults []model.Fault) error {
 	ports := func(machines []string) (names []string) {
 		for _, machine := range machines {
 			names = append(names, token(machine))

@@ -11,7 +11,6 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 const (
@@ -20,15 +19,15 @@ const (
 	trapsOfAFreeze, looksAtAFreeze = 4, 30
 )
 
-func (l lab) State(ctx context.Context, m state.Machine) (model.State, error) {
+func (l lab) State(ctx context.Context, m model.Spec) (model.State, error) {
 	return l.hv.State(ctx, m.UUID)
 }
 
-func (l lab) WhyNotRunning(ctx context.Context, m state.Machine, s model.State) string {
+func (l lab) WhyNotRunning(ctx context.Context, m model.Spec, s model.State) string {
 	return l.hv.WhyNotRunning(ctx, m.UUID, s)
 }
 
-func (l lab) mayFreeze(ctx context.Context, m state.Machine) bool {
+func (l lab) mayFreeze(ctx context.Context, m model.Spec) bool {
 	if m.CPUs == 1 {
 		return false
 	}
@@ -36,7 +35,7 @@ func (l lab) mayFreeze(ctx context.Context, m state.Machine) bool {
 	return err == nil && platform.MayFreeze(m.CPUs)
 }
 
-func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
+func (l lab) WatchBoot(ctx context.Context, m model.Spec) error {
 	var traps []int // the looks that found it at a breakpoint
 	look := 0
 	return engine.Watch(ctx, l, m, watchEvery, func() error {
@@ -55,7 +54,7 @@ func (l lab) WatchBoot(ctx context.Context, m state.Machine) error {
 	})
 }
 
-func (l lab) frozen(m state.Machine) *engine.FrozenError {
+func (l lab) frozen(m model.Spec) *engine.FrozenError {
 	frozen := &engine.FrozenError{By: "QEMU"}
 	// libvirt cannot suspend a template's domain, which has no definition.
 	if _, template := l.wiring.(solitary); !template && hypervisor.CannotSave(m) == "" {
@@ -65,8 +64,8 @@ func (l lab) frozen(m state.Machine) *engine.FrozenError {
 }
 
 // thaw moves the guest, with all its memory, into a QEMU that has translated nothing yet.
-func (l lab) thaw(ctx context.Context, m state.Machine) error {
-	conditions, err := l.Inspect(ctx, []state.Machine{m})
+func (l lab) thaw(ctx context.Context, m model.Spec) error {
+	conditions, err := l.Inspect(ctx, []model.Spec{m})
 	if err != nil {
 		return err
 	}
@@ -80,7 +79,7 @@ func (l lab) thaw(ctx context.Context, m state.Machine) error {
 }
 
 // Activity asks QEMU itself only if the guest has sent nothing.
-func (l lab) Activity(ctx context.Context, m state.Machine, last engine.Activity) (now engine.Activity, err error) {
+func (l lab) Activity(ctx context.Context, m model.Spec, last engine.Activity) (now engine.Activity, err error) {
 	now = last
 	if now.PacketsSent, err = l.hv.PacketsSent(ctx, m); err == nil && now == last {
 		now.DiskReads, err = l.hv.DiskReads(ctx, m.UUID)
@@ -88,7 +87,7 @@ func (l lab) Activity(ctx context.Context, m state.Machine, last engine.Activity
 	return now, err
 }
 
-func (l lab) Log(ctx context.Context, m state.Machine, offset int64) ([]byte, int64, error) {
+func (l lab) Log(ctx context.Context, m model.Spec, offset int64) ([]byte, int64, error) {
 	return l.read(ctx, l.volume(m, hypervisor.ConsoleVolume), offset)
 }
 
@@ -100,11 +99,11 @@ func (l lab) read(ctx context.Context, volume string, offset int64) ([]byte, int
 	return pool.Read(ctx, volume, offset)
 }
 
-func (l lab) Console(ctx context.Context, m state.Machine, in io.Reader, out io.Writer) error {
+func (l lab) console(ctx context.Context, m model.Spec, in io.Reader, out io.Writer) error {
 	return l.hv.Console(ctx, m.UUID, in, out)
 }
 
-func (l lab) Hints(ctx context.Context, m state.Machine, s engine.Symptoms) (hints []string) {
+func (l lab) Hints(ctx context.Context, m model.Spec, s engine.Symptoms) (hints []string) {
 	if s.NoAnswer && strings.Contains(s.LastLine, "Booting from Hard Disk") {
 		hints = append(hints, "If the image boots only with UEFI, set `firmware: uefi` and run `mctl up --recreate`.")
 	} else if platform, err := l.engine.getPlatform(ctx); s.NoAnswer && err == nil {

@@ -8,10 +8,10 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
-// A lab is an engine.Lab, with every optional interface.
+// A lab is the engine.Lab of libvirt.
 type lab struct {
 	engine *Engine
 	hv     *hypervisor.Hypervisor
@@ -19,25 +19,26 @@ type lab struct {
 	wiring
 }
 
-var _ interface {
-	engine.Lab
-	engine.Suspender
-	engine.Snapshotter
-	engine.Cloner
-	engine.Faulter
-	engine.Checkpointer
-	engine.Exporter
-	engine.Consoler
-} = lab{}
+func (l lab) Capabilities() engine.Capabilities {
+	can := engine.Capabilities{
+		Suspend: l.suspend, Console: l.console, EndStuckStart: l.endStuckStart, SetFaults: l.setFaults,
+		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
+		Checkpointer: l, Cloner: l, Exporter: l,
+	}
+	if rootless, is := l.wiring.(userMode); is {
+		can.StopNetworks = rootless.stopSwitch
+	}
+	return can
+}
 
 func (l lab) pool(ctx context.Context) (hypervisor.Pool, error) {
 	return l.engine.getPool(ctx, l.owner.Storage)
 }
 
-func (l lab) volume(m state.Machine, part string) string { return l.owner.Volume(m.Name, part) }
+func (l lab) volume(m model.Spec, part string) string { return l.owner.Volume(m.Name, part) }
 
 // neededVolumes returns those that a machine cannot start without.
-func (l lab) neededVolumes(m state.Machine) []string {
+func (l lab) neededVolumes(m model.Spec) []string {
 	needed := append(m.Bases(), l.volume(m, hypervisor.RootVolume))
 	for _, disk := range m.Disks {
 		needed = append(needed, l.volume(m, hypervisor.DiskVolume(disk)))
@@ -48,9 +49,9 @@ func (l lab) neededVolumes(m state.Machine) []string {
 	return needed
 }
 
-func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]engine.Condition, error) {
+func (l lab) Inspect(ctx context.Context, machines []model.Spec) (map[string]engine.Condition, error) {
 	conditions, needed := map[string]engine.Condition{}, map[string]bool{}
-	for _, m := range records {
+	for _, m := range machines {
 		lost, _ := l.hv.Unplugged(ctx, m.UUID) // a network that libvirt will not tell about is left alone
 		conditions[m.Name] = engine.Condition{LostNetworks: lost, CannotSuspend: hypervisor.CannotSave(m)}
 		for _, volume := range l.neededVolumes(m) {
@@ -70,7 +71,7 @@ func (l lab) Inspect(ctx context.Context, records []state.Machine) (map[string]e
 			conditions[name] = c
 		}
 	}
-	for _, m := range records {
+	for _, m := range machines {
 		c := conditions[m.Name]
 		c.ImageGone = slices.ContainsFunc(m.Bases(), func(base string) bool { return !exists[base] })
 		for _, disk := range m.Disks {
@@ -115,7 +116,7 @@ func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image
 }
 
 func (l lab) domainSpec(ctx context.Context, spec engine.Spec) (d hypervisor.Spec, err error) {
-	d = hypervisor.Spec{Machine: spec.Machine, Owner: l.owner, Interfaces: l.interfaces(spec.Networks, spec.Machine)}
+	d = hypervisor.Spec{Spec: spec.Machine, Owner: l.owner, Interfaces: l.interfaces(spec.Networks, spec.Machine)}
 	if d.Platform, err = l.engine.getPlatform(ctx); err == nil {
 		d.Pool, err = l.pool(ctx)
 	}
@@ -136,7 +137,7 @@ func (l lab) Create(ctx context.Context, spec engine.Spec) error {
 }
 
 // backing returns what a machine's disk rests on if it begins as in a checkpoint, or with none as new.
-func backing(pool hypervisor.Pool, m state.Machine, disk hypervisor.Disk, checkpoint string) hypervisor.Backing {
+func backing(pool hypervisor.Pool, m model.Spec, disk hypervisor.Disk, checkpoint string) hypervisor.Backing {
 	if checkpoint != "" {
 		return pool.Checkpoint(checkpoint).Backing(m.Name, disk.Part)
 	}
@@ -160,24 +161,24 @@ func (l lab) makeVolumes(ctx context.Context, pool hypervisor.Pool, spec engine.
 	return pool.Write(ctx, l.volume(m, hypervisor.SeedVolume), seed)
 }
 
-func (l lab) Start(ctx context.Context, m state.Machine) error { return l.hv.Start(ctx, m.UUID) }
+func (l lab) Start(ctx context.Context, m model.Spec) error { return l.hv.Start(ctx, m.UUID) }
 
-func (l lab) EndStuckStart(ctx context.Context, m state.Machine) (bool, error) {
+func (l lab) endStuckStart(ctx context.Context, m model.Spec) (bool, error) {
 	return l.hv.EndStuckStart(ctx, m.UUID)
 }
 
-func (l lab) Shutdown(ctx context.Context, m state.Machine) error {
+func (l lab) Shutdown(ctx context.Context, m model.Spec) error {
 	return l.hv.PressPowerButton(ctx, m.UUID)
 }
 
-func (l lab) PowerOff(ctx context.Context, m state.Machine) error {
+func (l lab) PowerOff(ctx context.Context, m model.Spec) error {
 	if err := errors.Join(l.hv.PowerOff(ctx, m.UUID), l.hv.DiscardMemory(ctx, m.UUID)); err != nil {
 		return err
 	}
 	return l.disconnect(ctx, m.Name)
 }
 
-func (l lab) Suspend(ctx context.Context, m state.Machine) error {
+func (l lab) suspend(ctx context.Context, m model.Spec) error {
 	if err := l.hv.Suspend(ctx, m.UUID); err != nil {
 		return err
 	}
@@ -185,7 +186,7 @@ func (l lab) Suspend(ctx context.Context, m state.Machine) error {
 }
 
 // Remove undefines the domain last, because that is how a later run finds the rest.
-func (l lab) Remove(ctx context.Context, m state.Machine, volumes []string) error {
+func (l lab) Remove(ctx context.Context, m model.Spec, volumes []string) error {
 	if m.UUID != "" {
 		if err := l.hv.PowerOff(ctx, m.UUID); err != nil {
 			return err

@@ -2,39 +2,51 @@ package libvirt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
+	"mctl/pkg/usage"
 )
 
-func (l lab) Pause(ctx context.Context, m state.Machine) error   { return l.hv.Pause(ctx, m.UUID) }
-func (l lab) Unpause(ctx context.Context, m state.Machine) error { return l.hv.Unpause(ctx, m.UUID) }
+func (l lab) Pause(ctx context.Context, m model.Spec) error   { return l.hv.Pause(ctx, m.UUID) }
+func (l lab) Unpause(ctx context.Context, m model.Spec) error { return l.hv.Unpause(ctx, m.UUID) }
 
-func (l lab) CannotSnapshot(ctx context.Context, m state.Machine, s model.State) (string, error) {
+func (l lab) checkSnapshot(ctx context.Context, machines []model.Spec) error {
 	platform, err := l.engine.getPlatform(ctx)
 	if err != nil {
-		return "", err
+		return err
 	}
-	return l.hv.CannotSnapshot(ctx, platform, m, s)
-}
-
-// CheckRoom matters because QEMU does not give back the room that a failed snapshot has taken.
-func (l lab) CheckRoom(ctx context.Context, active []state.Machine) error {
+	var refusals error
 	var need model.Size
-	for _, m := range active {
-		used, _ := l.hv.MemoryInUse(ctx, m) // what is not known is no reason to refuse
-		need += used
+	for _, m := range machines {
+		current, err := l.State(ctx, m)
+		if err != nil {
+			return err
+		}
+		if why, err := l.hv.CannotSnapshot(ctx, platform, m, current); err != nil {
+			return err
+		} else if why != "" {
+			refusals = errors.Join(refusals, fmt.Errorf("%s cannot be saved: %s", m.Name, why))
+		}
+		if current.Active() {
+			used, _ := l.hv.MemoryInUse(ctx, m) // what is not known is no reason to refuse
+			need += used
+		}
 	}
+	if refusals != nil {
+		return usage.Wrap(refusals)
+	}
+	// QEMU does not give back the room that a failed snapshot has taken.
 	if _, err := l.hv.CheckSpace(ctx, l.owner.Storage, need); lacksSpace(err) {
-		return fmt.Errorf("the pool's disk is too full for the %s of the guests' memory: %w", need, err)
+		return fmt.Errorf("no snapshot was saved: the pool's disk is too full for the %s of the guests' memory: %w", need, err)
 	}
 	return nil
 }
 
-func (l lab) TakeSnapshot(ctx context.Context, s engine.Snapshot) error {
-	err := l.hv.TakeSnapshot(ctx, s.Machine.UUID, s)
+func (l lab) TakeSnapshot(ctx context.Context, m model.Spec, s engine.Snapshot) error {
+	err := l.hv.TakeSnapshot(ctx, m.UUID, s)
 	if err == nil {
 		return nil
 	}
@@ -44,23 +56,17 @@ func (l lab) TakeSnapshot(ctx context.Context, s engine.Snapshot) error {
 	return err
 }
 
-func (l lab) Snapshots(ctx context.Context, m state.Machine) ([]engine.Snapshot, error) {
+func (l lab) Snapshots(ctx context.Context, m model.Spec) ([]engine.Snapshot, error) {
 	return l.hv.Snapshots(ctx, m.UUID)
 }
 
-func (lab) CannotRevert(context.Context, state.Machine, engine.Snapshot) (string, error) {
-	return "", nil
-}
-
-func (l lab) Revert(ctx context.Context, m state.Machine, s engine.Snapshot) error {
+func (l lab) Revert(ctx context.Context, m model.Spec, s engine.Snapshot) error {
 	if err := l.hv.Revert(ctx, m.UUID, s); err != nil || s.Memory {
 		return err
 	}
 	return l.disconnect(ctx, m.Name)
 }
 
-func (l lab) DeleteSnapshot(ctx context.Context, m state.Machine, id string) error {
+func (l lab) DeleteSnapshot(ctx context.Context, m model.Spec, id string) error {
 	return l.hv.DeleteSnapshot(ctx, m.UUID, id)
 }
-
-func (lab) SavesMemory() bool { return true }

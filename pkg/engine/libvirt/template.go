@@ -10,7 +10,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/ipam"
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 // A template is an engine.Template.
@@ -19,10 +19,10 @@ type template struct {
 	own    lab // of the template's machine alone
 	clones lab
 	files  hypervisor.Template
-	record state.Machine
+	record model.Spec
 }
 
-func (l lab) Template(ctx context.Context, m state.Machine, recipe string) (engine.Template, string, error) {
+func (l lab) Template(ctx context.Context, m model.Spec, recipe string) (engine.Template, string, error) {
 	domain, err := l.domainSpec(ctx, engine.Spec{Machine: m})
 	if err != nil {
 		return nil, "", err
@@ -42,7 +42,7 @@ func (l lab) Template(ctx context.Context, m state.Machine, recipe string) (engi
 }
 
 // whyCold says why a new machine cannot start warm, or nothing.
-func whyCold(m state.Machine, platform hypervisor.Platform) string {
+func whyCold(m model.Spec, platform hypervisor.Platform) string {
 	switch {
 	case m.Image.VirtualBox:
 		return "a VirtualBox box may lack the virtio drivers that a warm start needs"
@@ -50,14 +50,14 @@ func whyCold(m state.Machine, platform hypervisor.Platform) string {
 		return "its box has several disks"
 	case m.CloudInit != "":
 		return "its cloud_init has to run in a boot of its own"
-	case !m.Image.Box && slices.ContainsFunc(m.NICs, func(nic state.NIC) bool { return nic.Configure && !nic.Address.IsValid() }):
+	case !m.Image.Box && slices.ContainsFunc(m.NICs, func(nic model.NIC) bool { return nic.Configure && !nic.Address.IsValid() }):
 		return "cloud-init would wait for a DHCP server that a template cannot reach"
 	}
 	return whyNoMemory(m, platform)
 }
 
 // whyNoMemory says why a machine's memory cannot be the start of another's, or nothing.
-func whyNoMemory(m state.Machine, platform hypervisor.Platform) string {
+func whyNoMemory(m model.Spec, platform hypervisor.Platform) string {
 	switch {
 	case platform.UEFI(m.Firmware):
 		return "UEFI keeps variables outside the saved memory"
@@ -71,19 +71,19 @@ func whyNoMemory(m state.Machine, platform hypervisor.Platform) string {
 
 // shape returns all of a machine that is fixed by the time it has booted. Its MACs and addresses
 // are ones that no clone has, and all of one length, so that none is found inside another.
-func shape(m state.Machine) state.Machine {
+func shape(m model.Spec) model.Spec {
 	const name = hypervisor.TemplateMachine
-	s := state.Machine{
+	s := model.Spec{
 		Name: name, Hostname: name, User: m.User, Firmware: m.Firmware,
-		Image: state.Image{Digest: m.Image.Digest, Box: m.Image.Box, Base: m.Image.Base, Format: m.Image.Format, Size: m.Image.Size,
+		Image: model.Image{Digest: m.Image.Digest, Box: m.Image.Box, Base: m.Image.Base, Format: m.Image.Format, Size: m.Image.Size,
 			SizeOverstated: m.Image.SizeOverstated, NeedsAVX2: m.Image.NeedsAVX2},
 		CPUs: m.CPUs, Memory: m.Memory, CPUModel: m.CPUModel, Disk: m.Disk, Disks: m.Disks, Interface: m.Interface,
-		MAC: ipam.MAC(name, state.Management, ""), IP: netip.MustParseAddr(userIP), NICs: make([]state.NIC, len(m.NICs)),
+		MAC: ipam.MAC(name, model.Management, ""), IP: netip.MustParseAddr(userIP), NICs: make([]model.NIC, len(m.NICs)),
 	}
 	for i, nic := range m.NICs {
 		// The range is set aside for tests, and .122 is a host's in any subnet.
 		ip := netip.AddrFrom4([4]byte{198, 18, byte(100 + i), 122})
-		s.NICs[i].MAC, s.NICs[i].Interface = ipam.MAC(name, state.Management, ip.String()), nic.Interface
+		s.NICs[i].MAC, s.NICs[i].Interface = ipam.MAC(name, model.Management, ip.String()), nic.Interface
 		// A box's NICs are set up in the clone, and a cloud image's only renamed there.
 		if nic.Configure && !m.Image.Box {
 			s.NICs[i].Configure, s.NICs[i].Address = true, netip.PrefixFrom(ip, nic.Address.Bits())
@@ -96,7 +96,7 @@ func shape(m state.Machine) state.Machine {
 // QEMU's user-mode network, and its others lead nowhere.
 type solitary struct{ userMode }
 
-func (s solitary) interfaces(_ []state.Network, m state.Machine) []hypervisor.Interface {
+func (s solitary) interfaces(_ []model.Network, m model.Spec) []hypervisor.Interface {
 	interfaces := []hypervisor.Interface{{MAC: m.MAC, ViaHub: true}}
 	for _, nic := range m.NICs {
 		further := hypervisor.Interface{MAC: nic.MAC, Unplugged: true}
@@ -109,7 +109,7 @@ func (s solitary) interfaces(_ []state.Network, m state.Machine) []hypervisor.In
 }
 
 func (t template) Name() string                               { return t.files.Name() }
-func (t template) Machine() state.Machine                     { return t.record }
+func (t template) Machine() model.Spec                        { return t.record }
 func (t template) Complete(ctx context.Context) (bool, error) { return t.files.Complete(ctx) }
 func (t template) Lock(ctx context.Context) (func(), error)   { return t.files.Lock(ctx) }
 func (t template) Save(ctx context.Context) error             { return t.files.Save(ctx, t.record.UUID) }
@@ -144,7 +144,7 @@ func (t template) Clone(ctx context.Context, spec engine.Spec, mailbox []byte) e
 	return t.files.Clone(ctx, domain, mailbox)
 }
 
-func (t template) UndoClone(ctx context.Context, m state.Machine) error {
+func (t template) UndoClone(ctx context.Context, m model.Spec) error {
 	if err := t.clones.PowerOff(ctx, m); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package libvirt
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -12,13 +13,13 @@ import (
 	"slices"
 	"time"
 
+	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/network"
 	"mctl/pkg/ssh"
-	"mctl/pkg/state"
 )
 
 const (
@@ -92,7 +93,7 @@ func (u userMode) segment(network string) string { return filepath.Join(u.segmen
 
 func (u userMode) switchName() string { return u.owner.ID + "-switch" }
 
-func (u userMode) EnsureNetworks(ctx context.Context, layout ipam.Layout) error {
+func (u userMode) EnsureNetworks(ctx context.Context, layout model.Topology) error {
 	if err := u.hv.MakeGuestDir(u.segments()); err != nil {
 		return err
 	}
@@ -111,21 +112,21 @@ func (u userMode) EnsureNetworks(ctx context.Context, layout ipam.Layout) error 
 	return nil
 }
 
-func (u userMode) StopNetworks(ctx context.Context) error {
+func (u userMode) stopSwitch(ctx context.Context) error {
 	return network.Stop(ctx, u.runtime, u.switchName())
 }
 
-func (u userMode) RemoveNetworks(ctx context.Context, keep ...state.Network) error {
+func (u userMode) RemoveNetworks(ctx context.Context, keep ...model.Network) error {
 	if len(keep) > 0 {
 		return nil // EnsureNetworks drops a segment from the switch, and its folder is inert
 	}
-	if err := u.StopNetworks(ctx); err != nil {
+	if err := u.stopSwitch(ctx); err != nil {
 		return err
 	}
 	return os.RemoveAll(u.segments())
 }
 
-func (u userMode) interfaces(_ []state.Network, m state.Machine) []hypervisor.Interface {
+func (u userMode) interfaces(_ []model.Network, m model.Spec) []hypervisor.Interface {
 	interfaces := []hypervisor.Interface{{MAC: m.MAC}}
 	repeats := map[string]int{}
 	for _, nic := range m.NICs {
@@ -136,7 +137,19 @@ func (u userMode) interfaces(_ []state.Network, m state.Machine) []hypervisor.In
 	return interfaces
 }
 
-func (u userMode) Connect(ctx context.Context, m *state.Machine) error {
+// private is the Private data of a rootless machine. Its JSON form is a stored format.
+type private struct {
+	// Loopback has, for each port on which the guest's sshd may listen, the host's port that leads there.
+	Loopback map[uint16]int `json:"loopback"`
+}
+
+func readPrivate(m model.Spec) private {
+	kept := private{Loopback: map[uint16]int{}}
+	_ = json.Unmarshal(m.Private, &kept) // a new machine has none
+	return kept
+}
+
+func (u userMode) Connect(ctx context.Context, m *model.Spec) error {
 	present, err := u.hv.UserNet(ctx, m.UUID)
 	if err != nil {
 		return err
@@ -151,13 +164,13 @@ func (u userMode) Connect(ctx context.Context, m *state.Machine) error {
 			return err
 		}
 	}
-	m.OtherSSHPorts = slices.Clone(m.OtherSSHPorts)
-	for i, port := range m.OtherSSHPorts {
-		if m.OtherSSHPorts[i].Loopback, err = u.forwardSSH(ctx, m.UUID, own, port); err != nil {
+	kept := readPrivate(*m)
+	for _, port := range append(slices.Clone(m.OtherSSHPorts), model.DefaultSSHPort) {
+		if kept.Loopback[port], err = u.forwardSSH(ctx, m.UUID, own, port, kept.Loopback[port]); err != nil {
 			return err
 		}
 	}
-	m.SSHPort, err = u.forwardSSH(ctx, m.UUID, own, state.SSHPort{Guest: state.DefaultSSHPort, Loopback: m.SSHPort})
+	m.Private, err = json.Marshal(kept)
 	return err
 }
 
@@ -176,7 +189,7 @@ func (u userMode) forward(ctx context.Context, id string, port model.Port) (_ mo
 	}
 }
 
-func (u userMode) DeadHelper(m state.Machine) string {
+func (u userMode) DeadHelper(m model.Spec) string {
 	if len(m.NICs) == 0 || network.Running(u.runtime, u.switchName()) {
 		return ""
 	}
@@ -185,13 +198,13 @@ func (u userMode) DeadHelper(m state.Machine) string {
 
 // forwardSSH returns the loopback port that leads to a port of the guest. Unless there is such a
 // forward, it takes the port that the machine had, and moves on if that is taken.
-func (u userMode) forwardSSH(ctx context.Context, id string, present []model.Port, wanted state.SSHPort) (port int, err error) {
+func (u userMode) forwardSSH(ctx context.Context, id string, present []model.Port, guest uint16, had int) (port int, err error) {
 	for _, forward := range present {
-		if forward.Guest == wanted.Guest && forward.Protocol == model.TCP {
+		if forward.Guest == guest && forward.Protocol == model.TCP {
 			return int(forward.Host.Port()), nil
 		}
 	}
-	port = wanted.Loopback
+	port = had
 	for range 10 {
 		if port == 0 {
 			listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(loopback)})
@@ -202,7 +215,7 @@ func (u userMode) forwardSSH(ctx context.Context, id string, present []model.Por
 			_ = listener.Close()
 		}
 		host := netip.AddrPortFrom(netip.MustParseAddr(loopback), uint16(port))
-		err = u.hv.Forward(ctx, id, model.Port{Host: host, Guest: wanted.Guest, Protocol: model.TCP})
+		err = u.hv.Forward(ctx, id, model.Port{Host: host, Guest: guest, Protocol: model.TCP})
 		if !errors.Is(err, hypervisor.ErrPortTaken) {
 			break
 		}
@@ -216,22 +229,20 @@ func (userMode) disconnect(context.Context, string) error { return nil }
 
 func (userMode) hasForwarder(string) bool { return false }
 
-func (userMode) Endpoint(m state.Machine) ssh.Endpoint {
-	for _, port := range m.OtherSSHPorts {
-		if port.Guest == m.MovedSSH {
-			return ssh.Endpoint{Host: loopback, Port: port.Loopback}
-		}
-	}
-	return ssh.Endpoint{Host: loopback, Port: m.SSHPort}
+func (userMode) Connection(m model.Spec) engine.Connection {
+	return engine.Connection{SSH: ssh.Endpoint{Host: loopback, Port: readPrivate(m).Loopback[m.GuestSSHPort()]}}
 }
 
-// Dial returns once the guest has spoken. QEMU accepts a connection whether or
+func (u userMode) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {
+	return dialForward(ctx, u.hv, m, u.Connection(m).SSH.Address())
+}
+
+// dialForward returns once the guest has spoken. QEMU accepts a connection whether or
 // not the guest does, and repeats a lost SYN only after seconds; but giving up
 // on an sshd that is merely slow would make it begin again. So QEMU is asked
 // which of the two it is.
-func (u userMode) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
-	address := u.Endpoint(m).Address()
-	conn, err := u.hv.DialTCP(ctx, address)
+func dialForward(ctx context.Context, hv *hypervisor.Hypervisor, m model.Spec, address string) (net.Conn, error) {
+	conn, err := hv.DialTCP(ctx, address)
 	if err != nil {
 		return nil, err
 	}
@@ -244,7 +255,7 @@ func (u userMode) Dial(ctx context.Context, m state.Machine) (net.Conn, error) {
 		why := errors.New("connection refused")
 		if os.IsTimeout(err) {
 			why = ssh.ErrNoAnswer
-			if present, _ := u.hv.UserNet(ctx, m.UUID); time.Since(started) < patienceWith(present, m.GuestSSHPort()) {
+			if present, _ := hv.UserNet(ctx, m.UUID); time.Since(started) < patienceWith(present, m.GuestSSHPort()) {
 				continue
 			}
 		}

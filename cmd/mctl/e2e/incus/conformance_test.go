@@ -13,6 +13,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/enginetest"
 	"mctl/pkg/event"
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -52,7 +53,7 @@ func TestOnlyTheImagesThatMctlUploadedAreItsOwn(t *testing.T) {
 	defer e.Close()
 	lab := e.Lab(engine.Label{ID: "0123456789ab", Slug: "upload"})
 	name, err := lab.EnsureImage(ctx, "vm", engine.Image{Digest: digest, Open: func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("QFI\xfb")), nil }})
-	if err := errors.Join(err, lab.Remove(ctx, state.Machine{Name: "vm"}, nil), lab.RemoveNetworks(ctx)); err != nil {
+	if err := errors.Join(err, lab.Remove(ctx, model.Spec{Name: "vm"}, nil), lab.RemoveNetworks(ctx)); err != nil {
 		t.Fatal(err)
 	}
 	contains(t, incus(t, "image", "info", name), "Type: virtual-machine")

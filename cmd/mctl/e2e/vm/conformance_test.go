@@ -86,7 +86,7 @@ func newContract(t *testing.T, uri string) *contract {
 	c.ok(err)
 	c.Pool, err = c.hv.Pool(t.Context(), "")
 	c.ok(err)
-	c.Machine = state.Machine{Name: "web", UUID: uuid.NewString(), CPUs: 1, Memory: 16 * model.MiB, Image: state.Image{Box: true}}
+	c.Spec.Spec = model.Spec{Name: "web", UUID: uuid.NewString(), CPUs: 1, Memory: 16 * model.MiB, Image: model.Image{Box: true}}
 	c.Owner = hypervisor.Owner{ID: c.UUID[24:], Slug: "contract", Client: "here", Path: "/labs/it's <here>", Storage: c.Pool.Name()}
 	return c
 }
@@ -112,7 +112,7 @@ func (c *contract) twice(do func() error) {
 	c.ok(do())
 }
 
-func (c *contract) volume(part string) string { return c.Owner.Volume(c.Machine.Name, part) }
+func (c *contract) volume(part string) string { return c.Owner.Volume(c.Spec.Spec.Name, part) }
 
 func (c *contract) ownVolumes() []string {
 	all, err := c.Pool.Volumes(c.Context())
@@ -171,7 +171,7 @@ func (c *contract) volumes() {
 // network returns one in a subnet that no other test uses.
 func (c *contract) network(name string, members ...hypervisor.Member) hypervisor.NetworkSpec {
 	return hypervisor.NetworkSpec{
-		Network: state.Network{Name: name, Mode: model.ModeIsolated, CIDR: netip.MustParsePrefix("10.251.7.0/24"), DHCP: true},
+		Network: model.Network{Name: name, Mode: model.ModeIsolated, CIDR: netip.MustParsePrefix("10.251.7.0/24"), DHCP: true},
 		Owner:   c.Owner, Members: members,
 	}
 }

@@ -15,7 +15,6 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 var checkpointVolume = regexp.MustCompile(fmt.Sprintf(`^mctl-cache-([0-9a-f]{%d})-.+\+(.+)$`, engine.CheckpointIDLength))
@@ -46,7 +45,7 @@ func (c Checkpoint) Backing(machine, part string) Backing {
 
 // CopyDisk gives the checkpoint the top layer of a paused domain's disk, over the same backing.
 // QEMU makes the copy, because libvirt's own copy of a volume would flatten it.
-func (c Checkpoint) CopyDisk(ctx context.Context, m state.Machine, disk Disk, under Backing) error {
+func (c Checkpoint) CopyDisk(ctx context.Context, m model.Spec, disk Disk, under Backing) error {
 	h, name := c.pool.h, c.owner.Volume(m.Name, disk.Part)
 	if err := c.pool.EnsureDisk(ctx, name, disk.Size, under); err != nil {
 		return err
@@ -90,7 +89,7 @@ func stopCopy(l *libvirt.Libvirt, handle libvirt.Domain, disk Disk) error {
 }
 
 // StopCopies ends any copy of a domain's disks.
-func (h *Hypervisor) StopCopies(ctx context.Context, m state.Machine) error {
+func (h *Hypervisor) StopCopies(ctx context.Context, m model.Spec) error {
 	return h.onDomain(ctx, m.UUID, "ending the copy of its disks", func(l *libvirt.Libvirt, handle libvirt.Domain, state model.State) (err error) {
 		for _, disk := range Disks(m) {
 			if state.Active() && err == nil {
@@ -102,7 +101,7 @@ func (h *Hypervisor) StopCopies(ctx context.Context, m state.Machine) error {
 }
 
 // SaveMemory gives the checkpoint the memory of a paused domain, which stays as it is.
-func (c Checkpoint) SaveMemory(ctx context.Context, m state.Machine) error {
+func (c Checkpoint) SaveMemory(ctx context.Context, m model.Spec) error {
 	h, name := c.pool.h, c.owner.Volume(m.Name, memoryVolume)
 	if err := c.pool.EnsureFile(ctx, name); err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
 
@@ -18,7 +17,7 @@ import (
 // without rules: a snapshot or a suspend may have saved NICs that name it.
 
 // CutOff drops all frames between a machine and these peers, and no others.
-func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m state.Machine, peers []state.Machine) error {
+func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m model.Spec, peers []model.Spec) error {
 	name := owner.Name(m.Name)
 	filter := libvirtxml.NWFilter{Name: name, UUID: uuid.NewSHA1(uuid.Nil, []byte(name)).String(), Chain: "root"}
 	drop := func(in, out libvirtxml.NWFilterRule) {

@@ -9,7 +9,6 @@ import (
 
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // The architectures, as libvirt calls them.
@@ -70,7 +69,7 @@ func (p Platform) Refusals(m machinefile.Machine) []string {
 }
 
 // CannotSave says why libvirt cannot save a machine's memory, or nothing.
-func CannotSave(m state.Machine) string {
+func CannotSave(m model.Spec) string {
 	if len(m.Shares) > 0 {
 		return "libvirt cannot save the memory of a machine with a virtiofs folder: halt it first"
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/digitalocean/go-libvirt"
 
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // WhyNotRunning returns libvirt's account of a domain in any state but Running, as a clause.
@@ -50,7 +49,7 @@ func (h *Hypervisor) whyPaused(ctx context.Context, id string) string {
 }
 
 // PacketsSent returns a number that changes whenever a running guest sends on its first NIC.
-func (h *Hypervisor) PacketsSent(ctx context.Context, m state.Machine) (count int64, err error) {
+func (h *Hypervisor) PacketsSent(ctx context.Context, m model.Spec) (count int64, err error) {
 	if h.address.Backend == Rootless { // libvirt counts only for a tap device
 		const sendQueue = "info virtio-queue-status /machine/peripheral/net0/virtio-backend 1"
 		status, err := h.monitor(ctx, m.UUID, "asking for its traffic", sendQueue)
@@ -83,7 +82,7 @@ func (h *Hypervisor) DiskReads(ctx context.Context, id string) (int64, error) {
 }
 
 // MemoryInUse returns about how much a snapshot of a running guest's memory would take.
-func (h *Hypervisor) MemoryInUse(ctx context.Context, m state.Machine) (model.Size, error) {
+func (h *Hypervisor) MemoryInUse(ctx context.Context, m model.Spec) (model.Size, error) {
 	var stats []libvirt.DomainMemoryStat
 	if err := h.onDomain(ctx, m.UUID, "asking for its memory", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (err error) {
 		stats, err = l.DomainMemoryStats(handle, uint32(libvirt.DomainMemoryStatNr), 0)

@@ -8,12 +8,11 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // A NetworkSpec is a network that mctl makes, and who is on it.
 type NetworkSpec struct {
-	state.Network
+	model.Network
 	Owner   Owner
 	Members []Member
 }

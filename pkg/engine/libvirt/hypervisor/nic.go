@@ -8,7 +8,7 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 // An Interface is a NIC and what it is plugged into. With none of Network,
@@ -45,7 +45,7 @@ func (s Spec) nicAddress(index int) pciAddress {
 	if first, _ := s.firstSlots(); i == 0 {
 		return pciAddress{slot: first}
 	}
-	if len(s.NICs) < nicSlots && !slices.ContainsFunc(s.NICs, func(nic state.NIC) bool { return slotName.MatchString(nic.Interface) }) {
+	if len(s.NICs) < nicSlots && !slices.ContainsFunc(s.NICs, func(nic model.NIC) bool { return slotName.MatchString(nic.Interface) }) {
 		return pciAddress{slot: slotFirstNIC + i}
 	}
 	return pciAddress{slotFirstNIC + 1 + (i-1)/functions, (i - 1) % functions, true}

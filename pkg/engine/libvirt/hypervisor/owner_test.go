@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"libvirt.org/go/libvirtxml"
+
+	"mctl/pkg/state"
 )
 
 func TestOnlyTheLabsOwnVolumesHaveAMachine(t *testing.T) {
@@ -54,7 +56,11 @@ func TestASnapshotOfFormatOneOpensWhole(t *testing.T) {
 	text := must(os.ReadFile("../../../../testdata/snapshot-v1/description.json"))
 	s, ours, err := parseSnapshot(string(text))
 	equal(t, []any{err, ours, s.ID, s.Name, s.Memory, s.Pushed}, []any{nil, true, "f5e4d3c2b1a0", `clean & "ready"`, true, true})
-	equal(t, []any{s.Taken, s.Machine.Hostname}, []any{time.Date(2026, 3, 4, 5, 6, 7, 5e8, time.UTC), "www-1"})
+	var record state.Machine
+	if err := json.Unmarshal(s.Record, &record); err != nil {
+		t.Fatal(err)
+	}
+	equal(t, []any{s.Taken, record.Hostname}, []any{time.Date(2026, 3, 4, 5, 6, 7, 5e8, time.UTC), "www-1"})
 	var stored, kept struct{ Machine map[string]any }
 	must(0, json.Unmarshal(text, &stored))
 	must(0, json.Unmarshal(must(json.Marshal(s)), &kept))

@@ -12,7 +12,6 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 const memoryVolume = "memory"
@@ -81,7 +80,7 @@ func (s savedMemory) restore(ctx context.Context, id string) error {
 
 // MemoryDigest returns a digest of all that the saved memory of a machine of that shape depends on
 // outside its guest.
-func (h *Hypervisor) MemoryDigest(ctx context.Context, shape state.Machine, platform Platform) ([]byte, error) {
+func (h *Hypervisor) MemoryDigest(ctx context.Context, shape model.Spec, platform Platform) ([]byte, error) {
 	var host libvirtxml.CapsHost
 	if err := h.rpc.call(ctx, changeLimit, "asking for the host's CPU", func(l *libvirt.Libvirt) error {
 		text, err := l.ConnectGetCapabilities()
@@ -98,12 +97,12 @@ func (h *Hypervisor) MemoryDigest(ctx context.Context, shape state.Machine, plat
 	if host.CPU != nil {
 		host.CPU.Counter = nil // its frequency is measured anew at each boot of the host
 	}
-	hardware, err := Spec{Machine: shape, Platform: platform}.xml()
+	hardware, err := Spec{Spec: shape, Platform: platform}.xml()
 	if err != nil {
 		return nil, err
 	}
 	all, err := json.Marshal(struct {
-		Shape         state.Machine
+		Shape         model.Spec
 		Hardware      string
 		QEMU, Libvirt uint64
 		CPU           *libvirtxml.CapsHostCPU

@@ -12,7 +12,6 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 const (
@@ -65,7 +64,7 @@ func (h *Hypervisor) Snapshots(ctx context.Context, id string) ([]engine.Snapsho
 
 // CannotSnapshot says why libvirt cannot take a snapshot of a machine in that
 // state, or nothing.
-func (h *Hypervisor) CannotSnapshot(ctx context.Context, p Platform, m state.Machine, s model.State) (why string, err error) {
+func (h *Hypervisor) CannotSnapshot(ctx context.Context, p Platform, m model.Spec, s model.State) (why string, err error) {
 	const (
 		variables = "libvirt keeps a UEFI machine's variables where a snapshot cannot hold them"
 		// The first releases that save a UEFI machine that is off, and one that runs.

@@ -7,7 +7,6 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // translationCache bounds an emulated guest's code cache, which would otherwise
@@ -47,7 +46,7 @@ const (
 )
 
 // DiskVolume returns the part of a further disk's volume name.
-func DiskVolume(d state.Disk) string { return "disk-" + d.Serial + ".qcow2" }
+func DiskVolume(d model.Disk) string { return "disk-" + d.Serial + ".qcow2" }
 
 // A Disk is one that a guest writes to.
 type Disk struct {
@@ -57,7 +56,7 @@ type Disk struct {
 }
 
 // Disks returns a machine's root disk, and then its further ones.
-func Disks(m state.Machine) []Disk {
+func Disks(m model.Spec) []Disk {
 	disks := []Disk{{"vda", RootVolume, m.Disk, Backing{Volume: m.Image.Base, Format: m.Image.Format}}}
 	for i, further := range m.Disks {
 		disks = append(disks, Disk{furtherDevice(i), DiskVolume(further), further.Size, Backing{Volume: further.Base, Format: further.Format}})
@@ -70,7 +69,7 @@ func furtherDevice(i int) string { return fmt.Sprintf("vd%c", 'b'+i) }
 
 // A Spec is a machine, and where it is to run.
 type Spec struct {
-	state.Machine
+	model.Spec
 	Owner      Owner
 	Platform   Platform
 	Pool       Pool

@@ -15,7 +15,6 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 const awkward = `/home/ada/Réseaux & <it's>, "100%"`
@@ -51,8 +50,8 @@ func validate(t *testing.T, schema string, documents ...string) {
 
 func plainSpec() Spec {
 	return Spec{
-		Machine: state.Machine{Name: "web", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7", CPUs: 2, Memory: model.GiB},
-		Owner:   shop, Pool: Pool{dir: awkward}, Platform: Platform{Libvirt: 9_000_000, nesting: "svm"},
+		Spec:  model.Spec{Name: "web", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7", CPUs: 2, Memory: model.GiB},
+		Owner: shop, Pool: Pool{dir: awkward}, Platform: Platform{Libvirt: 9_000_000, nesting: "svm"},
 		Interfaces: []Interface{{MAC: "52:00:00:00:00:01", Network: "lan"}},
 	}
 }
@@ -68,10 +67,10 @@ func fullSpec() Spec {
 		s.Interfaces = append(s.Interfaces, nic)
 	}
 	for i := range maxDisks {
-		s.Disks = append(s.Disks, state.Disk{Serial: fmt.Sprint("disk", i+1)})
+		s.Disks = append(s.Disks, model.Disk{Serial: fmt.Sprint("disk", i+1)})
 	}
 	for i := range maxShares {
-		s.Shares = append(s.Shares, state.Share{From: awkward, To: fmt.Sprint("/srv/", i)})
+		s.Shares = append(s.Shares, model.Share{From: awkward, To: fmt.Sprint("/srv/", i)})
 	}
 	return s
 }
@@ -133,7 +132,7 @@ func TestNoTwoDevicesShareASlotOrAName(t *testing.T) {
 func TestThirtyTwoNICsAndDisksOnEveryBusHaveAddressesOfTheirOwn(t *testing.T) {
 	s := fullSpec()
 	for i := range 33 { // with a rootless machine's management NIC
-		s.NICs = append(s.NICs, state.NIC{MAC: fmt.Sprintf("52:00:00:00:01:%02x", i)})
+		s.NICs = append(s.NICs, model.NIC{MAC: fmt.Sprintf("52:00:00:00:01:%02x", i)})
 	}
 	s.Interfaces = slices.Repeat(plainSpec().Interfaces, 1+len(s.NICs))
 	for i := range s.Disks {
@@ -151,7 +150,7 @@ func TestThirtyTwoNICsAndDisksOnEveryBusHaveAddressesOfTheirOwn(t *testing.T) {
 
 func TestANICKeepsItsSlotUnlessAnotherIsNamedAfterOne(t *testing.T) {
 	s := plainSpec()
-	s.NICs = []state.NIC{{Interface: "eth1"}, {}, {}}
+	s.NICs = []model.NIC{{Interface: "eth1"}, {}, {}}
 	equal(t, s.nicAddress(3).option("pci.0"), "bus=pci.0,addr=0x8")
 	s.NICs[0].Interface = "enp0s8"
 	equal(t, []string{s.nicAddress(0).option("pci.0"), s.nicAddress(3).option("pci.0")}, []string{"bus=pci.0,addr=0x5", "bus=pci.0,addr=0x6.2"})
@@ -161,7 +160,7 @@ func TestNetworksFitLibvirtsSchemaAndHoldTheirMembers(t *testing.T) {
 	member := Member{MAC: "52:00:00:00:00:01", IP: netip.MustParseAddr("10.1.0.11"), Names: []string{"web.shop.test", "web"}}
 	var defs []libvirtxml.Network
 	var documents []string
-	for _, n := range []state.Network{
+	for _, n := range []model.Network{
 		{Name: "lan", Mode: model.ModeNAT, DHCP: true, Domain: "shop.test", LocalOnly: true, Bridge: "shop0"},
 		{Name: "back", Mode: model.ModeIsolated},
 		{Mode: model.ModeRoute, DHCP: true},

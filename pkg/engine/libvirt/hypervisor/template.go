@@ -11,7 +11,6 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 const (
@@ -36,7 +35,7 @@ type Template struct {
 // Template returns the template, which need not exist, for machines of that shape.
 // The recipe stands for all that is done inside the guest. Like a base, a template
 // is written only by one user of one host.
-func (p Pool) Template(ctx context.Context, shape state.Machine, platform Platform, recipe string) (Template, error) {
+func (p Pool) Template(ctx context.Context, shape model.Spec, platform Platform, recipe string) (Template, error) {
 	digest, err := p.h.MemoryDigest(ctx, shape, platform)
 	sum := sha256.Sum256(fmt.Appendf(digest, "%d %s %s %s", templateFormat, recipe, p.h.client(), p.dir))
 	return Template{p, fmt.Sprintf("%s%x", engine.ShortDigest(shape.Image.Digest), sum[:8])}, err

@@ -1,0 +1,37 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"mctl/pkg/model"
+)
+
+// A Snapshotter saves machines and puts them back.
+type Snapshotter interface {
+	// TakeSnapshot saves a machine's disks and, if the snapshot is to have it, its memory.
+	TakeSnapshot(ctx context.Context, m model.Spec, s Snapshot) error
+	// Snapshots returns a machine's snapshots, oldest first.
+	Snapshots(ctx context.Context, m model.Spec) ([]Snapshot, error)
+	// Revert puts a machine back to a snapshot: paused if that has memory, and else off.
+	Revert(ctx context.Context, m model.Spec, s Snapshot) error
+	DeleteSnapshot(ctx context.Context, m model.Spec, id string) error
+}
+
+// A Snapshot is one machine's part of a saved moment. Its JSON form is a stored format.
+type Snapshot struct {
+	Format int `json:"format"`
+	// ID is shared by the parts that were taken together. It is what the engine goes by, so that
+	// a new snapshot can be complete before it replaces one of the same Name.
+	ID     string    `json:"id"`
+	Name   string    `json:"name"`
+	Taken  time.Time `json:"taken"`
+	Memory bool      `json:"memory"`
+	// Boot says that the machine ran and its memory was not saved, so that a restore boots it.
+	Boot bool `json:"boot,omitempty"`
+	// Pushed says that it is on the stack of push and pop.
+	Pushed bool `json:"pushed,omitempty"`
+	// Record is the machine's record of then, which the engine stores and does not read.
+	Record json.RawMessage `json:"machine"`
+}
