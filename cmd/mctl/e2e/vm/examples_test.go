@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// These tests do what docs/examples/README.md and docs/molecule.md tell the reader to.
+// These tests do what docs/examples/README.md and docs/testing.md tell the reader to.
 
 func onlyInSoak(t *testing.T) {
 	t.Helper()
