@@ -49,9 +49,14 @@ func (p Phase) Run(ctx context.Context) barrier.Roster {
 		After: map[string][]string{}, Quiet: map[string]bool{}, Details: map[string]string{},
 	}
 	machines, peers := map[string]*Machine{}, new(guest.Peers)
+	var running []*guest.Machine
 	for _, m := range p.Machines {
 		machines[m.Record.Name], m.Peers = m, peers
+		if m.From == model.Running || !m.Target {
+			running = append(running, m.Machine)
+		}
 	}
+	defer guest.CatchUp(ctx, running)()
 	for _, m := range p.Machines {
 		name := m.Record.Name
 		phase.Machines = append(phase.Machines, name)

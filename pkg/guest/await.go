@@ -27,6 +27,8 @@ type Machine struct {
 	SharedKeys         []ssh.Signer
 	Cloned, CheckClock bool
 	Peers              *Peers
+
+	client *ssh.Client // that CatchUp has left for the readiness checks
 }
 
 // Machine returns the machine of a record, with the file's settings for it.
@@ -66,8 +68,10 @@ func (m *Machine) Check(ctx context.Context, stage func(string)) (Ready, error) 
 // Await opens the way to a machine that is running, and waits for its guest. It thaws the guest
 // whenever the hypervisor freezes it.
 func (m *Machine) Await(ctx context.Context, stage func(string)) (Ready, error) {
-	if err := m.Connect(ctx); err != nil {
-		return Ready{}, err
+	if m.client == nil {
+		if err := m.Connect(ctx); err != nil {
+			return Ready{}, err
+		}
 	}
 	for {
 		err := m.awaitOnce(ctx, stage)
@@ -123,6 +127,7 @@ func (m *Machine) awaitOnce(ctx context.Context, stage func(string)) error {
 	if err != nil {
 		return err
 	}
+	g.open, m.client = m.client, nil
 	watched, stop := context.WithCancel(ctx)
 	gone := make(chan error, 1)
 	go func() {

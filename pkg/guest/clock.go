@@ -1,57 +1,113 @@
 package guest
 
 import (
-	"bytes"
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"time"
 
 	"mctl/pkg/ssh"
 )
 
-// withClock sets the guest's clock and then runs a script as root, in one
-// session. The time is read only when the guest's shell says that it is there,
-// since getting that far can take a busy guest seconds.
-func (g Guest) withClock(ctx context.Context, client *ssh.Client, script string) (string, error) {
-	out := &signalling{written: make(chan struct{})}
-	defer out.signal() // so that the reader below ends with the session
-	rest := sync.OnceValue(func() io.Reader {
-		<-out.written
-		now := time.Now().Round(time.Second).Unix() // BusyBox takes no fraction
-		return strings.NewReader(fmt.Sprintf("date -u -s @%d >/dev/null || exit\n%s%s", now, ssh.EndGreeting, script))
-	})
-	stdin := io.MultiReader(strings.NewReader("echo\n"), readerFunc(func(p []byte) (int, error) { return rest().Read(p) }))
+// A time that mctl sends is stale once the guest has started `date`, by a span that differs from
+// guest to guest. So the guest tells its time, mctl works out the lag, and the guest adds that.
+const (
+	// A clock that is off by less is right.
+	clockTolerance = 10 * time.Millisecond
+	// On a busy host the readings never settle, and these bound the tries.
+	mostReadings, mostCorrections = 5, 3
+)
+
+// setClock sets the guest's clock and then runs texts, as root and in one session.
+func (g Guest) setClock(ctx context.Context, client *ssh.Client, texts ...string) (string, error) {
+	text := "exec 3<&0\n" + script(append([]string{newPart("timers").text(), newPart("clock").text()}, texts...)...)
+	stdin, orders := io.Pipe()
+	answers, stdout := io.Pipe()
+	clock := clockDialogue{orders: orders, answers: bufio.NewReader(answers)}
+	output := make(chan []byte)
+	go func() {
+		clock.set()
+		_ = orders.Close()
+		rest, _ := io.ReadAll(clock.answers)
+		output <- rest
+	}()
 	started := time.Now()
 	var stderr strings.Builder
-	err := client.Run(ctx, ssh.Command{Line: AsRoot(g.Record.User, "sh -s"), Stdin: stdin, Stdout: out, Stderr: &stderr})
+	err := client.Run(ctx, ssh.Command{
+		Line: AsRoot(g.Record.User, "sh -s"), Stdin: io.MultiReader(strings.NewReader(ssh.EndGreeting+text), stdin), Stdout: stdout, Stderr: &stderr,
+	})
+	_, _ = stdin.Close(), stdout.Close()
 	if exit, failed := errors.AsType[*ssh.ExitError](err); failed {
 		exit.Detail = strings.Join(strings.Fields(stderr.String()), " ")
 	}
-	logScript(ctx, script, started, err)
-	if err != nil {
-		return "", fmt.Errorf("setting its clock: %w", err)
+	logScript(ctx, text, started, err)
+	return g.passWarnings(string(<-output)), err
+}
+
+// A clockDialogue is mctl's side of clock.sh.
+type clockDialogue struct {
+	orders  io.Writer
+	answers *bufio.Reader
+	// over says that the session has ended, and coarse that the guest's `date` knows only whole seconds, as BusyBox's does.
+	over, coarse bool
+}
+
+func (c *clockDialogue) set() {
+	for i := 0; ; i++ {
+		lag := c.measure()
+		if c.coarse {
+			next := time.Now().Truncate(time.Second).Add(time.Second)
+			time.Sleep(time.Until(next))
+			c.order(fmt.Sprint("set ", next.Unix()))
+			c.read()
+		}
+		if c.over || c.coarse || lag.Abs() < clockTolerance || i == mostCorrections {
+			c.order("end")
+			return
+		}
+		c.order(fmt.Sprintf("add %+.6f", lag.Seconds()))
 	}
-	return g.passWarnings(ssh.CutGreeting(out.text.String())), nil
 }
 
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
-
-// signalling keeps what is written to it, and tells when that begins.
-type signalling struct {
-	text    bytes.Buffer
-	once    sync.Once
-	written chan struct{}
+// measure returns how far the clock is behind. A reading can only come late, so the least lag is the truest.
+func (c *clockDialogue) measure() time.Duration {
+	least := c.read()
+	for i := 1; i < mostReadings && !c.over && !c.coarse; i++ {
+		c.order("read")
+		lag := c.read()
+		settled := (lag - least).Abs() < clockTolerance/2
+		if least = min(least, lag); settled {
+			break
+		}
+	}
+	return least
 }
 
-func (s *signalling) signal() { s.once.Do(func() { close(s.written) }) }
+// read returns the lag of the guest's next reading.
+func (c *clockDialogue) read() time.Duration {
+	for {
+		line, err := c.answers.ReadString('\n')
+		if err != nil {
+			c.over = true
+			return 0
+		}
+		answer, found := strings.CutPrefix(line, "mctl: clock ")
+		if !found {
+			continue
+		}
+		var seconds, fraction string
+		_, _ = fmt.Sscan(answer, &seconds, &fraction)
+		sinceEpoch, err := time.ParseDuration(seconds + "." + fraction + "s")
+		c.coarse = c.coarse || err != nil || len(fraction) != len("123456789")
+		if seconds != "cannot" { // which a reading follows
+			return time.Since(time.Unix(0, 0).Add(sinceEpoch))
+		}
+	}
+}
 
-func (s *signalling) Write(p []byte) (int, error) {
-	s.signal()
-	return s.text.Write(p)
+func (c *clockDialogue) order(line string) {
+	_, _ = fmt.Fprintln(c.orders, line) // the session's own error says more
 }

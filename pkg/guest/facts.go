@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"mctl/pkg/event"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -34,18 +33,7 @@ func (g Guest) probe(ctx context.Context, client *ssh.Client, wait bool) (facts,
 	flag := map[bool]string{true: "yes"}
 	p := newPart("probe", "WAIT", flag[wait], "ADDRESSES", flag[len(g.Record.NICs) > 0], "CLOCK", flag[g.CheckClock])
 	// Unlike the scripts that change things, this one should end with its connection.
-	body := g.rekey() + "trap - HUP PIPE\n" + p.text()
-	text := script(body)
-	if g.Record.ClockBehind {
-		if g.Record.OldKey {
-			body = reseed() + body
-		}
-		out, err := g.withClock(ctx, client, script(body))
-		if !rootRefused(err) {
-			return parseFacts(out), err
-		}
-		g.emit(event.Warning, fmt.Sprintf("its clock is behind, and stays so without sudo: %v", err))
-	}
+	text := script("trap - HUP PIPE\n", p.text())
 	out, err := g.run(ctx, client, "sh -s", text)
 	if err == nil && parseFacts(out).unreadable {
 		if out, err = g.run(ctx, client, AsRoot(g.Record.User, "sh -s"), text); err != nil {

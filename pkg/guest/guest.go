@@ -48,6 +48,8 @@ type Guest struct {
 	KeepOldKey func() error
 	// Emit gets warnings, and the details of a wait. It may be nil.
 	Emit event.Sink
+
+	open *ssh.Client // a connection for Await to begin with, if there is one
 }
 
 // A HostEntry is a line of /etc/hosts.

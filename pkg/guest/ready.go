@@ -72,14 +72,13 @@ type check struct {
 // record that it returns has what was learnt, even after an error.
 func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, error) {
 	g.Record.NICs = slices.Clone(g.Record.NICs)
-	g.Record.ClockBehind = g.Record.ClockBehind || g.Record.OldKey
-	if g.Record.Kind == model.Container { // it has the host's clock and kernel
-		g.Record.ClockBehind, g.CheckClock = false, false
-	}
-	w := &wait{Guest: g, stage: stage}
+	// A container has the host's clock.
+	g.CheckClock = g.CheckClock && !g.Record.ClockBehind && g.Record.Kind != model.Container
+	w := &wait{Guest: g, stage: stage, client: g.open}
 	defer w.disconnect()
 	checks := []check{
 		{"waiting for SSH", w.connect},
+		{"setting its clock", w.catchUp},
 		{"waiting for the boot to finish", w.booted},
 		{"setting up", w.configure},
 		{"checking addresses", w.addressed},
@@ -156,6 +155,9 @@ func (w *wait) disconnect() {
 }
 
 func (w *wait) connect(ctx context.Context) (err error) {
+	if w.client != nil { // from CatchUp
+		return nil
+	}
 	unsecuredBox := w.Record.Image.Scripted() && !w.Record.Secured && !w.Cloned
 	if !w.bootstrapped {
 		w.stage("waiting for SSH")
@@ -202,20 +204,15 @@ const atOnce, afterCloudInit = false, true
 func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err error) {
 	asked := time.Now()
 	w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
-	if lag := asked.Sub(w.facts.clock); err == nil && !w.facts.clock.IsZero() && !w.Record.ClockBehind && lag > mostLag {
+	if lag := asked.Sub(w.facts.clock); err == nil && !w.facts.clock.IsZero() && lag > mostLag {
 		w.emit(event.Notice, fmt.Sprintf("setting its clock, which is %s behind", lag.Round(time.Second)))
 		w.Record.ClockBehind = true
-		w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
-	}
-	if err == nil && w.facts.keyInDoubt {
-		err = w.settleKey(ctx)
+		err = w.catchUp(ctx)
 	}
 	w.fresh = err == nil
 	if w.fresh {
-		w.Record.ClockBehind, w.Record.OldKey, w.Record.Doas = false, false, w.facts.doas
+		w.Record.Doas = w.facts.doas
 		w.CheckClock = w.CheckClock && w.facts.clock.IsZero()
-	} else if w.Record.ClockBehind {
-		return w.setUpResult(err)
 	}
 	return err
 }

@@ -4,15 +4,91 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"strconv"
 	"strings"
+	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
+	"mctl/pkg/tasks"
 )
 
-// Every lab that is restored from one checkpoint wakes with the same client key and the same state
-// of its kernel's random numbers. The first readiness check replaces both, in the session in which
-// it sets the clock.
+// A guest that has stood still wakes with the time of then. One that is restored from a copy also
+// has the same random numbers as every other, and if that is a checkpoint, the same client key.
+
+// catchUpLimit bounds how long the others wait for a guest that does not answer.
+const catchUpLimit = 30 * time.Second
+
+// CatchUp gives the running guests that have stood still their clocks, seeds and keys. It takes all
+// at once and in no order, because they already talk to each other. A guest that it fails on is left
+// to its readiness checks, which take over the connections. Call done after those.
+func CatchUp(ctx context.Context, running []*Machine) (done func()) {
+	behind, phase := map[string]*Machine{}, tasks.Phase{Limit: len(running)}
+	for _, m := range running {
+		if m.Record.Secured && (m.Record.ClockBehind || m.Record.OldKey) {
+			behind[m.Record.Name], phase.Machines = m, append(phase.Machines, m.Record.Name)
+		}
+	}
+	phase.Run(ctx, func(ctx context.Context, name string, _ func(string)) error { return behind[name].catchUp(ctx) })
+	return func() {
+		for _, m := range behind {
+			if m.client != nil {
+				m.client.Close()
+				m.client = nil
+			}
+		}
+	}
+}
+
+func (m *Machine) catchUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, min(catchUpLimit, m.Config.BootTimeout))
+	defer cancel()
+	if err := m.Connect(ctx); err != nil {
+		return err
+	}
+	g, err := m.Guest()
+	if err != nil {
+		return err
+	}
+	w := wait{Guest: g}
+	if w.client, err = g.Login(ctx); err != nil {
+		return err
+	}
+	if err := w.catchUp(ctx); err != nil {
+		w.disconnect()
+		return err
+	}
+	m.Record, m.client = w.Record, w.client
+	return m.Lab.State.SaveMachine(m.Record)
+}
+
+// catchUp does for one guest what CatchUp does, if that is still to be done.
+func (w *wait) catchUp(ctx context.Context) (err error) {
+	if !w.Record.ClockBehind && !w.Record.OldKey {
+		return nil
+	}
+	var output string
+	asRoot := w.Record.Kind != model.Container // which has the host's clock and kernel
+	if asRoot {
+		output, err = w.setClock(ctx, w.client, reseed(w.Record.OldKey), w.rekey())
+		if rootRefused(err) {
+			w.emit(event.Warning, fmt.Sprintf("its clock is behind, and stays so without sudo: %v", err))
+			asRoot, err = false, nil
+		}
+	}
+	if !asRoot && w.hasOldKey() {
+		output, err = w.run(ctx, w.client, "sh -s", script(w.rekey()))
+	}
+	if err == nil && parseFacts(output).keyInDoubt {
+		err = w.settleKey(ctx)
+	}
+	if err == nil {
+		w.Record.ClockBehind, w.Record.OldKey = false, false
+	}
+	return w.setUpResult(err)
+}
 
 func (g Guest) hasOldKey() bool { return g.Record.OldKey && g.Keys.Old != nil }
 
@@ -24,8 +100,11 @@ func (g Guest) rekey() string {
 	return newPart("rekey", "OLD_KEY", strings.Fields(g.Keys.Old.Public())[1], "NEW_KEY", strings.Fields(g.Keys.Client.Public())[1]).text()
 }
 
-// reseed returns the text that gives a guest's kernel a new seed, for root to run.
-func reseed() string { return newPart("reseed", "SEED", rand.Text()+rand.Text()).text() }
+// reseed returns the text that gives a guest's kernel a new seed, for root to run. shared says that
+// other guests have woken from the same memory.
+func reseed(shared bool) string {
+	return newPart("reseed", "SEED", rand.Text()+rand.Text(), "SHARED", strconv.FormatBool(shared)).text()
+}
 
 // settleKey tries the new client key, and goes back to the saved one if the guest refuses it.
 func (w *wait) settleKey(ctx context.Context) error {

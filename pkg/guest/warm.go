@@ -57,8 +57,9 @@ func (g Guest) CloneScript(template state.Machine) ([]byte, error) {
 	}
 	texts := []string{
 		"LOGIN_HOME=$HOME_FOLDER\n",
+		newPart("timers").text(),
 		newPart("renew", "NOW", fmt.Sprint(time.Now().Unix())).text(),
-		reseed(),
+		reseed(true),
 		g.setUp(g.settings()[:offlineSettings], nil),
 		replaceKeys.text(),
 		newPart("rename", "RENAME", renaming(template, g.Record)).text(),

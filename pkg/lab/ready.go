@@ -69,6 +69,7 @@ func (l *lab) check(ctx context.Context, targets []string, limit int) (barrier.R
 	for _, m := range machines {
 		byName[m.Record.Name] = m
 	}
+	defer guest.CatchUp(ctx, only(machines, func(m *guest.Machine) bool { return l.Machine(m.Record.Name).Reachable() }))()
 	phase := tasks.Phase{Name: "check", Goal: "ready", Limit: limit, Emit: l.Emit, Quiet: map[string]bool{}, Details: map[string]string{}}
 	for _, m := range l.InOrder() {
 		if target := slices.Contains(targets, m.Name); target || byName[m.Name] != nil {

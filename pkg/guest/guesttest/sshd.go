@@ -100,9 +100,8 @@ func (s Server) exec(line string, stdio io.ReadWriter) (output string, status ui
 			time.Sleep(time.Until(s.Settled))
 		}
 		step, work = "", func() { output = s.probe() }
-		if _, rekeys := input(script, "OLD_KEY"); rekeys {
-			step, work = "rekey", func() { s.Files.rekey(script); output = s.probe() }
-		}
+	} else if _, rekeys := input(script, "OLD_KEY"); rekeys {
+		step, work = "rekey", func() { s.Files.rekey(script) }
 	}
 	err = s.Do(step, work)
 	return output, status, err
@@ -115,10 +114,9 @@ func readScript(stdio io.ReadWriter) (string, error) {
 		n, err := stdio.Read(buffer)
 		script.Write(buffer[:n])
 		text := script.String()
-		if n > 0 && text == "echo\n" { // mctl waits for this before it sends the time
-			_, err = io.WriteString(stdio, "\n")
-		}
-		if _, complete := job(text); complete || (err != nil && strings.HasSuffix(text, "\n}\n")) {
+		// While it sets a clock, mctl keeps stdin open for its orders. A fake guest has the host's clock, and asks for none.
+		ended := err != nil || strings.HasPrefix(strings.TrimPrefix(text, "echo 'mctl: output begins'\n"), "exec 3<&0\n")
+		if _, complete := job(text); complete || (ended && strings.HasSuffix(text, "\n}\n")) {
 			return text, nil
 		} else if err != nil {
 			return "", err
