@@ -17,10 +17,10 @@ depends:
   - libvirt-daemon-system
   - openssh-client
   - qemu-utils
-  - rsync
   - ${QEMU}
   - ${FIRMWARE}
 recommends:
+  - rsync # for Ansible's synchronize
   - virtiofsd
 contents:
   - {src: bin/mctl, dst: /usr/bin/mctl}

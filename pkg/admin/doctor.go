@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	"mctl/pkg/copy"
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/lab"
@@ -136,8 +135,6 @@ func (c *checkup) checkPrograms(ctx context.Context) {
 	machines := machinefile.Names(c.file.Machines)
 	path, err := ssh.Find()
 	c.add(engine.Finding{Check: "ssh", Found: path, Err: err, Fatal: true})
-	path, err = copy.FindRsync()
-	c.add(engine.Finding{Check: "rsync", Found: path, Err: err, Fatal: lab.NeedsRsync(c.file, machines)})
 	if err := provision.Check(ctx, c.file.Steps, c.file.Dir, c.Environ); err != nil {
 		c.add(engine.Finding{Check: "Ansible", Err: err, Fatal: true})
 		return

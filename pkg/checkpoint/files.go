@@ -189,11 +189,11 @@ func (w walk) addSynced(folder machinefile.Sync) error {
 	if folder.Type == machinefile.VirtioFS {
 		return w.addAll(folder.From)
 	}
-	names, err := copy.SyncedNames(w.ctx, folder, w.environ)
+	names, err := copy.SyncedNames(folder)
 	if err != nil {
 		return fmt.Errorf("listing %s: %w", folder.From, err)
 	}
-	inReport := map[string]bool{} // rsync lists a folder before what is in it
+	inReport := map[string]bool{} // a folder comes before what is in it
 	for _, name := range slices.DeleteFunc(names, isInSkipped) {
 		path := filepath.Join(folder.From, name)
 		info, err := os.Lstat(path)

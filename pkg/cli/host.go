@@ -126,7 +126,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check this host, and say how to fix what it lacks",
 		Long: `Checks the backend and its socket, QEMU, KVM, firmware, networks and firewalls,
-virtiofsd, the pool's space, memory, ssh, rsync and Ansible, and prints the command
+virtiofsd, the pool's space, memory, ssh and Ansible, and prints the command
 that fixes each problem on this distribution. In a lab's folder it checks that
 lab's backend, and what that lab needs. Exits 1 on a problem, and 0 on warnings.`,
 		Example: `  mctl doctor

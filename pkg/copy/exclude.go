@@ -8,8 +8,7 @@ import (
 	"mctl/pkg/machinefile"
 )
 
-// Excludes are the patterns of a folder's `exclude`, as rsync reads them. A shared folder cannot leave
-// that to rsync, because it also has to judge the names that only a guest has.
+// Excludes are the patterns of a folder's `exclude`, as rsync reads them.
 type Excludes []excludeRule
 
 type excludeRule struct {
@@ -109,3 +108,6 @@ func (e Excludes) FindTests() (tests []string) {
 	}
 	return tests
 }
+
+// EscapeGlob returns the pattern that matches only the name.
+var EscapeGlob = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace

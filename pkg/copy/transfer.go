@@ -1,5 +1,5 @@
-// Package copy moves files between the host and guests: copies as tar
-// streams over an SSH connection, synced folders with rsync, and shared folders both ways.
+// Package copy moves files between the host and guests: `mctl cp` and
+// one-way syncs, both as tar streams over an SSH connection.
 package copy
 
 import (

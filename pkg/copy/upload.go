@@ -92,7 +92,7 @@ func packSources(w io.Writer, sources []string, name func(source string) string)
 			}
 			inside, err := filepath.Rel(root, file)
 			if name := path.Join(name(source), inside); name != "." {
-				entries = append(entries, entry{file, name, found.Type()})
+				entries = append(entries, entry{file: file, name: name, staged: found.Type().IsRegular()})
 			}
 			return err
 		}); err != nil {
@@ -111,7 +111,9 @@ const keepTimes, dropTimes = true, false
 // An entry is a file of this host, and the name that it is to have in the guest.
 type entry struct {
 	file, name string
-	kind       fs.FileMode
+	// staged says that it takes its place only once all has arrived, so that a failure leaves an old file whole.
+	staged bool
+	owner  owner
 }
 
 // PipeArchive runs write in the background and returns a reader of its output. Once the reading is
@@ -139,7 +141,7 @@ func pack(w io.Writer, entries []entry, withTimes bool) error {
 	fmt.Fprintln(buffer, staging)
 	listed := map[string]bool{}
 	for _, e := range entries {
-		if folder := path.Dir(e.name); e.kind.IsRegular() && !listed[folder] {
+		if folder := path.Dir(e.name); e.staged && !listed[folder] {
 			listed[folder] = true
 			fmt.Fprintln(buffer, printfEscape("./"+folder+"/"))
 		}
@@ -147,7 +149,7 @@ func pack(w io.Writer, entries []entry, withTimes bool) error {
 	fmt.Fprintln(buffer)
 	archive := tar.NewWriter(buffer)
 	for _, e := range entries {
-		if e.kind.IsRegular() {
+		if e.staged {
 			e.name = path.Join(path.Dir(e.name), staging, path.Base(e.name))
 		}
 		// A file that has gone since it was listed is no longer wanted.
@@ -190,7 +192,7 @@ func (e entry) write(archive *tar.Writer, withTime bool) error {
 		return err
 	}
 	// GNU's format passes names on as bytes, whatever the guest's locale.
-	header := &tar.Header{Format: tar.FormatGNU, Typeflag: full.Typeflag, Name: e.name, Linkname: link, Size: full.Size, Mode: full.Mode}
+	header := &tar.Header{Format: tar.FormatGNU, Typeflag: full.Typeflag, Name: e.name, Linkname: link, Size: full.Size, Mode: full.Mode, Uid: e.owner.uid, Gid: e.owner.gid}
 	if withTime { // only the PAX format keeps the fraction of a second
 		header.Format, header.ModTime = tar.FormatPAX, info.ModTime()
 	}

@@ -5,8 +5,6 @@ import (
 	"os"
 	"path"
 	"strings"
-
-	"mctl/pkg/machinefile"
 )
 
 // Incoming names a file or a folder that is on its way into a shared folder.
@@ -45,19 +43,4 @@ func Walk(root *os.Root, dir string, wanted func(name string, isFolder bool) boo
 		}
 	}
 	return nil
-}
-
-// sharedNames is SyncedNames for a shared folder.
-func sharedNames(folder machinefile.Sync) (names []string, err error) {
-	root, err := os.OpenRoot(folder.From)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	rules := ParseExcludes(folder.Exclude)
-	err = Walk(root, ".", func(name string, isFolder bool) bool { return !rules.Has(name, isFolder) }, func(name string, _ fs.FileInfo, err error) error {
-		names = append(names, name)
-		return err
-	})
-	return names, err
 }

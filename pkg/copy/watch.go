@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -49,7 +47,7 @@ func Watch(ctx context.Context, folder string, exclude []string, sync func() boo
 type tree struct {
 	watcher *fsnotify.Watcher
 	root    string
-	exclude []string
+	exclude Excludes
 }
 
 func watchTree(folder string, exclude []string) (tree, error) {
@@ -57,10 +55,7 @@ func watchTree(folder string, exclude []string) (tree, error) {
 	if err != nil {
 		return tree{}, err
 	}
-	if slices.ContainsFunc(exclude, func(pattern string) bool { return strings.HasPrefix(pattern, "+ ") }) {
-		exclude = nil // only rsync knows what these let back in
-	}
-	t := tree{watcher, folder, exclude}
+	t := tree{watcher, folder, ParseExcludes(exclude)}
 	// The slash makes the walk follow a root that is a link. Unreadable or missing folders are left for
 	// the sync to report.
 	err = filepath.WalkDir(folder+"/", func(name string, entry fs.DirEntry, _ error) error {
@@ -81,23 +76,9 @@ func watchTree(folder string, exclude []string) (tree, error) {
 	return t, err
 }
 
-// ignores reports whether rsync is certain to exclude the path. It understands only simple patterns;
-// others cause an unnecessary sync at worst.
 func (t tree) ignores(name string, isFolder bool) bool {
 	inside, err := filepath.Rel(t.root, name)
-	if err != nil || inside == "." {
-		return false
-	}
-	return filepath.Base(inside) == stateFolder || slices.ContainsFunc(t.exclude, func(pattern string) bool {
-		pattern, foldersOnly := strings.CutSuffix(pattern, "/")
-		pattern, anchored := strings.CutPrefix(pattern, "/")
-		subject := inside
-		if !anchored && !strings.Contains(pattern, "/") {
-			subject = filepath.Base(inside)
-		}
-		matches, _ := filepath.Match(pattern, subject)
-		return matches && (isFolder || !foldersOnly) && !strings.ContainsAny(pattern, `[\`)
-	})
+	return err == nil && inside != "." && isExcluded(t.exclude, inside, isFolder)
 }
 
 // awaitChanges returns after a burst of changes, at retry, or when ctx ends.
@@ -106,7 +87,7 @@ func (t tree) awaitChanges(ctx context.Context, retry <-chan time.Time) {
 	for {
 		select {
 		case change := <-t.watcher.Events:
-			if t.ignores(change.Name, false) {
+			if t.ignores(change.Name, false) && t.ignores(change.Name, true) { // it may be gone, so its type is not known
 				continue
 			}
 		case <-t.watcher.Errors: // events were lost, but the next sync finds the changes

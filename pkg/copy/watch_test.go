@@ -48,7 +48,7 @@ func TestWatchFollowsNewAndMovedFoldersAndOutlastsAFailure(t *testing.T) {
 	}
 }
 
-func TestWatchSpendsNothingOnWhatIsSurelyExcluded(t *testing.T) {
+func TestWatchSpendsNothingOnWhatIsExcluded(t *testing.T) {
 	t.Parallel()
 	dir := plant(t, t.TempDir(), ".mctl/runs/", "node_modules/x/", "src/node_modules/", "build/", "src/build/")
 	for _, c := range []struct {
@@ -57,7 +57,7 @@ func TestWatchSpendsNothingOnWhatIsSurelyExcluded(t *testing.T) {
 	}{
 		{nil, 7},
 		{[]string{"node_*/", "/build"}, 3},
-		{[]string{"+ src/node_modules", "node_modules"}, 7},
+		{[]string{"+ src/node_modules", "node_modules"}, 5},
 	} {
 		watched, err := watchTree(dir, c.exclude)
 		check(t, err)

@@ -16,6 +16,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/provision"
+	"mctl/pkg/ssh"
 	"mctl/pkg/usage"
 )
 
@@ -48,12 +49,7 @@ func Syncing(file *machinefile.Lab, machines []string) []string {
 	return slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(copied(file, name)) == 0 })
 }
 
-// NeedsRsync reports whether one of the machines has a folder of type rsync.
-func NeedsRsync(file *machinefile.Lab, machines []string) bool {
-	return slices.ContainsFunc(machines, func(name string) bool { return len(rsynced(file, name)) > 0 })
-}
-
-// CheckSync finds what this host lacks for the machines' folders of type rsync or shared.
+// CheckSync says why one of the machines' folders of type rsync or shared cannot be synced.
 func CheckSync(file *machinefile.Lab, machines []string) error {
 	for _, name := range machines {
 		for _, folder := range copied(file, name) {
@@ -62,10 +58,7 @@ func CheckSync(file *machinefile.Lab, machines []string) error {
 			}
 		}
 	}
-	if !NeedsRsync(file, machines) {
-		return nil
-	}
-	return copy.CheckRsync()
+	return nil
 }
 
 // Sync brings the folders of running machines up to date. With watch it
@@ -118,29 +111,24 @@ func SyncOnce(ctx context.Context, open *Workspace, machines []string) error {
 	return ctx.Err()
 }
 
-// send syncs folders to a machine, in order. It reads the machine's record
-// anew, because a restart may have moved its port.
+// send syncs folders to a machine, in order.
 func (l reader) send(ctx context.Context, name string, folders []machinefile.Sync) error {
-	record, err := l.State.Machine(name)
-	if err != nil || len(folders) == 0 {
-		return err
-	}
-	if m := (plan.Machine{Name: name, Record: record}); !m.Made() {
-		return m.Unreachable()
-	}
-	endpoint := l.guests.Host(l.guests.LocateSSH(ctx, record)).SSH
-	path, err := l.State.SaveSSHConfig(name, endpoint.Config(name))
-	if err != nil {
-		return err
+	if len(folders) == 0 {
+		return nil
 	}
 	config, _ := l.File.Machine(name)
-	rsync := copy.Rsync{Config: path, Alias: name, User: endpoint.User, Folders: config.Syncs, Environ: l.Environ}
-	for _, folder := range folders {
-		if err := rsync.Sync(ctx, folder); err != nil {
-			return err
+	return l.overSSH(ctx, name, func(client *ssh.Client) error {
+		for _, folder := range folders {
+			leftOut, err := copy.Guest{Client: client, User: l.Machine(name).Record.User}.Sync(ctx, folder, config.Syncs)
+			if err != nil {
+				return err
+			}
+			if len(leftOut) > 0 {
+				l.Emit.Warn("%s keeps its own %s, which mctl needs to log in", name, strings.Join(leftOut, ", "))
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // A watched is a folder of the host, and where it goes. The machines share its

@@ -24,7 +24,7 @@ func generic() distribution {
 		install: "install your distribution's package of", startDaemon: startMonolithic, joinGroup: usermod,
 		packages: map[Need]string{
 			Libvirt: "libvirt", QEMU: "qemu", QEMUImg: "qemu-img", Firmware: "edk2-ovmf",
-			Dnsmasq: "dnsmasq", SSH: "openssh", Rsync: "rsync", Ansible: "ansible-core", Virtiofsd: "virtiofsd",
+			Dnsmasq: "dnsmasq", SSH: "openssh", Ansible: "ansible-core", Virtiofsd: "virtiofsd",
 		},
 		onARM: map[Need]string{Firmware: "edk2-aarch64"},
 	}

@@ -25,7 +25,6 @@ const (
 	Firmware
 	Dnsmasq
 	SSH
-	Rsync
 	Ansible
 	Virtiofsd
 	RunningDaemon

@@ -18,7 +18,7 @@ func TestTheFixSuitsTheHost(t *testing.T) {
 	}{
 		{Host{OSRelease: debian}, QEMU, "sudo apt install qemu-system-x86"},
 		{Host{OSRelease: debian, ARM: true}, QEMU, "sudo apt install qemu-system-arm"},
-		{Host{OSRelease: debian, ARM: true, Root: true}, Rsync, "apt install rsync"},
+		{Host{OSRelease: debian, ARM: true, Root: true}, Ansible, "apt install ansible-core"},
 		{Host{OSRelease: "ID=linuxmint\nID_LIKE=\"ubuntu debian\"\n"}, Dnsmasq, "sudo apt install dnsmasq-base"},
 		{Host{OSRelease: "VERSION_ID=arch\nID=\"rocky\"\r\nID_LIKE=\"rhel centos fedora\"", ARM: true}, Firmware, "sudo dnf install edk2-aarch64"},
 		{Host{OSRelease: "ID_LIKE=debian\nID='arch'"}, SSH, "sudo pacman -S openssh"},
@@ -54,8 +54,8 @@ func TestEveryFixOnAKnownDistributionIsALineForTheShell(t *testing.T) {
 }
 
 func TestAnErrorKeepsItsCauseAndEndsWithTheFix(t *testing.T) {
-	err := Host{OSRelease: debian}.Lacks(Rsync, fs.ErrNotExist)
-	if !errors.Is(err, fs.ErrNotExist) || err.Error() != "file does not exist\n  To fix it: sudo apt install rsync" {
+	err := Host{OSRelease: debian}.Lacks(Ansible, fs.ErrNotExist)
+	if !errors.Is(err, fs.ErrNotExist) || err.Error() != "file does not exist\n  To fix it: sudo apt install ansible-core" {
 		t.Errorf("got %v", err)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"testing"
 
-	"mctl/pkg/copy"
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
@@ -379,25 +378,6 @@ func TestWhatIsExcludedOrSyncedOtherwiseStaysOnItsSide(t *testing.T) {
 		holds(t, s.a, "node_modules/a=1", "keep.log=1", "d/a.log=1", "sub/", "mnt/[x]/inner=1")
 		holds(t, s.b, "node_modules/host=1", "host.log=1", "keep.log=1", "sub/", "mnt/")
 	})
-}
-
-func TestExcludeMeansWhatItDoesToRsync(t *testing.T) {
-	t.Parallel()
-	dir := plant(t, t.TempDir(), "a=", "a.log=", "b/a/x=", "b/c/a.log=", "b/c/d/e=", "ab/c=", "c/b/c=", ".x/y=", "[a]=", `q\r=`, "B=")
-	for _, patterns := range []string{
-		"a", "a/", "/a", "*.log", "/*.log", "b/c", "/b/c", "b/*/a.log", "b/**/e", "**/a", "b/**", "b/***", "?", "[ab]", "[!a]", `\[a]`, "[[:upper:]]",
-		".*", "*/", "c/*", "/**/c", `q\r`, "[", "+ a.log,*.log", "+ /b/,+ /b/c/***,*", "- a,+ a",
-	} {
-		folder := machinefile.Sync{From: dir, Type: machinefile.Rsync, Exclude: strings.Split(patterns, ",")}
-		want, err := copy.SyncedNames(t.Context(), folder, os.Environ())
-		check(t, err)
-		folder.Type = machinefile.Shared
-		got, err := copy.SyncedNames(t.Context(), folder, nil)
-		check(t, err)
-		if got = slices.Sorted(slices.Values(append(got, "."))); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
-			t.Errorf("%s leaves %q, and with rsync %q", patterns, got, want)
-		}
-	}
 }
 
 func TestAFolderInsideAnotherPassesFilesToItInOneExchange(t *testing.T) {

@@ -2,7 +2,7 @@
 # shellcheck disable=SC2317 # in_each calls the functions by name
 # Unpacks what pack.go sends on stdin into the current folder; the arguments go to tar. First
 # come the name of a staging folder, and a line for each folder that gets files, in printf's
-# escapes. The archive has each file in the staging folder inside its own. Only when all has
+# escapes. The archive has those files in the staging folder inside their own. Only when all has
 # arrived are they moved into place, so a failure leaves every old file whole.
 read -r staging || exit
 folders=''

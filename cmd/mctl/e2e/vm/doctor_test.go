@@ -28,7 +28,7 @@ func TestDoctorPassesAHostThatRunsLabs(t *testing.T) {
 	eachBackend(t, []backend{unprivileged}, []backend{system, rootless, remote}, func(t *testing.T, b backend) {
 		l := newBlankLab(t, b, "machines: {web: }\n")
 		found := findings(t, l.run("doctor", "--json"))
-		for _, check := range []string{"machinefile", "backend", "QEMU", "qemu-img", "firmware", "memory", "ssh", "rsync", "Ansible"} {
+		for _, check := range []string{"machinefile", "backend", "QEMU", "qemu-img", "firmware", "memory", "ssh", "Ansible"} {
 			equal(t, check, found[check].Status, "ok")
 		}
 		for check, applies := range map[string]bool{"networks": b == system || b == remote, "firewall": b == system || b == remote, "virtiofsd": b == system} {

@@ -98,6 +98,15 @@ func showSync(t *testing.T, l *lab) {
 	l.run("sync", "web1")
 	equal(t, "the synced folder", l.ssh("web1", list), "vagrant\n./build/made\n./version")
 
+	t.Log("a step gives a folder to another user")
+	l.write("app/storage/seed", "one")
+	l.run("sync", "web1")
+	l.ssh("web1", "cd /srv/* && sudo chown -R nobody storage && sudo chmod 700 storage")
+	l.write("app/storage/seed", "two")
+	l.write("app/storage/new", "three")
+	l.run("sync", "web1")
+	equal(t, "its files", l.ssh("web1", "cd /srv/*/storage && stat -c %U . * && cat seed new"), "nobody\nnobody\nnobody\ntwothree")
+
 	watch := l.start("sync", "web2", "--watch")
 	watch.awaitOutput("web2: synced")
 	l.write("app/new/deep/file", "watched")
