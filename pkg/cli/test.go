@@ -3,21 +3,15 @@ package cli
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
-	"mctl/pkg/state"
 	"mctl/pkg/ui"
-	"mctl/pkg/usage"
 )
 
 func (a *app) testCommand() *cobra.Command {
 	var t lab.TestOptions
-	var junit string
 	command := &cobra.Command{
 		Use:   "test [-- COMMAND...]",
 		Short: "Make a lab of its own, verify it, and destroy it",
@@ -42,25 +36,16 @@ It exits 4 if a step or the command fails.`,
 		if t.Artifacts != "" {
 			t.Artifacts = o.Abs(t.Artifacts)
 		}
-		view, report := a.view(ui.Options{JSON: a.json, Heartbeat: true}), ui.NewJUnit("mctl")
+		if t.JUnit != "" {
+			t.JUnit = o.Abs(t.JUnit)
+		}
+		view := a.view(ui.Options{JSON: a.json, Heartbeat: true})
 		defer view.Close()
-		o.Emit, t.Part = report.Tap(view.Emit), report.Part
-		if junit == "" {
-			return lab.Test(ctx, o, t)
-		}
-		// First without a case, so that a path that cannot be written is found now.
-		started := time.Now()
-		if err := writeJUnit(o.Abs(junit), report, started); err != nil {
-			return usage.Wrap(err)
-		}
-		failure := lab.Test(ctx, o, t)
-		if failure != nil && !report.Failed() {
-			report.Part("test")(failure)
-		}
-		return errors.Join(failure, writeJUnit(o.Abs(junit), report, started))
+		o.Emit = view.Emit
+		return lab.Test(ctx, o, t)
 	})
 	flags := command.Flags()
-	flags.StringVar(&junit, "junit", "", "write a JUnit report to `FILE`")
+	flags.StringVar(&t.JUnit, "junit", "", "write a JUnit report to `FILE`")
 	flags.StringVar(&t.Artifacts, "artifacts", "", "put the evidence of a failure into `DIR` (default: .mctl/artifacts/INSTANCE)")
 	flags.BoolVar(&t.Keep, "keep", false, "leave the lab running")
 	flags.BoolVar(&t.Idempotent, "idempotent", false, "run the Ansible steps again, and fail if a task changes anything")
@@ -70,24 +55,13 @@ It exits 4 if a step or the command fails.`,
 	return command
 }
 
-func writeJUnit(path string, report *ui.JUnit, started time.Time) error {
-	text, err := report.XML(time.Since(started))
-	if err == nil {
-		err = os.MkdirAll(filepath.Dir(path), 0o755)
-	}
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, []byte(state.ReportHeading+string(text)+"\n"), 0o644)
-}
-
 func (a *app) collectCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "collect DIR",
 		Short: "Copy the machines' logs and the last run's files into a folder",
 		Long: `Takes each machine's console, journal or syslog, kernel log, cloud-init logs and the
 files under the machinefile's collect. A machine that is down yields its console.
-Private keys are left out.`,
+Secrets are masked, private keys are left out, and only you can read the files.`,
 		Example: `  mctl collect evidence`,
 		Args:    cobra.ExactArgs(1),
 		RunE: a.withEvents(lab.Salvage, func(ctx context.Context, f lab.Folder, args []string) error {

@@ -1,27 +1,14 @@
 package lab
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
-	"time"
 
+	"mctl/pkg/evidence"
 	"mctl/pkg/guest"
-	"mctl/pkg/model"
 	"mctl/pkg/plan"
-	"mctl/pkg/state"
-	"mctl/pkg/tasks"
 )
-
-// collectLimit bounds the wait for one guest's evidence.
-const collectLimit = 5 * time.Minute
 
 // CollectOptions are the choices of a collect.
 type CollectOptions struct {
@@ -32,106 +19,52 @@ type CollectOptions struct {
 	NoLogin bool
 }
 
-// Collect puts the evidence of the lab's machines and of its last run into a folder, in place of any
-// earlier evidence. What a machine does not yield is a warning.
+// Collect puts the evidence of the lab's machines and of its last run into a folder.
 func Collect(ctx context.Context, f Folder, o CollectOptions) error {
 	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	machines := slices.DeleteFunc(l.InOrder(), func(m plan.Machine) bool { return m.State == model.NotCreated })
-	runs := l.State.Runs()
-	if len(machines) == 0 && len(runs) == 0 {
+	c := evidence.Collection{Dir: o.Dir, Runs: l.State.Runs(), Machines: plan.Names(only(l.InOrder(), isCreated)), Emit: l.Emit}
+	if len(c.Machines) == 0 && len(c.Runs) == 0 {
 		return errors.New("there is nothing to collect: run `mctl up`")
 	}
-	runDir, machinesDir := filepath.Join(o.Dir, "run"), filepath.Join(o.Dir, "machines")
-	if err := cmp.Or(state.MakeReportDir(runDir), state.MakeReportDir(machinesDir), l.collectInventory(runDir)); err != nil {
+	if !o.EarlierRuns {
+		c.Runs = c.Runs[:min(1, len(c.Runs))]
+	}
+	if c.Mask, err = f.mask(); err != nil {
 		return err
 	}
-	for i, run := range runs {
-		if i == 0 {
-			err = collectRun(run, runDir)
-		} else if o.EarlierRuns {
-			err = collectRun(run, filepath.Join(runDir, "earlier", filepath.Base(run)))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	phase := tasks.Phase{Name: "collect", Goal: "collected", Machines: plan.Names(machines), Emit: l.Emit}
-	return phase.Run(ctx, func(ctx context.Context, name string, stage func(string)) error {
-		stage("collecting")
-		m, dir := l.Machine(name), filepath.Join(machinesDir, name)
-		// The console comes first, because the wait for a guest's logs may be interrupted.
-		if err := l.collectConsole(ctx, m, dir); err != nil || o.NoLogin {
-			return err
-		}
-		return l.collectLogs(ctx, m, dir)
-	}).Err()
-}
-
-// collectInventory is for a run that has written none, as one without Ansible.
-func (l reader) collectInventory(dir string) error {
-	inventory, err := l.inventory(l.InOrder())
-	if err != nil {
+	if c.Inventory, err = l.inventory(l.InOrder()); err != nil {
 		return err
 	}
-	return saveEvidence(filepath.Join(dir, "inventory.yaml"), bytes.NewReader(inventory))
-}
-
-func collectRun(run, dir string) error {
-	entries, _ := os.ReadDir(run)
-	for _, entry := range entries {
-		file, err := os.Open(filepath.Join(run, entry.Name()))
-		if err == nil {
-			err = errors.Join(saveEvidence(filepath.Join(dir, entry.Name()), file), file.Close())
+	c.Console = func(ctx context.Context, name string) (string, error) {
+		console, _, err := l.Backend().Log(ctx, l.Machine(name).Ref(), 0)
+		return guest.PlainText(string(console)), err
+	}
+	if !o.NoLogin {
+		c.GuestFiles = func(ctx context.Context, name string, take func(string, io.Reader) error) error {
+			// A guest that has never shown its keys has only its console.
+			if m := l.Machine(name); m.Unreachable() != nil || !m.Record.Secured {
+				return m.Unreachable()
+			}
+			return l.guests.During(ctx, name, func(ctx context.Context) error { return l.guests.Evidence(ctx, name, l.File.Collect, take) })
 		}
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	return c.Collect(ctx)
 }
 
-// collectLogs fails only if this host does.
-func (l reader) collectLogs(parent context.Context, m plan.Machine, dir string) (unsaved error) {
-	ctx, cancel := context.WithTimeout(parent, collectLimit)
-	defer cancel()
-	var missing error
-	// A guest that has never shown its keys has only its console.
-	if missing = m.Unreachable(); missing == nil && m.Record.Secured {
-		missing = l.guests.During(ctx, m.Name, func(ctx context.Context) error {
-			return l.guests.Evidence(ctx, m.Name, l.File.Collect, func(name string, content io.Reader) error {
-				if !isKeyFile(name) {
-					unsaved = errors.Join(unsaved, saveEvidence(filepath.Join(dir, name), content))
-				}
-				return nil
-			})
-		})
-	}
-	if missing != nil && parent.Err() == nil {
-		l.Emit.Warn("%s yields only its console: %v", m.Name, missing)
-		unsaved = nil // it is that of a file that was cut off
-	}
-	return unsaved
+// mask hides the secrets of the machinefile as it is now, and all that the lab was given before.
+func (f Folder) mask() (evidence.Mask, error) {
+	remembered, err := evidence.Remembered(f.State)
+	return evidence.NewMask(append(remembered, evidence.Fingerprints(f.File.Secrets())...)), err
 }
 
-func (l reader) collectConsole(ctx context.Context, m plan.Machine, dir string) error {
-	console, _, err := l.Backend().Log(ctx, m.Ref(), 0)
-	if err != nil {
-		console = fmt.Appendf(nil, "mctl could not read the console: %v\n", err)
+// rememberSecrets is for a command that may give the machinefile's values to a guest or write them to a log.
+func (l *lab) rememberSecrets() error {
+	if l.Record.ID == "" || l.mode == Teardown {
+		return nil
 	}
-	return errors.Join(ctx.Err(), saveEvidence(filepath.Join(dir, "console.log"), strings.NewReader(guest.PlainText(string(console)))))
-}
-
-func saveEvidence(path string, content io.Reader) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(CopyWithoutKeys(file, content), file.Close())
+	return evidence.Remember(l.State, evidence.Fingerprints(l.File.Secrets()))
 }

@@ -28,6 +28,7 @@ type bench struct {
 	home     string
 	dir      string
 	instance string
+	env      []string // further variables of the environment
 
 	mu      sync.Mutex
 	events  []event.Event
@@ -74,7 +75,7 @@ func (b *bench) edit(machinefile string) {
 func (b *bench) options() Options {
 	return Options{
 		Dir: b.dir, Engines: b.engine.Connector(),
-		Environ: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.home, "MCTL_RUNTIME_DIR=" + b.home + "/run", "MCTL_INSTANCE=" + b.instance},
+		Environ: append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.home, "MCTL_RUNTIME_DIR=" + b.home + "/run", "MCTL_INSTANCE=" + b.instance}, b.env...),
 		Emit: func(e event.Event) {
 			b.mu.Lock()
 			defer b.mu.Unlock()

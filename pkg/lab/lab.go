@@ -2,6 +2,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -46,7 +47,7 @@ func open(ctx context.Context, f Folder, mode Mode) (*lab, error) {
 	}
 	ansible.Sweep(string(w.Runtime)) // there may never be another play to do it
 	_ = os.RemoveAll(w.State.Scratch())
-	if err := l.recoverFromCutOff(ctx, mode); err != nil {
+	if err := cmp.Or(l.rememberSecrets(), l.recoverFromCutOff(ctx, mode)); err != nil {
 		w.Close()
 		return nil, err
 	}

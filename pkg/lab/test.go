@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"mctl/pkg/evidence"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/provision"
 	"mctl/pkg/state"
@@ -26,13 +27,37 @@ type TestOptions struct {
 	Keep    bool
 	// Artifacts is where the evidence of a failure goes, if not into the state folder.
 	Artifacts string
-	// Part is told of each part of the test before it begins, and is given its outcome.
-	Part func(name string) (done func(error))
+	// JUnit is where a report goes, if one is wanted.
+	JUnit string
+}
+
+// A test is one under way.
+type test struct {
+	TestOptions
+	report *evidence.JUnit
+	mask   evidence.Mask
 }
 
 // Test makes a lab of its own, verifies it and destroys it, whatever happens in between. Its instance is the
 // one that the options name, or else a new one.
-func Test(ctx context.Context, o Options, t TestOptions) error {
+func Test(ctx context.Context, o Options, options TestOptions) error {
+	t := &test{TestOptions: options, report: evidence.NewJUnit("mctl")}
+	if t.JUnit == "" {
+		return t.run(ctx, o)
+	}
+	// First without a case, so that a path that cannot be written is found now.
+	if err := t.report.Save(t.JUnit, t.mask); err != nil {
+		return usage.Wrap(err)
+	}
+	o.Emit = t.report.Tap(o.Emit)
+	failure := t.run(ctx, o)
+	if failure != nil && !t.report.Failed() {
+		t.report.Part("test")(failure)
+	}
+	return errors.Join(failure, t.report.Save(t.JUnit, t.mask))
+}
+
+func (t *test) run(ctx context.Context, o Options) error {
 	if name := o.Getenv(InstanceVariable); name == "" || name == state.DefaultInstance {
 		o = o.WithInstance("test-" + NewID()[:6])
 	}
@@ -40,7 +65,8 @@ func Test(ctx context.Context, o Options, t TestOptions) error {
 	if err != nil {
 		return err
 	}
-	targets, err := checkTest(ctx, f, t)
+	t.mask = evidence.NewMask(evidence.Fingerprints(f.File.Secrets()))
+	targets, err := checkTest(ctx, f, t.TestOptions)
 	if err != nil {
 		return err
 	}
@@ -56,18 +82,29 @@ func Test(ctx context.Context, o Options, t TestOptions) error {
 	if record.ID == "" { // it was refused before anything was made
 		return errors.Join(failure, claim.Remove())
 	}
+	// The vaults' values are known only now, and go with the lab's state.
+	if t.mask, err = f.mask(); err != nil {
+		t.report, failure = evidence.NewJUnit("mctl"), errors.Join(failure, err)
+	}
+	var dir string
 	if failure != nil {
-		failure = withEvidence(ctx, f, t, failure)
+		dir = collectEvidence(ctx, f, t.Artifacts)
 	}
 	if t.Keep {
 		f.Emit.Notice("the lab is kept: `mctl --instance %s ssh MACHINE` gets in, and `mctl --instance %[1]s destroy` removes it", f.State.Name())
-		return errors.Join(failure, claim.Keep())
+		err = claim.Keep()
+	} else {
+		// A first signal has ended ctx. A second ends the process, and leaves the lab to the next test.
+		done := t.report.Part("destroy")
+		err = destroyTest(context.WithoutCancel(ctx), f, claim, DestroyOptions{})
+		done(err)
+		err = errors.Join(err, ctx.Err())
 	}
-	// A first signal has ended ctx. A second ends the process, and leaves the lab to the next test.
-	done := t.Part("destroy")
-	err = destroyTest(context.WithoutCancel(ctx), f, claim)
-	done(err)
-	return errors.Join(failure, err, ctx.Err())
+	if failure != nil {
+		left, _ := f.State.Lab()
+		failure = testFailure{failure, dir, left.ID == ""}
+	}
+	return errors.Join(failure, err)
 }
 
 // checkTest returns the machines of the test. It finds missing files and programs before there is any side effect.
@@ -81,6 +118,9 @@ func checkTest(ctx context.Context, f Folder, t TestOptions) ([]string, error) {
 		}
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := evidence.CheckFolder(cmp.Or(t.Artifacts, f.State.ArtifactsDir())); err != nil {
 		return nil, err
 	}
 	if len(t.Command) > 0 {
@@ -114,7 +154,8 @@ func removeAbandonedTests(ctx context.Context, f Folder) {
 		}
 		other, err := Salvage(o)
 		if err == nil {
-			err = destroyTest(ctx, other, claim)
+			// The checkout is another job's by now, and must not get the killed test's files.
+			err = destroyTest(ctx, other, claim, DestroyOptions{NoSync: true})
 		}
 		if claim.Release(); err != nil && ctx.Err() == nil {
 			f.Emit.Warn("instance %s stays: %v", claim.Instance(), err)
@@ -122,9 +163,9 @@ func removeAbandonedTests(ctx context.Context, f Folder) {
 	}
 }
 
-func destroyTest(ctx context.Context, f Folder, claim state.Claim) error {
+func destroyTest(ctx context.Context, f Folder, claim state.Claim, o DestroyOptions) error {
 	f.Wait = true // for an mctl that the host command has started
-	o := DestroyOptions{Confirm: func([]string) error { return nil }}
+	o.Confirm, o.Discard = func([]string) error { return nil }, true
 	failure := Destroy(ctx, f, o)
 	if failure != nil { // a hook that fails must not keep the lab
 		o.NoHooks = true
@@ -135,8 +176,8 @@ func destroyTest(ctx context.Context, f Folder, claim state.Claim) error {
 	return errors.Join(failure, claim.Remove())
 }
 
-func runTest(ctx context.Context, f Folder, targets []string, t TestOptions) error {
-	done := t.Part("up")
+func runTest(ctx context.Context, f Folder, targets []string, t *test) error {
+	done := t.report.Part("up")
 	l, err := open(ctx, f, Create)
 	if err != nil {
 		done(err)
@@ -152,20 +193,20 @@ func runTest(ctx context.Context, f Folder, targets []string, t TestOptions) err
 	if err != nil || len(t.Command) == 0 {
 		return err
 	}
-	done = t.Part("command")
+	done = t.report.Part("command")
 	err = RunHostCommand(ctx, f, environ, t.Command)
 	done(err)
 	return err
 }
 
 // verify runs the steps that only a test runs, one at a time, so that each is a part of its own.
-func (l *lab) verify(ctx context.Context, targets []string, t TestOptions) error {
+func (l *lab) verify(ctx context.Context, targets []string, t *test) error {
 	run := func(part string, step machinefile.Step, noChange bool) error {
 		file := *l.File
 		file.Steps = []machinefile.Step{step}
 		phase := l.provisionPhase(targets, provision.Choice{Accelerate: t.Up.Provision.Accelerate})
 		phase.Lab, phase.Unrecorded, phase.NoChange = &file, true, noChange
-		done := t.Part(part)
+		done := t.report.Part(part)
 		timings, err := phase.Run(ctx, l.roster)
 		done(err)
 		for _, timing := range timings {
@@ -196,25 +237,29 @@ func (l *lab) verify(ctx context.Context, targets []string, t TestOptions) error
 // A testFailure is an error whose advice may be about a lab that is gone.
 type testFailure struct {
 	error
-	evidence string
-	kept     bool
+	evidence  string
+	destroyed bool
 }
 
 func (e testFailure) Unwrap() error { return e.error }
 
 func (e testFailure) Error() string {
 	text := e.error.Error()
-	if step, failed := errors.AsType[*provision.StepError](e.error); failed && !e.kept {
+	if step, failed := errors.AsType[*provision.StepError](e.error); failed && e.destroyed {
 		text = fmt.Sprintf("step %s failed: %v", step.Step, step.Err)
 	}
-	if text += "\n  The evidence is in " + e.evidence; !e.kept {
+	if text += "\n  The evidence is in " + e.evidence; e.destroyed {
 		text += "\n  The test has destroyed its lab. With --keep it stays."
 	}
 	return text
 }
 
-func withEvidence(ctx context.Context, f Folder, t TestOptions, failure error) error {
-	dir := cmp.Or(t.Artifacts, f.State.ArtifactsDir())
+// collectEvidence returns the folder of the evidence: the one that the user has named, or one in the state folder.
+func collectEvidence(ctx context.Context, f Folder, dir string) string {
+	if dir == "" {
+		dir = f.State.ArtifactsDir()
+		defer evidence.Trim(filepath.Dir(dir))
+	}
 	// After a signal, a CI runner gives only seconds, and the lab has yet to be destroyed.
 	interrupted := ctx.Err() != nil
 	if interrupted {
@@ -225,5 +270,5 @@ func withEvidence(ctx context.Context, f Folder, t TestOptions, failure error) e
 	if err := Collect(ctx, f, CollectOptions{Dir: dir, EarlierRuns: true, NoLogin: interrupted}); err != nil && ctx.Err() == nil {
 		f.Emit.Warn("collecting the evidence: %v", err)
 	}
-	return testFailure{failure, dir, t.Keep}
+	return dir
 }

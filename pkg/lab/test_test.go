@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"encoding/xml"
 	"errors"
 	"os"
 	"path/filepath"
@@ -22,18 +23,24 @@ verify: [{name: there, shell: cat /instance}, {name: more, shell: "true"}]
 
 // test runs one, and returns its parts with a mark on each that failed.
 func (b *bench) test(ctx context.Context, t TestOptions) (string, error) {
-	var parts []string
-	t.Part = func(name string) func(error) {
-		return func(err error) {
-			if err != nil {
-				name += "!"
-			}
-			parts = append(parts, name)
-		}
+	b.events, b.changes, t.JUnit = nil, nil, b.home+"/junit.xml"
+	failure := Test(ctx, b.options(), t)
+	var report struct {
+		Cases []struct {
+			Name    string  `xml:"name,attr"`
+			Failure *string `xml:"failure"`
+		} `xml:"testsuite>testcase"`
 	}
-	b.events, b.changes = nil, nil
-	err := Test(ctx, b.options(), t)
-	return strings.Join(parts, " "), err
+	text, err := os.ReadFile(t.JUnit)
+	b.ok(errors.Join(err, xml.Unmarshal(text, &report)))
+	var parts []string
+	for _, c := range report.Cases {
+		if c.Failure != nil {
+			c.Name += "!"
+		}
+		parts = append(parts, c.Name)
+	}
+	return strings.Join(parts, " "), failure
 }
 
 func (b *bench) noInstanceIsLeft() {
@@ -137,12 +144,11 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 	b.noInstanceIsLeft()
 
 	b.edit(verified)
-	b.ok(os.WriteFile(b.dir+"/out/machines/web/stale.log", nil, 0o600))
 	parts, err = b.test(b.Context(), TestOptions{Command: []string{"sh", "-c", "echo why >&2; false"}, Artifacts: b.dir + "/out"})
 	b.fails(err, "step command failed: exit status 1")
 	output, _ := os.ReadFile(b.dir + "/out/run/command.log")
 	b.equal(string(output), "why\n")
-	if _, err := os.Stat(b.dir + "/out/machines/web/stale.log"); err == nil {
+	if log, _ := os.ReadFile(b.dir + "/out/run/provision.log"); strings.Contains(string(log), "/nothing") {
 		t.Error("the evidence of two tests is mixed")
 	}
 	b.equal(parts, "up there more command! destroy")

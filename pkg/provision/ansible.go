@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"mctl/pkg/evidence"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/step/ansible"
 )
@@ -67,6 +68,7 @@ func (r *run) ansible(ctx context.Context, step machinefile.Step, hosts []string
 		Dir: r.Lab.Dir, Inventory: r.inventory, GalaxyDir: galaxyDir(r.State),
 		Environ: r.Environ, TempDir: string(r.Runtime),
 		Stdin: r.Terminal, Color: r.Color, Output: r.output(step.Name),
+		Decrypted: func(plaintext []byte) error { return evidence.RememberVault(r.State, plaintext) },
 	}
 	play.Command = command
 	for _, host := range r.hosts {

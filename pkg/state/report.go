@@ -15,7 +15,8 @@ import (
 const (
 	// ReportHeading begins each report that is an XML file.
 	ReportHeading = `<?xml version="1.0" encoding="UTF-8"?>` + "\n<!-- Written by mctl. -->\n"
-	reportMarker  = ".mctl-report"
+	// ReportMarker is a file in each report that is a folder.
+	ReportMarker = ".mctl-report"
 )
 
 // MakeReportDir makes an empty, marked folder, in place of an earlier report. A folder of the user's own stays as it is.
@@ -26,7 +27,7 @@ func MakeReportDir(path string) error {
 	if err := cmp.Or(os.RemoveAll(path), os.MkdirAll(path, 0o755)); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(path, reportMarker), nil, 0o644)
+	return os.WriteFile(filepath.Join(path, ReportMarker), nil, 0o644)
 }
 
 // HoldsOnlyReports reports whether path is a report, or a folder with reports and nothing else.
@@ -47,7 +48,7 @@ func HoldsOnlyReports(path string, info fs.FileInfo) bool {
 // IsReport reports whether mctl has made a folder or an XML file as a report.
 func IsReport(path string, info fs.FileInfo) bool {
 	if info.IsDir() {
-		_, err := os.Stat(filepath.Join(path, reportMarker))
+		_, err := os.Stat(filepath.Join(path, ReportMarker))
 		return err == nil
 	}
 	if !info.Mode().IsRegular() || !strings.HasSuffix(path, ".xml") {

@@ -49,6 +49,8 @@ type Run struct {
 	// Output receives stdout and stderr as they are written, from one goroutine
 	// at a time and never after Play has returned.
 	Output io.Writer
+	// Decrypted, if set, is given each file or value that Ansible decrypts, before a task can use it.
+	Decrypted func(plaintext []byte) error
 }
 
 // Play installs the step's requirements, runs the playbooks and waits for them.
@@ -74,6 +76,12 @@ func (r Run) Play(ctx context.Context) error {
 	}
 	defer work.remove()
 	defer closeMasters(work.sockets())
+
+	stopWatching, err := r.watchVaults(ctx, work.callbacks())
+	if err != nil {
+		return fmt.Errorf("preparing to run ansible-playbook: %w", err)
+	}
+	defer stopWatching()
 
 	env := r.environment(ctx, work)
 	if r.Accelerate == machinefile.Mitogen {

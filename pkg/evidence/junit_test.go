@@ -1,11 +1,11 @@
-package ui
+package evidence
 
 import (
 	"encoding/xml"
 	"errors"
+	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"mctl/pkg/event"
 )
@@ -19,7 +19,9 @@ func TestAJUnitReportIsValidWhateverTheStepsPrint(t *testing.T) {
 	done = report.Part(`<"odd">`)
 	emit(event.Event{Kind: event.Output, Machine: "web", Message: "\x1b[31m]]></testcase>\x00\xff & more\x1b[0m\n"})
 	done(errors.New("it <failed>\x01\n  advice"))
-	text, err := report.XML(time.Second)
+	path := t.TempDir() + "/reports/junit.xml"
+	check(t, report.Save(path, Mask{}))
+	text, err := os.ReadFile(path)
 	var read struct {
 		Suite junitSuite `xml:"testsuite"`
 	}
@@ -31,4 +33,21 @@ func TestAJUnitReportIsValidWhateverTheStepsPrint(t *testing.T) {
 	if first.Failure != nil || !strings.HasSuffix(first.Output, "é!") || len(first.Output) > keptOutput+2 {
 		t.Errorf("the first case has %d bytes of output, and %v", len(first.Output), first.Failure)
 	}
+}
+
+func TestAJUnitReportHasNoSecretAndOnlyItsOwnerCanReadIt(t *testing.T) {
+	const secret = "plum<7731>orchid"
+	report, path := NewJUnit("mctl"), t.TempDir()+"/junit.xml"
+	emit, done := report.Tap(event.Discard), report.Part("log in with "+secret)
+	// The start of the output is dropped in the middle of a secret, and another comes in two writes and in colour.
+	tail := "plum<77\x1b[0m31>orchid\n"
+	for _, text := range []string{secret + "\n", strings.Repeat("\n", keptOutput-len(tail)-len("orchid\n")), tail[:4], tail[4:]} {
+		emit(event.Event{Kind: event.Output, Message: text})
+	}
+	done(errors.New(secret + " was refused"))
+	check(t, errors.Join(os.WriteFile(path, nil, 0o644), report.Save(path, maskOf("password", secret))))
+	if text := read(t, path); strings.Contains(text, "orchid") || !strings.Contains(text, `message="*** was refused"`) {
+		t.Errorf("got %.400s", text)
+	}
+	equal(t, modeOf(t, path), "-rw-------")
 }

@@ -1,4 +1,4 @@
-package lab
+package evidence
 
 import (
 	"bufio"
@@ -55,8 +55,8 @@ func (k *encodedKeys) strip(line []byte) []byte {
 	})
 }
 
-// CopyWithoutKeys leaves out each private key in PEM form, also one that is quoted in a line of a log or encoded in base64.
-func CopyWithoutKeys(to io.Writer, from io.Reader) error {
+// copyWithoutKeys leaves out each private key in PEM form, also one that is quoted in a line of a log or encoded in base64.
+func copyWithoutKeys(to io.Writer, from io.Reader) error {
 	const longestKey = 200 // lines; a log may have only the start of one
 	in, out := bufio.NewReaderSize(from, 1<<20), bufio.NewWriter(to)
 	var encoded encodedKeys

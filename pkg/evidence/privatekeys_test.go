@@ -1,4 +1,4 @@
-package lab
+package evidence
 
 import (
 	"encoding/base64"
@@ -31,7 +31,7 @@ func TestEvidenceHasNoPrivateKey(t *testing.T) {
 		long + "\x00\xff\n" + pair.Public():                          long + "\x00\xff\n" + pair.Public(),
 	} {
 		var got strings.Builder
-		if err := CopyWithoutKeys(&got, strings.NewReader(text)); err != nil || got.String() != want {
+		if err := copyWithoutKeys(&got, strings.NewReader(text)); err != nil || got.String() != want {
 			t.Errorf("got %.200q, %v, want %.200q", got.String(), err, want)
 		}
 	}
