@@ -9,6 +9,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/image"
 	"mctl/pkg/lab"
+	"mctl/pkg/saved"
 )
 
 // A ListedImage is one digest, wherever it lies. Its JSON form is a contract.
@@ -101,6 +102,10 @@ func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
 	if err != nil {
 		return nil, err
 	}
+	savedLabs, err := saved.Open(inv.Getenv)
+	if err != nil {
+		return nil, err
+	}
 	byDigest := map[string]ListedImage{}
 	partOf := map[string]string{} // the image that a box's further disk belongs to
 	for _, e := range entries {
@@ -110,7 +115,7 @@ func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
 		byDigest[engine.ShortDigest(e.Digest)] = ListedImage{Digest: e.Digest, Kind: e.Kind, Names: e.Names, Paths: e.Paths, Size: e.Size, known: true, wanted: e.Wanted}
 	}
 	for _, e := range inv.engines {
-		copies, err := e.Images(ctx)
+		copies, err := savedLabs.Images(ctx, e)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", e.Info().URI, err)
 		}

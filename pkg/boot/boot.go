@@ -11,6 +11,7 @@ import (
 	"mctl/pkg/guest"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/saved"
 	"mctl/pkg/step/hook"
 	"mctl/pkg/tasks"
 )
@@ -37,7 +38,7 @@ type Machine struct {
 	// Warm asks for a new machine to be cloned from a template.
 	Warm bool
 
-	template engine.Template // set by PrepareTemplates; nil if it boots cold
+	template *saved.Template // set by PrepareTemplates; nil if it boots cold
 	// hooksDue says that its before_boot hooks are still to run, although it runs already.
 	hooksDue bool
 }
@@ -99,7 +100,7 @@ func (p Phase) bootWithHooks(ctx context.Context, m *Machine, stage func(string)
 
 func (p Phase) boot(ctx context.Context, m *Machine, stage func(string)) (guest.Ready, error) {
 	if m.From.Cold() {
-		if _, err := p.create(ctx, m, stage); err != nil {
+		if err := p.create(ctx, m, stage); err != nil {
 			return guest.Ready{}, err
 		}
 		m.Record.HasDisk, m.Record.Ready, m.Record.ClockBehind = true, false, false
@@ -120,26 +121,13 @@ func (p Phase) boot(ctx context.Context, m *Machine, stage func(string)) (guest.
 }
 
 // create makes whatever is missing of the machine, and applies its edits.
-func (p Phase) create(ctx context.Context, m *Machine, stage func(string)) (engine.Spec, error) {
+func (p Phase) create(ctx context.Context, m *Machine, stage func(string)) error {
 	if m.From == model.NotCreated {
 		stage("creating")
 	}
-	spec, err := m.spec()
+	spec, err := m.Spec()
 	if err != nil {
-		return spec, err
+		return err
 	}
-	return spec, p.Engine.Create(ctx, spec)
-}
-
-func (m *Machine) spec() (engine.Spec, error) {
-	seed, err := seedOf(m.Machine)
-	return engine.Spec{Machine: m.Record.Spec, Networks: m.Lab.Layout.Networks, Seed: seed, New: !m.Record.HasDisk}, err
-}
-
-func seedOf(m *guest.Machine) (map[string][]byte, error) {
-	g, err := m.Guest()
-	if err != nil {
-		return nil, err
-	}
-	return g.SeedFiles()
+	return p.Engine.Create(ctx, spec)
 }

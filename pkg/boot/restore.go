@@ -11,7 +11,7 @@ import (
 )
 
 // Restore makes every machine from a checkpoint, side by side. Each is then paused, or without memory off.
-func (p Phase) Restore(ctx context.Context, c engine.Checkpoint, restore func(context.Context, engine.Spec) error) error {
+func (p Phase) Restore(ctx context.Context, c engine.Source, restore func(context.Context, engine.Spec) error) error {
 	phase := tasks.Phase{Name: "restore", Goal: "restored", Emit: p.Emit}
 	machines := map[string]*Machine{}
 	for _, m := range p.Machines {
@@ -30,7 +30,7 @@ func (p Phase) Restore(ctx context.Context, c engine.Checkpoint, restore func(co
 			}
 		}
 		stage("restoring")
-		spec, err := m.spec()
+		spec, err := m.Spec()
 		if err != nil {
 			return err
 		}

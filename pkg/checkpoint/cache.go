@@ -17,7 +17,7 @@ import (
 // A Cache is one new lab's use of the store: it finds the checkpoint to begin at, and saves later ones.
 type Cache struct {
 	Store  saved.Store
-	Engine engine.Checkpointer
+	Engine engine.Lab
 	Reader *Reader
 	Emit   event.Sink
 	// Steps are those that the run is to take. Everything treats each as cached, and the booted lab too.

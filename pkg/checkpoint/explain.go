@@ -20,8 +20,8 @@ func (c *Cache) Tell() {
 	if next < len(c.layers) && (c.Everything || next > 0) && !c.Again {
 		c.Emit.Notice("cache miss: %s: %s", c.layers[next].name(), c.whyMissed(next))
 	}
-	if c.start.Fit.NoMemory != "" && len(c.layers) > 0 {
-		c.Emit.Notice("this lab's checkpoints have only its disks, and its machines boot from them (%s)", c.start.Fit.NoMemory)
+	if c.start.Compatibility.NoMemory != "" && len(c.layers) > 0 {
+		c.Emit.Notice("this lab's checkpoints have only its disks, and its machines boot from them (%s)", c.start.Compatibility.NoMemory)
 	}
 }
 

@@ -35,9 +35,9 @@ func digestOfVars(vars model.Vars) string {
 
 // A Start is a new lab as it is about to be made.
 type Start struct {
-	Backend  state.Backend
-	Fit      engine.Fit
-	Machines []state.Machine
+	Backend       state.Backend
+	Compatibility engine.HostCompatibility
+	Machines      []state.Machine
 }
 
 // booted returns the inputs of a lab that has booted and got its synced folders.
@@ -46,7 +46,7 @@ func (r *Reader) booted(ctx context.Context, start Start) (Inputs, error) {
 	in.Guessed = true
 	in.Settings["mctl's set-up of guests"] = digestOf(guest.Recipe())
 	in.Settings["the backend"] = digestOfSetting(state.Backend{URI: start.Backend.URI, Pool: start.Backend.Pool, Session: state.Session{Data: start.Backend.Session.Data}})
-	in.Settings["the host's hypervisor or CPU"] = start.Fit.Host
+	in.Settings["the host's hypervisor or CPU"] = start.Compatibility.Host
 	in.Settings["the list of machines"] = digestOf(machinefile.Names(r.file.Machines)...)
 	in.Settings["the networks"] = digestOfSetting(r.file.Networks)
 	in.Settings["the hooks"] = digestOfSetting(slices.DeleteFunc(slices.Clone(r.file.Hooks), func(h machinefile.Hook) bool {

@@ -4,15 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
-	"mctl/pkg/engine"
-	"mctl/pkg/model"
 	"mctl/pkg/saved"
-	"mctl/pkg/state"
 )
 
 // Passed notes that the lab has booted, or with a name that it has passed that step. It reports
@@ -41,12 +37,11 @@ func (c *Cache) Passed(ctx context.Context, step string) bool {
 // Stop keeps any further checkpoint from being saved.
 func (c *Cache) Stop() { c.layers = c.layers[:c.done] }
 
-// Save makes a checkpoint of the layers that the lab has passed, unless there is one. fill has the
-// engine add the machines to it. After an error, a prune removes what there is.
-func (c *Cache) Save(ctx context.Context, dir state.Dir, lab state.Lab, machines []state.Machine, fill func(engine.Checkpoint) error) error {
+// Draft returns the checkpoint of the layers that the lab has passed.
+func (c *Cache) Draft() saved.Draft {
 	d := saved.Draft{
-		Name: c.Reader.file.Name, Synced: c.synced, Memory: c.start.Fit.NoMemory == "",
-		State: dir, Record: lab, Machines: machines, PassOver: slices.Collect(maps.Keys(c.passedOver)),
+		Name: c.Reader.file.Name, Synced: c.synced, Memory: c.start.Compatibility.NoMemory == "",
+		PassOver: slices.Collect(maps.Keys(c.passedOver)),
 	}
 	inputs := map[int]Inputs{}
 	for i, l := range c.layers[:c.done] {
@@ -60,14 +55,5 @@ func (c *Cache) Save(ctx context.Context, dir state.Dir, lab state.Lab, machines
 	if c.From != nil {
 		d.RestsOn = &c.From.Lab
 	}
-	made, err := c.Store.Save(ctx, c.Engine, d, fill)
-	if made == nil {
-		return err
-	}
-	notice := fmt.Sprintf("saved checkpoint %s of %s", made.ID, describeLayer(made.Last().Step))
-	if made.Size > 0 { // some of Incus's pools do not count it
-		notice += fmt.Sprintf(" (%s)", model.Size(made.Size))
-	}
-	c.Emit.Notice("%s", notice)
-	return nil
+	return d
 }

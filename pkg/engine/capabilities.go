@@ -48,9 +48,9 @@ type Capabilities struct {
 	// CheckRevert fails if a machine cannot go back to a snapshot.
 	CheckRevert func(ctx context.Context, m model.Spec, s Snapshot) error
 
-	Checkpointer Checkpointer
-	Cloner       Cloner
-	Exporter     Exporter
+	Saver    Saver
+	Cloner   Cloner
+	Exporter Exporter
 }
 
 // Unsupported returns the refusal of a feature whose capability the backend lacks.

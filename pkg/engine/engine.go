@@ -70,8 +70,10 @@ type Engine interface {
 	OpenStorage(ctx context.Context, name string) (string, error)
 	// Images returns the engine's copies of images. They can be removed in reverse order.
 	Images(ctx context.Context) ([]ImageCopy, error)
-	// Checkpoints returns what the engine has of anybody's checkpoints.
-	Checkpoints(ctx context.Context) ([]CheckpointCopy, error)
+	// ListSaved returns what the engine has of anybody's checkpoints and templates.
+	ListSaved(ctx context.Context) ([]SavedCopy, error)
+	// DeleteSaved removes whatever there is under an id. It does not look whether that is in use.
+	DeleteSaved(ctx context.Context, id string) error
 	// Lab returns the lab with that label, which need not exist. It does no I/O.
 	Lab(label Label) Lab
 	// Close drops the connection. The machines keep running.
@@ -150,9 +152,9 @@ type ImageCopy struct {
 	Storage, Name string
 	Size          int64
 	UsedBy        []string
-	// Template names the template for warm starts that it is part of, if any.
-	Template string
-	// Remove fails with an *InUseError if the copy is in use by then.
+	// Template names the template for warm starts that it is part of, if any, and SavedID is that one's id.
+	Template, SavedID string
+	// Remove fails with an *InUseError if the copy is in use by then. A template has none: DeleteSaved removes it.
 	Remove func(context.Context) error
 }
 

@@ -81,6 +81,12 @@ type Spec struct {
 	Seed map[string][]byte
 	// New says that the machine has no data yet, so that what an earlier attempt has left may go.
 	New bool
+	// From, if set, is what a new machine begins as. From a checkpoint it is its namesake there, with the
+	// hardware and MACs of then: paused if that has memory, and else off. Its disks rest on the checkpoint.
+	// From a template it is a running clone with disks of its own, whose guest finds Mailbox in its mailbox.
+	// Nothing that the machine does reaches the source. Callers take turns at each saved machine.
+	From    Source
+	Mailbox []byte
 }
 
 // Guests is the way to running machines, and what can be seen of them from outside.

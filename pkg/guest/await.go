@@ -60,6 +60,16 @@ func (m *Machine) Guest() (Guest, error) {
 	return g, err
 }
 
+// Spec returns what an engine makes the machine from.
+func (m *Machine) Spec() (spec engine.Spec, err error) {
+	spec = engine.Spec{Machine: m.Record.Spec, Networks: m.Lab.Layout.Networks, New: !m.Record.HasDisk}
+	g, err := m.Guest()
+	if err == nil {
+		spec.Seed, err = g.SeedFiles()
+	}
+	return spec, err
+}
+
 // Check takes a machine that is running to ready, within its boot_timeout.
 func (m *Machine) Check(ctx context.Context, stage func(string)) (Ready, error) {
 	return m.WithinBootTimeout(ctx, func(ctx context.Context) (Ready, error) { return m.Await(ctx, stage) })

@@ -52,13 +52,13 @@ func (l *lab) beginCache(ctx context.Context, d draft) (err error) {
 		l.cache = nil
 		return nil
 	}
-	if l.cache.Engine = l.Backend().Capabilities().Checkpointer; l.cache.Engine == nil {
+	if l.cache.Engine = l.Backend(); l.cache.Engine.Capabilities().Saver == nil {
 		err = engine.Unsupported("cache")
 		return err
 	}
 	start := checkpoint.Start{Machines: d.request.Machines, Backend: l.Record.Backend}
 	start.Backend.Pool = l.File.Pool() // the record has it only once the storage is open
-	if start.Fit, err = l.cache.Engine.CheckpointFit(ctx, state.Specs(start.Machines)); err == nil {
+	if start.Compatibility, err = l.cache.Engine.Capabilities().Saver.HostCompatibility(ctx, state.Specs(start.Machines)); err == nil {
 		l.cache.Begin(ctx, start)
 	}
 	return err

@@ -82,7 +82,7 @@ func (b *bench) emptyCache() {
 	b.Helper()
 	_, err := PruneCache(b.Context(), b.options(), true)
 	b.ok(err)
-	copies, err := b.engine.Checkpoints(b.Context())
+	copies, err := b.engine.ListSaved(b.Context())
 	b.ok(err)
 	if folders, _ := os.ReadDir(b.home + "/.local/share/mctl/checkpoints"); len(copies)+len(folders) > 0 {
 		b.Errorf("left in the cache: %v, %v", copies, folders)
@@ -309,7 +309,7 @@ func TestASaveThatFailsLosesTheCheckpointAndNotTheLab(t *testing.T) {
 			b.has(b.said(event.Warning), "no checkpoint was saved")
 			b.equal(b.ran(), "base app last")
 			b.equal(b.status(), "db running, web running")
-			copies, err := b.engine.Checkpoints(b.Context())
+			copies, err := b.engine.ListSaved(b.Context())
 			if err != nil || len(copies) > 0 || b.checkpoints() != "" {
 				t.Errorf("left in the cache: %v, %v", copies, err)
 			}

@@ -21,7 +21,7 @@ func (l *lab) restore(ctx context.Context, phase boot.Phase, targets []string) (
 	if err := l.folder.Create(); err != nil {
 		return roster, err
 	}
-	if err := phase.Restore(ctx, l.cache.From.Checkpoint, l.cache.From.Restore); err != nil {
+	if err := phase.Restore(ctx, l.cache.From.Source, l.cache.From.Restore); err != nil {
 		if ctx.Err() != nil || errors.As(err, new(*hook.Error)) {
 			return roster, errors.Join(ctx.Err(), err)
 		}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"mctl/pkg/engine"
+	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
 )
@@ -12,37 +12,51 @@ import (
 // A snapshot and a checkpoint both hold the guests still. That is on record while it lasts, so that
 // the next command lets them go on if this one is cut off.
 
-// pauseAll stops every guest before the first is saved, so that none has seen a message that another has not yet sent.
-func (l *lab) pauseAll(ctx context.Context, pauser engine.Pauser, running []plan.Machine) error {
+// pauseForSave stops every running guest before the first is saved, so that none has seen a message that
+// another has not yet sent. Call endSave if it has left the save on record.
+func (l *lab) pauseForSave(ctx context.Context, saving state.Saving, machines []plan.Machine, withMemory bool) error {
+	running := only(machines, func(m plan.Machine) bool { return m.State == model.Running })
+	if err := l.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
+		if withMemory || m.Record.Kind == model.Container { // whose writes are the host's at once
+			return nil
+		}
+		return l.Guests().Flush(ctx, m.Name)
+	}); err != nil {
+		return err
+	}
+	saving.Machines, saving.Paused = plan.Names(machines), plan.Names(running)
+	if err := l.recordSave(saving); err != nil {
+		return err
+	}
 	return l.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
 		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
 		}
-		return pauser.Pause(ctx, m.Record.Spec)
+		return l.Backend().Pause(ctx, m.Record.Spec)
 	})
 }
 
 // unpause resumes the guests that the save on record has paused.
-func (l *lab) unpause(ctx context.Context, pauser engine.Pauser) error {
+func (l *lab) unpause(ctx context.Context) error {
 	return l.quietly(ctx, only(l.named(l.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
-		return pauser.Unpause(ctx, m.Ref())
+		return l.Backend().Unpause(ctx, m.Ref())
 	})
 }
 
 // endSave resumes the guests, and takes the save off the record. That makes a snapshot count.
-func (l *lab) endSave(ctx context.Context, pauser engine.Pauser) error {
-	if err := l.unpause(ctx, pauser); err != nil {
+func (l *lab) endSave(ctx context.Context) error {
+	if err := l.unpause(ctx); err != nil {
 		return err
 	}
-	return l.forgetSave()
+	return l.recordSave(state.Saving{})
 }
 
-func (l *lab) forgetSave() error {
-	saving := l.Record.Saving
-	l.Record.Saving = state.Saving{}
+func (l *lab) recordSave(saving state.Saving) error {
+	before := l.Record.Saving
+	l.Record.Saving = saving
 	err := l.SaveRecord()
 	if err != nil {
-		l.Record.Saving = saving
+		l.Record.Saving = before
 	}
 	return err
 }
@@ -71,7 +85,7 @@ func (l *lab) undoAnySave(ctx context.Context) error {
 		return nil
 	case l.Record.Saving.Checkpoint:
 		l.Emit.Notice("letting the guests go on that were paused for a checkpoint")
-		return cmp.Or(l.endCheckpoint(ctx, true), l.Reread(ctx))
+		return cmp.Or(l.endSave(ctx), l.Reread(ctx))
 	}
 	l.Emit.Notice("undoing a snapshot that was cut off while it was saved")
 	s, err := l.readSnapshots(ctx, nil)

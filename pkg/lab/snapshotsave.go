@@ -44,17 +44,10 @@ func (s snapshotLab) save(ctx context.Context, snapshot engine.Snapshot) error {
 		return err
 	}
 	snapshot.ID, snapshot.Taken = NewID(), time.Now().UTC()
-	running := only(s.chosen, func(m plan.Machine) bool { return m.State == model.Running })
-
-	// While this is on record, the snapshot does not count, and whichever command
-	// comes next undoes it.
-	s.Record.Saving = state.Saving{ID: snapshot.ID, Machines: plan.Names(s.chosen), Paused: plan.Names(running)}
-	err := s.SaveRecord()
+	// While the save is on record, the snapshot does not count, and whichever command comes next undoes it.
+	err := s.pauseAndSave(ctx, snapshot)
 	if err == nil {
-		err = s.pauseAndSave(ctx, running, snapshot)
-	}
-	if err == nil {
-		err = s.endSave(ctx, s.Backend())
+		err = s.endSave(ctx)
 	}
 	if err != nil {
 		cleanup, cancel := tasks.Cleanup(ctx, time.Second) // the guests must not stay paused over a Ctrl-C
@@ -86,19 +79,9 @@ func (s snapshotLab) checkSave(ctx context.Context) error {
 	return usage.Wrap(refusals)
 }
 
-func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, snapshot engine.Snapshot) error {
+func (s snapshotLab) pauseAndSave(ctx context.Context, snapshot engine.Snapshot) error {
 	withMemory := s.Backend().Capabilities().SnapshotMemory
-	if !withMemory {
-		if err := s.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
-			if m.Record.Kind == model.Container { // whose writes are the host's at once
-				return nil
-			}
-			return s.Guests().Flush(ctx, m.Name)
-		}); err != nil {
-			return err
-		}
-	}
-	if err := s.pauseAll(ctx, s.Backend(), running); err != nil {
+	if err := s.pauseForSave(ctx, state.Saving{ID: snapshot.ID}, s.chosen, withMemory); err != nil {
 		return err
 	}
 	return s.each(ctx, tasks.Phase{Name: "snapshot", Goal: "saved"}, s.chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
@@ -117,12 +100,12 @@ func (s snapshotLab) pauseAndSave(ctx context.Context, running []plan.Machine, s
 // undoSave resumes the guests of the save that is on record, and removes what it has taken.
 func (s snapshotLab) undoSave(ctx context.Context) error {
 	saving := s.Record.Saving
-	if err := errors.Join(s.unpause(ctx, s.Backend()), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
+	if err := errors.Join(s.unpause(ctx), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
 		return s.snapshotter.DeleteSnapshot(ctx, m.Ref(), saving.ID)
 	})); err != nil {
 		return err
 	}
-	if err := s.forgetSave(); err != nil {
+	if err := s.recordSave(state.Saving{}); err != nil {
 		return err
 	}
 	return s.Reread(ctx)

@@ -126,10 +126,8 @@ func (l *lab) prepareAndBoot(ctx context.Context, targets []string, o UpOptions)
 	if l.restoring() {
 		return l.restore(ctx, phase, targets)
 	}
-	if made, err := phase.PrepareTemplates(ctx); err != nil {
+	if err := l.prepareTemplates(ctx, phase); err != nil {
 		return barrier.Roster{}, err
-	} else if made {
-		l.lap("template")
 	}
 	roster, err := l.boot(ctx, phase, targets)
 	if err == nil && l.cache != nil && len(failures(roster, targets)) == 0 {

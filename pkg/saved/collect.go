@@ -2,12 +2,15 @@ package saved
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/event"
+	"mctl/pkg/model"
 )
 
 // A Pruned is a checkpoint that a prune has removed, or had to keep. Its JSON form is a contract.
@@ -27,17 +30,18 @@ func (c Lab) IsOn(e engine.Info) bool {
 	return c.Backend.URI == e.URI && c.Backend.Session.Data == e.Session.Data
 }
 
-// A pruning is one prune of the checkpoints on one engine.
+// A pruning is one collection of the saved labs on one engine.
 type pruning struct {
 	Store
-	all bool
-	// left has the checkpoints that are not removed yet, the last used first.
+	engine     engine.Engine
+	everything bool
+	// left has those that are not removed yet, the last used first.
 	left []Lab
 }
 
 func (s Store) newPruning(e engine.Engine, all bool) (pruning, error) {
-	checkpoints, err := s.List()
-	return pruning{s, all, slices.DeleteFunc(checkpoints, func(c Lab) bool {
+	labs, err := s.all()
+	return pruning{s, e, all, slices.DeleteFunc(labs, func(c Lab) bool {
 		return c.Format > format || (c.Damage == nil && !c.IsOn(e.Info()))
 	})}, err
 }
@@ -46,14 +50,18 @@ func (s Store) newPruning(e engine.Engine, all bool) (pruning, error) {
 func (p pruning) reason(c Lab) string {
 	var total int64
 	for _, other := range p.left {
-		total += other.Size
+		if !other.IsTemplate() {
+			total += other.Size
+		}
 	}
 	switch {
 	case !c.Usable():
 		return "it is incomplete or damaged"
+	case c.IsTemplate():
+		return "" // it goes with its image
 	case time.Now().After(c.Expires):
 		return "it has expired"
-	case p.all:
+	case p.everything:
 		return "all were asked for"
 	case total > int64(p.Limit):
 		return "the cache is larger than " + p.Limit.String()
@@ -61,21 +69,28 @@ func (p pruning) reason(c Lab) string {
 	return ""
 }
 
-// CollectIfDue is Collect, but leaves the engine alone while the store has nothing that is to go.
-func (s Store) CollectIfDue(ctx context.Context, e engine.Engine) ([]Pruned, error) {
-	// A store that has been deleted may have left checkpoints with the engine.
-	if _, err := os.Stat(s.root); err != nil {
-		return s.Collect(ctx, e, false)
-	}
+// Tidy is Collect for a run that does not depend on it, and tells what went. It leaves the engine
+// alone while the store has nothing that is to go.
+func (s Store) Tidy(ctx context.Context, e engine.Engine, emit event.Sink) {
 	p, err := s.newPruning(e, false)
-	if err != nil || !slices.ContainsFunc(p.left, func(c Lab) bool { return p.reason(c) != "" && !s.beingSaved(c) }) {
-		return nil, err
+	// A store that has been deleted may have left something with the engine.
+	if _, missing := os.Stat(s.root); missing == nil && err == nil && !slices.ContainsFunc(p.left, func(c Lab) bool { return p.reason(c) != "" && !s.beingSaved(c) }) {
+		return
 	}
-	return s.Collect(ctx, e, false)
+	pruned, err := s.Collect(ctx, e, false)
+	if err != nil && ctx.Err() == nil {
+		emit.Warn("pruning the cache: %v", err)
+	}
+	for _, p := range pruned {
+		if len(p.UsedBy) == 0 {
+			emit.Notice("removed checkpoint %s (%s): %s", p.ID, model.Size(p.Size), p.Reason)
+		}
+	}
 }
 
 // Collect removes an engine's checkpoints that are incomplete or have expired, and then the least
 // recently used until the rest fit the limit, or with all every one. It keeps those that are in use.
+// Of the templates it removes only the incomplete, and reports none.
 func (s Store) Collect(ctx context.Context, e engine.Engine, all bool) (pruned []Pruned, err error) {
 	storeLock, err := s.lock(ctx)
 	if err != nil {
@@ -96,25 +111,25 @@ func (s Store) Collect(ctx context.Context, e engine.Engine, all bool) (pruned [
 	}
 	// Removing one may free the one that it rested on.
 	for {
-		copies, err := e.Checkpoints(ctx)
+		copies, err := e.ListSaved(ctx)
 		if err != nil {
 			return pruned, err
 		}
 		removed, kept, err := p.removeUnused(ctx, copies, busy)
 		pruned = append(pruned, removed...)
 		if err != nil || len(removed) == 0 || len(kept) == 0 {
-			return append(pruned, kept...), err
+			return slices.DeleteFunc(append(pruned, kept...), func(p Pruned) bool { return engine.Source{ID: p.ID}.IsTemplate() }), err
 		}
 	}
 }
 
-func (p *pruning) removeUnused(ctx context.Context, copies []engine.CheckpointCopy, busy map[string]bool) (removed, kept []Pruned, err error) {
-	byID := map[string]engine.CheckpointCopy{}
+func (p *pruning) removeUnused(ctx context.Context, copies []engine.SavedCopy, busy map[string]bool) (removed, kept []Pruned, err error) {
+	byID := map[string]engine.SavedCopy{}
 	for _, c := range copies {
 		byID[c.ID] = c
 		_, err := os.Stat(p.path(c.ID))
-		if os.IsNotExist(err) && strings.HasPrefix(c.ID, p.idPrefix()) && p.index(c.ID) < 0 {
-			p.left = append(p.left, Lab{Checkpoint: engine.Checkpoint{ID: c.ID}})
+		if os.IsNotExist(err) && p.owns(c.ID) && p.index(c.ID) < 0 {
+			p.left = append(p.left, Lab{Source: engine.Source{ID: c.ID}})
 		}
 	}
 	// Those that go in any case come first, so that none is removed for the room that they take.
@@ -133,10 +148,11 @@ func (p *pruning) removeUnused(ctx context.Context, copies []engine.CheckpointCo
 			kept = append(kept, result)
 			continue
 		}
-		if err := p.remove(ctx, c.ID, held); err != nil {
+		if err := p.remove(ctx, p.engine, c.ID); err != nil {
 			return removed, kept, err
 		}
-		removed = append(removed, result)
+		i := p.index(c.ID)
+		p.left, removed = slices.Delete(p.left, i, i+1), append(removed, result)
 	}
 	return removed, kept, nil
 }
@@ -153,16 +169,23 @@ func (p pruning) index(id string) int {
 	return slices.IndexFunc(p.left, func(c Lab) bool { return c.ID == id })
 }
 
-func (p *pruning) remove(ctx context.Context, id string, held engine.CheckpointCopy) error {
-	if err := p.Drop(id); err != nil {
+// Remove removes a saved lab once no process holds it, whether or not machines rest on it.
+func (s Store) Remove(ctx context.Context, e engine.Engine, id string) error {
+	lock := lockOn(s.path(id))
+	defer lock.Close()
+	// Without a folder, it is another store's or an earlier release's.
+	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if held.Remove != nil {
-		if err := held.Remove(ctx); err != nil {
-			return err
-		}
+	return s.remove(ctx, e, id)
+}
+
+func (s Store) remove(ctx context.Context, e engine.Engine, id string) error {
+	if err := s.Drop(id); err != nil {
+		return err
 	}
-	i := p.index(id)
-	p.left = slices.Delete(p.left, i, i+1)
-	return os.RemoveAll(p.path(id))
+	if err := e.DeleteSaved(ctx, id); err != nil {
+		return err
+	}
+	return os.RemoveAll(s.path(id))
 }

@@ -27,12 +27,12 @@ var (
 type Held struct {
 	Lab
 	store  Store
-	engine engine.Checkpointer
+	engine engine.Lab
 	lock   *flock.Flock
 }
 
 // Hold checks a saved lab, and keeps it for machines to be restored from. It changes nothing.
-func (s Store) Hold(ctx context.Context, e engine.Checkpointer, lab Lab) (*Held, error) {
+func (s Store) Hold(ctx context.Context, e engine.Lab, lab Lab) (*Held, error) {
 	h := &Held{lab, s, e, lockOn(s.path(lab.ID))}
 	if err := h.check(ctx); err != nil {
 		h.Release()
@@ -46,9 +46,9 @@ func (h *Held) check(ctx context.Context) error {
 		return cmp.Or(ctx.Err(), ErrGone)
 	}
 	for id, want := range h.Digests {
-		if digest, _, err := h.engine.Seal(ctx, id); err != nil {
+		if now, _, err := h.engine.Capabilities().Saver.Digest(ctx, id); err != nil {
 			return err
-		} else if digest != want {
+		} else if now != want {
 			return ErrDamaged
 		}
 	}
@@ -66,16 +66,21 @@ func (h *Held) Release() { _ = h.lock.Close() }
 // Keys returns those that a machine was saved with.
 func (h *Held) Keys(machine string) (state.Keys, error) { return h.store.keys(h.ID, machine) }
 
-// Restore makes a machine from its namesake in the saved lab: paused if that has memory, and else off.
+// Restore creates a machine from the saved lab, as engine.Spec has it for From.
 func (h *Held) Restore(ctx context.Context, spec engine.Spec) error {
-	turn := lockOn(h.store.path(h.ID, spec.Machine.Name+hostKeyFile))
+	// Restoring a machine writes to its saved memory.
+	turn := flock.New(h.store.path(h.ID, spec.Machine.Name+turnFile))
+	if h.IsTemplate() {
+		turn = flock.New(h.store.path(h.ID, turnFile))
+	}
 	defer turn.Close()
 	if _, err := turn.TryLockContext(ctx, lockPoll); err != nil {
 		return err
 	}
 	now := time.Now()
 	_ = os.Chtimes(h.store.path(h.ID, completeFile), now, now) // it only orders the removals
-	return h.engine.Restore(ctx, h.Checkpoint, spec)
+	spec.From = h.Source
+	return h.engine.Create(ctx, spec)
 }
 
 // LayOut gives a new lab the subnets, addresses and MACs that a checkpoint was saved with. It fails

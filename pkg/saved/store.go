@@ -1,5 +1,7 @@
-// Package saved keeps labs beyond their lives, so that new ones can begin as they were. The engine
-// has the disks and the memory. The store has what they mean, and decides when they go.
+// Package saved keeps labs beyond their lives, so that new ones can begin as they were. A checkpoint
+// is a saved lab that is named by its inputs, and a template is one of a single machine that is named by
+// its shape. The engine has the disks and the memory.
+// The store has what they mean, and decides when they go.
 package saved
 
 import (
@@ -13,10 +15,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/image"
@@ -27,19 +29,19 @@ import (
 	"mctl/pkg/usage"
 )
 
-// format is the version of a checkpoint's folder, and of what an engine keeps for it.
+// format is the version of a saved lab's folder, and of what an engine keeps for it.
 const format = 1
 
-// The store has a folder for each checkpoint, named by its id. It is made before the engine has
-// anything of the checkpoint, and removed after. A process that saves or removes a checkpoint has an
+// The store has a folder for each saved lab, named by its id. It is made before the engine has
+// anything of that lab, and removed after. A process that saves or removes one has an
 // exclusive lock on the folder, and one that restores it a shared one.
 const (
 	manifestFile = "checkpoint.json"
 	inputsFile   = "inputs.json"
 	// completeFile is empty. It is made last and removed first, and its time is that of the last use.
 	completeFile = "complete"
-	// A machine's name and these make the names of its keys.
-	clientKeyFile, hostKeyFile = ".client-key", ".host-key"
+	// A machine's name and these make the names of its keys, and of the lock for restoring it.
+	clientKeyFile, hostKeyFile, turnFile = ".client-key", ".host-key", ".turn"
 
 	defaultLimit = 20 * model.GiB
 	lockPoll     = 20 * time.Millisecond
@@ -48,7 +50,7 @@ const (
 // A Lab is the manifest of a saved one. Its JSON form is a stored format.
 type Lab struct {
 	Format int `json:"format"`
-	engine.Checkpoint
+	engine.Source
 	// Name is that of the lab that was saved. It is for people.
 	Name string `json:"lab"`
 	// Layers are the booted lab, and then each step that had run.
@@ -86,10 +88,10 @@ func (c Lab) Last() Layer {
 	return c.Layers[len(c.Layers)-1]
 }
 
-// Usable reports whether the checkpoint is complete, and of a format that this mctl reads.
+// Usable reports whether the saved lab is complete, and of a format that this mctl reads.
 func (c Lab) Usable() bool { return !c.Used.IsZero() && c.Damage == nil && c.Format == format }
 
-// A Store is one user's checkpoints. Any number of processes may use the same one.
+// A Store is one user's saved labs. Any number of processes may use the same one.
 type Store struct {
 	root string
 	// Limit is the most room that the checkpoints on one engine keep.
@@ -112,26 +114,44 @@ func (s Store) path(id string, file ...string) string {
 	return filepath.Join(append([]string{s.root, id}, file...)...)
 }
 
-// idPrefix begins the ids of the store's checkpoints. If the store is deleted, the next one in its
-// place knows by that what the engine has left of them.
-func (s Store) idPrefix() string {
-	host, _ := os.Hostname()
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", []string{host, fmt.Sprint(os.Geteuid()), s.root})))[:8]
+func digest(parts ...string) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 
-func (s Store) newID() string {
-	return fmt.Sprintf("%s%x", s.idPrefix(), sha256.Sum256([]byte(rand.Text())))[:engine.CheckpointIDLength]
+// mark is in each of the store's ids. If the store is deleted, the next one in its place knows by
+// that what the engine has left of them.
+func (s Store) mark() string {
+	host, _ := os.Hostname()
+	return digest(host, fmt.Sprint(os.Geteuid()), s.root)[:8]
+}
+
+// newID returns one of that length. image is empty for a checkpoint.
+func (s Store) newID(image string, length int) string {
+	return (image + s.mark() + digest(rand.Text()))[:length]
+}
+
+func (s Store) owns(id string) bool {
+	if (engine.Source{ID: id}).IsTemplate() {
+		id = strings.TrimPrefix(id, engine.ShortDigest(id))
+	}
+	return strings.HasPrefix(id, s.mark())
 }
 
 // List returns the checkpoints, usable or not, the last used first.
 func (s Store) List() ([]Lab, error) {
+	all, err := s.all()
+	return slices.DeleteFunc(all, Lab.IsTemplate), err
+}
+
+// all is List with the templates.
+func (s Store) all() ([]Lab, error) {
 	entries, err := os.ReadDir(s.root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	var all []Lab
 	for _, entry := range entries {
-		if entry.IsDir() && len(entry.Name()) == engine.CheckpointIDLength {
+		if length := len(entry.Name()); entry.IsDir() && (length == engine.CheckpointIDLength || length == engine.TemplateIDLength) {
 			all = append(all, s.read(entry.Name()))
 		}
 	}
@@ -170,7 +190,7 @@ func (s Store) keys(id, machine string) (keys state.Keys, err error) {
 
 func lockOn(path string) *flock.Flock { return flock.New(path, flock.SetFlag(os.O_RDONLY)) }
 
-// lock keeps other processes from beginning or removing checkpoints.
+// lock keeps other processes from beginning or collecting saved labs.
 func (s Store) lock(ctx context.Context) (*flock.Flock, error) {
 	if err := os.MkdirAll(s.root, 0o700); err != nil {
 		return nil, err
@@ -180,67 +200,5 @@ func (s Store) lock(ctx context.Context) (*flock.Flock, error) {
 	return lock, err
 }
 
-// beingSaved reports whether a live process is saving a checkpoint.
-func (s Store) beingSaved(c Lab) bool {
-	lock := lockOn(s.path(c.ID))
-	defer lock.Close()
-	free, err := lock.TryRLock()
-	return c.Used.IsZero() && !free && err == nil
-}
-
-// begin makes and locks the folder of a new checkpoint. It returns no lock if the store has a
-// checkpoint with the same key, or another process is saving one, other than those to pass over.
-func (s Store) begin(ctx context.Context, c Lab, passOver []string) (*flock.Flock, error) {
-	storeLock, err := s.lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer storeLock.Close()
-	all, err := s.List()
-	if err != nil || slices.ContainsFunc(all, func(other Lab) bool {
-		// A save that ends between the two looks is seen by the second.
-		return other.Last().Key == c.Last().Key && !slices.Contains(passOver, other.ID) && (s.beingSaved(other) || s.read(other.ID).Usable())
-	}) {
-		return nil, err
-	}
-	if err := os.Mkdir(s.path(c.ID), 0o700); err != nil {
-		return nil, err
-	}
-	lock := lockOn(s.path(c.ID))
-	if err := errors.Join(lock.Lock(), s.writeManifest(c)); err != nil {
-		return nil, errors.Join(err, lock.Close())
-	}
-	return lock, nil
-}
-
-func (s Store) writeManifest(c Lab) error {
-	data, err := json.MarshalIndent(c, "", "  ")
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(s.path(c.ID, manifestFile), data, 0o600, renameio.WithTempDir(s.path(c.ID)))
-}
-
-// complete makes a checkpoint count, once the engine has all of it.
-func (s Store) complete(c Lab, inputs []byte, keysIn state.Dir) error {
-	files := map[string]string{inputsFile: string(inputs)}
-	for _, m := range c.Machines {
-		keys, err := keysIn.Keys(m.Name)
-		if err != nil {
-			return err
-		}
-		files[m.Name+clientKeyFile], files[m.Name+hostKeyFile] = keys.Client.Private(), keys.Host.Private()
-	}
-	for name, content := range files {
-		if err := os.WriteFile(s.path(c.ID, name), []byte(content), 0o600); err != nil {
-			return err
-		}
-	}
-	if err := s.writeManifest(c); err != nil {
-		return err
-	}
-	return os.WriteFile(s.path(c.ID, completeFile), nil, 0o600)
-}
-
-// Drop keeps a checkpoint from being restored again. A prune removes it once nothing rests on it.
+// Drop keeps a saved lab from being restored again. Collect removes it once nothing rests on it.
 func (s Store) Drop(id string) error { return os.RemoveAll(s.path(id, completeFile)) }

@@ -54,7 +54,7 @@ func TestACheckpointOfANewerFormatIsLeftAlone(t *testing.T) {
 func TestOfTwoThatSaveOneKeyOnlyTheFirstBegins(t *testing.T) {
 	s, c := fixture(t)
 	begins := func(passOver []string) bool {
-		c.ID = s.newID()
+		c.ID = s.newID("", len(c.ID))
 		lock, err := s.begin(t.Context(), c, passOver)
 		if err != nil {
 			t.Fatal(err)

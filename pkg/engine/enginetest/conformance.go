@@ -37,6 +37,7 @@ func RunWithContainers(t *testing.T, image string, open func(*testing.T) engine.
 		"a lab keeps to its label":                (*contract).labels,
 		"snapshots take a machine back":           (*contract).snapshots,
 		"a checkpoint starts other labs":          (*contract).checkpoints,
+		"a template starts clones":                (*contract).templates,
 		"an ended context ends a call":            (*contract).cancellation,
 		"storage that does not exist is not made": (*contract).storage,
 	} {
@@ -324,68 +325,6 @@ func (c *contract) snapshots() {
 	c.becomes(model.Running, func(ctx context.Context, m model.Spec) error { return s.DeleteSnapshot(ctx, m, live.ID) })
 	equal(c, "going back to a deleted snapshot fails", s.Revert(c.Context(), c.web, live) != nil, true)
 	equal(c, "snapshots", names(), []string{"<cold> of web"})
-}
-
-func (c *contract) checkpoints() {
-	s := c.lab().Capabilities().Checkpointer
-	if s == nil {
-		c.Skip("the engine has no checkpoints")
-	}
-	ctx := c.Context()
-	held := func(id string) (found engine.CheckpointCopy) {
-		all, err := c.engine.Checkpoints(ctx)
-		c.ok(err)
-		if i := slices.IndexFunc(all, func(one engine.CheckpointCopy) bool { return one.ID == id }); i >= 0 {
-			return all[i]
-		}
-		return found
-	}
-	seal := func(id string) string {
-		seal, _, err := s.Seal(ctx, id)
-		c.ok(err)
-		return seal
-	}
-	fit, err := s.CheckpointFit(ctx, []model.Spec{c.web})
-	c.ok(err)
-	live := engine.Checkpoint{ID: c.web.Image.Digest[:engine.CheckpointIDLength], Memory: fit.NoMemory == ""}
-	cold := engine.Checkpoint{ID: c.web.Image.Digest[1 : engine.CheckpointIDLength+1]}
-	c.create()
-	c.becomes(model.Running, c.lab().Start)
-	c.ok(s.CheckCheckpointRoom(ctx, live, []model.Spec{c.web}))
-	c.becomes(model.Paused, s.Pause)
-	c.ok(s.AddToCheckpoint(ctx, live, c.web))
-	c.becomes(model.Paused, s.StopAdding)
-	c.becomes(model.Running, s.Unpause)
-	sealed := seal(live.ID)
-
-	// Another lab begins there, and saves a checkpoint that rests on the first.
-	other := newContract(c.T, c.engine, c.container)
-	other.web.MAC, other.web.Image, other.web.Checkpoint = c.web.MAC, c.web.Image, live.ID
-	other.layout.Machines = []model.Spec{other.web}
-	theirs := other.lab().Capabilities().Checkpointer
-	c.ok(other.lab().EnsureNetworks(ctx, other.layout))
-	other.becomes(restoredState(live.Memory), func(ctx context.Context, m model.Spec) error {
-		return theirs.Restore(ctx, live, engine.Spec{Machine: m, Networks: other.layout.Networks})
-	})
-	equal(c, "its users", len(held(live.ID).UsedBy), 1)
-	other.goOn(live.Memory)
-	other.becomes(model.Paused, theirs.Pause)
-	c.ok(theirs.AddToCheckpoint(ctx, cold, other.web))
-	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))
-	equal(c, "its users, which are now the later checkpoint", len(held(live.ID).UsedBy), 1)
-	other.becomes(model.Stopped, func(ctx context.Context, m model.Spec) error {
-		return theirs.Restore(ctx, cold, engine.Spec{Machine: m, Networks: other.layout.Networks})
-	})
-	other.becomes(model.Running, other.lab().Start)
-	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))
-	equal(c, "its seal after it was used", seal(live.ID), sealed)
-
-	c.ok(held(cold.ID).Remove(ctx))
-	equal(c, "its users at last", len(held(live.ID).UsedBy), 0)
-	c.ok(held(live.ID).Remove(ctx))
-	equal(c, "what is left of it", held(live.ID).ID, "")
-	equal(c, "its seal shows that it is gone", seal(live.ID) != sealed, true)
-	other.web.Image.Digest = strings.Repeat("0", 64) // the image is the first lab's to remove
 }
 
 func (c *contract) cancellation() {

@@ -28,16 +28,14 @@ type Memory struct {
 	// Before, if set, is called ahead of each change, such as "start web". Its error is that of the change.
 	Before func(change string) error
 
-	mu        sync.Mutex
-	machines  map[string]*machine        // by UUID
-	disks     map[part]guesttest.Files   // only a root disk has files
-	images    map[string]guesttest.Files // by short digest
-	networks  map[string]labNetworks     // by the lab's id
-	templates map[string]guesttest.Files // the complete ones, by name
-	saved     map[part]guesttest.Files   // the root disks in checkpoints, whose ids stand for the lab
-	under     map[part]string            // the checkpoint that a root disk, saved or not, rests on
-	locks     sync.Map                   // of templates, by name
-	serving   sync.WaitGroup
+	mu       sync.Mutex
+	machines map[string]*machine        // by UUID
+	disks    map[part]guesttest.Files   // only a root disk has files
+	images   map[string]guesttest.Files // by short digest
+	networks map[string]labNetworks     // by the lab's id
+	saved    map[part]guesttest.Files   // the root disks in checkpoints and templates, whose ids stand for the lab
+	under    map[part]string            // the checkpoint that a root disk, saved or not, rests on
+	serving  sync.WaitGroup
 }
 
 // A part is a disk of a lab's machine, or its claim on an image.
@@ -67,7 +65,7 @@ type labNetworks struct {
 func NewMemory(t testing.TB) *Memory {
 	e := &Memory{
 		Free: 64 * model.GiB, machines: map[string]*machine{}, disks: map[part]guesttest.Files{},
-		images: map[string]guesttest.Files{}, networks: map[string]labNetworks{}, templates: map[string]guesttest.Files{},
+		images: map[string]guesttest.Files{}, networks: map[string]labNetworks{},
 		saved: map[part]guesttest.Files{}, under: map[part]string{},
 	}
 	t.Cleanup(func() {
@@ -230,6 +228,11 @@ func (e *Memory) Images(context.Context) (copies []engine.ImageCopy, _ error) {
 					return nil
 				})
 			}})
+		}
+		for p := range e.saved {
+			if (engine.Source{ID: p.lab}).IsTemplate() {
+				copies = append(copies, engine.ImageCopy{Digest: engine.ShortDigest(p.lab), Storage: "default", Name: p.lab, Template: p.lab, SavedID: p.lab})
+			}
 		}
 	})
 	return copies, nil

@@ -8,9 +8,7 @@ import (
 	"io"
 	"maps"
 	"net"
-	"net/netip"
 	"slices"
-	"sync"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/guest/guesttest"
@@ -22,7 +20,7 @@ func (l lab) Capabilities() engine.Capabilities {
 	return engine.Capabilities{
 		Suspend: l.suspend, SetFaults: l.setFaults,
 		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
-		Checkpointer: l, Cloner: l, Exporter: l,
+		Saver: l, Cloner: l, Exporter: l,
 	}
 }
 
@@ -134,83 +132,4 @@ func (l lab) Export(ctx context.Context, m model.Spec, to io.WriterAt, _ string)
 		_, err := to.WriteAt(disk, 0)
 		return err
 	})
-}
-
-// A template is the engine.Template of the engine in memory. Its machine is of a lab of its own.
-type template struct {
-	engine.Guests
-	own, clones lab
-	record      model.Spec
-}
-
-func (l lab) Template(_ context.Context, m model.Spec, _ string) (engine.Template, string, error) {
-	if m.CloudInit != "" {
-		return nil, "its cloud_init has to run in a boot of its own", nil
-	}
-	own := lab{l.e, engine.Label{ID: fmt.Sprintf("template-%s-%d", m.Image.Base, m.Memory)}}
-	record := model.Spec{Name: "template", Hostname: "template", UUID: own.label.ID, User: m.User, Image: m.Image, MAC: "52:00:00:00:00:01", IP: netip.MustParseAddr("192.0.2.1")}
-	return template{own, own, l, record}, "", nil
-}
-
-func (t template) Name() string        { return t.record.UUID }
-func (t template) Machine() model.Spec { return t.record }
-
-func (t template) Complete(context.Context) (complete bool, _ error) {
-	t.own.e.locked(func() { complete = t.own.e.templates[t.Name()] != nil })
-	return complete, nil
-}
-
-func (t template) Lock(context.Context) (func(), error) {
-	stored, _ := t.own.e.locks.LoadOrStore(t.Name(), new(sync.Mutex))
-	lock := stored.(*sync.Mutex)
-	lock.Lock()
-	return lock.Unlock, nil
-}
-
-func (t template) Boot(ctx context.Context, seed map[string][]byte) (func(), error) {
-	stop := func() { _ = t.own.Remove(context.Background(), t.record, []string{rootDisk}) }
-	if err := errors.Join(t.own.Create(ctx, engine.Spec{Machine: t.record, Seed: seed}), t.own.Start(ctx, t.record)); err != nil {
-		stop()
-		return nil, err
-	}
-	return stop, nil
-}
-
-func (t template) ReadMailbox(ctx context.Context) (content []byte, _ error) {
-	t.own.e.locked(func() { content = []byte(t.own.e.disks[t.own.part(t.record.Name, rootDisk)][guesttest.MailboxFile]) })
-	return content, ctx.Err()
-}
-
-func (t template) Save(ctx context.Context) error {
-	return t.own.on(ctx, "save", t.record, func(m *machine) error {
-		t.own.e.templates[t.Name()] = t.own.e.disks[t.own.part(m.Name, rootDisk)]
-		return nil
-	})
-}
-
-func (t template) Remove(ctx context.Context) error {
-	return t.own.e.change(ctx, "discard template", func() error {
-		delete(t.own.e.templates, t.Name())
-		return nil
-	})
-}
-
-func (t template) Clone(ctx context.Context, spec engine.Spec, mailbox []byte) error {
-	return t.clones.on(ctx, "clone", spec.Machine, func(m *machine) error {
-		files := maps.Clone(t.own.e.templates[t.Name()])
-		if files == nil {
-			return errors.New("the template has just been removed")
-		}
-		files.SetUp(string(mailbox))
-		t.own.e.disks[t.clones.part(m.Name, rootDisk)] = files
-		m.become(model.Running)
-		return nil
-	})
-}
-
-func (t template) UndoClone(ctx context.Context, m model.Spec) error {
-	if err := t.clones.PowerOff(ctx, m); err != nil {
-		return err
-	}
-	return t.clones.Remove(ctx, model.Spec{Name: m.Name}, []string{rootDisk})
 }

@@ -23,7 +23,7 @@ type lab struct {
 func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
 		Execute: l.execute, FindImage: l.e.findImage, CheckImage: checkImage,
-		Snapshotter: l, CheckRevert: l.checkRevert, Checkpointer: l,
+		Snapshotter: l, CheckRevert: l.checkRevert, Saver: l,
 	}
 	if l.e.clustered() {
 		can.Place = l.place
@@ -115,6 +115,9 @@ func (l lab) Inspect(ctx context.Context, machines []model.Spec) (map[string]eng
 }
 
 func (l lab) Create(ctx context.Context, spec engine.Spec) error {
+	if spec.From.ID != "" {
+		return l.restore(ctx, spec)
+	}
 	settings := l.settings(spec)
 	if err := l.reserveAddresses(ctx, spec, settings); err != nil {
 		return err

@@ -158,8 +158,8 @@ func (e *Engine) Images(ctx context.Context) (copies []engine.ImageCopy, err err
 		c := engine.ImageCopy{Storage: v.Pool.Name(), Name: v.Name, Size: v.Size, UsedBy: v.Users}
 		if digest, isBase := hypervisor.BaseFamily(v.Name); isBase {
 			c.Digest, c.Remove = digest, func(ctx context.Context) error { return v.Pool.RemoveBase(ctx, v.Name) }
-		} else if template, digest, found := v.Pool.TemplateOf(v.Name); found {
-			c.Digest, c.Template, c.Remove = digest, template.Name(), template.Discard
+		} else if saved := hypervisor.SavedIn(v.Name); saved.IsTemplate() {
+			c.Digest, c.Template, c.SavedID = engine.ShortDigest(saved.ID), v.Pool.Saved(saved.ID).Owner.Name(""), saved.ID
 		} else {
 			continue
 		}

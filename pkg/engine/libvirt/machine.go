@@ -23,7 +23,7 @@ func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
 		Suspend: l.suspend, Console: l.console, EndStuckStart: l.endStuckStart, SetFaults: l.setFaults,
 		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
-		Checkpointer: l, Cloner: l, Exporter: l,
+		Saver: l, Cloner: l, Exporter: l,
 	}
 	if rootless, is := l.wiring.(userMode); is {
 		can.StopNetworks = rootless.stopSwitch
@@ -133,13 +133,22 @@ func (l lab) Create(ctx context.Context, spec engine.Spec) error {
 	if err := l.hv.Define(ctx, domain); err != nil {
 		return err
 	}
-	return l.makeVolumes(ctx, domain.Pool, spec, "")
+	if spec.From.IsTemplate() {
+		if err := l.makeVolumes(ctx, domain.Pool, spec, ""); err != nil {
+			return err
+		}
+		return domain.Pool.Saved(spec.From.ID).Clone(ctx, domain, spec.Mailbox)
+	}
+	if err := l.makeVolumes(ctx, domain.Pool, spec, spec.From.ID); err != nil || !spec.From.Memory {
+		return err
+	}
+	return domain.Pool.Saved(spec.From.ID).RestoreMemory(ctx, domain)
 }
 
 // backing returns what a machine's disk rests on if it begins as in a checkpoint, or with none as new.
 func backing(pool hypervisor.Pool, m model.Spec, disk hypervisor.Disk, checkpoint string) hypervisor.Backing {
 	if checkpoint != "" {
-		return pool.Checkpoint(checkpoint).Backing(m.Name, disk.Part)
+		return pool.Saved(checkpoint).Backing(m.Name, disk.Part)
 	}
 	return disk.Base
 }

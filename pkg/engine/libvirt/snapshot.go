@@ -10,8 +10,13 @@ import (
 	"mctl/pkg/usage"
 )
 
-func (l lab) Pause(ctx context.Context, m model.Spec) error   { return l.hv.Pause(ctx, m.UUID) }
-func (l lab) Unpause(ctx context.Context, m model.Spec) error { return l.hv.Unpause(ctx, m.UUID) }
+func (l lab) Pause(ctx context.Context, m model.Spec) error { return l.hv.Pause(ctx, m.UUID) }
+func (l lab) Unpause(ctx context.Context, m model.Spec) error {
+	if err := l.hv.StopCopies(ctx, m); err != nil {
+		return err
+	}
+	return l.hv.Unpause(ctx, m.UUID)
+}
 
 func (l lab) checkSnapshot(ctx context.Context, machines []model.Spec) error {
 	platform, err := l.engine.getPlatform(ctx)

@@ -5,40 +5,22 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/google/uuid"
-
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/ipam"
 	"mctl/pkg/model"
 )
 
-// A template is an engine.Template.
-type template struct {
-	engine.Guests
-	own    lab // of the template's machine alone
-	clones lab
-	files  hypervisor.Template
-	record model.Spec
-}
-
-func (l lab) Template(ctx context.Context, m model.Spec, recipe string) (engine.Template, string, error) {
+func (l lab) Shape(ctx context.Context, m model.Spec) (engine.Shape, error) {
 	domain, err := l.domainSpec(ctx, engine.Spec{Machine: m})
 	if err != nil {
-		return nil, "", err
+		return engine.Shape{}, err
 	}
-	if why := whyCold(m, domain.Platform); why != "" {
-		return nil, why, nil
+	s := engine.Shape{Machine: shape(m), WhyCold: whyCold(m, domain.Platform)}
+	if s.WhyCold == "" {
+		s.Digest, err = domain.Pool.ShapeDigest(ctx, s.Machine, domain.Platform)
 	}
-	record := shape(m)
-	files, err := domain.Pool.Template(ctx, record, domain.Platform, recipe)
-	if err != nil {
-		return nil, "", err
-	}
-	record.UUID = uuid.NewSHA1(uuid.Nil, []byte(files.Name())).String()
-	own := lab{engine: l.engine, hv: l.hv, owner: files.Owner(), wiring: solitary{userMode{hv: l.hv}}}
-	own.owner.Storage = l.owner.Storage
-	return template{Guests: own, own: own, clones: l, files: files, record: record}, "", nil
+	return s, err
 }
 
 // whyCold says why a new machine cannot start warm, or nothing.
@@ -108,45 +90,35 @@ func (s solitary) interfaces(_ []model.Network, m model.Spec) []hypervisor.Inter
 	return interfaces
 }
 
-func (t template) Name() string                               { return t.files.Name() }
-func (t template) Machine() model.Spec                        { return t.record }
-func (t template) Complete(ctx context.Context) (bool, error) { return t.files.Complete(ctx) }
-func (t template) Lock(ctx context.Context) (func(), error)   { return t.files.Lock(ctx) }
-func (t template) Save(ctx context.Context) error             { return t.files.Save(ctx, t.record.UUID) }
-func (t template) Remove(ctx context.Context) error           { return t.files.Remove(ctx) }
-
-func (t template) Boot(ctx context.Context, seed map[string][]byte) (func(), error) {
-	spec := engine.Spec{Machine: t.record, Seed: seed}
-	domain, err := t.own.domainSpec(ctx, spec)
+func (l lab) BootTemplate(ctx context.Context, id string, spec engine.Spec) (t engine.Template, err error) {
+	pool, err := l.pool(ctx)
 	if err != nil {
-		return nil, err
+		return t, err
 	}
-	if err := t.own.makeVolumes(ctx, domain.Pool, spec, ""); err != nil {
-		return nil, err
+	own := lab{engine: l.engine, hv: l.hv, owner: pool.Saved(id).Owner, wiring: solitary{userMode{hv: l.hv}}}
+	own.owner.Storage = l.owner.Storage
+	domain, err := own.domainSpec(ctx, spec)
+	if err != nil {
+		return t, err
 	}
-	if err := domain.Pool.Write(ctx, t.own.volume(t.record, hypervisor.MailboxVolume), make([]byte, engine.MailboxSize)); err != nil {
-		return nil, err
+	if err := own.makeVolumes(ctx, pool, spec, ""); err != nil {
+		return t, err
+	}
+	mailbox := own.volume(spec.Machine, hypervisor.MailboxVolume)
+	if err := pool.Write(ctx, mailbox, make([]byte, engine.MailboxSize)); err != nil {
+		return t, err
 	}
 	domain.Mailbox = hypervisor.MailboxToWrite
-	return t.files.Boot(ctx, domain)
+	stop, err := l.hv.BootTransient(ctx, domain)
+	return engine.Template{Guests: own, Stop: stop, ReadMailbox: func(ctx context.Context) ([]byte, error) {
+		content, _, err := own.read(ctx, mailbox, 0)
+		return content, err
+	}}, err
 }
 
-func (t template) ReadMailbox(ctx context.Context) ([]byte, error) {
-	content, _, err := t.own.read(ctx, t.own.volume(t.record, hypervisor.MailboxVolume), 0)
-	return content, err
-}
-
-func (t template) Clone(ctx context.Context, spec engine.Spec, mailbox []byte) error {
-	domain, err := t.clones.domainSpec(ctx, spec)
-	if err != nil {
+func (l lab) UndoClone(ctx context.Context, m model.Spec) error {
+	if err := l.PowerOff(ctx, m); err != nil {
 		return err
 	}
-	return t.files.Clone(ctx, domain, mailbox)
-}
-
-func (t template) UndoClone(ctx context.Context, m model.Spec) error {
-	if err := t.clones.PowerOff(ctx, m); err != nil {
-		return err
-	}
-	return t.clones.removeVolumes(ctx, t.clones.volume(m, hypervisor.RootVolume))
+	return l.removeVolumes(ctx, l.volume(m, hypervisor.RootVolume))
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"mctl/pkg/engine"
 )
 
 // withOwnCache gives a lab a cache that no other test uses, which must be empty once all that were
@@ -23,7 +25,7 @@ func (l *lab) withOwnCache() *lab {
 		l.destroy()
 		ids := l.checkpoints()
 		l.run("cache", "prune", "--all")
-		equal(l.t, "what is left in the cache", sh(l.t, "ls", own+"/checkpoints"), "")
+		equal(l.t, "what is left in the cache", sh(l.t, "ls", "--ignore="+strings.Repeat("?", engine.TemplateIDLength), own+"/checkpoints"), "")
 		lacks(l.t, l.volumes(), ids...)
 	})
 	return l

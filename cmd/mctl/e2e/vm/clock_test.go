@@ -94,7 +94,7 @@ func TestTheJumpOfARestoredClockSetsOffNoUpgrade(t *testing.T) {
 machines:
   web: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 8m}
 provision:
-  - {name: timers, shell: ./timers, cache: true}
+  - {name: timers, shell: {path: timers}, cache: true}
 `).withOwnCache()
 	l.write("timers", `#!/bin/sh -e
 cd /etc/systemd/system

@@ -52,12 +52,14 @@ func TestTemplatesAreListedReplacedAndRemovedWithTheirImage(t *testing.T) {
 		l.run("up")
 		digest := sh(t, "sha256sum", l.path("own.box"))[:32]
 		contains(t, l.run("image", "list", "--json"), `"template": "mctl-warm-`+digest)
-		memory := sh(t, "sh", "-c", "ls /var/lib/libvirt/images/mctl-warm-"+digest+"*+memory")
+		savedMemory := func() string { return sh(t, "sh", "-c", "ls /var/lib/libvirt/images/mctl-warm-"+digest+"*+memory") }
 
-		sh(t, "truncate", "-s", "1M", memory)
+		sh(t, "truncate", "-s", "1M", savedMemory())
+		l.says(0, words("up --recreate -f"), "dropping a template: its files are damaged", "template/web: saved")
+		sh(t, "dd", "if=/dev/zero", "of="+savedMemory(), "bs=4096", "seek=17", "count=1000", "conv=notrunc")
 		l.says(0, words("up --recreate -f"), "booting web cold: restoring the saved memory")
 		l.says(0, words("up --recreate -f"), "template/web: saved")
-		sh(t, "sh", "-c", `printf '\003' | dd of="$1" bs=1 seek=16 conv=notrunc`, "sh", memory)
+		sh(t, "sh", "-c", `printf '\003' | dd of="$1" bs=1 seek=16 conv=notrunc`, "sh", savedMemory())
 		l.says(0, words("up --recreate -f"), "booting web cold: libvirt saves memory in a format that mctl does not know (version 3")
 
 		l.says(1, words("image remove own.box"), "in use by "+l.domain("web"))
@@ -166,7 +168,7 @@ provision:
 // keyOfTemplate returns the client key of the template that the lab is making, which is on the disk only that long.
 func (l *lab) keyOfTemplate() string {
 	l.t.Helper()
-	keys, _ := filepath.Glob(l.path(".mctl/scratch/mctl-warm-*/.mctl/machines/template/id_ed25519"))
+	keys, _ := filepath.Glob(l.path(".mctl/scratch/*/.mctl/machines/template/id_ed25519"))
 	if len(keys) != 1 {
 		l.t.Fatalf("want the key of one template, have %q", keys)
 	}

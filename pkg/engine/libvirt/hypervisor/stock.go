@@ -69,7 +69,7 @@ func (h *Hypervisor) AllVolumes(ctx context.Context) ([]VolumeInfo, error) {
 		return nil, err
 	}
 	for _, v := range infos {
-		if _, _, found := v.Pool.TemplateOf(v.Name); found {
+		if SavedIn(v.Name).IsTemplate() {
 			continue // it goes with its base
 		}
 		user, part, _ := strings.Cut(v.Name, "+")

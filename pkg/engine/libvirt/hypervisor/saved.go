@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
@@ -17,42 +18,46 @@ import (
 	"mctl/pkg/model"
 )
 
-var checkpointVolume = regexp.MustCompile(fmt.Sprintf(`^mctl-cache-([0-9a-f]{%d})-.+\+(.+)$`, engine.CheckpointIDLength))
+var savedVolume = regexp.MustCompile(fmt.Sprintf(`^mctl-(?:cache-([0-9a-f]{%d})|warm-([0-9a-f]{%d}))-.+\+.+$`, engine.CheckpointIDLength, engine.TemplateIDLength))
 
-// A Checkpoint has, for each machine of a lab, a copy of the top layer of each disk, and perhaps the
-// memory. Its volumes are named as a lab's are.
-type Checkpoint struct {
+// A Saved is a checkpoint or a template in a pool. For each machine it has the top layer of its
+// disks, and perhaps its memory. Its volumes are named as a lab's are.
+type Saved struct {
 	pool  Pool
-	owner Owner
+	Owner Owner
 }
 
-// Checkpoint returns the one with that id, which need not exist.
-func (p Pool) Checkpoint(id string) Checkpoint { return Checkpoint{p, Owner{Slug: "cache", ID: id}} }
-
-// CheckpointOf returns the id of the checkpoint that a volume is part of.
-func CheckpointOf(volume string) (id string, found bool) {
-	match := checkpointVolume.FindStringSubmatch(volume)
-	if match == nil {
-		return "", false
+// Saved returns the one with that id, which need not exist.
+func (p Pool) Saved(id string) Saved {
+	if (engine.Source{ID: id}).IsTemplate() {
+		return Saved{p, Owner{Slug: "warm", ID: id}}
 	}
-	return match[1], true
+	return Saved{p, Owner{Slug: "cache", ID: id}}
+}
+
+// SavedIn returns the checkpoint or template that a volume is part of. Its ID is empty if there is none.
+func SavedIn(volume string) (s engine.Source) {
+	if match := savedVolume.FindStringSubmatch(volume); match != nil {
+		s.ID = match[1] + match[2]
+	}
+	return s
 }
 
 // Backing returns what a disk that begins as in the checkpoint rests on.
-func (c Checkpoint) Backing(machine, part string) Backing {
-	return Backing{c.owner.Volume(machine, part), "qcow2"}
+func (s Saved) Backing(machine, part string) Backing {
+	return Backing{s.Owner.Volume(machine, part), "qcow2"}
 }
 
 // CopyDisk gives the checkpoint the top layer of a paused domain's disk, over the same backing.
 // QEMU makes the copy, because libvirt's own copy of a volume would flatten it.
-func (c Checkpoint) CopyDisk(ctx context.Context, m model.Spec, disk Disk, under Backing) error {
-	h, name := c.pool.h, c.owner.Volume(m.Name, disk.Part)
-	if err := c.pool.EnsureDisk(ctx, name, disk.Size, under); err != nil {
+func (s Saved) CopyDisk(ctx context.Context, m model.Spec, disk Disk, under Backing) error {
+	h, name := s.pool.h, s.Owner.Volume(m.Name, disk.Part)
+	if err := s.pool.EnsureDisk(ctx, name, disk.Size, under); err != nil {
 		return err
 	}
 	target, err := (&libvirtxml.DomainDisk{
 		Driver: &libvirtxml.DomainDiskDriver{Type: "qcow2"},
-		Source: &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: c.pool.Path(name)}},
+		Source: &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: s.pool.Path(name)}},
 	}).Marshal()
 	if err != nil {
 		return err
@@ -101,9 +106,9 @@ func (h *Hypervisor) StopCopies(ctx context.Context, m model.Spec) error {
 }
 
 // SaveMemory gives the checkpoint the memory of a paused domain, which stays as it is.
-func (c Checkpoint) SaveMemory(ctx context.Context, m model.Spec) error {
-	h, name := c.pool.h, c.owner.Volume(m.Name, memoryVolume)
-	if err := c.pool.EnsureFile(ctx, name); err != nil {
+func (s Saved) SaveMemory(ctx context.Context, m model.Spec) error {
+	h, name := s.pool.h, s.Owner.Volume(m.Name, memoryVolume)
+	if err := s.pool.EnsureFile(ctx, name); err != nil {
 		return err
 	}
 	var hasMailbox bool
@@ -114,7 +119,7 @@ func (c Checkpoint) SaveMemory(ctx context.Context, m model.Spec) error {
 			return err
 		}
 		snapshot := libvirtxml.DomainSnapshot{
-			Memory: &libvirtxml.DomainSnapshotMemory{Snapshot: "external", File: c.pool.Path(name)}, Disks: &libvirtxml.DomainSnapshotDisks{},
+			Memory: &libvirtxml.DomainSnapshotMemory{Snapshot: "external", File: s.pool.Path(name)}, Disks: &libvirtxml.DomainSnapshotDisks{},
 		}
 		for _, disk := range live.Devices.Disks {
 			snapshot.Disks.Disks = append(snapshot.Disks.Disks, libvirtxml.DomainSnapshotDisk{Name: disk.Target.Dev, Snapshot: "no"})
@@ -129,38 +134,52 @@ func (c Checkpoint) SaveMemory(ctx context.Context, m model.Spec) error {
 		return err
 	}
 	// The memory of a clone loads only into a domain that has a mailbox. An empty volume says so.
-	return c.pool.EnsureFile(ctx, c.owner.Volume(m.Name, MailboxVolume))
+	return s.pool.EnsureFile(ctx, s.Owner.Volume(m.Name, MailboxVolume))
 }
 
 // RestoreMemory starts a defined domain, paused, with the memory of its namesake in the checkpoint.
-// The caller keeps others from restoring that memory meanwhile.
-func (c Checkpoint) RestoreMemory(ctx context.Context, spec Spec) error {
-	memory := savedMemory{c.pool, c.owner.Volume(spec.Name, memoryVolume)}
-	if hasMailbox, err := c.pool.has(ctx, c.owner.Volume(spec.Name, MailboxVolume)); err != nil {
+func (s Saved) RestoreMemory(ctx context.Context, spec Spec) error {
+	hasMailbox, err := s.pool.has(ctx, s.Owner.Volume(spec.Name, MailboxVolume))
+	if err != nil {
 		return err
-	} else if hasMailbox {
+	}
+	var mailbox []byte
+	if hasMailbox {
+		mailbox = make([]byte, engine.MailboxSize)
+	}
+	return s.restore(ctx, spec.Name, spec, mailbox)
+}
+
+// restore starts a defined domain with the memory of a saved machine. The caller keeps others off that meanwhile.
+func (s Saved) restore(ctx context.Context, machine string, spec Spec, mailbox []byte) error {
+	if mailbox != nil {
+		// It is only in the running machine, whose next cold start is an ordinary one.
 		spec.Mailbox = MailboxToRead
-		if err := c.pool.Write(ctx, spec.Owner.Volume(spec.Name, MailboxVolume), make([]byte, engine.MailboxSize)); err != nil {
+		if err := s.pool.Write(ctx, spec.Owner.Volume(spec.Name, MailboxVolume), mailbox); err != nil {
 			return err
 		}
 	}
+	memory := savedMemory{s.pool, s.Owner.Volume(machine, memoryVolume)}
 	if err := memory.assign(ctx, spec); err != nil {
 		return err
 	}
-	return memory.restore(ctx, spec.UUID)
+	if err := memory.restore(ctx, spec.UUID); err != nil {
+		return &engine.RestoreError{Err: err}
+	}
+	return nil
 }
 
-// Seal returns a digest of the names and lengths of the checkpoint's volumes and of when its disks
+// Digest returns one of the names and lengths of the volumes and of when the disks
 // were last written, and the room that they all take.
-func (c Checkpoint) Seal(ctx context.Context) (seal string, size int64, err error) {
-	names, err := c.volumes(ctx)
+func (s Saved) Digest(ctx context.Context) (digest string, size int64, err error) {
+	names, err := s.volumes(ctx)
 	if err != nil {
 		return "", 0, err
 	}
-	volumes, err := c.pool.describe(ctx, names)
+	volumes, err := s.pool.describe(ctx, names)
 	sum := sha256.New()
 	for _, v := range volumes {
-		if checkpointVolume.FindStringSubmatch(v.Name)[2] == memoryVolume {
+		if strings.HasSuffix(v.Name, "+"+memoryVolume) {
 			v.modified = "" // each restore writes its domain's definition there
 		}
 		fmt.Fprintln(sum, v.Name, v.length, v.modified)
@@ -169,19 +188,28 @@ func (c Checkpoint) Seal(ctx context.Context) (seal string, size int64, err erro
 	return fmt.Sprintf("%x", sum.Sum(nil)), size, err
 }
 
-func (c Checkpoint) volumes(ctx context.Context) ([]string, error) {
-	names, err := c.pool.Volumes(ctx)
+func (s Saved) volumes(ctx context.Context) ([]string, error) {
+	names, err := s.pool.Volumes(ctx)
 	return slices.DeleteFunc(names, func(name string) bool {
-		id, _ := CheckpointOf(name)
-		return id != c.owner.ID
+		return SavedIn(name).ID != s.Owner.ID
 	}), err
 }
 
-// Remove deletes whatever there is of the checkpoint.
-func (c Checkpoint) Remove(ctx context.Context) error {
-	names, err := c.volumes(ctx)
+func (s Saved) removeAllBut(ctx context.Context, keep ...string) error {
+	names, err := s.volumes(ctx)
 	for _, name := range names {
-		err = errors.Join(err, c.pool.Remove(ctx, name))
+		if !slices.Contains(keep, name) {
+			err = errors.Join(err, s.pool.Remove(ctx, name))
+		}
+	}
+	return err
+}
+
+// DeleteSaved removes whatever there is of a checkpoint or a template.
+func (h *Hypervisor) DeleteSaved(ctx context.Context, id string) error {
+	pools, err := h.filePools(ctx)
+	for _, pool := range pools {
+		err = errors.Join(err, pool.Saved(id).removeAllBut(ctx))
 	}
 	return err
 }

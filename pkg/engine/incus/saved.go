@@ -26,13 +26,16 @@ func savedPrefix(checkpoint string) string { return "mctl-cache-" + checkpoint +
 
 func savedName(checkpoint, machine string) string { return savedPrefix(checkpoint) + namePart(machine) }
 
-func (l lab) CheckpointFit(context.Context, []model.Spec) (engine.Fit, error) {
-	return engine.Fit{Host: l.e.architecture(), NoMemory: "mctl saves no memory on Incus"}, nil
+func (l lab) HostCompatibility(context.Context, []model.Spec) (engine.HostCompatibility, error) {
+	return engine.HostCompatibility{Host: l.e.architecture(), NoMemory: "mctl saves no memory on Incus"}, nil
 }
 
-func (lab) CheckCheckpointRoom(context.Context, engine.Checkpoint, []model.Spec) error { return nil }
+// Save leaves nothing for Unpause to end: Incus finishes a copy by itself.
+func (l lab) Save(ctx context.Context, as engine.Source, machines []model.Spec) error {
+	return engine.ForEach(ctx, machines, func(ctx context.Context, m model.Spec) error { return l.saveMachine(ctx, as, m) })
+}
 
-func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m model.Spec) error {
+func (l lab) saveMachine(ctx context.Context, c engine.Source, m model.Spec) error {
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
 		saved := api.NewInstance{
 			Settings: clone(i.Settings), Name: savedName(c.ID, m.Name), Type: instanceType(m.Kind),
@@ -53,10 +56,7 @@ func (l lab) AddToCheckpoint(ctx context.Context, c engine.Checkpoint, m model.S
 	})
 }
 
-// StopAdding has nothing to end: Incus finishes a copy by itself, and a prune removes it.
-func (lab) StopAdding(ctx context.Context, _ model.Spec) error { return ctx.Err() }
-
-func (l lab) Seal(ctx context.Context, id string) (seal string, size int64, _ error) {
+func (l lab) Digest(ctx context.Context, id string) (_ string, size int64, _ error) {
 	instances, err := l.e.instances(ctx)
 	var parts []string
 	for _, i := range instances {
@@ -78,8 +78,8 @@ func (e *Engine) diskUsage(ctx context.Context, i api.Instance) int64 {
 	return max(0, used.Disks["root"].Usage)
 }
 
-func (l lab) Restore(ctx context.Context, c engine.Checkpoint, spec engine.Spec) error {
-	saved, err := get[api.Instance](ctx, l.e, api.At("instances", savedName(c.ID, spec.Machine.Name)))
+func (l lab) restore(ctx context.Context, spec engine.Spec) error {
+	saved, err := get[api.Instance](ctx, l.e, api.At("instances", savedName(spec.From.ID, spec.Machine.Name)))
 	if err != nil {
 		return err
 	}
@@ -92,8 +92,19 @@ func (l lab) Restore(ctx context.Context, c engine.Checkpoint, spec engine.Spec)
 	return l.create(ctx, spec, member, settings, api.Source{Type: "copy", Instance: saved.Name, InstanceOnly: true})
 }
 
-// Checkpoints implements engine.Engine.
-func (e *Engine) Checkpoints(ctx context.Context) (copies []engine.CheckpointCopy, _ error) {
+// DeleteSaved implements engine.Engine.
+func (e *Engine) DeleteSaved(ctx context.Context, id string) error {
+	instances, err := e.instances(ctx)
+	for _, i := range instances {
+		if i.Config[checkpointKey] == id && strings.HasPrefix(i.Name, savedPrefix(id)) {
+			err = errors.Join(err, e.api.Do(ctx, e.location(i.Name), func(ctx context.Context) error { return e.api.Delete(ctx, api.At("instances", i.Name)) }))
+		}
+	}
+	return err
+}
+
+// ListSaved implements engine.Engine.
+func (e *Engine) ListSaved(ctx context.Context) (copies []engine.SavedCopy, _ error) {
 	instances, err := e.instances(ctx)
 	parts, users := map[string][]api.Instance{}, map[string][]string{}
 	for _, i := range instances {
@@ -106,12 +117,7 @@ func (e *Engine) Checkpoints(ctx context.Context) (copies []engine.CheckpointCop
 		users[i.Config[restsOnKey]] = append(users[i.Config[restsOnKey]], i.Name)
 	}
 	for id, saved := range parts {
-		c := engine.CheckpointCopy{ID: id, UsedBy: users[id], Remove: func(ctx context.Context) (err error) {
-			for _, i := range saved {
-				err = errors.Join(err, e.api.Do(ctx, e.location(i.Name), func(ctx context.Context) error { return e.api.Delete(ctx, api.At("instances", i.Name)) }))
-			}
-			return err
-		}}
+		c := engine.SavedCopy{ID: id, UsedBy: users[id]}
 		for _, i := range saved {
 			c.Size += e.diskUsage(ctx, i)
 		}

@@ -1,0 +1,108 @@
+package libvirt
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"mctl/pkg/engine"
+	"mctl/pkg/engine/libvirt/hypervisor"
+	"mctl/pkg/model"
+)
+
+// spareRoom is what a checkpoint leaves of the storage, so that the guests can go on writing.
+const spareRoom = 256 * model.MiB
+
+func (l lab) HostCompatibility(ctx context.Context, machines []model.Spec) (c engine.HostCompatibility, err error) {
+	platform, err := l.engine.getPlatform(ctx)
+	if err != nil {
+		return c, err
+	}
+	for _, m := range machines {
+		if why := whyNoMemory(m, platform); why != "" {
+			c.NoMemory = m.Name + ": " + why
+		}
+	}
+	// The plainest machine shows how this mctl lays out hardware on this host.
+	digest, err := l.hv.MemoryDigest(ctx, model.Spec{}, platform)
+	c.Host = fmt.Sprintf("%x", digest)
+	return c, err
+}
+
+func (l lab) Save(ctx context.Context, as engine.Source, machines []model.Spec) error {
+	pool, err := l.pool(ctx)
+	if err != nil {
+		return err
+	}
+	saved := pool.Saved(as.ID)
+	if as.IsTemplate() {
+		return saved.SaveTemplate(ctx, machines[0].UUID)
+	}
+	if err := l.checkRoomToSave(ctx, pool, as, machines); err != nil {
+		return err
+	}
+	return engine.ForEach(ctx, machines, func(ctx context.Context, m model.Spec) error {
+		for _, disk := range hypervisor.Disks(m) {
+			if err := saved.CopyDisk(ctx, m, disk, backing(pool, m, disk, m.Checkpoint)); err != nil {
+				return err
+			}
+		}
+		if !as.Memory {
+			return nil
+		}
+		return saved.SaveMemory(ctx, m) // last, because QEMU lets go of the disks after that until the guest goes on
+	})
+}
+
+func (l lab) checkRoomToSave(ctx context.Context, pool hypervisor.Pool, as engine.Source, machines []model.Spec) error {
+	var disks []string
+	var memory model.Size
+	for _, m := range machines {
+		for _, disk := range hypervisor.Disks(m) {
+			disks = append(disks, l.volume(m, disk.Part))
+		}
+		if as.Memory {
+			used, _ := l.hv.MemoryInUse(ctx, m) // what is not known is no reason to refuse
+			memory += used
+		}
+	}
+	written, err := pool.Size(ctx, disks...)
+	if err != nil {
+		return err
+	}
+	if _, err := l.hv.CheckSpace(ctx, l.owner.Storage, memory+written+spareRoom); lacksSpace(err) {
+		return fmt.Errorf("the disk is too full for up to %s more: %w", memory+written, err)
+	}
+	return nil
+}
+
+func (l lab) Digest(ctx context.Context, id string) (string, int64, error) {
+	pool, err := l.pool(ctx)
+	if err != nil {
+		return "", 0, err
+	}
+	return pool.Saved(id).Digest(ctx)
+}
+
+// DeleteSaved implements engine.Engine.
+func (e *Engine) DeleteSaved(ctx context.Context, id string) error { return e.hv.DeleteSaved(ctx, id) }
+
+// ListSaved implements engine.Engine.
+func (e *Engine) ListSaved(ctx context.Context) (copies []engine.SavedCopy, err error) {
+	volumes, err := e.hv.AllVolumes(ctx)
+	for _, v := range volumes { // those of one id come together
+		id := hypervisor.SavedIn(v.Name).ID
+		if id == "" {
+			continue
+		}
+		if len(copies) == 0 || copies[len(copies)-1].ID != id {
+			copies = append(copies, engine.SavedCopy{ID: id})
+		}
+		c := &copies[len(copies)-1]
+		c.Size += v.Size
+		c.UsedBy = append(c.UsedBy, v.Users...)
+		slices.Sort(c.UsedBy)
+		c.UsedBy = slices.Compact(c.UsedBy)
+	}
+	return copies, err
+}

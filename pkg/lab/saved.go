@@ -1,0 +1,78 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"mctl/pkg/boot"
+	"mctl/pkg/engine"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
+	"mctl/pkg/saved"
+	"mctl/pkg/state"
+	"mctl/pkg/tasks"
+)
+
+// saveLab makes a checkpoint of the lab as it is now. The lab does not depend on that, so a save that
+// has failed is a warning. An error says that the guests could not be made to go on.
+func (l *lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft) (failed bool, _ error) {
+	if err := l.Reread(ctx); err != nil {
+		return false, err
+	}
+	machines := only(l.InOrder(), plan.Machine.Made)
+	draft.State, draft.Record, draft.Machines = l.State, l.Record, l.Layout().Machines
+	store.Tidy(ctx, l.Engine, l.Emit)
+	made, failure := store.Save(ctx, l.Backend(), draft, func(as engine.Source) error {
+		for _, m := range machines {
+			if err := m.Unreachable(); err != nil {
+				return err
+			}
+		}
+		return l.pauseForSave(ctx, state.Saving{ID: as.ID, Checkpoint: true}, machines, as.Memory)
+	})
+	if made != nil {
+		l.Emit.Notice("saved checkpoint %s of %s", made.ID, describeSaved(*made))
+	} else if failure != nil && ctx.Err() == nil {
+		l.Emit.Warn("no checkpoint was saved: %v", failure)
+	}
+	// First, because the guests may need the room that a failed save has taken.
+	store.Tidy(ctx, l.Engine, l.Emit)
+	if l.Record.Saving.ID == "" {
+		return failure != nil, ctx.Err()
+	}
+	cleanup, cancel := tasks.Cleanup(ctx, time.Second) // the guests must not stay paused over a Ctrl-C
+	defer cancel()
+	if err := l.endSave(cleanup); err != nil {
+		return failure != nil, fmt.Errorf("letting the guests go on after a checkpoint: %w", err)
+	}
+	return failure != nil, l.refreshGuests(ctx)
+}
+
+func describeSaved(lab saved.Lab) string {
+	text := "the booted lab"
+	if step := lab.Last().Step; step != "" {
+		text = "the lab after step " + step
+	}
+	if lab.Size > 0 { // some of Incus's pools do not count it
+		text += fmt.Sprintf(" (%s)", model.Size(lab.Size))
+	}
+	return text
+}
+
+// prepareTemplates finds or makes the templates of the machines that are to start warm.
+func (l *lab) prepareTemplates(ctx context.Context, phase boot.Phase) error {
+	if !slices.ContainsFunc(phase.Machines, func(m *boot.Machine) bool { return m.Warm }) {
+		return nil
+	}
+	store, err := saved.Open(l.Getenv)
+	if err != nil {
+		return err
+	}
+	made, err := phase.PrepareTemplates(ctx, saved.Templates{Store: store, Engine: l.Engine, Lab: l.Backend(), Backend: l.Record.Backend, Emit: l.Emit})
+	if made {
+		l.lap("template")
+	}
+	return err
+}
