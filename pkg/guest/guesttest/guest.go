@@ -1,5 +1,6 @@
-// Package guesttest has guests for tests that boot no VM. They answer SSH and take their keys from
-// the seed or the bootstrap script, but run no script: they read its inputs.
+// Package guesttest has guests for tests that boot no VM. They answer SSH, and really run commands, hooks, steps,
+// copies and syncs, in a sandbox that holds only their own files. They do not run the scripts by which mctl sets a
+// guest up, but read their inputs and act as those would.
 package guesttest
 
 import (
@@ -7,9 +8,6 @@ import (
 
 	"gopkg.in/yaml.v3"
 )
-
-// Files holds the content of a root disk's files by their paths.
-type Files map[string]string
 
 // nicsFile has a guest's further NICs, as words of the form MAC=ADDRESS/BITS.
 const nicsFile = "/etc/network/interfaces"

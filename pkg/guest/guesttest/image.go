@@ -13,7 +13,7 @@ import (
 
 // The files of a guest that decide who it is and who may log in.
 const (
-	userFile       = "/etc/passwd" // only the name of its one user
+	userFile       = "/etc/login-user" // the name of its one user
 	authorizedFile = "/home/.ssh/authorized_keys"
 	hostKeyFile    = "/etc/ssh/ssh_host_ed25519_key"
 	cloudInitFile  = "/usr/bin/cloud-init"

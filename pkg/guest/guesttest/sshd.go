@@ -1,9 +1,13 @@
 package guesttest
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -67,6 +71,10 @@ func (s Server) Serve(conn net.Conn, config *ssh.ServerConfig) {
 }
 
 func (s Server) session(channel ssh.Channel, requests <-chan *ssh.Request) {
+	ctx, hangUp := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer hangUp()
 	for request := range requests {
 		var exec struct{ Line string }
 		runs := request.Type == "exec" && ssh.Unmarshal(request.Payload, &exec) == nil
@@ -74,28 +82,58 @@ func (s Server) session(channel ssh.Channel, requests <-chan *ssh.Request) {
 		if !runs {
 			continue
 		}
-		s.Pause()
-		if output, status, err := s.exec(exec.Line, channel); err == nil {
-			_, _ = io.WriteString(channel, output)
-			_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{status}))
-		}
-		_ = channel.Close()
+		running.Go(func() {
+			s.Pause()
+			if status, err := s.exec(ctx, exec.Line, channel); err == nil {
+				_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(status)}))
+			}
+			_ = channel.Close()
+		})
 	}
 }
 
-func (s Server) exec(line string, stdio io.ReadWriter) (output string, status uint32, err error) {
-	var script string
-	if strings.Contains(line, "sh -s") {
-		if script, err = readScript(stdio); err != nil {
-			return "", 0, err
-		}
-		line, _ = job(script)
+func (s Server) exec(ctx context.Context, line string, channel ssh.Channel) (status int, err error) {
+	// mctl sends these to every machine, and a lab of a thousand should not need a process for each.
+	if line == "true" || line == "sync" {
+		return 0, s.Do("command", func() {})
 	}
+	if !readsScript.MatchString(line) {
+		return s.run(ctx, line, channel, channel)
+	}
+	script, err := readScript(channel)
+	if err != nil {
+		return 0, err
+	}
+	if isJob(script) {
+		return s.run(ctx, line, io.MultiReader(strings.NewReader(script), channel), channel)
+	}
+	return 0, s.imitate(script, channel)
+}
+
+var readsScript = regexp.MustCompile(`(^| )sh -s( \S+)*$`)
+
+// isJob reports whether a text begins an ssh.Job, which holds a user's command.
+func isJob(script string) bool { return strings.Contains(script, "\nrun_program() {") }
+
+// run runs a command line on a copy of the files, and then makes its changes to them.
+func (s Server) run(ctx context.Context, line string, stdin io.Reader, channel ssh.Channel) (int, error) {
+	var files Files
+	if err := s.Do("", func() { files = maps.Clone(s.Files) }); err != nil {
+		return 0, err
+	}
+	before, after, status, err := runInSandbox(ctx, files, line, stdin, channel, channel.Stderr())
+	if err != nil {
+		fmt.Fprintln(channel.Stderr(), "the fake guest cannot run commands:", err)
+		return 126, nil
+	}
+	return status, s.Do("command", func() { s.Files.merge(before, after) })
+}
+
+// imitate does what one of mctl's own scripts would.
+func (s Server) imitate(script string, stdout io.Writer) error {
+	var output string
 	step, work := "set-up", func() { s.Files.SetUp(script) }
-	wait, probing := input(script, "WAIT")
-	if line != "" {
-		step, work = "command", func() { output, status = s.Files.run(line) }
-	} else if probing {
+	if wait, probing := input(script, "WAIT"); probing {
 		if wait != "" {
 			time.Sleep(time.Until(s.Settled))
 		}
@@ -103,11 +141,14 @@ func (s Server) exec(line string, stdio io.ReadWriter) (output string, status ui
 	} else if _, rekeys := input(script, "OLD_KEY"); rekeys {
 		step, work = "rekey", func() { s.Files.rekey(script) }
 	}
-	err = s.Do(step, work)
-	return output, status, err
+	if err := s.Do(step, work); err != nil {
+		return err
+	}
+	_, err := io.WriteString(stdout, output)
+	return err
 }
 
-// readScript reads as `sh -s` would. A script that is cut off is an error.
+// readScript reads as `sh -s` would, but only the start of a job. A script that is cut off is an error.
 func readScript(stdio io.ReadWriter) (string, error) {
 	var script strings.Builder
 	for buffer := make([]byte, 8<<10); ; {
@@ -116,7 +157,7 @@ func readScript(stdio io.ReadWriter) (string, error) {
 		text := script.String()
 		// While it sets a clock, mctl keeps stdin open for its orders. A fake guest has the host's clock, and asks for none.
 		ended := err != nil || strings.HasPrefix(strings.TrimPrefix(text, "echo 'mctl: output begins'\n"), "exec 3<&0\n")
-		if _, complete := job(text); complete || (ended && strings.HasSuffix(text, "\n}\n")) {
+		if isJob(text) || (ended && strings.HasSuffix(text, "\n}\n")) {
 			return text, nil
 		} else if err != nil {
 			return "", err

@@ -86,7 +86,11 @@ func (l *lab) write(name, content string) {
 
 // command returns mctl with a command line that needs no quoting.
 func (l *lab) command(line string) *exec.Cmd {
-	command := exec.Command(l.mctl[0], slices.Concat(l.mctl[1:], strings.Fields(line))...)
+	args := strings.Fields(line)
+	if inGuest, found := strings.CutPrefix(line, "exec -- "); found {
+		args = []string{"exec", "--", inGuest} // one word is a line for the guest's shell
+	}
+	command := exec.Command(l.mctl[0], slices.Concat(l.mctl[1:], args)...)
 	command.Dir, command.Env = l.path(l.folder), l.env
 	return command
 }

@@ -49,7 +49,7 @@ func TestMain(m *testing.M) {
 
 func setUp() (err error) {
 	if os.Getenv("MCTL_RIG") == "" {
-		return errors.New("these tests need the rig: run `hack/rig --no-daemon go test -tags rig ./cmd/mctl/fake`")
+		return errors.New("these tests need the rig: run `hack/rig --no-daemon go test -tags rig ./cmd/mctl/e2e/fake`")
 	}
 	// The rig's /run is in memory, which spares the disk thousands of syncs.
 	if scratch, err = os.MkdirTemp("/run", "fake"); err != nil {

@@ -32,11 +32,5 @@ func (d *Daemon) content(v *volume) []byte {
 	if v.files == nil {
 		return v.data
 	}
-	own, under := maps.Clone(v.files), d.filesIn(d.volumeAt(v.backing))
-	maps.DeleteFunc(own, func(path, content string) bool {
-		before, exists := under[path]
-		return exists && before == content
-	})
-	data, _ := json.Marshal(own) // strings always encode
-	return data
+	return v.files.Changes(d.filesIn(d.volumeAt(v.backing)))
 }

@@ -7,8 +7,7 @@ import (
 	"time"
 )
 
-// A guest has no shell. It reads the inputs of mctl's own scripts and acts as
-// they would, and knows a few commands for tests to leave data with.
+// mctl's own scripts need a kernel, NICs and an init of their own, so a guest only reads their inputs.
 
 // word returns the shell word that text begins with, and what follows it.
 func word(text string) (value, rest string) {
@@ -24,17 +23,6 @@ func word(text string) (value, rest string) {
 		}
 	}
 	return b.String(), text
-}
-
-// words returns those of the command that text begins with, and whether its
-// line is complete.
-func words(text string) (all []string, complete bool) {
-	for text = strings.TrimLeft(text, " "); text != "" && text[0] != '\n'; text = strings.TrimLeft(text, " ") {
-		var value string
-		value, text = word(text)
-		all = append(all, value)
-	}
-	return all, text != ""
 }
 
 // input returns the value that a script gives a variable.
@@ -106,39 +94,4 @@ func (s Server) probe() string {
 		}
 	}
 	return out.String()
-}
-
-// job returns the command line of the job that a script holds, once that is
-// complete. Its stdin stays open, so nothing else tells.
-func job(script string) (line string, complete bool) {
-	for call, position := range map[string]int{"run_program": -1, "run_line": 0, "run_script": 1} {
-		_, rest, found := strings.Cut(script, "\n}\n"+call+" ")
-		if args, complete := words(rest); found && complete && strings.HasSuffix(rest, "\n}\n") {
-			if position < 0 {
-				return strings.Join(args, " "), true
-			}
-			return args[position], true
-		}
-	}
-	return "", false
-}
-
-// run knows `true`, `sync`, `cat FILE`, and `echo WORDS` with or without `> FILE`.
-func (f Files) run(line string) (output string, status uint32) {
-	args, _ := words(line)
-	switch n := len(args); {
-	case n == 1 && (args[0] == "true" || args[0] == "sync"):
-		return "", 0
-	case n == 2 && args[0] == "cat":
-		if content, exists := f[args[1]]; exists {
-			return content, 0
-		}
-		return "cat: no such file\n", 1
-	case n >= 3 && args[0] == "echo" && args[n-2] == ">":
-		f[args[n-1]] = strings.Join(args[1:n-2], " ") + "\n"
-		return "", 0
-	case n >= 1 && args[0] == "echo":
-		return strings.Join(args[1:], " ") + "\n", 0
-	}
-	return fmt.Sprintf("a fake guest cannot run %q\n", line), 127
 }
