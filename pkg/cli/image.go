@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/admin"
+	"mctl/pkg/engine"
 	"mctl/pkg/image"
 	"mctl/pkg/lab"
 	"mctl/pkg/model"
@@ -46,8 +46,20 @@ func withoutLab[R any](a *app, work func(context.Context, lab.Options, []string)
 	})
 }
 
+// withImages is withoutLab for work on the store and the engines' copies.
+func withImages[R any](a *app, work func(context.Context, image.Inventory, []string) (R, error), show func(R, error) error) runFunc {
+	return withoutLab(a, func(ctx context.Context, o lab.Options, args []string) (result R, err error) {
+		images, err := lab.OpenImages(ctx, o)
+		if err != nil {
+			return result, err
+		}
+		defer engine.CloseAll(images.Engines)
+		return work(ctx, images, args)
+	}, show)
+}
+
 func (a *app) imageAddCommand() *cobra.Command {
-	var add admin.AddImageOptions
+	var add image.AddOptions
 	command := &cobra.Command{
 		Use:   "add [NAME] SOURCE",
 		Short: "Download or copy an image into the store",
@@ -59,13 +71,18 @@ For a file, it defaults to the file's name.`,
   mctl image add 'https://boxes.example/base.json@~> 4.3'
   mctl image add golden web.box`,
 		Args: cobra.RangeArgs(1, 2),
-		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, args []string) (admin.AddedImage, error) {
+		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, args []string) (image.Added, error) {
 			add.Source = args[len(args)-1]
 			if len(args) == 2 {
 				add.Name = args[0]
 			}
-			return admin.AddImage(ctx, o, add)
-		}, func(added admin.AddedImage, err error) error {
+			store, err := o.Store()
+			if err != nil {
+				return image.Added{}, err
+			}
+			add.Dir, add.Getenv, add.Emit = o.Dir, o.Getenv, o.Emit
+			return store.AddSource(ctx, add)
+		}, func(added image.Added, err error) error {
 			if err != nil {
 				return err
 			}
@@ -92,8 +109,8 @@ func (a *app) imageListCommand() *cobra.Command {
 				a.started = true
 				return a.showCatalog()
 			}
-			return withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]admin.ListedImage, error) {
-				return admin.ListImages(ctx, o)
+			return withImages(a, func(ctx context.Context, images image.Inventory, _ []string) ([]image.Listed, error) {
+				return images.List(ctx)
 			}, a.showImages)(command, args)
 		},
 	}
@@ -101,7 +118,7 @@ func (a *app) imageListCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) showImages(images []admin.ListedImage, err error) error {
+func (a *app) showImages(images []image.Listed, err error) error {
 	if err != nil {
 		return err
 	}
@@ -112,7 +129,7 @@ func (a *app) showImages(images []admin.ListedImage, err error) error {
 		return model.Size(bytes).String()
 	}
 	header := []string{"NAME", "SHA256", "KIND", "STORE", "POOLS", "TEMPLATES", "USED BY"}
-	return list(a, "images", images, header, func(i admin.ListedImage) []string {
+	return list(a, "images", images, header, func(i image.Listed) []string {
 		var pooled int64
 		for _, c := range i.Copies {
 			pooled += c.Size
@@ -157,7 +174,9 @@ Your own files, and Vagrant's, are never removed.`,
 		Example: `  mctl image remove debian/12
   mctl image remove debian/12 5842ad115ff5`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: withoutLab(a, admin.RemoveImages, func(removals []admin.Removal, err error) error {
+		RunE: withImages(a, func(ctx context.Context, images image.Inventory, targets []string) ([]image.Removal, error) {
+			return images.Remove(ctx, targets)
+		}, func(removals []image.Removal, err error) error {
 			return a.showRemovals("removed", removals, err)
 		}),
 	}
@@ -173,9 +192,9 @@ from the store. Images from "mctl image add" stay in the store.`,
 		Example: `  mctl image prune --dry-run
   mctl image prune --all`,
 		Args: cobra.NoArgs,
-		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, _ []string) ([]admin.Removal, error) {
-			return admin.PruneImages(ctx, o, all, dryRun)
-		}, func(removals []admin.Removal, err error) error {
+		RunE: withImages(a, func(ctx context.Context, images image.Inventory, _ []string) ([]image.Removal, error) {
+			return images.Prune(ctx, all, dryRun)
+		}, func(removals []image.Removal, err error) error {
 			if dryRun {
 				return a.showRemovals("would remove", removals, err)
 			}
@@ -188,14 +207,14 @@ from the store. Images from "mctl image add" stay in the store.`,
 }
 
 // showRemovals prints what was removed, even if other removals failed.
-func (a *app) showRemovals(verb string, removals []admin.Removal, failed error) error {
+func (a *app) showRemovals(verb string, removals []image.Removal, failed error) error {
 	if failed != nil && len(removals) == 0 {
 		return failed
 	}
 	var text strings.Builder
 	for _, r := range removals {
-		fmt.Fprintln(&text, strings.TrimSuffix(fmt.Sprintf("%s %s, %s; %s", verb, r.Name, model.Size(r.Freed), r.Kept), "; "))
+		fmt.Fprintln(&text, strings.TrimSuffix(fmt.Sprintf("%s %s, %s; %s", verb, r.What(), model.Size(r.Freed), r.Kept), "; "))
 	}
-	document := map[string][]admin.Removal{"removed": removals}
+	document := map[string][]image.Removal{"removed": removals}
 	return errors.Join(failed, result(a, document, cmp.Or(text.String(), "nothing to remove\n")))
 }

@@ -1,4 +1,4 @@
-package admin
+package image
 
 import (
 	"context"
@@ -8,9 +8,7 @@ import (
 	"strings"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/image"
 	"mctl/pkg/image/ref"
-	"mctl/pkg/lab"
 	"mctl/pkg/usage"
 )
 
@@ -24,17 +22,22 @@ type Removal struct {
 	Freed  int64  `json:"freed"`
 	// Kept says what of it stays, and why.
 	Kept string `json:"kept,omitempty"`
+
+	onlyCopies bool // what Name stands for is still there
 }
 
-// RemoveImages removes images from the store and the pools. One that is in use
-// stays whole. Of one that was added under another name too, only the name goes.
-func RemoveImages(ctx context.Context, o lab.Options, targets []string) ([]Removal, error) {
-	inv, err := openImages(ctx, o)
-	if err != nil {
-		return nil, err
+// What names what was removed, for a message.
+func (r Removal) What() string {
+	if r.onlyCopies {
+		return "mctl's copies of " + r.Name
 	}
-	defer inv.close()
-	all, err := inv.list(ctx)
+	return r.Name
+}
+
+// Remove removes images from the store and the pools. One that is in use
+// stays whole. Of one that was added under another name too, only the name goes.
+func (inv Inventory) Remove(ctx context.Context, targets []string) ([]Removal, error) {
+	all, err := inv.List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -70,20 +73,20 @@ const everywhere, enginesOnly = true, false
 // A choice is how the command line has named an image.
 type choice struct {
 	label string
-	names []image.Name
+	names []Name
 	whole bool // by its digest
 }
 
-func (inv *imageInventory) choose(all []ListedImage, chosen []choice, target string) error {
+func (inv Inventory) choose(all []Listed, chosen []choice, target string) error {
 	name, err := ref.Parse(target)
 	if err != nil {
 		return err
 	}
-	file, _ := imageRef(inv.Options, target)
+	file, _ := parseArgument(inv.Dir, target)
 	digits := strings.TrimPrefix(strings.ToLower(target), ref.SHA256+":")
 	var found bool
 	for n, i := range all {
-		names := slices.DeleteFunc(slices.Clone(i.Names), func(n image.Name) bool { return !n.Matches(name) && !n.Matches(file) })
+		names := slices.DeleteFunc(slices.Clone(i.Names), func(n Name) bool { return !n.Matches(name) && !n.Matches(file) })
 		whole := len(digits) >= shortestDigest && (strings.HasPrefix(i.Digest, digits) || strings.HasPrefix(digits, i.Digest))
 		if whole || len(names) > 0 || slices.Contains(i.Paths, file.Target) {
 			chosen[n], found = choice{name.String(), append(chosen[n].names, names...), chosen[n].whole || whole}, true
@@ -95,12 +98,12 @@ func (inv *imageInventory) choose(all []ListedImage, chosen []choice, target str
 	return nil
 }
 
-func (inv *imageInventory) removeChosen(ctx context.Context, i ListedImage, c choice) (Removal, error) {
+func (inv Inventory) removeChosen(ctx context.Context, i Listed, c choice) (Removal, error) {
 	if users := i.Users(); len(users) > 0 {
 		return Removal{}, &engine.InUseError{Users: users}
 	}
-	removal := Removal{Name: c.label, Digest: i.Digest}
-	other := slices.IndexFunc(i.Names, func(n image.Name) bool { return n.Added && !slices.Contains(c.names, n) })
+	removal := Removal{Name: c.label, Digest: i.Digest, onlyCopies: len(c.names) == 0 && !c.whole}
+	other := slices.IndexFunc(i.Names, func(n Name) bool { return n.Added && !slices.Contains(c.names, n) })
 	if other < 0 || c.whole {
 		return removal.of(i, everywhere), inv.remove(ctx, i, everywhere)
 	}
@@ -109,14 +112,14 @@ func (inv *imageInventory) removeChosen(ctx context.Context, i ListedImage, c ch
 		return removal.of(i, enginesOnly), inv.remove(ctx, i, enginesOnly)
 	}
 	for _, n := range c.names {
-		if err := inv.store.Forget(n); err != nil {
+		if err := inv.Store.Forget(n); err != nil {
 			return Removal{}, err
 		}
 	}
 	return removal, nil
 }
 
-func (r Removal) of(i ListedImage, stored bool) Removal {
+func (r Removal) of(i Listed, stored bool) Removal {
 	for _, c := range i.Copies {
 		r.Freed += c.Size
 	}
@@ -127,7 +130,7 @@ func (r Removal) of(i ListedImage, stored bool) Removal {
 }
 
 // remove takes an image out of the pools, and with stored out of the store too.
-func (inv *imageInventory) remove(ctx context.Context, i ListedImage, stored bool) error {
+func (inv Inventory) remove(ctx context.Context, i Listed, stored bool) error {
 	removeCopies := func() error {
 		for _, c := range slices.Backward(i.Copies) {
 			if err := c.remove(ctx); err != nil {
@@ -139,22 +142,17 @@ func (inv *imageInventory) remove(ctx context.Context, i ListedImage, stored boo
 	if !stored || !i.known {
 		return removeCopies()
 	}
-	return inv.store.Remove(i.Digest, removeCopies)
+	return inv.Store.Remove(i.Digest, removeCopies)
 }
 
-// PruneImages removes all that is not in use, but for the store's copy of what
+// Prune removes all that is not in use, but for the store's copy of what
 // `image add` has put there, unless all says so.
-func PruneImages(ctx context.Context, o lab.Options, all, dryRun bool) ([]Removal, error) {
-	inv, err := openImages(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	defer inv.close()
+func (inv Inventory) Prune(ctx context.Context, all, dryRun bool) ([]Removal, error) {
 	removals := []Removal{}
-	if freed := inv.store.Sweep(dryRun); freed > 0 {
+	if freed := inv.Store.Sweep(dryRun); freed > 0 {
 		removals = append(removals, Removal{Name: "unfinished downloads", Freed: freed})
 	}
-	images, err := inv.list(ctx)
+	images, err := inv.List(ctx)
 	for _, i := range images {
 		stored, kept := all || !i.wanted, "it stays in the store, since it was added"
 		if len(i.Users()) > 0 {
@@ -165,7 +163,8 @@ func PruneImages(ctx context.Context, o lab.Options, all, dryRun bool) ([]Remova
 		if !stored && len(i.Copies) == 0 {
 			continue
 		}
-		removal := Removal{Name: i.String(), Digest: i.Digest}.of(i, stored)
+		// An image without a name is called by the path of its file, which is the user's or Vagrant's.
+		removal := Removal{Name: i.String(), Digest: i.Digest, onlyCopies: !stored || len(i.Names) == 0}.of(i, stored)
 		if !stored {
 			removal.Kept = kept
 		}
@@ -176,7 +175,7 @@ func PruneImages(ctx context.Context, o lab.Options, all, dryRun bool) ([]Remova
 		_, used := errors.AsType[*engine.InUseError](failure)
 		if failure == nil {
 			removals = append(removals, removal)
-		} else if !used && !errors.Is(failure, image.ErrHeld) {
+		} else if !used && !errors.Is(failure, ErrHeld) {
 			err = errors.Join(err, fmt.Errorf("%s: %w", i, failure))
 		}
 	}

@@ -1,4 +1,4 @@
-package admin
+package image
 
 import (
 	"cmp"
@@ -7,20 +7,17 @@ import (
 	"slices"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/image"
-	"mctl/pkg/lab"
-	"mctl/pkg/saved"
 )
 
-// A ListedImage is one digest, wherever it lies. Its JSON form is a contract.
-type ListedImage struct {
+// A Listed is one digest, wherever it lies. Its JSON form is a contract.
+type Listed struct {
 	// Digest has only its first 32 digits if all that is known is a pool's copy.
-	Digest string       `json:"sha256"`
-	Kind   image.Kind   `json:"kind,omitempty"`
-	Names  []image.Name `json:"names"`
-	Paths  []string     `json:"paths"`
-	Size   int64        `json:"size"` // in the store
-	Copies []PoolCopy   `json:"copies"`
+	Digest string     `json:"sha256"`
+	Kind   Kind       `json:"kind,omitempty"`
+	Names  []Name     `json:"names"`
+	Paths  []string   `json:"paths"`
+	Size   int64      `json:"size"` // in the store
+	Copies []PoolCopy `json:"copies"`
 
 	known, wanted bool // to the store
 }
@@ -40,11 +37,11 @@ type PoolCopy struct {
 }
 
 // Labels returns what people know the image by.
-func (i ListedImage) Labels() []string {
+func (i Listed) Labels() []string {
 	var labels []string
 	for _, n := range i.Names {
 		label := n.String()
-		if n.Arch != image.AMD64 {
+		if n.Arch != AMD64 {
 			label += " (" + n.Arch + ")"
 		}
 		labels = append(labels, label)
@@ -56,10 +53,10 @@ func (i ListedImage) Labels() []string {
 	return labels
 }
 
-func (i ListedImage) String() string { return append(i.Labels(), i.Digest[:12])[0] }
+func (i Listed) String() string { return append(i.Labels(), i.Digest[:12])[0] }
 
 // Templates returns how many templates for warm starts are among its copies.
-func (i ListedImage) Templates() int {
+func (i Listed) Templates() int {
 	names := map[[2]string]bool{}
 	for _, c := range i.Copies {
 		if c.Template != "" {
@@ -70,7 +67,7 @@ func (i ListedImage) Templates() int {
 }
 
 // Users returns the domains and volumes that need any of its copies.
-func (i ListedImage) Users() []string {
+func (i Listed) Users() []string {
 	var users []string
 	for _, c := range i.Copies {
 		users = append(users, c.UsedBy...)
@@ -79,43 +76,31 @@ func (i ListedImage) Users() []string {
 	return slices.Compact(users)
 }
 
-// An imageInventory is the store, and the engines that may hold copies of its images.
-type imageInventory struct {
-	lab.Options
-	store   *image.Store
-	engines []engine.Engine
+// An Inventory is the store, and the engines that may hold copies of its images.
+type Inventory struct {
+	Store   *Store
+	Engines []engine.Engine
+	// Copies returns what an engine has made from images.
+	Copies func(context.Context, engine.Engine) ([]engine.ImageCopy, error)
+	Dir    string // where a relative path of the command line begins
 }
 
-func openImages(ctx context.Context, o lab.Options) (*imageInventory, error) {
-	store, err := o.Store()
+// List returns the images in the store and on the engines.
+func (inv Inventory) List(ctx context.Context) ([]Listed, error) {
+	entries, err := inv.Store.Entries()
 	if err != nil {
 		return nil, err
 	}
-	engines, err := lab.OpenAll(ctx, o, engine.ToListImages)
-	return &imageInventory{o, store, engines}, err
-}
-
-func (inv *imageInventory) close() { engine.CloseAll(inv.engines) }
-
-func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
-	entries, err := inv.store.Entries()
-	if err != nil {
-		return nil, err
-	}
-	savedLabs, err := saved.Open(inv.Getenv)
-	if err != nil {
-		return nil, err
-	}
-	byDigest := map[string]ListedImage{}
+	byDigest := map[string]Listed{}
 	partOf := map[string]string{} // the image that a box's further disk belongs to
 	for _, e := range entries {
-		for _, further := range image.FurtherDigests(e.Digest) {
+		for _, further := range FurtherDigests(e.Digest) {
 			partOf[engine.ShortDigest(further)] = engine.ShortDigest(e.Digest)
 		}
-		byDigest[engine.ShortDigest(e.Digest)] = ListedImage{Digest: e.Digest, Kind: e.Kind, Names: e.Names, Paths: e.Paths, Size: e.Size, known: true, wanted: e.Wanted}
+		byDigest[engine.ShortDigest(e.Digest)] = Listed{Digest: e.Digest, Kind: e.Kind, Names: e.Names, Paths: e.Paths, Size: e.Size, known: true, wanted: e.Wanted}
 	}
-	for _, e := range inv.engines {
-		copies, err := savedLabs.Images(ctx, e)
+	for _, e := range inv.Engines {
+		copies, err := inv.Copies(ctx, e)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", e.Info().URI, err)
 		}
@@ -127,14 +112,14 @@ func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
 			byDigest[c.Digest] = i
 		}
 	}
-	all := []ListedImage{}
+	all := []Listed{}
 	for _, i := range byDigest {
 		if i.Size > 0 || len(i.Names) > 0 || len(i.Copies) > 0 { // else it is only a file of the user's
 			i.Names, i.Paths, i.Copies = orEmpty(i.Names), orEmpty(i.Paths), orEmpty(i.Copies)
 			all = append(all, i)
 		}
 	}
-	slices.SortFunc(all, func(a, b ListedImage) int {
+	slices.SortFunc(all, func(a, b Listed) int {
 		return cmp.Or(cmp.Compare(a.String(), b.String()), cmp.Compare(a.Digest, b.Digest))
 	})
 	return all, nil
@@ -142,14 +127,3 @@ func (inv *imageInventory) list(ctx context.Context) ([]ListedImage, error) {
 
 // orEmpty keeps a list from being null in JSON.
 func orEmpty[T any](items []T) []T { return append([]T{}, items...) }
-
-// ListImages returns the images in the store and on the engine that the command
-// names, or else on this host's engines and that of this folder's lab.
-func ListImages(ctx context.Context, o lab.Options) ([]ListedImage, error) {
-	inv, err := openImages(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	defer inv.close()
-	return inv.list(ctx)
-}
