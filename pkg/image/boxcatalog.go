@@ -233,6 +233,6 @@ func retired(box string, cause error) error {
 	if nearest, found := Nearest(box); found {
 		instead = fmt.Sprintf("The nearest image of the catalog is %s. Use that", nearest.Name)
 	}
-	return fmt.Errorf("HashiCorp's box registry has been retired as of 2026-12-31, and %s %s.\n  %s, or set VAGRANT_SERVER_URL to a server that has the box.",
+	return fmt.Errorf("HashiCorp's box registry has been retired as of 2026-12-31, and %s %s.\n  %s, or set `image` to the URL of the publisher's own catalog or box, or VAGRANT_SERVER_URL to a server that has the box.",
 		defaultBoxServer, answer, instead)
 }

@@ -3,15 +3,20 @@ package image
 import (
 	"archive/tar"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/gzip"
 
 	"mctl/pkg/event"
+	"mctl/pkg/image/ref"
 )
 
 // boxVagrantfile has Vagrant log in with the box's key. Vagrant would share the
@@ -76,3 +81,21 @@ func WriteBox(ctx context.Context, w io.Writer, disk *os.File, virtualSize int64
 	progress.finish()
 	return compressed.Close()
 }
+
+// WriteChecksum writes a file's SHA-256 beside it, in the form that `sha256sum -c` reads, and returns it.
+func WriteChecksum(ctx context.Context, path string) (ref.Checksum, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return ref.Checksum{}, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if err := copyChunks(ctx, hash, file); err != nil {
+		return ref.Checksum{}, err
+	}
+	sum := ref.Checksum{Algorithm: ref.SHA256, Hex: hex.EncodeToString(hash.Sum(nil))}
+	return sum, renameio.WriteFile(path+ChecksumSuffix, []byte(sum.Hex+"  "+filepath.Base(path)+"\n"), 0o666, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// ChecksumSuffix makes the name of the file that WriteChecksum writes.
+const ChecksumSuffix = ".sha256"

@@ -140,12 +140,25 @@ func (w web) get(ctx context.Context, from address, header http.Header, verified
 	if err != nil {
 		err = networkError(err)
 		debuglog.Result(ctx, "HTTP", started, err, slog.String("url", from.String()))
-		return cmp.Or(forbidden, err)
+		return cmp.Or(forbidden, w.nameProxy(request, err))
 	}
 	debuglog.Result(ctx, "HTTP", started, nil, slog.String("url", from.String()), slog.Int("status", response.StatusCode))
 	defer response.Body.Close()
 	response.Body = watchedBody{response.Body, func() { stalled.Reset(w.stallLimit) }}
-	return read(response)
+	if err = read(response); errors.As(err, new(statusError)) {
+		return w.nameProxy(response.Request, err)
+	}
+	return err
+}
+
+// nameProxy adds to the failure of a request the proxy that it went through, which may be what has answered.
+func (w web) nameProxy(request *http.Request, err error) error {
+	if w.transport.Proxy != nil {
+		if proxy, _ := w.transport.Proxy(request); proxy != nil {
+			return fmt.Errorf("%w (the request went through the proxy %s, which may be at fault; NO_PROXY leaves it out)", err, proxy.Host)
+		}
+	}
+	return err
 }
 
 type watchedBody struct {

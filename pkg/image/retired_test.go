@@ -46,7 +46,7 @@ func TestAnyFailureOfTheDefaultServerSaysThatItIsRetiredAndWhatToUse(t *testing.
 				return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
 			}}
 			err := ask(t, s, "generic/ubuntu2204", map[string]string{"VAGRANT_SERVER_URL": "", "VAGRANT_HOME": t.TempDir()})
-			wantError(t, err, "has been retired", "ubuntu/22.04", "VAGRANT_SERVER_URL")
+			wantError(t, err, "has been retired", "ubuntu/22.04", "the publisher's own catalog", "VAGRANT_SERVER_URL")
 			if strings.Contains(err.Error(), "VAGRANT_CLOUD_TOKEN") || strings.Contains(err.Error(), "check the") {
 				t.Errorf("the advice misleads: %v", err)
 			}

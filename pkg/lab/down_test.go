@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -143,6 +144,7 @@ func TestPackageWritesACopyAndLeavesTheMachineAsItWas(t *testing.T) {
 	b.refused(pack(PackageOptions{Machine: "web"}), "pass -f to replace it")
 	written, err := filepath.Glob(b.dir + "/*.*")
 	b.ok(err)
-	b.equal(strings.ReplaceAll(strings.Join(written, " "), b.dir+"/", ""), ".mctl db.box machinefile.yaml web.qcow2")
+	b.equal(strings.ReplaceAll(strings.Join(written, " "), b.dir+"/", ""), ".mctl db.box db.box.sha256 machinefile.yaml web.qcow2 web.qcow2.sha256")
+	b.ok(exec.Command("sh", "-c", `cd "$0" && sha256sum -c db.box.sha256 web.qcow2.sha256`, b.dir).Run())
 	b.equal(b.status()+" "+b.exec("db", "cat /data"), "db running, web running mine")
 }

@@ -140,7 +140,15 @@ func (j packageJob) Run(ctx context.Context, file *os.File, stage func(string)) 
 	if err := file.Sync(); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), j.output)
+	_ = os.Remove(j.output + image.ChecksumSuffix) // a kill must not leave an old checksum beside the new file
+	if err := os.Rename(file.Name(), j.output); err != nil {
+		return err
+	}
+	sum, err := image.WriteChecksum(ctx, j.output)
+	if err == nil {
+		j.Emit.Notice("%s has the checksum %s", filepath.Base(j.output), sum)
+	}
+	return err
 }
 
 func (j packageJob) discard(ctx context.Context, copied model.Spec) error {

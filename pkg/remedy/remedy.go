@@ -42,7 +42,7 @@ type Host struct {
 	OSRelease string // the text of OSReleaseFile
 	ARM       bool
 	Root      bool   // whether the user can do without sudo
-	CI        bool   // whether this is a CI job, which cannot log in again
+	Hosted    bool   // whether this is one of GitHub's own runners, which has sudo and lasts for one job
 	Name      string // empty for the host that mctl runs on
 }
 
@@ -52,8 +52,12 @@ const OSReleaseFile = "/etc/os-release"
 // Local returns the host that mctl runs on.
 func Local() Host {
 	text, _ := os.ReadFile(OSReleaseFile) // without it, the advice names no package manager
-	return Host{OSRelease: string(text), ARM: runtime.GOARCH == "arm64", Root: os.Geteuid() == 0, CI: os.Getenv("CI") != ""}
+	return Host{OSRelease: string(text), ARM: runtime.GOARCH == "arm64", Root: os.Geteuid() == 0, Hosted: os.Getenv("RUNNER_ENVIRONMENT") == "github-hosted"}
 }
+
+// openKVM lets everyone use KVM. Installing QEMU queues events for udev, which would undo a chmod or an ACL some seconds later.
+const openKVM = `echo 'KERNEL=="kvm", MODE="0666"' | sudo tee /etc/udev/rules.d/99-kvm.rules && ` +
+	`sudo udevadm control --reload && sudo udevadm trigger --name-match=kvm && sudo udevadm settle`
 
 const fixPrefix = "\n  To fix it: "
 
@@ -96,12 +100,8 @@ func (h Host) fix(need Need) string {
 		command = `mkdir -p ~/.config/libvirt && echo 'max_core = 0' >>~/.config/libvirt/qemu.conf`
 		note = "the daemon reads it when it next starts, after a minute without use"
 	case LibvirtGroup, KVMGroup:
-		if need == KVMGroup && h.CI {
-			command, note = `sudo setfacl -m "u:$(id -un):rw" /dev/kvm`, "as a step of the job, before mctl"
-			break
-		}
 		command = strings.ReplaceAll(d.joinGroup, "GROUP", map[Need]string{LibvirtGroup: "libvirt", KVMGroup: "kvm"}[need])
-		note = "then log in again"
+		note = "then log in again; for a CI runner, add its user and restart it"
 	case KVMModule:
 		command, note = "sudo modprobe kvm_intel || sudo modprobe kvm_amd", "if both fail, turn virtualization on in the firmware's set-up"
 	case KVMDevice:
@@ -110,6 +110,9 @@ func (h Host) fix(need Need) string {
 		command, note = "mctl prune", "or make room there, or set libvirt.pool to larger storage"
 	default:
 		command = d.install + " " + d.packageFor(need, h.ARM)
+	}
+	if h.Hosted && (need == KVMGroup || need == KVMDevice) {
+		command, note = openKVM, "as a step of the job, after the installation"
 	}
 	if h.Root {
 		command = strings.ReplaceAll(command, "sudo ", "")

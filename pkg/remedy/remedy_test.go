@@ -23,13 +23,14 @@ func TestTheFixSuitsTheHost(t *testing.T) {
 		{Host{OSRelease: "VERSION_ID=arch\nID=\"rocky\"\r\nID_LIKE=\"rhel centos fedora\"", ARM: true}, Firmware, "sudo dnf install edk2-aarch64"},
 		{Host{OSRelease: "ID_LIKE=debian\nID='arch'"}, SSH, "sudo pacman -S openssh"},
 		{Host{OSRelease: "ID=opensuse-leap\nID_LIKE=\"suse opensuse\""}, QEMUImg, "sudo zypper install qemu-tools"},
-		{Host{OSRelease: "ID=alpine"}, KVMGroup, `sudo addgroup "$USER" kvm  # then log in again`},
-		{Host{OSRelease: debian, CI: true}, KVMGroup, `sudo setfacl -m "u:$(id -un):rw" /dev/kvm  # as a step of the job, before mctl`},
+		{Host{OSRelease: "ID=alpine"}, KVMGroup, `sudo addgroup "$USER" kvm  # then log in again; for a CI runner, add its user and restart it`},
+		{Host{OSRelease: debian, Hosted: true}, KVMGroup, openKVM + "  # as a step of the job, after the installation"},
+		{Host{OSRelease: debian, Hosted: true}, KVMDevice, openKVM + "  # as a step of the job, after the installation"},
 		{Host{OSRelease: debian}, Virtiofsd, "sudo apt install virtiofsd"},
 		{Host{OSRelease: "ID=nixos"}, Ansible, "install your distribution's package of ansible-core"},
 		{Host{}, RunningDaemon, "sudo systemctl enable --now libvirtd"},
 		{Host{OSRelease: debian, Name: "big"}, Firmware, "sudo apt install ovmf  # on big"},
-		{Host{OSRelease: debian, Name: "big"}, LibvirtGroup, `sudo usermod -aG libvirt "$USER"  # on big; then log in again`},
+		{Host{OSRelease: debian, Name: "big"}, LibvirtGroup, `sudo usermod -aG libvirt "$USER"  # on big; then log in again; for a CI runner, add its user and restart it`},
 	} {
 		if got := c.host.fix(c.need); got != c.want {
 			t.Errorf("%+v:\n got %s\nwant %s", c.host, got, c.want)
@@ -57,5 +58,14 @@ func TestAnErrorKeepsItsCauseAndEndsWithTheFix(t *testing.T) {
 	err := Host{OSRelease: debian}.Lacks(Ansible, fs.ErrNotExist)
 	if !errors.Is(err, fs.ErrNotExist) || err.Error() != "file does not exist\n  To fix it: sudo apt install ansible-core" {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyGitHubsOwnRunnersCountAsHosted(t *testing.T) {
+	t.Setenv("CI", "true")
+	for environment, want := range map[string]bool{"": false, "self-hosted": false, "github-hosted": true} {
+		if t.Setenv("RUNNER_ENVIRONMENT", environment); Local().Hosted != want {
+			t.Errorf("with %q it is %v", environment, !want)
+		}
 	}
 }
