@@ -69,7 +69,7 @@ func writeFile(path string, data []byte, mode fs.FileMode) error {
 }
 
 type record interface {
-	Lab | Machine | Timings | DestroyHooks | Faults
+	Lab | Machine | Timings | DestroyHooks
 }
 
 func writeJSON[T record](path string, value T) error {

@@ -115,13 +115,16 @@ func (d Dir) IsCopyOf(labDir, id string) bool {
 	return lab.ID == id || errors.Is(err, fs.ErrPermission)
 }
 
+// FaultsFile returns the path of the record of the lab's faults, which package fault keeps.
+func (d Dir) FaultsFile() string { return filepath.Join(d.root, "faults.json") }
+
 // Forget drops all that is known of the lab and its machines.
 func (d Dir) Forget() error {
 	if err := os.RemoveAll(d.machinesDir()); err != nil {
 		return err
 	}
 	d.TidyInputs()
-	if err := os.RemoveAll(d.faultsFile()); err != nil {
+	if err := os.RemoveAll(d.FaultsFile()); err != nil {
 		return err
 	}
 	return os.RemoveAll(d.labFile())
