@@ -11,7 +11,7 @@ import (
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
-	var replace, keep bool
+	var replace, keep, discard bool
 	save := &cobra.Command{
 		Use:     "save NAME [TARGET...]",
 		Short:   "Save a snapshot of machines, including their memory",
@@ -27,7 +27,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short:   "Restore the last pushed snapshot, and delete it",
 		Example: `  mctl snapshot pop`,
 		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
-			return lab.PopSnapshot(ctx, f, args, keep)
+			return lab.PopSnapshot(ctx, f, args, keep, discard)
 		}),
 	}
 	pop.Flags().BoolVar(&keep, "no-delete", false, "keep the snapshot")
@@ -39,15 +39,18 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
-	command.AddCommand(save, pop, &cobra.Command{
+	restore := &cobra.Command{
 		Use:     "restore SNAPSHOT [TARGET...]",
 		Short:   "Restore machines to a snapshot, discarding later changes",
 		Example: `  mctl snapshot restore clean db`,
 		Args:    cobra.MinimumNArgs(1),
 		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
-			return lab.RestoreSnapshot(ctx, f, args[0], args[1:])
+			return lab.RestoreSnapshot(ctx, f, args[0], args[1:], discard)
 		}),
-	}, &cobra.Command{
+	}
+	discardFlag(restore, &discard)
+	discardFlag(pop, &discard)
+	command.AddCommand(save, pop, restore, &cobra.Command{
 		Use:     "delete SNAPSHOT [TARGET...]",
 		Short:   "Delete a snapshot",
 		Example: `  mctl snapshot delete clean`,

@@ -17,7 +17,7 @@ import (
 )
 
 func (a *app) upCommand() *cobra.Command {
-	var recreate, force, dryRun, timings bool
+	var recreate, force, discard, dryRun, timings bool
 	var ttl time.Duration
 	command := &cobra.Command{
 		Use:   "up [TARGET...]",
@@ -40,6 +40,7 @@ all. The machines that a target depends on are started too.`,
 		o.TTL, o.Cache = ttl, cacheUse()
 		if recreate {
 			o.Recreate = a.confirm(command.Context(), force, "Recreate")
+			o.Discard = discard
 		}
 		if dryRun {
 			return a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
@@ -61,6 +62,7 @@ all. The machines that a target depends on are started too.`,
 	flags := command.Flags()
 	flags.BoolVar(&recreate, "recreate", false, "destroy the targets first, and create them again")
 	flags.BoolVarP(&force, "force", "f", false, "do not ask before --recreate")
+	discardFlag(command, &discard)
 	flags.BoolVar(&dryRun, "dry-run", false, "say what would be done, and change nothing")
 	flags.BoolVar(&timings, "timings", false, "end with a timeline of each machine's stages")
 	flags.Func("ttl", "let mctl prune remove the lab after this `TIME`, such as 2h", func(text string) (err error) {

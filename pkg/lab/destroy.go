@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
@@ -33,7 +34,7 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 		return err
 	}
 	defer l.Close()
-	chosen, err := l.confirmDestroy(ctx, o.Targets, o.Confirm)
+	chosen, err := l.prepareDestroy(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -47,7 +48,7 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 		}
 		err = l.destroy(ctx, chosen, l.remove)
 	} else {
-		err = l.destroyWithHooks(ctx, chosen)
+		err = l.destroyWithHooks(ctx, chosen, o)
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -59,8 +60,9 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 	return nil
 }
 
-// confirmDestroy returns those of the targets of which anything exists, once the user has agreed.
-func (l *lab) confirmDestroy(ctx context.Context, targets []string, confirm Confirm) ([]plan.Machine, error) {
+// prepareDestroy returns those of the targets of which anything exists, once the user has agreed and
+// their shared files are on the host.
+func (l *lab) prepareDestroy(ctx context.Context, o DestroyOptions) ([]plan.Machine, error) {
 	if l.Record.ID != "" && l.Record.Backend.Pool != "" {
 		conditions, err := FindParts(ctx, l.Engine, l.Label(), l.Emit)
 		if err != nil {
@@ -72,21 +74,35 @@ func (l *lab) confirmDestroy(ctx context.Context, targets []string, confirm Conf
 			l.Machines[name] = m
 		}
 	}
-	chosen, err := l.Choose(targets)
+	chosen, err := l.Choose(o.Targets)
 	chosen = only(chosen, func(m plan.Machine) bool { return l.Machines[m.Name].Name != "" })
 	if err != nil || len(chosen) == 0 {
 		return nil, err
 	}
-	return chosen, confirm(plan.Names(chosen))
+	if o.NoSync {
+		if sharing := l.withSharedFiles(chosen); len(sharing) > 0 {
+			l.Emit.Notice("discarding what is left in the shared folders of %s", strings.Join(plan.Names(sharing), ", "))
+		}
+		return chosen, o.Confirm(plan.Names(chosen))
+	}
+	l.warnOfStoppedShares(chosen)
+	if err := o.Confirm(plan.Names(chosen)); err != nil {
+		return nil, err
+	}
+	return chosen, l.finalSync(ctx, chosen, o.Discard)
 }
 
-func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine) error {
+func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine, o DestroyOptions) error {
 	hooks := l.hooks()
 	err := l.destroy(ctx, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		if err := hooks.BeforeDestroy(ctx, m, stage); err != nil {
 			return err
 		}
-		l.collectAfterHooks(ctx, model.BeforeDestroy, m)
+		if l.hasHooks(model.BeforeDestroy) && !o.NoSync {
+			if err := l.finalSync(ctx, only([]plan.Machine{m}, plan.Machine.Reachable), o.Discard); err != nil {
+				return err
+			}
+		}
 		return l.remove(ctx, m, stage)
 	})
 	if ctx.Err() != nil {
@@ -97,7 +113,6 @@ func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine) error
 
 // destroy takes dependents first, because a before_destroy hook may need the machines that its own depends on.
 func (l *lab) destroy(ctx context.Context, chosen []plan.Machine, remove job) error {
-	l.collectShared(ctx, chosen, true)
 	outcomes := l.dependentsFirst(ctx, tasks.Phase{Name: "destroy", Goal: "destroyed"}, chosen, remove)
 	for _, name := range outcomes.Passed() {
 		delete(l.Machines, name)

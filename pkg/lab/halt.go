@@ -45,7 +45,7 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 		}
 	}
 	if !o.Force {
-		l.collectShared(ctx, chosen, false)
+		l.shareBeforeStopping(ctx, chosen)
 	}
 	hooks := l.hooks()
 	return len(chosen), l.takeDown(ctx, "halt", model.Stopped, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
@@ -59,13 +59,16 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 				l.Emit.Warn("%v", err)
 			}
 		default:
+			shared := m.State == model.Running && !l.hasHooks(model.BeforeHalt)
 			if err := l.wake(ctx, &m); err != nil {
 				return err
 			}
 			if err := hooks.RunForMachine(ctx, model.BeforeHalt, m, stage); err != nil {
 				return err
 			}
-			l.collectAfterHooks(ctx, model.BeforeHalt, m)
+			if !shared {
+				l.shareBeforeStopping(ctx, []plan.Machine{m})
+			}
 			if err := l.ShutDown(ctx, m.Ref(), m.Name, stage); err != nil {
 				return err
 			}

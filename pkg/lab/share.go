@@ -2,45 +2,177 @@ package lab
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/provision"
+	"mctl/pkg/share"
+	"mctl/pkg/step/ansible"
 )
+
+func (w *Workspace) sharedFolders() share.Lab {
+	return share.Lab{File: w.File, Named: w.runOnHost, State: w.State, Guests: w.Guests(), Runtime: w.Runtime, Environ: w.Environ, Emit: w.Emit}
+}
+
+// runOnHost returns what the machinefile has the host read or run.
+func (w *Workspace) runOnHost() share.Named {
+	file := w.File
+	stem := strings.TrimSuffix(strings.TrimSuffix(file.File, ".yaml"), ".yml")
+	named := share.Named{Paths: append(file.Sources(), stem+".local.yaml", stem+".local.yml")}
+	for _, hook := range file.Hooks {
+		if !hook.InGuest {
+			named.Commands = append(named.Commands, hook.Command)
+		}
+	}
+	plays := []machinefile.Ansible{file.Ansible} // for `mctl play`
+	for _, step := range slices.Concat(file.Steps, file.Verify) {
+		if step.Local != nil {
+			named.Commands = append(named.Commands, step.Local.Command)
+		} else if step.Ansible != nil {
+			plays = append(plays, *step.Ansible)
+		}
+	}
+	for _, play := range plays {
+		run := ansible.Run{Ansible: play, Dir: file.Dir, Environ: w.Environ}
+		named.Paths = slices.Concat(named.Paths, run.Files(), run.SearchedFolders())
+		if filepath.IsAbs(play.Command) {
+			named.Paths = append(named.Paths, play.Command)
+		}
+		named.Playbooks = append(named.Playbooks, play.Playbooks...)
+	}
+	return named
+}
 
 // share brings the shared folders of machines that are ready into line.
 func (l *lab) share(ctx context.Context, ready []string) error {
-	return Share(ctx, l.Workspace, ready)
+	return l.shareAs(ctx, ready, share.BothWays)
+}
+
+// shareAs waits for a guest that does not answer to be ready again, since a step may have told it to reboot.
+func (l *lab) shareAs(ctx context.Context, ready []string, mode share.Mode) error {
+	folders := l.sharedFolders()
+	result, err := folders.Sync(ctx, ready, mode)
+	if len(result.Silent) > 0 && !slices.ContainsFunc(result.Silent, func(name string) bool { return folders.Guests.AwaitReady(ctx, name) != nil }) {
+		_, err = folders.Sync(ctx, ready, mode)
+	}
+	if err != nil && ctx.Err() == nil {
+		return syncError{err}
+	}
+	return ctx.Err()
+}
+
+func (l *lab) hasHooks(event model.HookEvent) bool {
+	return slices.ContainsFunc(l.File.Hooks, func(h machinefile.Hook) bool { return h.Event == event })
 }
 
 // runLabHooks runs the hooks of an event, and passes on what they have written to shared folders.
 func (l *lab) runLabHooks(ctx context.Context, event model.HookEvent, ready []string) error {
-	err := l.hooks().RunForLab(ctx, event, ready)
-	if err != nil || !slices.ContainsFunc(l.File.Hooks, func(h machinefile.Hook) bool { return h.Event == event }) {
+	if err := l.hooks().RunForLab(ctx, event, ready); err != nil || !l.hasHooks(event) {
 		return err
 	}
 	return l.share(ctx, ready)
 }
 
-// partingLimit keeps a guest that hangs from holding up its own end for long.
-const partingLimit = 5 * time.Minute
+// shareLimit keeps a guest that hangs from holding up for long what is to happen to it anyway.
+const shareLimit = 5 * time.Minute
 
-// collectShared takes back what guests have written to their shared folders, before they stop. discarding
-// says that their disks are about to go. A failure is only a warning, so that a broken guest can be stopped.
-func (l *lab) collectShared(ctx context.Context, machines []plan.Machine, discarding bool) {
-	machines = only(machines, func(m plan.Machine) bool { return m.Reachable() && m.Record.Ready && !m.Record.Destroying })
-	limited, cancel := context.WithTimeout(ctx, partingLimit)
+// shareBeforeStopping exchanges the shared folders of guests that are about to stand still. They keep
+// their disks, so a failure loses nothing, and is only a warning.
+func (l *lab) shareBeforeStopping(ctx context.Context, machines []plan.Machine) {
+	machines = only(machines, func(m plan.Machine) bool { return m.Reachable() && m.Record.Ready })
+	limited, cancel := context.WithTimeout(ctx, shareLimit)
 	defer cancel()
-	if err := TakeBack(limited, l.Workspace, plan.Names(machines), discarding); err != nil && ctx.Err() == nil {
-		l.Emit.Warn("not all that the guests wrote to shared folders has reached this host: %v", err)
+	if _, err := l.sharedFolders().Sync(limited, plan.Names(machines), share.BothWays); err != nil && ctx.Err() == nil {
+		l.Emit.Warn("the shared folders are not up to date: %v", err)
 	}
 }
 
-// collectAfterHooks is collectShared for what a machine's hooks of an event have written in its guest.
-func (l *lab) collectAfterHooks(ctx context.Context, event model.HookEvent, m plan.Machine) {
-	if slices.ContainsFunc(l.File.Hooks, func(h machinefile.Hook) bool { return h.Event == event && h.InGuest }) {
-		l.collectShared(ctx, []plan.Machine{m}, event == model.BeforeDestroy)
+// An unsavedError says that machines stay as they are, because files of theirs are not on the host.
+type unsavedError struct {
+	machines []string
+	err      error
+}
+
+func (e unsavedError) Error() string {
+	return fmt.Sprintf("not all of the shared folders of %s has reached this host:\n  %s\n  "+
+		"The files are still in the guest. Run the command again once that is mended, or pass --discard to go on without them.",
+		strings.Join(e.machines, ", "), strings.ReplaceAll(e.err.Error(), "\n", "\n  "))
+}
+
+func (e unsavedError) Unwrap() error { return &provision.StepError{Step: "sync", Err: e.err} }
+
+// withSharedFiles returns those of the machines whose guests may have written to a shared folder.
+func (l *lab) withSharedFiles(machines []plan.Machine) []plan.Machine {
+	folders := l.sharedFolders()
+	return only(machines, func(m plan.Machine) bool {
+		record := m.Record
+		record.Name = m.Name
+		shares, synced := folders.LastSync(record)
+		wasUsed := m.Made() && (record.Ready || !synced.IsZero() || len(record.Provisioned) > 0)
+		return shares && isCreated(m) && (wasUsed || m.Lost != nil)
+	})
+}
+
+func isOff(m plan.Machine) bool { return m.State.Cold() || m.State == model.Suspended }
+
+// warnOfStoppedShares says what goes with the disks of machines that are not running.
+func (l *lab) warnOfStoppedShares(machines []plan.Machine) {
+	for _, m := range only(l.withSharedFiles(machines), isOff) {
+		since := "it last ran `mctl sync` or a step"
+		if _, synced := l.sharedFolders().LastSync(m.Record); !synced.IsZero() {
+			since = "they were last exchanged, at " + synced.Local().Format(time.DateTime) + ","
+		}
+		l.Emit.Warn("%s is %s: what it has written to its shared folders since %s is discarded with its disk", m.Name, m.State, since)
 	}
+}
+
+// finalSync brings to the host what running and paused guests have written to their shared folders,
+// before their disks are discarded. With discard, it only names what it could not bring.
+func (l *lab) finalSync(ctx context.Context, machines []plan.Machine, discard bool) error {
+	limited := ctx
+	if discard {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, shareLimit)
+		defer cancel()
+	}
+	var running, failed []string
+	var failures error
+	for _, m := range only(l.withSharedFiles(machines), func(m plan.Machine) bool { return !isOff(m) }) {
+		var err error
+		switch {
+		case m.Lost != nil:
+			err = fmt.Errorf("%s: cannot log in: %w", m.Name, m.Lost)
+		case m.State == model.Paused:
+			err = l.wake(limited, &m)
+			defer func() { _ = l.Backend().Pause(context.WithoutCancel(ctx), m.Ref()) }() // as it was, should it stay
+		default:
+			err = m.Unreachable()
+		}
+		if err != nil {
+			failed, failures = append(failed, m.Name), errors.Join(failures, err)
+		} else {
+			running = append(running, m.Name)
+		}
+	}
+	if result, err := l.sharedFolders().Sync(limited, running, share.Final); err != nil {
+		if failures = errors.Join(failures, err); len(result.Failed) == 0 {
+			result.Failed = running
+		}
+		failed = slices.Compact(slices.Sorted(slices.Values(append(failed, result.Failed...))))
+	}
+	switch {
+	case failures == nil || ctx.Err() != nil:
+		return ctx.Err()
+	case discard:
+		l.Emit.Warn("discarding what has not reached this host from the shared folders of %s:\n%v", strings.Join(failed, ", "), failures)
+		return nil
+	}
+	return unsavedError{failed, failures}
 }

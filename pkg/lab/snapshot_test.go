@@ -13,7 +13,7 @@ func (b *bench) save(name string) error {
 }
 
 func (b *bench) restore(name string, targets ...string) error {
-	return RestoreSnapshot(b.Context(), b.folder(), name, targets)
+	return RestoreSnapshot(b.Context(), b.folder(), name, targets, false)
 }
 
 func (b *bench) snapshots() string {
@@ -72,10 +72,10 @@ func TestPushAndPopAreAStack(t *testing.T) {
 		want string
 	}{{true, "second"}, {false, "second"}, {false, "first"}} {
 		b.exec("db", "echo spoilt > /data")
-		b.ok(PopSnapshot(t.Context(), b.folder(), nil, step.keep))
+		b.ok(PopSnapshot(t.Context(), b.folder(), nil, step.keep, false))
 		b.equal(b.exec("db", "cat /data"), step.want)
 	}
-	b.refused(PopSnapshot(t.Context(), b.folder(), nil, false), "there is no snapshot to pop")
+	b.refused(PopSnapshot(t.Context(), b.folder(), nil, false, false), "there is no snapshot to pop")
 }
 
 func TestASaveThatFailsLeavesNoPartAndNoGuestPaused(t *testing.T) {
@@ -101,7 +101,7 @@ func TestUpFinishesARestoreThatWasCutOff(t *testing.T) {
 	b := upBench(t, twoMachines)
 	b.ok(b.save("clean"))
 	b.exec("web", "echo later > /data")
-	b.fails(RestoreSnapshot(b.interruptAt("revert web"), b.folder(), "clean", nil), "canceled")
+	b.fails(RestoreSnapshot(b.interruptAt("revert web"), b.folder(), "clean", nil, false), "canceled")
 	b.has(b.status(), "its restore has not ended")
 	b.ok(b.up(UpOptions{}))
 	b.equal(b.status()+" "+b.exec("web", "cat /data"), "db running, web running cat: no such file")

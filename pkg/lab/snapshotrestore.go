@@ -12,20 +12,21 @@ import (
 	"mctl/pkg/ipam"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/share"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
 )
 
 // RestoreSnapshot puts machines back to a snapshot, and those that were running
-// then through the barrier. It never provisions.
-func RestoreSnapshot(ctx context.Context, f Folder, name string, targets []string) error {
-	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error { return s.restore(ctx, name, targets) })
+// then through the barrier. It never provisions. discard is as in DestroyOptions.
+func RestoreSnapshot(ctx context.Context, f Folder, name string, targets []string, discard bool) error {
+	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error { return s.restore(ctx, name, targets, discard) })
 }
 
 // PopSnapshot restores the targets' last pushed snapshot and, unless it is to be
 // kept, deletes it.
-func PopSnapshot(ctx context.Context, f Folder, targets []string, keep bool) error {
+func PopSnapshot(ctx context.Context, f Folder, targets []string, keep, discard bool) error {
 	return withSnapshots(ctx, f, Change, targets, func(s snapshotLab) error {
 		var last engine.Snapshot
 		for _, snapshots := range s.index {
@@ -38,14 +39,14 @@ func PopSnapshot(ctx context.Context, f Folder, targets []string, keep bool) err
 		if !last.Pushed {
 			return usage.Errorf("there is no snapshot to pop: `mctl snapshot push` makes one")
 		}
-		if err := s.restore(ctx, last.Name, targets); err != nil || keep {
+		if err := s.restore(ctx, last.Name, targets, discard); err != nil || keep {
 			return err
 		}
 		return s.delete(ctx, last.Name)
 	})
 }
 
-func (s snapshotLab) restore(ctx context.Context, name string, targets []string) error {
+func (s snapshotLab) restore(ctx context.Context, name string, targets []string, discard bool) error {
 	holders, err := s.holders(name)
 	if err != nil {
 		return err
@@ -63,7 +64,10 @@ func (s snapshotLab) restore(ctx context.Context, name string, targets []string)
 	if err != nil {
 		return err
 	}
-	s.collectShared(ctx, holders, true)
+	s.warnOfStoppedShares(holders)
+	if err := s.finalSync(ctx, holders, discard); err != nil {
+		return err
+	}
 	if err := s.revertAll(ctx, holders, name); err != nil {
 		return err
 	}
@@ -81,7 +85,8 @@ func (s snapshotLab) restore(ctx context.Context, name string, targets []string)
 		return err
 	}
 	s.lap("check")
-	return s.finish(ctx, roster, live, s.share(ctx, only(roster.Outcomes().Passed(), func(name string) bool { return slices.Contains(live, name) })))
+	ready := only(roster.Outcomes().Passed(), func(name string) bool { return slices.Contains(live, name) })
+	return s.finish(ctx, roster, live, s.shareAs(ctx, ready, share.SendOnly))
 }
 
 // prepareRestore refuses a snapshot that no longer fits the lab or the host, and starts the networks
@@ -134,11 +139,13 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 	if err := s.SaveRecord(); err != nil {
 		return err
 	}
-	failure := s.each(ctx, tasks.Phase{Name: "restore", Goal: "restored"}, machines, func(ctx context.Context, m plan.Machine, stage func(string)) error {
-		stage("restoring")
-		snapshot, _ := s.index.find(m.Name, name)
-		return s.revert(ctx, m.Record, snapshot)
-	}).Err()
+	failure := s.sharedFolders().Restore(ctx, machines, func() error {
+		return s.each(ctx, tasks.Phase{Name: "restore", Goal: "restored"}, machines, func(ctx context.Context, m plan.Machine, stage func(string)) error {
+			stage("restoring")
+			snapshot, _ := s.index.find(m.Name, name)
+			return s.revert(ctx, m.Record, snapshot)
+		}).Err()
+	})
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

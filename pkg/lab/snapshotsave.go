@@ -43,6 +43,7 @@ func (s snapshotLab) save(ctx context.Context, snapshot engine.Snapshot) error {
 	if err := s.checkSave(ctx); err != nil {
 		return err
 	}
+	s.shareBeforeStopping(ctx, s.chosen)
 	snapshot.ID, snapshot.Taken = NewID(), time.Now().UTC()
 	// While the save is on record, the snapshot does not count, and whichever command comes next undoes it.
 	err := s.pauseAndSave(ctx, snapshot)

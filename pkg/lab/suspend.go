@@ -33,7 +33,7 @@ func Suspend(ctx context.Context, f Folder, targets []string) error {
 	if err := l.checkSuspendable(ctx, chosen); err != nil {
 		return err
 	}
-	l.collectShared(ctx, chosen, false)
+	l.shareBeforeStopping(ctx, chosen)
 	if err := l.takeDown(ctx, "suspend", model.Suspended, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		stage("saving its memory")
 		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {

@@ -16,6 +16,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/provision"
+	"mctl/pkg/share"
 	"mctl/pkg/ssh"
 	"mctl/pkg/usage"
 )
@@ -61,19 +62,27 @@ func CheckSync(file *machinefile.Lab, machines []string) error {
 	return nil
 }
 
-// Sync brings the folders of running machines up to date. With watch it
-// goes on doing so after each change, until ctx ends.
-func Sync(ctx context.Context, f Folder, targets []string, watch bool) error {
+// SyncOptions are the choices of a sync.
+type SyncOptions struct {
+	Targets []string
+	// Watch syncs again after each change, until ctx ends.
+	Watch bool
+	// Accept takes the guests' changes to shared folders that are otherwise held back.
+	Accept bool
+}
+
+// Sync brings the folders of running machines up to date.
+func Sync(ctx context.Context, f Folder, o SyncOptions) error {
 	l, err := openToLogIn(ctx, f)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	chosen, err := l.running(ctx, targets)
+	chosen, err := l.running(ctx, o.Targets)
 	if err != nil {
 		return err
 	}
-	targets = Syncing(l.File, plan.Names(chosen))
+	targets := Syncing(l.File, plan.Names(chosen))
 	if err := CheckSync(l.File, targets); err != nil {
 		return err
 	}
@@ -81,8 +90,10 @@ func Sync(ctx context.Context, f Folder, targets []string, watch bool) error {
 	case len(targets) == 0:
 		l.Emit.Notice("nothing to sync: no folder of type rsync or shared goes to %s", strings.Join(plan.Names(chosen), ", "))
 		return nil
-	case watch:
+	case o.Watch:
 		return l.keepSynced(ctx, targets)
+	case o.Accept:
+		return l.syncOnce(ctx, targets, share.Accept)
 	}
 	return SyncOnce(ctx, l.Workspace, targets)
 }
@@ -90,10 +101,13 @@ func Sync(ctx context.Context, f Folder, targets []string, watch bool) error {
 // SyncOnce brings the folders of machines that are running up to date. The shared ones come first,
 // since the others may send what those bring to the host.
 func SyncOnce(ctx context.Context, open *Workspace, machines []string) error {
-	l := reader{open, open.Guests()}
+	return reader{open, open.Guests()}.syncOnce(ctx, machines, share.BothWays)
+}
+
+func (l reader) syncOnce(ctx context.Context, machines []string, mode share.Mode) error {
 	l.Emit(event.Event{Kind: event.Phase, Name: "sync", Machines: machines})
 	started := time.Now()
-	_, _, err := l.share(ctx, machines, false)
+	_, err := l.sharedFolders().Sync(ctx, machines, mode)
 	sharing := time.Since(started)
 	emit := func(e event.Event) {
 		e.Elapsed += sharing
@@ -156,8 +170,8 @@ func (l reader) watchList(machines []string) []watched {
 
 func (l reader) keepSynced(ctx context.Context, machines []string) error {
 	group, ctx := errgroup.WithContext(ctx)
-	if sharing := Sharing(l.File, machines); len(sharing) > 0 {
-		group.Go(func() error { return l.keepShared(ctx, sharing) })
+	if sharing := share.Machines(l.File, machines); len(sharing) > 0 {
+		group.Go(func() error { return l.sharedFolders().Watch(ctx, sharing) })
 	}
 	for _, one := range l.watchList(machines) {
 		l.Emit.Notice("watching %s; Ctrl-C ends it", one.from)

@@ -30,6 +30,8 @@ type UpOptions struct {
 	TTL time.Duration
 	// Recreate, if set, has the targets destroyed first, once it has agreed.
 	Recreate Confirm
+	// Discard is as in DestroyOptions.
+	Discard bool
 }
 
 // Up takes machines, and those that they depend on, to ready and provisioned.
@@ -47,9 +49,10 @@ func Up(ctx context.Context, f Folder, o UpOptions) error {
 		if err := l.preflight(ctx, plan.Input{Targets: targets, Recreate: named}, o.Overcommit); err != nil {
 			return err
 		}
-		old, err := l.confirmDestroy(ctx, named, o.Recreate)
+		destroy := DestroyOptions{Targets: named, Confirm: o.Recreate, Discard: o.Discard}
+		old, err := l.prepareDestroy(ctx, destroy)
 		if err == nil {
-			err = l.destroyWithHooks(ctx, old)
+			err = l.destroyWithHooks(ctx, old, destroy)
 		}
 		if err != nil {
 			return err

@@ -8,10 +8,9 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// Authors knows which instance of a lab has last written to each shared file. Instances have the host's
+// authors knows which instance of a lab has last written to each shared file. Instances have the host's
 // folder in common, and must not hand one another their tokens and addresses through it.
-// A nil *Authors knows of none.
-type Authors struct {
+type authors struct {
 	file, instance string
 	stored         storedAuthors
 	changed        bool
@@ -31,10 +30,10 @@ type author struct {
 
 const authorsFormat = 1
 
-// LoadAuthors reads the file that has them, for an exchange of one instance.
-func LoadAuthors(file, instance string) (*Authors, error) {
+// loadAuthors reads the file that has them, for an exchange of one instance.
+func loadAuthors(file, instance string) (*authors, error) {
 	data, _ := os.ReadFile(file) // there is none until a guest has written something
-	a := &Authors{file: file, instance: instance}
+	a := &authors{file: file, instance: instance}
 	if json.Unmarshal(data, &a.stored) != nil || a.stored.Files == nil {
 		a.stored.Files = map[string]author{}
 	}
@@ -49,24 +48,21 @@ func (v version) digest() string {
 	return shortDigest(fmt.Sprintf("%d %o %s", v.kind, uint32(v.mode), v.content))
 }
 
-// isGuests reports whether a guest wrote this version of a file, and not the host.
-func (a *Authors) isGuests(path string, v version) bool {
-	return a != nil && a.stored.Files[shortDigest(path)].Version == v.digest()
-}
-
-func (a *Authors) isOthers(path string, v version) bool {
-	return a.isGuests(path, v) && a.stored.Files[shortDigest(path)].Instance != a.instance
+// isOthers reports whether a guest of another instance wrote this version of a file.
+func (a *authors) isOthers(path string, v version) bool {
+	by, known := a.stored.Files[shortDigest(path)]
+	return known && by.Instance != a.instance && by.Version == v.digest()
 }
 
 // note passes over folders, since the files of several instances may lie in one.
-func (a *Authors) note(path string, v version) {
-	if a != nil && v.kind != kindFolder {
+func (a *authors) note(path string, v version) {
+	if v.kind != kindFolder {
 		a.stored.Files[shortDigest(path)], a.changed = author{a.instance, v.digest()}, true
 	}
 }
 
-func (a *Authors) save() error {
-	if a == nil || !a.changed {
+func (a *authors) save() error {
+	if !a.changed {
 		return nil
 	}
 	data, _ := json.Marshal(a.stored) // it has only strings and numbers

@@ -1,24 +1,35 @@
 #!/bin/sh
 # shellcheck disable=SC2317 # the functions are called by name
-# The guest's side of a shared folder, run as root. Arguments: the function to run, the folder, the
-# login user, the file of the folder's ledger, and then find's tests for the paths to pass over.
-action=$1 to=$2 user=$3 ledger=$4
-shift 4
-export LC_ALL=C TZ=UTC0 TAR_OPTIONS=
-# No path has two slashes in a row, so they end a name that may have a newline.
-format='%f|%d|%s|%Y|%Z|%z|%i|%n//'
+# The guest's side of a shared folder, run as root. Arguments: the function to run, the folder, the login
+# user, the file of the folder's ledger, the mark that the host expects there, and then find's tests for
+# the paths to pass over.
+action=$1 to=$2 user=$3 ledger=$4 expected=$5
+shift 5
+# Without that option, GNU's tar takes a backslash in a name for an escape.
+export LC_ALL=C TZ=UTC0 TAR_OPTIONS=--no-unquote
 
-# despite_writers runs a command, and fails unless its only trouble is that files change meanwhile.
-despite_writers() {
+# describe is find, and prints a record for each entry. No path has two slashes in a row, so they end a
+# name that may have a newline.
+if find / -maxdepth 0 -printf '' 2>/dev/null; then
+	describe() { find "$@" -printf '%y|%m|%U|%D|%i|%s|%T@|%C@|%p//\n'; }
+else
+	describe() { find "$@" -exec stat -c '%A|%a|%u|%d|%i|%s|%Y|%Z %z|%n//' {} +; }
+fi
+
+# tolerate PATTERN COMMAND... runs a command, and fails unless all of its errors match the pattern.
+tolerate() {
+	pattern="$1|previous errors"
+	shift
 	{ errors=$("$@" 2>&1 >&3) && return; } 3>&1
-	case $errors in *'No such file'* | *'as we read it'* | *'File removed'* | *'File shrank'*)
-		errors=$(printf '%s\n' "$errors" | sed -n '/No such file/d; /as we read it/d; /File removed/d; /File shrank/d; /previous errors/d; /^[a-z/]*: /p')
-		[ -n "$errors" ] || return 0
-		;;
-	esac
+	if printf '%s\n' "$errors" | grep -qE "$pattern"; then
+		errors=$(printf '%s\n' "$errors" | grep -vE "$pattern" | grep '^[a-z/]*: ') || return 0
+	fi
 	echo "${errors:-$1 failed}" >&2
 	return 1
 }
+
+# What the host takes for agreed has to be on the disk. After a crash, an older file would look like an edit.
+flush() { sync -f "$1" 2>/dev/null || sync; }
 
 # Folders that are made in one of the user's are all theirs.
 make_folder() {
@@ -28,24 +39,36 @@ make_folder() {
 }
 
 entries() {
-	despite_writers find . -xdev \( "$@" \) -prune -exec stat -c "$format" {} + -o -exec stat -c "$format" {} + || exit
+	tolerate 'No such file' describe . -xdev \( \( "$@" \) -prune -o -name '*' \) || exit
 	echo end//
 }
 
 list() {
-	# What root has written becomes the user's, as all is in a mounted folder.
-	[ "$user" = root ] || find . -xdev \( "$@" \) -prune -o -user 0 -exec chown -h "$owner" {} + 2>/dev/null
-	stat -c "$(date +%s) %i %W//" . || exit
-	printf '%s//\n' "$(pwd -P)" "$(cat /proc/self/mountinfo)"
+	mark=none
+	if [ -f "$ledger" ]; then
+		read -r program _ _ mark <"$ledger"
+		[ "$program" = mctl ] || mark=unmarked
+	fi
+	while IFS=: read -r name _ _ _ _ home _ && [ "$name" != "$user" ]; do :; done </etc/passwd
+	printf '%s//\n' "$mark" "$(stat -c '%i %W' .)" "$(date +%s)" "$(stat -f -c '%f %S' .)" "$(pwd -P)" "$home" "$(cat /proc/self/mountinfo)"
 	entries "$@"
-	[ ! -f "$ledger" ] || cat "$ledger"
+	[ "$mark" = "$expected" ] || [ "$mark" = none ] || cat "$ledger"
 }
 
-# send packs the files that stdin names, in as many archives as xargs sees fit.
-send() { despite_writers xargs -0 tar -cf -; }
+# What root has written becomes the user's, as all is in a mounted folder.
+chown_and_list() {
+	find . -xdev \( "$@" \) -prune -o -user 0 -exec chown -h "$owner" {} + 2>/dev/null
+	list "$@"
+}
+
+# send packs the files that stdin names, in as many archives as xargs sees fit. The host sees which are missing.
+send() {
+	flush .
+	tolerate "No such file|as we read it|File removed|File shrank|Cannot open|can't open" xargs -0 tar -cf -
+}
 
 # receive unpacks an archive that has the new files under tree/, and the script "apply", which calls
-# the functions after this one.
+# the two functions after this one. It lists what it could not put in its place, and then the folder.
 receive() {
 	staging=.mctl-incoming
 	trap 'rm -rf "$staging"' EXIT
@@ -54,24 +77,26 @@ receive() {
 	(umask 0 && tar -xopf - -C "$staging") && chown -hR "$owner" "$staging/tree" || exit
 	# shellcheck disable=SC1090 # it comes from the host
 	. "./$staging/apply"
+	(cd "$staging/tree" && entries -name "$staging") || exit
+	rm -rf "$staging"
+	flush .
 	entries "$@"
 }
-expect() {
+unchanged() {
 	listed=$1
 	shift
-	[ "$(stat -c "$format" "$@" 2>/dev/null)" = "$listed" ] || exit 75
+	[ "$(describe "$@" -maxdepth 0 2>/dev/null)" = "$listed" ]
 }
 place() {
 	folder=$PWD/$1
 	(cd "./$staging/tree/$1" && shift && mv -f "$@" "$folder/")
 }
 
-# The files reach the disk before the ledger that vouches for them. After a crash they would
-# otherwise seem to have been emptied on purpose.
 record() {
-	sync -f . 2>/dev/null || sync
+	flush .
 	umask 077
-	mkdir -p "${ledger%/*}" && cat >"$ledger.new" && mv -f "$ledger.new" "$ledger"
+	mkdir -p "${ledger%/*}" && cat >"$ledger.new" && [ "$(tail -n 1 "$ledger.new")" = end ] && flush "$ledger.new" &&
+		mv -f "$ledger.new" "$ledger" && flush "$ledger"
 }
 
 owner=$user:$(id -g "$user") || exit
