@@ -178,13 +178,23 @@ func (c *converter) hostPath(v *value) *value {
 	}
 	path := c.absolute(v.text)
 	home, _ := c.LookupEnv("HOME")
-	inProject := !filepath.IsAbs(v.text) && !strings.HasPrefix(v.text, "~") || within(filepath.Dir(c.File), path)
+	inProject := !filepath.IsAbs(v.text) && !strings.HasPrefix(v.text, "~") || within(c.checkout(home), path)
 	if relative, err := filepath.Rel(c.Dir, path); err == nil && inProject {
 		path = relative
 	} else if len(home) > 1 && within(home, path) {
 		path = "~" + strings.TrimPrefix(path, filepath.Clean(home))
 	}
 	return newText(path, v.at)
+}
+
+// checkout returns the folder that a colleague has too: the Vagrantfile's repository, or else its own folder.
+func (c *converter) checkout(home string) string {
+	for dir := filepath.Dir(c.File); dir != filepath.Clean(home) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if exists(filepath.Join(dir, ".git")) {
+			return dir
+		}
+	}
+	return filepath.Dir(c.File)
 }
 
 func within(dir, path string) bool {

@@ -51,12 +51,18 @@ func (c *converter) readInventory(m *machine, ansible, path *value, local bool) 
 		c.readGroups(inv.groups)
 		c.readHostVars(inv.hostVars)
 	}
+	// The folder is named as the inventory is, so that a relative path stays one.
+	if dir == c.absolute(path.text) {
+		dir = path.text
+	} else {
+		dir = filepath.Dir(path.text)
+	}
 	ansible.set("vars_from", c.variablesIn(dir, path.at))
 }
 
 // variablesIn returns a list of the folder, if it has variables that Ansible would not read unasked.
 func (c *converter) variablesIn(dir string, at Place) *value {
-	if dir == c.Dir || !exists(filepath.Join(dir, "group_vars")) && !exists(filepath.Join(dir, "host_vars")) {
+	if full := c.absolute(dir); full == c.Dir || !exists(filepath.Join(full, "group_vars")) && !exists(filepath.Join(full, "host_vars")) {
 		return nil
 	}
 	return newList(c.hostPath(newText(dir, at)))

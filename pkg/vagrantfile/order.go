@@ -14,7 +14,7 @@ func (c *converter) keepOrder(steps []*step) {
 	var together []*step
 	for i, s := range steps {
 		if i > 0 && c.sideBySide(s) && apart(s, steps[i-1]) && s.limit == nil && (s.kind == "ansible" || steps[i-1].kind == "ansible") {
-			c.note(s.spec.at, "this now waits for the steps of the machines before it, since Ansible runs beside no other step")
+			c.note(s.spec.at, "the step now waits for the steps of the machines before it, since Ansible runs beside no other step")
 		}
 		switch shell := s.spec.get("shell"); {
 		case len(s.machines) < 2:
@@ -22,13 +22,13 @@ func (c *converter) keepOrder(steps []*step) {
 			c.note(s.spec.at, "Ansible now runs once for all these machines; for one machine at a time, set `serial: 1` on the play")
 		case !c.sideBySide(s) && (shell.get("inline") != nil || shell.get("path") != nil):
 			s.serial = true
-			c.note(s.spec.at, "this takes one machine after another, as it did in Vagrant, but ends on all before the next step begins; if their order does not matter, it is faster without `serial`")
+			c.note(s.spec.at, "the step runs on one machine after another, as it did in Vagrant, but ends on all machines before the next step begins; if their order does not matter, it is faster without `serial`")
 		case shell != nil && c.usesSharedFolder(s, `\b(until|while)\b.*[^\w/]`):
 			s.serial = true
-			c.note(s.spec.at, "this now takes one machine after another, since it waits for a file in a shared folder, which is exchanged only between them")
+			c.note(s.spec.at, "the step now runs on one machine after another, since it waits for a file in a shared folder, which is exchanged only between them")
 		case shell != nil && c.usesSharedFolder(s, `(>>|\btee +(-a|--append)\b) *["']?`):
 			s.serial = true
-			c.note(s.spec.at, "this now takes one machine after another, since each appends to a file in a shared folder")
+			c.note(s.spec.at, "the step now runs on one machine after another, since each appends to a file in a shared folder")
 		}
 		// A step on all machines has none to run beside.
 		if s.kind == "ansible" || !c.sideBySide(s) || len(s.machines) == len(c.machines) {
