@@ -221,3 +221,26 @@ func (d *extraction) commit() error {
 func (d *extraction) cannotWrite(it item, err error) error {
 	return fmt.Errorf("cannot write %q: %w", filepath.Join(d.root.Name(), it.name), Cause(err))
 }
+
+// DownloadAll is Download for any number of sources. Several arrive by name in the folder to.
+func (g Guest) DownloadAll(ctx context.Context, sources []string, to string) error {
+	if len(sources) > 1 {
+		to += "/"
+	}
+	for _, source := range sources {
+		if err := g.Download(ctx, source, to); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DownloadApart is for one of several machines. Its sources arrive by name in a folder of the machine's name in to.
+func (g Guest) DownloadApart(ctx context.Context, sources []string, to, machine string) error {
+	// An earlier download may have left a link here.
+	to = filepath.Join(to, machine)
+	if info, err := os.Lstat(to); err == nil && info.Mode().Type() == fs.ModeSymlink {
+		return fmt.Errorf("%s is a link, and nothing is written through one: remove it", to)
+	}
+	return g.DownloadAll(ctx, sources, to+"/")
+}

@@ -4,10 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -20,7 +16,7 @@ import (
 // Copy copies files and folders to machines or from them, side by side. args
 // holds the sources and then the destination.
 func Copy(ctx context.Context, f Folder, args []string, sudo bool) error {
-	sources, to, err := parseLocations(f.Dir, args)
+	sources, to, err := copy.ParseLocations(f.Dir, args)
 	if err != nil {
 		return usage.Wrap(err)
 	}
@@ -29,33 +25,33 @@ func Copy(ctx context.Context, f Folder, args []string, sudo bool) error {
 		return err
 	}
 	defer l.Close()
-	if to.target != "" {
+	if to.Target != "" {
 		return l.upload(ctx, sources, to, sudo)
 	}
-	return l.download(ctx, sources, to.path, sudo)
+	return l.download(ctx, sources, to.Path, sudo)
 }
 
-func (l reader) upload(ctx context.Context, sources []location, to location, sudo bool) error {
+func (l reader) upload(ctx context.Context, sources []copy.Location, to copy.Location, sudo bool) error {
 	var paths []string
 	for _, source := range sources {
-		if err := copy.CheckSource(source.path); err != nil {
+		if err := copy.CheckSource(source.Path); err != nil {
 			return usage.Wrap(err)
 		}
-		paths = append(paths, source.path)
+		paths = append(paths, source.Path)
 	}
-	chosen, err := l.running(ctx, []string{to.target})
+	chosen, err := l.running(ctx, []string{to.Target})
 	if len(chosen) == 0 {
 		return err
 	}
 	return l.copyEach(ctx, chosen, sudo, func(ctx context.Context, _ string, g copy.Guest) error {
-		return g.Upload(ctx, paths, to.path)
+		return g.Upload(ctx, paths, to.Path)
 	})
 }
 
-func (l reader) download(ctx context.Context, sources []location, to string, sudo bool) error {
+func (l reader) download(ctx context.Context, sources []copy.Location, to string, sudo bool) error {
 	var targets []string
 	for _, source := range sources {
-		targets = append(targets, source.target)
+		targets = append(targets, source.Target)
 	}
 	chosen, err := l.running(ctx, targets)
 	if len(chosen) == 0 {
@@ -63,32 +59,19 @@ func (l reader) download(ctx context.Context, sources []location, to string, sud
 	}
 	paths := map[string][]string{} // by machine
 	for _, source := range sources {
-		machines, _ := l.Choose([]string{source.target}) // running has checked it
+		machines, _ := l.Choose([]string{source.Target}) // running has checked it
 		for _, m := range machines {
-			paths[m.Name] = append(paths[m.Name], source.path)
+			paths[m.Name] = append(paths[m.Name], source.Path)
 		}
 	}
 	// A group gets folders even while it has one machine, so that the layout does
 	// not change with a count.
 	apart := slices.ContainsFunc(targets, func(target string) bool { return target != chosen[0].Name }) || len(chosen) > 1
 	return l.copyEach(ctx, chosen, sudo, func(ctx context.Context, name string, g copy.Guest) error {
-		to := to
 		if apart {
-			// An earlier download may have left a link here.
-			to = filepath.Join(to, name)
-			if info, err := os.Lstat(to); err == nil && info.Mode().Type() == fs.ModeSymlink {
-				return fmt.Errorf("%s is a link, and nothing is written through one: remove it", to)
-			}
+			return g.DownloadApart(ctx, paths[name], to, name)
 		}
-		if apart || len(sources) > 1 {
-			to += "/"
-		}
-		for _, path := range paths[name] {
-			if err := g.Download(ctx, path, to); err != nil {
-				return err
-			}
-		}
-		return nil
+		return g.DownloadAll(ctx, paths[name], to)
 	})
 }
 

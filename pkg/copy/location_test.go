@@ -1,9 +1,9 @@
-package lab
+package copy
 
 import "testing"
 
 func TestACopysArgumentsSayWhereTheyAre(t *testing.T) {
-	for arg, want := range map[string]location{
+	for arg, want := range map[string]Location{
 		"web:/a:b":     {"web", "/a:b"},
 		"web:":         {"web", ""},
 		"web[2:4]:x/":  {"web[2:4]", "x/"},
@@ -13,10 +13,10 @@ func TestACopysArgumentsSayWhereTheyAre(t *testing.T) {
 		"conf/.":       {"", "/cwd/conf/."},
 	} {
 		other := "db:"
-		if want.target != "" {
+		if want.Target != "" {
 			other = "here"
 		}
-		if sources, _, err := parseLocations("/cwd", []string{arg, other}); err != nil || sources[0] != want {
+		if sources, _, err := ParseLocations("/cwd", []string{arg, other}); err != nil || sources[0] != want {
 			t.Errorf("%s: got %q, %v; want %q", arg, sources, err, want)
 		}
 	}
@@ -24,7 +24,7 @@ func TestACopysArgumentsSayWhereTheyAre(t *testing.T) {
 
 func TestACopyHasTheHostOnOneSide(t *testing.T) {
 	for _, args := range [][]string{{"a", "b"}, {"web:a", "db:b"}, {"a", "web:a", "db:"}, {"", "web:"}} {
-		if _, _, err := parseLocations("/cwd", args); err == nil {
+		if _, _, err := ParseLocations("/cwd", args); err == nil {
 			t.Errorf("%q is accepted", args)
 		}
 	}
@@ -34,17 +34,17 @@ func FuzzPlaces(f *testing.F) {
 	f.Add("web[2:4]:/a:b", "./c:d")
 	f.Add("/tmp/a", "/^w(?:eb)/:")
 	f.Fuzz(func(t *testing.T, from, to string) {
-		sources, destination, err := parseLocations("/cwd", []string{from, to})
+		sources, destination, err := ParseLocations("/cwd", []string{from, to})
 		if err != nil {
 			return
 		}
-		if (sources[0].target == "") == (destination.target == "") {
+		if (sources[0].Target == "") == (destination.Target == "") {
 			t.Errorf("%q and %q are on the same side", from, to)
 		}
-		for arg, p := range map[string]location{from: sources[0], to: destination} {
-			whole := p.target+":"+p.path == arg
-			if p.target == "" {
-				whole = p.path[0] == '/' && (p.path == arg || p.path == "/cwd/"+arg)
+		for arg, p := range map[string]Location{from: sources[0], to: destination} {
+			whole := p.Target+":"+p.Path == arg
+			if p.Target == "" {
+				whole = p.Path[0] == '/' && (p.Path == arg || p.Path == "/cwd/"+arg)
 			}
 			if !whole {
 				t.Errorf("%q is read as %q", arg, p)

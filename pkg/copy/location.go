@@ -1,4 +1,4 @@
-package lab
+package copy
 
 import (
 	"errors"
@@ -11,31 +11,31 @@ import (
 // /regex/ has slashes.
 var guestLocation = regexp.MustCompile(`(?s)^(/[^/]+/|(?:[^/:\[]|\[[^\]/]*\])+):(.*)$`)
 
-// A location is one argument of a copy.
-type location struct {
-	target string // empty on the host
-	path   string
+// A Location is one argument of a copy.
+type Location struct {
+	Target string // empty on the host
+	Path   string
 }
 
-// parseLocations checks that a copy leads from the host to guests, or back. Paths
+// ParseLocations checks that a copy leads from the host to guests, or back. Paths
 // on the host begin at dir.
-func parseLocations(dir string, args []string) (sources []location, to location, err error) {
+func ParseLocations(dir string, args []string) (sources []Location, to Location, err error) {
 	if slices.Contains(args, "") {
 		return nil, to, errors.New("a path is empty")
 	}
-	var all []location
+	var all []Location
 	for _, arg := range args {
 		switch parts := guestLocation.FindStringSubmatch(arg); {
 		case parts != nil:
-			all = append(all, location{parts[1], parts[2]})
+			all = append(all, Location{parts[1], parts[2]})
 		case filepath.IsAbs(arg):
-			all = append(all, location{path: arg})
+			all = append(all, Location{Path: arg})
 		default: // not cleaned, because a last "/" or "/." has a meaning
-			all = append(all, location{path: dir + "/" + arg})
+			all = append(all, Location{Path: dir + "/" + arg})
 		}
 	}
 	sources, to = all[:len(all)-1], all[len(all)-1]
-	if slices.ContainsFunc(sources, func(p location) bool { return (p.target == "") == (to.target == "") }) {
+	if slices.ContainsFunc(sources, func(p Location) bool { return (p.Target == "") == (to.Target == "") }) {
 		return nil, to, errors.New("a copy goes from this host to machines, or back: write either all the sources or the destination as TARGET:PATH, and begin a local path that has a colon with ./")
 	}
 	return sources, to, nil
