@@ -20,6 +20,9 @@ type Capabilities struct {
 	// Execute feeds a script to root's shell in a running guest, without SSH, and returns what that has
 	// printed. It may run the script more than once. A status other than zero is an *ssh.ExitError.
 	Execute func(ctx context.Context, m model.Spec, script string) (output string, err error)
+	// ForgetHostKeys takes the private host keys out of the seed of a guest that has stored them, where
+	// others can read that seed. Create leaves them out from then on.
+	ForgetHostKeys func(ctx context.Context, m model.Spec) error
 	// EndStuckStart gives a machine that is Starting some time to finish, and then powers it off.
 	// An engine without it lists no machine as Starting.
 	EndStuckStart func(ctx context.Context, m model.Spec) (ended bool, err error)
@@ -39,6 +42,8 @@ type Capabilities struct {
 	FindImage func(ctx context.Context, name string, kind model.Kind, offline bool) (digest string, err error)
 	// CheckImage fails, with a clause, if the engine cannot boot an image of mctl's store.
 	CheckImage func(image model.Image) error
+	// PrefersUEFI says that the host may have no BIOS, so that UEFI is the default for new machines.
+	PrefersUEFI bool
 
 	Snapshotter Snapshotter
 	// SnapshotMemory says that a snapshot can have a machine's memory beside its disks.

@@ -85,6 +85,9 @@ func (m *Machine) Await(ctx context.Context, stage func(string)) (Ready, error) 
 	}
 	for {
 		err := m.awaitOnce(ctx, stage)
+		if forget := m.Lab.Engine.Capabilities().ForgetHostKeys; err == nil && forget != nil {
+			err = forget(ctx, m.Record.Spec)
+		}
 		if err == nil {
 			return Ready{m.Lab.Host(m.Record)}, nil
 		}

@@ -28,6 +28,7 @@ type foundImage struct {
 	image.Image
 	layout image.Layout
 	source string // without secrets
+	uefi   bool   // the engine prefers that firmware
 	native bool   // it is one of the engine's own, and has only a Digest
 }
 
@@ -92,6 +93,7 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 			}
 		}
 		found := answers[asked]
+		found.uefi = w.Backend().Capabilities().PrefersUEFI
 		all[config.Name] = found
 		if check := w.Backend().Capabilities().CheckImage; check != nil && !found.native {
 			if why := check(all.Record(config.Name)); why != nil {
@@ -120,7 +122,7 @@ func (all Images) Record(machine string) state.Image {
 	release, _ := image.FindRelease(i.source)
 	record := state.Image{
 		Source: i.source, Digest: i.Digest, Box: i.Kind == image.Box, Key: i.PrivateKey, Format: i.Format, Size: model.Size(i.VirtualSize),
-		SizeOverstated: i.layout.Size != 0 && i.layout.Size < i.VirtualSize, NeedsUEFI: i.layout.UEFIOnly, NeedsAVX2: release.NeedsAVX2,
+		SizeOverstated: i.layout.Size != 0 && i.layout.Size < i.VirtualSize, NeedsUEFI: i.layout.UEFIOnly, PrefersUEFI: i.uefi, NeedsAVX2: release.NeedsAVX2,
 	}
 	if i.VirtualBox != nil {
 		record.VirtualBox, record.Bus, record.E1000 = true, i.VirtualBox.Bus, i.VirtualBox.E1000

@@ -114,6 +114,8 @@ type Image struct {
 	SizeOverstated bool `json:"size_overstated,omitempty"`
 	// NeedsUEFI says that the disk has nothing for a BIOS to boot.
 	NeedsUEFI bool `json:"needs_uefi,omitempty"`
+	// PrefersUEFI says that the engine gave it UEFI unless the machinefile chose a firmware.
+	PrefersUEFI bool `json:"prefers_uefi,omitempty"`
 	// NeedsAVX2 says that the system is built for x86-64-v3.
 	NeedsAVX2 bool `json:"needs_avx2,omitempty"`
 	// VirtualBox says that the system expects its first NIC where VirtualBox has it. It may then

@@ -51,8 +51,8 @@ func newRecord(config machinefile.Machine, image state.Image) state.Machine {
 	} else if config.Disk == 0 && config.Kind != model.Container {
 		record.Disk = defaultCloudDisk
 	}
-	// The VM images of Incus are made for UEFI.
-	if image.NeedsUEFI || (image.Native && config.Kind != model.Container && !config.FirmwareChosen) {
+	// An engine's own VM images are made for UEFI.
+	if image.NeedsUEFI || ((image.Native || image.PrefersUEFI) && config.Kind != model.Container && !config.FirmwareChosen) {
 		record.Firmware = model.UEFI
 	}
 	return record

@@ -130,6 +130,9 @@ func (e *Engine) Diagnose(ctx context.Context, file *machinefile.Lab, storage st
 		}
 		findings = append(findings, cluster)
 	}
+	if e.isLocal() {
+		findings = append(findings, engine.Finding{Check: "firewall", Found: "no firewalld, ufw or Docker", Err: e.checkFirewall()})
+	}
 	if err := e.Check(ctx, file); err != nil {
 		findings = append(findings, engine.Finding{Check: "lab", Err: err, Fatal: true})
 	}

@@ -149,13 +149,18 @@ func (l lab) Log(ctx context.Context, m model.Spec, offset int64) ([]byte, int64
 	return text[min(offset, size):], size, err
 }
 
-func (l lab) Hints(_ context.Context, m model.Spec, s engine.Symptoms) []string {
+func (l lab) Hints(ctx context.Context, m model.Spec, s engine.Symptoms) []string {
 	switch {
 	case s.CutOff:
 		return []string{fmt.Sprintf("A lab's own networks cross the members as VXLAN: UDP port %d, to the multicast group %s and between the members. "+
 			"Let that pass, name the interface that carries it in incus.interface, or keep the lab on one member with `host`.", tunnelPort, tunnelGroup)}
+	case l.lacksAddress(ctx, m):
+		return []string{"It got no address by DHCP. Either its image asks for none, or a firewall on its host drops the request. " + firewallAdvice(firewalls)}
 	case s.TimedOut && m.Kind != model.Container && s.NeverLoggedIn:
 		return []string{"mctl reaches a VM through Incus's agent. A cloud image gets that from cloud-init, and needs systemd and a kernel with vsock."}
+	}
+	if err := l.e.checkFirewall(); err != nil && s.NeverLoggedIn {
+		return []string{"Note that " + err.Error()}
 	}
 	return nil
 }

@@ -28,6 +28,9 @@ const digestProperty = "mctl.digest"
 // inherits the property, and has another date.
 const uploadDate = 1
 
+// fetchedProperty marks an image that mctl has had Incus fetch, with that image's own fingerprint.
+const fetchedProperty = "mctl.fetched"
+
 // uploadedDigest returns nothing for an image that mctl has not uploaded.
 func uploadedDigest(image api.Image) string {
 	if image.Created.Unix() != uploadDate {
@@ -81,12 +84,16 @@ func checkImage(image model.Image) error {
 
 // fetch has Incus download an image, unless it has that very one.
 func (e *Engine) fetch(ctx context.Context, remoteName, alias string, kind model.Kind) (fingerprint string, _ error) {
-	remote, err := api.FindRemote(e.target.ConfigDir, remoteName)
+	remote, err := e.target.FindRemote(remoteName)
 	if err != nil {
 		return "", usage.Wrap(err)
 	}
 	source := api.Source{Type: "image", Mode: "pull", Server: remote.Address, Protocol: remote.Protocol, Alias: alias, ImageType: instanceType(kind)}
 	if source.Certificate, err = remote.Certificate(); err != nil {
+		return "", err
+	}
+	before, err := get[[]string](ctx, e, api.At("images"))
+	if err != nil {
 		return "", err
 	}
 	var operation api.Operation
@@ -100,7 +107,21 @@ func (e *Engine) fetch(ctx context.Context, remoteName, alias string, kind model
 		operation, failure = e.api.Wait(ctx, operation)
 		return ctx.Err()
 	})
-	return operation.Metadata.Fingerprint, cmp.Or(err, failure)
+	fingerprint = operation.Metadata.Fingerprint
+	// If Incus has the image under an alias already, it fails at adding that alias once more.
+	if _, own, has := strings.Cut(fmt.Sprint(failure), "Alias already exists: "); has && err == nil {
+		found, err := get[api.Alias](ctx, e, api.At("images", "aliases", own))
+		return found.Target, err
+	}
+	if err = cmp.Or(err, failure); err != nil || slices.ContainsFunc(before, func(address string) bool { return api.NameIn(address) == fingerprint }) {
+		return fingerprint, err
+	}
+	// Incus never expires an image that was fetched on request, so `mctl image prune` has to know it.
+	return fingerprint, e.api.Do(ctx, "", func(ctx context.Context) error {
+		return api.Change(ctx, e.api, http.MethodPatch, api.At("images", fingerprint), struct {
+			Properties api.Config `json:"properties"`
+		}{api.Config{fetchedProperty: fingerprint}})
+	})
 }
 
 func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image) (fingerprint string, err error) {
@@ -195,24 +216,27 @@ func writeImage(form *multipart.Writer, architecture, digest string, disk io.Rea
 	return form.Close()
 }
 
-// Images implements engine.Engine. It returns only those that mctl has uploaded.
+// Images implements engine.Engine. It returns only those that mctl has uploaded, or has had
+// fetched and nobody has given an alias.
 func (e *Engine) Images(ctx context.Context) (copies []engine.ImageCopy, _ error) {
 	images, err := list[api.Image](ctx, e, api.At("images"))
 	if err != nil {
 		return nil, err
 	}
-	labs, err := e.labRecords(ctx)
+	users, err := e.imageUsers(ctx)
 	for _, image := range images {
 		full := uploadedDigest(image)
+		if image.Properties[fetchedProperty] == image.Fingerprint && len(image.Aliases) == 0 {
+			full = image.Fingerprint
+		}
 		if len(full) != len(image.Fingerprint) {
 			continue
 		}
 		copies = append(copies, engine.ImageCopy{
-			Digest: engine.ShortDigest(full), Storage: e.api.Project(), Name: image.Fingerprint, Size: image.Size, UsedBy: imageUsers(labs, full),
+			Digest: engine.ShortDigest(full), Storage: e.api.Project(), Name: image.Fingerprint, Size: image.Size, UsedBy: users[full],
 			Remove: func(ctx context.Context) error {
-				labs, err := e.labRecords(ctx)
-				if users := imageUsers(labs, full); err != nil || len(users) > 0 {
-					return cmp.Or(err, error(&engine.InUseError{Users: users}))
+				if users, err := e.imageUsers(ctx); err != nil || len(users[full]) > 0 {
+					return cmp.Or(err, error(&engine.InUseError{Users: users[full]}))
 				}
 				return e.api.Do(ctx, "", func(ctx context.Context) error { return e.api.Delete(ctx, api.At("images", image.Fingerprint)) })
 			},
@@ -221,12 +245,25 @@ func (e *Engine) Images(ctx context.Context) (copies []engine.ImageCopy, _ error
 	return copies, err
 }
 
-func imageUsers(labs map[string]labRecord, digest string) (users []string) {
+// imageUsers returns instances' names: by its digest for an uploaded image, and by its fingerprint for any.
+func (e *Engine) imageUsers(ctx context.Context) (map[string][]string, error) {
+	labs, err := e.labRecords(ctx)
+	if err != nil {
+		return nil, err
+	}
+	instances, err := e.instances(ctx)
+	users := map[string][]string{}
+	for _, i := range instances {
+		base := i.Config["volatile.base_image"]
+		users[base] = append(users[base], i.Name)
+	}
 	for _, record := range labs {
-		if machine, uses := record.Images[digest]; uses {
-			users = append(users, instanceName(record.Label, machine))
+		for digest, machine := range record.Images {
+			users[digest] = append(users[digest], instanceName(record.Label, machine))
 		}
 	}
-	slices.Sort(users)
-	return users
+	for _, names := range users {
+		slices.Sort(names)
+	}
+	return users, err
 }

@@ -36,6 +36,8 @@ type Engine struct {
 	// tunnelInterface is the members' interface for the labs' networks, if the machinefile names one.
 	tunnelInterface string
 
+	checkpointsCleaned sync.Once
+
 	mu sync.Mutex
 	// locations has the member of each instance that has been seen.
 	locations map[string]string
@@ -56,7 +58,7 @@ func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
 		locations: map[string]string{}, expected: map[string]model.State{},
 	}
 	e.target = api.Target{Remote: a.remote, Project: a.project, ConfigDir: absolute(api.ConfigDir(r.Getenv)), Socket: absolute(api.LocalSocket(r.Getenv))}
-	e.target.Runtime = string(r.Runtime)
+	e.target.SharedConfigDir, e.target.Runtime = absolute(api.SharedConfigDir(r.Getenv)), string(r.Runtime)
 	if e.program, err = os.Executable(); err != nil {
 		return nil, err
 	}

@@ -65,27 +65,27 @@ func (e *Engine) labRecords(ctx context.Context) (map[string]labRecord, error) {
 
 // updateRecord stores the lab's present label, with a change to the rest of its record.
 func (l lab) updateRecord(ctx context.Context, change func(*labRecord)) error {
-	return l.e.api.Do(ctx, "", func(ctx context.Context) error {
-		name := profileName(l.label.ID)
-		old, err := api.Get[api.Profile](ctx, l.e.api, api.At("profiles", name))
-		if err != nil && !api.IsNotFound(err) {
-			return err
-		}
-		record, _ := parseRecord(old)
+	name := profileName(l.label.ID)
+	fill := func(p *api.Profile) error {
+		record, _ := parseRecord(*p)
 		if record.Format > recordFormat {
 			return fmt.Errorf("Incus's profile %s has format %d, and this mctl reads up to %d: upgrade mctl", name, record.Format, recordFormat)
 		}
 		record.Format, record.Label = recordFormat, l.label
 		change(&record)
 		text, _ := json.Marshal(record) // it holds only strings
-		profile := api.Profile{Name: name, Description: "mctl's record of " + l.label.Where(), Config: api.Config{recordKey: string(text)}}
-		switch {
-		case err != nil:
-			return api.Change(ctx, l.e.api, http.MethodPost, api.At("profiles"), profile)
-		case old.Config[recordKey] == string(text):
-			return nil
+		p.Description, p.Config[recordKey] = "mctl's record of "+l.label.Where(), string(text)
+		return nil
+	}
+	return l.e.api.Do(ctx, "", func(ctx context.Context) error {
+		if err := api.Update(ctx, l.e.api, api.At("profiles", name), fill); !api.IsNotFound(err) {
+			return err
 		}
-		return api.Change(ctx, l.e.api, http.MethodPut, api.At("profiles", name), profile)
+		profile := api.Profile{Name: name, Config: api.Config{}}
+		if err := fill(&profile); err != nil {
+			return err
+		}
+		return api.Change(ctx, l.e.api, http.MethodPost, api.At("profiles"), profile)
 	})
 }
 

@@ -5,9 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
-	"reflect"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
@@ -22,8 +22,9 @@ type lab struct {
 
 func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
-		Execute: l.execute, FindImage: l.e.findImage, CheckImage: checkImage,
-		Snapshotter: l, CheckRevert: l.checkRevert, Saver: l,
+		Execute: l.execute, FindImage: l.e.findImage, CheckImage: checkImage, PrefersUEFI: lacksBIOS(l.e.server.Environment.Version),
+		ForgetHostKeys: l.forgetHostKeys,
+		Snapshotter:    l, CheckRevert: l.checkRevert, Saver: l,
 	}
 	if l.e.clustered() {
 		can.Place = l.place
@@ -146,15 +147,16 @@ func (l lab) create(ctx context.Context, spec engine.Spec, member string, wanted
 		if err != nil {
 			return err
 		}
-		return l.update(ctx, i, applied(i.Settings, wanted, source.Type == "copy"))
+		return l.e.update(ctx, i.Name, func(s *api.Settings) { apply(s, wanted, source.Type == "copy") })
 	})
 }
 
-func (l lab) update(ctx context.Context, i api.Instance, next api.Settings) error {
-	if reflect.DeepEqual(i.Settings, next) {
+// update changes an instance's settings, and keeps what others have set.
+func (e *Engine) update(ctx context.Context, instance string, change func(*api.Settings)) error {
+	return api.Update(ctx, e.api, api.At("instances", instance), func(s *api.Settings) error {
+		change(s)
 		return nil
-	}
-	return api.Change(ctx, l.e.api, http.MethodPut, api.At("instances", i.Name), next)
+	})
 }
 
 func clone(s api.Settings) api.Settings {
@@ -175,7 +177,10 @@ func (l lab) Start(ctx context.Context, m model.Spec) error {
 			return err
 		}
 		// A member that comes back starts the instances that it ran.
-		if err := l.act(ctx, i, "start"); !api.Says(err, "already running") {
+		switch err := l.act(ctx, i, "start"); {
+		case api.Says(err, "firmware") && m.Firmware == model.BIOS:
+			return fmt.Errorf("%w\n  This Incus finds no BIOS. Install SeaBIOS there, or set `firmware: uefi` and run `mctl up --recreate`.", err)
+		case !api.Says(err, "already running"):
 			return err
 		}
 		return nil

@@ -149,7 +149,11 @@ func (l lab) ensureNetwork(ctx context.Context, n model.Network) error {
 			return err
 		}
 	}
-	return api.Change(ctx, client, http.MethodPost, api.At("networks"), network)
+	err = api.Change(ctx, client, http.MethodPost, api.At("networks"), network)
+	if api.Says(err, "No default gateway") {
+		return fmt.Errorf("%w\n  The tunnels between the members use the interface of the default route, and a member has none. Name the interface that joins them in incus.interface.", err)
+	}
+	return err
 }
 
 func bridgeConfig(n model.Network) api.Config {
@@ -306,9 +310,9 @@ func (l lab) detach(ctx context.Context, n api.Network) error {
 			if err != nil || i.Config[labKey] != l.label.ID || stateOf(i).Active() {
 				return err
 			}
-			next := clone(i.Settings)
-			maps.DeleteFunc(next.Devices, func(_ string, device api.Device) bool { return device["network"] == n.Name })
-			return l.update(ctx, i, next)
+			return l.e.update(ctx, i.Name, func(s *api.Settings) {
+				maps.DeleteFunc(s.Devices, func(_ string, device api.Device) bool { return device["network"] == n.Name })
+			})
 		})
 	}
 	return updates.Wait()

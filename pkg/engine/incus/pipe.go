@@ -46,7 +46,7 @@ const PipeCommand = "_incus"
 // pipeCommand needs no environment, as it goes into files that other programs read. The address follows it.
 func (e *Engine) pipeCommand(instance string) []string {
 	// Each is a word of its own even if it is empty, however often the line is split and joined.
-	return []string{e.program, PipeCommand, "@" + e.target.Remote, e.target.ConfigDir, e.target.Socket, e.target.Runtime, e.api.Project(), instance}
+	return []string{e.program, PipeCommand, "@" + e.target.Remote + "@" + e.target.SharedConfigDir, e.target.ConfigDir, e.target.Socket, e.target.Runtime, e.api.Project(), instance}
 }
 
 // Pipe joins the process's input and output to a guest's port, until the guest closes that.
@@ -59,7 +59,8 @@ func Pipe(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	client, err := api.New(api.Target{Remote: strings.TrimPrefix(args[0], "@"), ConfigDir: args[1], Socket: args[2], Runtime: args[3], Project: args[4]})
+	remote, sharedConfigDir, _ := strings.Cut(strings.TrimPrefix(args[0], "@"), "@")
+	client, err := api.New(api.Target{Remote: remote, SharedConfigDir: sharedConfigDir, ConfigDir: args[1], Socket: args[2], Runtime: args[3], Project: args[4]})
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,12 @@ import (
 //go:embed scripts/agent.sh
 var installAgent string
 
+// lacksBIOS reports whether Incus of that version looks for a BIOS only where Debian and Ubuntu have
+// none. Ubuntu 24.04 has such a one.
+func lacksBIOS(version string) bool {
+	return strings.HasPrefix(version, "0.") || slices.Contains([]string{"6.0.0", "6.0.1", "6.0.2", "6.0.3"}, version)
+}
+
 func instanceType(kind model.Kind) string {
 	if kind == model.Container {
 		return "container"
@@ -38,7 +44,7 @@ func (l lab) settings(spec engine.Spec) api.Settings {
 		Config: api.Config{
 			labKey: l.label.ID, slugKey: l.label.Slug, machineKey: m.Name, uuidKey: m.UUID, restsOnKey: m.Checkpoint, checkpointKey: "",
 			"limits.cpu": strconv.Itoa(m.CPUs), "limits.memory": strconv.FormatInt(int64(m.Memory), 10),
-			"cloud-init.user-data": string(spec.Seed["user-data"]),
+			userDataKey: string(spec.Seed["user-data"]),
 		},
 		Devices: map[string]api.Device{
 			"root": {"type": "disk", "path": "/", "pool": l.label.Storage},
@@ -61,7 +67,7 @@ func (l lab) settings(spec engine.Spec) api.Settings {
 	s.Config["security.secureboot"] = "false"
 	s.Config["security.csm"] = strconv.FormatBool(m.Firmware == model.BIOS && l.e.architecture() == "x86_64")
 	if !m.Image.Native {
-		s.Config["user.meta-data"], s.Config["cloud-init.network-config"] = string(spec.Seed["meta-data"]), string(spec.Seed["network-config"])
+		s.Config[metaDataKey], s.Config["cloud-init.network-config"] = string(spec.Seed["meta-data"]), string(spec.Seed["network-config"])
 		s.Config["cloud-init.vendor-data"] = installAgent
 		s.Devices["root"]["io.bus"] = "virtio-blk"
 		s.Devices["seed"] = api.Device{"type": "disk", "source": "cloud-init:config"}
@@ -122,9 +128,11 @@ func (l lab) reserveAddresses(ctx context.Context, spec engine.Spec, s api.Setti
 	return nil
 }
 
-// applied returns an instance's settings with mctl's in them. What others have set stays.
-func applied(is, wanted api.Settings, copied bool) api.Settings {
-	next := clone(is)
+// apply puts mctl's settings among an instance's. What others have set stays.
+func apply(next *api.Settings, wanted api.Settings, copied bool) {
+	if _, has := withoutHostKeys(next.Config[userDataKey]); !has {
+		defer removeHostKeys(next) // its guest has them already
+	}
 	for key, value := range wanted.Config {
 		if next.Config[key] = value; value == "" {
 			delete(next.Config, key)
@@ -136,7 +144,6 @@ func applied(is, wanted api.Settings, copied bool) api.Settings {
 	}
 	maps.DeleteFunc(next.Devices, func(name string, _ api.Device) bool { return isOwnNIC(name) })
 	maps.Copy(next.Devices, wanted.Devices)
-	return next
 }
 
 func isOwnNIC(device string) bool {

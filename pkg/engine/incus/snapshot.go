@@ -32,10 +32,11 @@ func (l lab) TakeSnapshot(ctx context.Context, m model.Spec, s engine.Snapshot) 
 		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", snapshotName(s.ID))); !api.IsNotFound(err) {
 			return err
 		}
-		next := clone(i.Settings)
-		next.Config[snapshotKey] = string(text)
 		// Incus makes the change, and then fails to tell the agent of a VM that is paused.
-		if failure := l.update(ctx, i, next); failure != nil {
+		if failure := l.e.update(ctx, i.Name, func(settings *api.Settings) {
+			settings.Config[snapshotKey] = string(text)
+			removeHostKeys(settings) // a snapshot's settings can never be changed
+		}); failure != nil {
 			if now, _ := l.instance(ctx, m); now.Config[snapshotKey] != string(text) {
 				return failure
 			}

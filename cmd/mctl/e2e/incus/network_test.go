@@ -61,6 +61,28 @@ func TestAGuestThatCannotReachOtherMembersSaysWhy(t *testing.T) {
 	l.ok("up")
 }
 
+func TestAGuestWhoseHostDropsDHCPNamesTheFirewallsRule(t *testing.T) {
+	soakOnly(t)
+	for _, m := range []string{"m1", "m2", "m3"} {
+		sh(t, "member", "run", m, "nft", "table ip wall { chain in { type filter hook input priority 0; udp dport 67 drop; }; }")
+		defer sh(t, "member", "run", m, "nft", "delete table ip wall")
+	}
+	l := newLab(t, containers+"machines: {a: {boot_timeout: 20s}}")
+	contains(t, l.fails(3, "up"), "It got no address by DHCP", "--add-interface=mctl+", "ufw allow in on mctl+")
+}
+
+func TestMembersWithoutADefaultRouteNeedAnInterface(t *testing.T) {
+	soakOnly(t)
+	for _, m := range []string{"m1", "m2", "m3"} {
+		sh(t, "member", "run", m, "ip", "route", "delete", "default")
+		defer sh(t, "member", "run", m, "ip", "route", "add", "default", "via", "192.0.2.254")
+	}
+	l := newLab(t, containers+"machines: {a: }")
+	contains(t, l.fails(1, "up"), "No default gateway", "incus.interface")
+	l.edit("remote: rig", "remote: rig, interface: eth0")
+	l.ok("up")
+}
+
 func TestEveryPairOfMembersIsTried(t *testing.T) {
 	soakOnly(t)
 	sh(t, "member", "run", "m3", "nft", "table ip wall { chain in { type filter hook input priority 0; ip saddr 192.0.2.2 udp dport 4789 drop; }; }")

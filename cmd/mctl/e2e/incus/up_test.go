@@ -100,6 +100,40 @@ machines:
 	contains(t, l.fails(1, "status"), "another certificate than the pinned one")
 }
 
+func TestAFetchedImageIsPrunedOnceNoMachineUsesIt(t *testing.T) {
+	soakOnly(t)
+	sh(t, "member", "start", "m5")
+	t.Cleanup(func() { sh(t, "member", "kill", "m5") })
+	sh(t, "env", "INCUS_SOCKET="+strings.Replace(os.Getenv("INCUS_SOCKET"), "/m1/", "/m5/", 1), "sh", "-ec", `
+		incus config set core.https_address=192.0.2.5:8443
+		incus image import --quiet --public "$0" --alias same
+		cd "$1" && cp "$0" new.tar && touch new && tar -rf new.tar new
+		incus image import --quiet --public new.tar --alias new`, checkout+"/build/images/container.tar", t.TempDir())
+	incus(t, "remote", "add", "mirror", "192.0.2.5", "--public", "--accept-certificate")
+	images := func() int { return len(strings.Fields(incus(t, "image", "list", "--format", "csv", "--columns", "f"))) }
+	before := images()
+	l := newLab(t, containers+`machines: {a: {image: "incus:mirror:new"}, b: {image: "incus:mirror:same"}}`)
+	l.ok("up")
+	l.ok("image", "prune")
+	equal(t, "the images while the lab exists", images(), before+1)
+	l.ok("destroy", "-f")
+	l.ok("image", "prune")
+	equal(t, "the images afterwards", images(), before)
+	incus(t, "image", "info", "container") // which the server had already
+}
+
+func TestARemoteOfAllUsersIsFound(t *testing.T) {
+	soakOnly(t)
+	shared := t.TempDir()
+	sh(t, "sh", "-ec", `cd "$0"; mkdir servercerts; cp "$INCUS_CONF/servercerts/rig.crt" servercerts/everyone.crt
+		echo 'remotes: {everyone: {addr: "https://192.0.2.1:8443", auth_type: tls, protocol: incus}}' >config.yml
+		INCUS_GLOBAL_CONF=$0 incus list everyone:`, shared)
+	l := newLab(t, strings.Replace(containers, "remote: rig", "remote: everyone", 1)+"machines: {a: }")
+	l.env = append(l.env, "INCUS_GLOBAL_CONF="+shared)
+	l.ok("up")
+	equal(t, "the guest", l.in("a", "hostname"), "a")
+}
+
 func TestALabRunsOnTheLocalSocketAndInAProject(t *testing.T) {
 	soakOnly(t)
 	incus(t, "project", "create", "team", "-c", "features.images=false")

@@ -148,6 +148,30 @@ hooks:
 	})
 }
 
+// It ends the rootless daemon that other tests use, so it runs alone.
+func TestAGuestThatLibvirtSavedAtALogoutSleepsUntilUp(t *testing.T) {
+	needDebian13(t)
+	if !soaking() {
+		t.Skip("it is part of make soak")
+	}
+	l := newLab(t, unprivileged, lean+"machines: {web: }\n")
+	l.run("up")
+	l.ssh("web", "echo kept >/dev/shm/mark")
+	// This is what the daemon does when the user's session ends.
+	l.virsh(t, "autostart", "--once", l.domain("web"))
+	l.virsh(t, "managedsave", l.domain("web"))
+	pid, _ := strconv.Atoi(sh(t, "sh", "-c", `cat "$0"/.cache/libvirt/*d.pid | head -n 1`, home(userName)))
+	if pid <= 0 || syscall.Kill(pid, syscall.SIGTERM) != nil {
+		t.Fatal("there is no daemon to end")
+	}
+	eventually(t, "the daemon has ended", func() bool { return syscall.Kill(pid, 0) != nil })
+	sh(t, "find", home(userName)+"/.cache/libvirt", "-name", "autostarted", "-delete") // as a logout empties the runtime folder
+
+	equal(t, "the machine after a look at it", l.status()["web"].State, "suspended")
+	l.run("up")
+	equal(t, "its memory", l.ssh("web", "cat /dev/shm/mark"), "kept")
+}
+
 // It restarts the daemon that other tests use, so it runs alone.
 func TestASuspendedMachineSurvivesARestartOfTheDaemon(t *testing.T) {
 	l := newLab(t, system, lean+"machines: {web: }\n")

@@ -22,9 +22,9 @@ import (
 
 // A Target says which daemon to reach, without the help of the environment.
 type Target struct {
-	// Remote is one of the client whose folder is ConfigDir. Without it, or if it is local, Socket is used.
-	Remote, ConfigDir, Socket string
-	Project                   string // empty: the remote's
+	// Remote is one in ConfigDir or SharedConfigDir. Without it, or if it is local, Socket is used.
+	Remote, ConfigDir, SharedConfigDir, Socket string
+	Project                                    string // empty: the remote's
 	// Runtime is the folder in which the user's processes tell each other a cluster's addresses. It may be empty.
 	Runtime string
 }
@@ -45,7 +45,7 @@ func New(t Target) (*Client, error) {
 	remote := builtIn["local"]
 	if t.Remote != "" {
 		var err error
-		if remote, err = FindRemote(t.ConfigDir, t.Remote); err != nil {
+		if remote, err = t.FindRemote(t.Remote); err != nil {
 			return nil, err
 		}
 	}
@@ -108,6 +108,8 @@ func (e *linkError) Unwrap() error { return e.err }
 type Path struct {
 	path  string
 	query url.Values
+	// etag, if set, makes a change depend on the object being as it was read.
+	etag string
 }
 
 // At returns the path with these parts.
@@ -128,7 +130,7 @@ func (p Path) With(name, value string) Path {
 	for other, values := range p.query {
 		query[other] = values
 	}
-	return Path{p.path, query}
+	return Path{path: p.path, query: query}
 }
 
 // On returns the path as one member of a cluster has it.
@@ -144,29 +146,38 @@ type envelope struct {
 	Metadata json.RawMessage `json:"metadata"`
 }
 
-func (c *Client) send(ctx context.Context, method string, p Path, contentType string, body io.Reader) (answer []byte, err error) {
+type answer struct {
+	body []byte
+	etag string
+}
+
+func (c *Client) send(ctx context.Context, method string, p Path, contentType string, body io.Reader) (a answer, err error) {
 	defer func(started time.Time) {
 		debuglog.Result(ctx, "Incus call", started, err, slog.String("call", method+" "+p.path))
 	}(time.Now())
 	request, err := http.NewRequestWithContext(ctx, method, c.url(p), body)
 	if err != nil {
-		return nil, err
+		return a, err
 	}
 	request.Header.Set("Content-Type", contentType)
+	if p.etag != "" {
+		request.Header.Set("If-Match", p.etag)
+	}
 	response, err := c.http.Do(request)
 	if err == nil {
 		defer response.Body.Close()
-		answer, err = io.ReadAll(response.Body)
+		a.etag = response.Header.Get("ETag")
+		a.body, err = io.ReadAll(response.Body)
 	}
 	if err != nil {
-		return nil, c.noAnswer(ctx, err)
+		return a, c.noAnswer(ctx, err)
 	}
 	if response.StatusCode >= http.StatusBadRequest {
 		var failure envelope
-		_ = json.Unmarshal(answer, &failure) // a proxy's answer has only its status
-		return nil, &Error{response.StatusCode, cmp.Or(failure.Error, response.Status)}
+		_ = json.Unmarshal(a.body, &failure) // a proxy's answer has only its status
+		return answer{}, &Error{response.StatusCode, cmp.Or(failure.Error, response.Status)}
 	}
-	return answer, nil
+	return a, nil
 }
 
 func (c *Client) noAnswer(ctx context.Context, err error) error {
@@ -179,11 +190,11 @@ func (c *Client) noAnswer(ctx context.Context, err error) error {
 	return &linkError{c.Where, err}
 }
 
-func (c *Client) decode(answer []byte, err error) (e envelope, _ error) {
+func (c *Client) decode(a answer, err error) (e envelope, _ error) {
 	if err != nil {
 		return e, err
 	}
-	if err := json.Unmarshal(answer, &e); err != nil {
+	if err := json.Unmarshal(a.body, &e); err != nil {
 		return e, fmt.Errorf("%s does not answer as Incus does: %w", c.Where, err)
 	}
 	// The wait for an operation sends its status, 200, before it knows the outcome.
@@ -194,12 +205,41 @@ func (c *Client) decode(answer []byte, err error) (e envelope, _ error) {
 }
 
 // Get returns an object.
-func Get[Object any](ctx context.Context, c *Client, p Path) (object Object, _ error) {
-	e, err := c.decode(c.send(ctx, http.MethodGet, p, "", nil))
+func Get[Object any](ctx context.Context, c *Client, p Path) (Object, error) {
+	object, _, err := getWithETag[Object](ctx, c, p)
+	return object, err
+}
+
+func getWithETag[Object any](ctx context.Context, c *Client, p Path) (object Object, etag string, _ error) {
+	a, err := c.send(ctx, http.MethodGet, p, "", nil)
+	e, err := c.decode(a, err)
 	if err == nil {
 		err = json.Unmarshal(e.Metadata, &object)
 	}
-	return object, err
+	return object, a.etag, err
+}
+
+// Update reads an object, changes it, and puts it back if it differs. Incus takes an object only
+// whole, so Update begins again if another client has changed it in between.
+func Update[Object any](ctx context.Context, c *Client, p Path, change func(*Object) error) error {
+	for refused := ""; ; {
+		object, etag, err := getWithETag[Object](ctx, c, p)
+		if err != nil {
+			return err
+		}
+		before, _ := json.Marshal(object) // it came from JSON
+		if err := change(&object); err != nil {
+			return err
+		}
+		if after, _ := json.Marshal(object); bytes.Equal(before, after) {
+			return nil
+		}
+		err = Change(ctx, c, http.MethodPut, Path{p.path, p.query, etag}, object)
+		if failure, answered := errors.AsType[*Error](err); !answered || failure.Status != http.StatusPreconditionFailed || etag == refused {
+			return err
+		}
+		refused = etag // a second refusal of the same version is no race
+	}
 }
 
 // List returns the objects of a list.
@@ -209,7 +249,8 @@ func List[Object any](ctx context.Context, c *Client, p Path) ([]Object, error) 
 
 // Read returns a file, such as a log.
 func (c *Client) Read(ctx context.Context, p Path) ([]byte, error) {
-	return c.send(ctx, http.MethodGet, p, "", nil)
+	a, err := c.send(ctx, http.MethodGet, p, "", nil)
+	return a.body, err
 }
 
 // Begin sends a body as JSON. It returns the background operation that this starts, if any.

@@ -127,6 +127,7 @@ type InstanceState struct {
 	Disks     map[string]struct {
 		Usage int64 `json:"usage"`
 	} `json:"disk"`
+	NICs map[string]NetworkState `json:"network"`
 }
 
 // A Snapshot has the settings that its instance had.
@@ -154,13 +155,16 @@ type Network struct {
 	UsedBy      []string `json:"used_by,omitempty"`
 }
 
-// NetworkState is an interface as one member has it.
+// NetworkState is an interface of a member or of a guest.
 type NetworkState struct {
-	MTU       int `json:"mtu"`
-	Addresses []struct {
-		Address string `json:"address"`
-		Netmask string `json:"netmask"` // the prefix's length
-	} `json:"addresses"`
+	MTU       int       `json:"mtu"`
+	Addresses []Address `json:"addresses"`
+}
+
+// An Address is one of an interface.
+type Address struct {
+	Address string `json:"address"`
+	Netmask string `json:"netmask"` // the prefix's length
 }
 
 // An ACL filters what enters and leaves the networks that name it.
@@ -185,6 +189,7 @@ type Image struct {
 	Type        string    `json:"type"`
 	Size        int64     `json:"size"`
 	Properties  Config    `json:"properties"`
+	Aliases     []Alias   `json:"aliases"`
 	Created     time.Time `json:"created_at"`
 }
 

@@ -25,7 +25,8 @@ type Remote struct {
 	Protocol string `yaml:"protocol"`
 	Public   bool   `yaml:"public"`
 
-	name, dir string
+	// dir is the folder of the file that has it, and userDir that of the user's client.
+	name, dir, userDir string
 	// addresses begins with Address. A newer client can list several members of a cluster.
 	addresses []string
 }
@@ -62,25 +63,37 @@ func LocalSocket(getenv func(string) string) string {
 	return filepath.Join(cmp.Or(getenv("INCUS_DIR"), "/var/lib/incus"), "unix.socket")
 }
 
-// FindRemote returns a remote of the client whose folder is dir.
-func FindRemote(dir, name string) (Remote, error) {
-	config := struct {
-		Remotes map[string]Remote `yaml:"remotes"`
-	}{maps.Clone(builtIn)}
-	path := filepath.Join(dir, "config.yml")
-	text, err := os.ReadFile(path)
-	if err == nil {
-		err = yaml.Unmarshal(text, &config)
+// SharedConfigDir returns the folder with the remotes that all users of the host have.
+func SharedConfigDir(getenv func(string) string) string {
+	return cmp.Or(getenv("INCUS_GLOBAL_CONF"), "/etc/incus")
+}
+
+// FindRemote returns a remote of the user's client or, failing that, one that all users have.
+func (t Target) FindRemote(name string) (Remote, error) {
+	remotes := maps.Clone(builtIn)
+	for _, dir := range []string{t.SharedConfigDir, t.ConfigDir} {
+		var config struct {
+			Remotes map[string]Remote `yaml:"remotes"`
+		}
+		path := filepath.Join(dir, "config.yml")
+		text, err := os.ReadFile(path)
+		if dir == "" || errors.Is(err, fs.ErrNotExist) || (err != nil && dir == t.SharedConfigDir) {
+			continue // Incus's client also goes on without a shared file that it cannot read
+		}
+		if err := cmp.Or(err, yaml.Unmarshal(text, &config)); err != nil {
+			return Remote{}, fmt.Errorf("reading %s: %w", path, err)
+		}
+		for name, remote := range config.Remotes {
+			remote.dir = dir
+			remotes[name] = remote
+		}
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return Remote{}, fmt.Errorf("reading %s: %w", path, err)
-	}
-	remote, known := config.Remotes[name]
+	remote, known := remotes[name]
 	if !known {
 		return remote, fmt.Errorf("the Incus client has no remote %q in %s, only %s: add it with `incus remote add`",
-			name, path, strings.Join(slices.Sorted(maps.Keys(config.Remotes)), ", "))
+			name, filepath.Join(t.ConfigDir, "config.yml"), strings.Join(slices.Sorted(maps.Keys(remotes)), ", "))
 	}
-	remote.name, remote.dir, remote.Protocol = name, dir, cmp.Or(remote.Protocol, "incus")
+	remote.name, remote.dir, remote.userDir, remote.Protocol = name, cmp.Or(remote.dir, t.ConfigDir), t.ConfigDir, cmp.Or(remote.Protocol, "incus")
 	remote.addresses = strings.Split(strings.ReplaceAll(remote.Address, " ", ""), ",")
 	remote.Address, _, _ = strings.Cut(remote.Address, ",")
 	return remote, nil
@@ -108,7 +121,7 @@ func (r Remote) tlsConfig() (*tls.Config, error) {
 	}
 	pair := filepath.Join(r.dir, "clientcerts", r.name)
 	if _, err := os.Stat(pair + ".crt"); err != nil {
-		pair = filepath.Join(r.dir, "client")
+		pair = filepath.Join(r.userDir, "client")
 	}
 	own, err := tls.LoadX509KeyPair(pair+".crt", pair+".key")
 	if err != nil {

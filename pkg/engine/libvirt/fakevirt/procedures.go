@@ -30,6 +30,7 @@ func (d *Daemon) table() map[uint32]procedure {
 		60:  constant(libvirt.ConnectSupportsFeatureRet{Supported: 1}),
 		66:  constant(libvirt.AuthListRet{}),
 		157: constant(libvirt.ConnectGetLibVersionRet{LibVer: 10_000_000}),
+		342: constant(libvirt.ConnectGetDomainCapabilitiesRet{Capabilities: "<domainCapabilities/>"}),
 
 		procLookUpDomain: query(d.lookUpDomain),
 		procDomainState:  query(d.domainState),

@@ -40,21 +40,10 @@ func (h *Hypervisor) withUEFI(ctx context.Context, p Platform) (Platform, error)
 }
 
 func (h *Hypervisor) offersUEFI(ctx context.Context, p Platform) (bool, error) {
-	var caps libvirtxml.DomainCaps
-	if err := h.rpc.call(ctx, changeLimit, "asking for firmware", func(l *libvirt.Libvirt) error {
-		board := p.board()
-		text, err := l.ConnectGetDomainCapabilities(nil, libvirt.OptString{board.arch}, libvirt.OptString{board.machine}, libvirt.OptString{p.domainType()}, 0)
-		if err != nil {
-			return err
-		}
-		caps = libvirtxml.DomainCaps{}
-		return caps.Unmarshal(text)
-	}); err != nil {
-		return false, err
-	}
+	caps, err := h.domainCaps(ctx, p)
 	return caps.OS != nil && slices.ContainsFunc(caps.OS.Enums, func(e libvirtxml.DomainCapsEnum) bool {
 		return e.Name == "firmware" && slices.Contains(e.Values, "efi")
-	}), nil
+	}), err
 }
 
 // variablesInQcow2 reports whether a UEFI domain's variables are in a file that can

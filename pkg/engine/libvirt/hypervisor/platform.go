@@ -89,6 +89,20 @@ func (h *Hypervisor) Platform(ctx context.Context, accel machinefile.Accel) (Pla
 	return p, nil
 }
 
+// domainCaps returns what libvirt can give a guest on the platform.
+func (h *Hypervisor) domainCaps(ctx context.Context, p Platform) (caps libvirtxml.DomainCaps, _ error) {
+	err := h.rpc.call(ctx, changeLimit, "asking what a guest can have", func(l *libvirt.Libvirt) error {
+		board := p.board()
+		text, err := l.ConnectGetDomainCapabilities(nil, libvirt.OptString{board.arch}, libvirt.OptString{board.machine}, libvirt.OptString{p.domainType()}, 0)
+		if err != nil {
+			return err
+		}
+		caps = libvirtxml.DomainCaps{}
+		return caps.Unmarshal(text)
+	})
+	return caps, err
+}
+
 func securityModels(caps libvirtxml.Caps) string {
 	var names []string
 	for _, security := range caps.Host.SecModel {

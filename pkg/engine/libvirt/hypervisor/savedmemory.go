@@ -97,6 +97,11 @@ func (h *Hypervisor) MemoryDigest(ctx context.Context, shape model.Spec, platfor
 	if host.CPU != nil {
 		host.CPU.Counter = nil // its frequency is measured anew at each boot of the host
 	}
+	// The host's kernel decides which of the CPU's features a guest gets, and only this answer shows that.
+	guest, err := h.domainCaps(ctx, platform)
+	if err != nil {
+		return nil, err
+	}
 	hardware, err := Spec{Spec: shape, Platform: platform}.xml()
 	if err != nil {
 		return nil, err
@@ -106,7 +111,8 @@ func (h *Hypervisor) MemoryDigest(ctx context.Context, shape model.Spec, platfor
 		Hardware      string
 		QEMU, Libvirt uint64
 		CPU           *libvirtxml.CapsHostCPU
-	}{shape, hardware, platform.QEMU, platform.Libvirt, host.CPU})
+		GuestCPU      *libvirtxml.DomainCapsCPU
+	}{shape, hardware, platform.QEMU, platform.Libvirt, host.CPU, guest.CPU})
 	sum := sha256.Sum256(all)
 	return sum[:], err
 }

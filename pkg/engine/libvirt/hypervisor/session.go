@@ -163,6 +163,7 @@ func (h *Hypervisor) startDaemon(logPath string) (exited <-chan error, err error
 		daemon.Env = append(daemon.Env, name+"="+dir)
 	}
 	forgetDeadGuests(h.session.Runtime)
+	keepSavedGuestsAsleep(h.session.Config)
 	daemon.SysProcAttr = h.daemonIdentity()
 	daemon.SysProcAttr.Setsid = true
 	log, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)

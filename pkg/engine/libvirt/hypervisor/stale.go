@@ -37,3 +37,18 @@ func forgetDeadGuests(runtime string) {
 		}
 	}
 }
+
+// keepSavedGuestsAsleep keeps the session daemon from starting mctl's guests as it starts. Newer
+// releases of libvirt save running guests at a logout, and mark them to be started once. They would
+// then run without their switch, their ports and the right time, after any command of mctl's.
+func keepSavedGuestsAsleep(config string) {
+	root, err := os.OpenRoot(config)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	marks, _ := fs.Glob(root.FS(), "libvirt/qemu/autostart/mctl-*.xml.once")
+	for _, mark := range marks {
+		_ = root.Remove(mark)
+	}
+}
