@@ -86,3 +86,8 @@ func (s Sink) Warn(format string, args ...any) {
 func (s Sink) Detail(format string, args ...any) {
 	s(Event{Kind: Detail, Message: fmt.Sprintf(format, args...)})
 }
+
+// A WriterFunc is an io.Writer for work that reports what passes through it, as Progress or Output.
+type WriterFunc func([]byte) (int, error)
+
+func (f WriterFunc) Write(p []byte) (int, error) { return f(p) }

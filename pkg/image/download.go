@@ -270,7 +270,7 @@ func (d *download) receive(ctx context.Context, out *sparseWriter, body io.Reade
 		reported = time.Now()
 		d.Emit(event.Event{Kind: event.Progress, Name: "downloading " + d.label, Done: out.offset, Total: max(total, 0)})
 	}
-	err := copyChunks(ctx, writerFunc(func(p []byte) (int, error) {
+	err := copyChunks(ctx, event.WriterFunc(func(p []byte) (int, error) {
 		if time.Since(reported) >= progressInterval && out.offset != total {
 			report(total)
 		}
@@ -284,7 +284,3 @@ func (d *download) receive(ctx context.Context, out *sparseWriter, body io.Reade
 	}
 	return err
 }
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }

@@ -58,7 +58,7 @@ func (p Pool) Download(ctx context.Context, name string, to io.WriterAt, label s
 			return err
 		}
 		var done int64
-		err = l.StorageVolDownload(volume, writerFunc(func(data []byte) (int, error) {
+		err = l.StorageVolDownload(volume, event.WriterFunc(func(data []byte) (int, error) {
 			stalled.Reset(changeLimit)
 			n, err := to.WriteAt(data, done)
 			if err != nil {
@@ -76,10 +76,6 @@ func (p Pool) Download(ctx context.Context, name string, to io.WriterAt, label s
 		return err
 	})
 }
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // DefineSealed defines a domain whose NICs have the machine's MACs and lead
 // nowhere, so that a copy of a machine cannot act in its name. On every backend
