@@ -15,6 +15,6 @@ func TestASyncNeverLocksMctlOut(t *testing.T) {
 	b.has(b.said(event.Warning), "db keeps its own /etc/passwd")
 
 	b.edit("machines: {db: {sync: {from: etc, to: /etc, delete: true}}}")
-	b.fails(Sync(b.Context(), b.folder(), nil, false), "`delete` would remove what the guest needs")
+	b.fails(Sync(b.Context(), b.folder(), SyncOptions{}), "`delete` would remove what the guest needs")
 	b.equal(b.exec("db", "test -s /etc/passwd && cat /etc/app"), "mine")
 }
