@@ -47,11 +47,46 @@ func TestAnImportedProjectHandsFilesOverThroughItsSharedFolder(t *testing.T) {
 			lacks(t, l.read("hooks/report")+l.read(".git/config")+l.read(".mctl/lab.json"), "changed")
 			equal(t, "the note in control", l.ssh("control", "cat /vagrant/note"), "changed")
 		})
+		l.part("accepting it", func(t *testing.T, l *lab) {
+			l.ssh("node", "cd /vagrant; rm -r .mctl etc machinefile.yaml; echo 'all:' >Makefile")
+			file := l.read("machinefile.yaml")
+			l.says(0, words("sync"), `"Makefile"`, "--accept")
+			l.run("sync", "--accept")
+			equal(t, "on the host", l.read("Makefile")+l.read("hooks/report")+l.read("machinefile.yaml"), "all:\nchanged\n"+file)
+		})
+		l.part("provision and snapshot", func(t *testing.T, l *lab) {
+			l.run("provision")
+			equal(t, "the roll", l.read("roll"), "control\nnode\ncontrol\nnode\n")
+			l.ssh("node", `cd /vagrant; echo experiment >note; rm roll; echo 1 >'pid\n'`)
+			l.says(0, words("snapshot save s node"), `"note", "roll"; this host's version is kept in `+l.path(".mctl/replaced"))
+			sh(t, "rm", l.path(`pid\n`))
+			l.write("note", "put right\n")
+			l.write("roll", "back\n")
+			l.run("snapshot", "restore", "s", "node")
+			equal(t, "in the restored guest", l.ssh("node", "cd /vagrant; cat note roll; ls -d pid* 2>/dev/null; true"), "put right\nback")
+			l.run("sync")
+			equal(t, "on the host", l.read("note")+l.read("roll"), "put right\nback\n")
+		})
+		l.part("a file that cannot come home", func(t *testing.T, l *lab) {
+			l.ssh("node", "cd /vagrant; echo node >roll; echo small >small")
+			kept := l.path(".mctl/replaced")
+			sh(t, "mv", kept, kept+".away")
+			l.write(".mctl/replaced", "no copy can be kept here")
+			for _, line := range []string{"destroy -f node", "up --recreate -f node", "snapshot restore s node"} {
+				l.says(4, words(line), `"/vagrant/roll" cannot be written`, "--discard")
+			}
+			equal(t, "the files", l.read("small")+l.read("roll")+l.ssh("node", "cat /vagrant/roll"), "small\nback\nnode")
+			l.says(0, words("snapshot restore s node --discard"), "discarding", `"/vagrant/roll"`)
+			sh(t, "mv", "-T", kept, kept+".file")
+		})
 		l.part("two versions", func(t *testing.T, l *lab) {
 			l.ssh("node", "echo node >/vagrant/note; echo late >/vagrant/late")
 			l.write("note", "host\n")
 			l.says(4, words("sync"), `/note" has different versions on node and the host`)
 			l.ssh("control", "echo last >/vagrant/last")
+			// Neither a pause nor a broken machinefile keeps the files from coming home.
+			l.run("fault", "pause", "control")
+			l.write("machinefile.yaml", "machines: [")
 			l.says(0, words("destroy -f"), "note.from-node")
 			equal(t, "what is left", l.read("note")+l.read("note.from-node")+l.read("late")+l.read("last"), "host\nnode\nlate\nlast\n")
 		})
@@ -119,4 +154,63 @@ func TestASharedFolderSuitsTheCacheSnapshotsCrashesAndInstances(t *testing.T) {
 		l.run("up")
 		equal(t, "the file after a power cut", l.read("fresh")+l.ssh("two", "cat /lab/fresh /lab/dump"), "just sent\njust sent\ndump")
 	})
+}
+
+const sharingBox = `
+machines:
+  a: {image: "${env:LEAN}", memory: 256MiB, sync: [{from: ., to: /vagrant, type: shared}]}
+`
+
+func TestAPackagedImageChangesNothingInTheCheckoutThatBootsIt(t *testing.T) {
+	needSoak(t)
+	t.Parallel()
+	author := newLab(t, rootless, sharingBox)
+	author.write("src/app.c", "code\n")
+	author.write("README", "text\n")
+	l := author.checkOut("theirs")
+	author.run("up")
+	author.ssh("a", "cd /vagrant; rm -r src; echo mine | tee README >scratch; sync")
+	author.run("halt", "-f")
+	box := author.path("../golden.box")
+	author.run("package", "a", "-o", box)
+	author.says(0, words("destroy -f"), "a is stopped: what it has written to its shared folders since they were last exchanged, at ")
+
+	l.edit("${env:LEAN}", box)
+	l.run("up")
+	equal(t, "the guest", l.ssh("a", "cd /vagrant; cat README src/app.c; ls"), "text\ncode\nREADME\nmachinefile.yaml\nsrc")
+	equal(t, "the checkout", l.read("README")+l.read("src/app.c")+sh(t, "ls", l.dir), "text\ncode\nREADME\nmachinefile.yaml\nsrc")
+}
+
+func TestAFileThatDoesNotFitKeepsItsMachineAndHoldsBackNoOther(t *testing.T) {
+	needSoak(t)
+	t.Parallel()
+	disk := smallDisk(t, "4m")
+	l := newLab(t, rootless, strings.Replace(sharingBox, "from: .", "from: "+disk, 1))
+	l.run("up")
+	l.ssh("a", "cd /vagrant; echo work | tee a-notes >z-notes; head -c 6000000 /dev/zero >dump")
+	l.says(4, words("destroy -f"), `"/vagrant/dump"`, "no space left")
+	equal(t, "the notes", readFile(t, disk+"/a-notes")+readFile(t, disk+"/z-notes"), "work\nwork\n")
+	l.says(0, words("destroy -f --discard"), `"/vagrant/dump"`)
+}
+
+func TestASharedFolderOfTheLastReleaseCarriesOn(t *testing.T) {
+	needSoak(t)
+	t.Parallel()
+	l := newLab(t, rootless, sharingBox)
+	old := l.release("129bc74")
+	for _, name := range words("ours theirs removed") {
+		l.write(name, "0\n")
+	}
+	old("up")
+	l.ssh("a", "cd /vagrant; echo experiment >ours")
+	old("snapshot save s")
+	old("sync")
+	l.write("ours", "host\n")
+	l.ssh("a", "cd /vagrant; echo guest | tee theirs >new; rm removed")
+	for _, line := range []string{"sync", "snapshot restore s"} {
+		l.run(words(line)...)
+		const want = "guest\nhost\nguest\nmachinefile.yaml\nnew\nours\ntheirs"
+		equal(t, "in the guest after "+line, l.ssh("a", "cd /vagrant; cat new ours theirs; ls"), want)
+		equal(t, "on the host after "+line, l.read("new")+l.read("ours")+l.read("theirs")+sh(t, "ls", l.dir), want)
+	}
 }

@@ -6,18 +6,39 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 )
 
-// lastRelease is the commit whose labs this mctl has to carry on with.
-const lastRelease = "c68625b"
+// releases are the commits whose labs this mctl has to carry on with.
+var releases = []string{"c68625b", "129bc74"}
 
-func TestALabOfTheLastReleaseCarriesOn(t *testing.T) {
+var buildingRelease sync.Mutex
+
+// release returns a function that runs a command line with the mctl of a commit, and returns its output.
+func (l *lab) release(commit string) func(line string) string {
+	buildingRelease.Lock()
+	defer buildingRelease.Unlock()
+	binary := filepath.Join(scratch, "bin", "mctl-"+commit)
+	sh(l.t, "sh", "-ec", `[ ! -e "$3" ] || exit 0; git -C ../../../.. archive "$1" | tar -x -C "$2"; go build -C "$2" -buildvcs=false -o "$3" ./cmd/mctl`,
+		"sh", commit, l.t.TempDir(), binary)
+	return func(line string) string {
+		return l.startProgram(l.program(binary, words(line)...)).exits(0).stdout.String()
+	}
+}
+
+func TestALabOfEachReleaseCarriesOn(t *testing.T) {
 	needSoak(t)
 	t.Parallel()
-	released := filepath.Join(scratch, "bin", "mctl-"+lastRelease)
-	sh(t, "sh", "-ec", `git -C ../../../.. archive "$1" | tar -x -C "$2"; go build -C "$2" -buildvcs=false -o "$3" ./cmd/mctl`, "sh", lastRelease, t.TempDir(), released)
+	for _, commit := range releases {
+		t.Run(commit, func(t *testing.T) {
+			t.Parallel()
+			checkLabCarriesOn(t, commit)
+		})
+	}
+}
 
+func checkLabCarriesOn(t *testing.T, commit string) {
 	l := newLab(t, system, lean+`
 networks: {back: {}}
 machines:
@@ -26,16 +47,14 @@ machines:
 provision:
   - shell: echo ran >>/var/tmp/steps
 `)
-	old := func(line string) string {
-		return l.startProgram(l.program(released, words(line)...)).exits(0).stdout.String()
-	}
+	old := l.release(commit)
 	old("up")
 	old("snapshot save first")
 	const facts = "sudo cat /var/tmp/steps /etc/machine-id /etc/ssh/*.pub /sys/block/vda/size"
 	before := map[string]string{"box": l.ssh("box", facts), "cloud": l.ssh("cloud", facts)}
 	old("suspend box")
 	added := regexp.MustCompile(`,\s*"engine_name": "[^"]*"`)
-	equal(t, "the status", added.ReplaceAllString(l.run("status", "--json"), ""), strings.TrimSpace(old("status --json")))
+	equal(t, "the status", added.ReplaceAllString(l.run("status", "--json"), ""), added.ReplaceAllString(strings.TrimSpace(old("status --json")), ""))
 
 	for _, line := range []string{"up", "reload", "snapshot restore first"} {
 		l.run(words(line)...)
