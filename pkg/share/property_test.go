@@ -113,7 +113,7 @@ func (w *world) step() {
 	case n < 33:
 		name := w.name()
 		for gone := range files(m.folder()) {
-			m.removed[gone] = m.removed[gone] || isWithin(name, gone)
+			m.removed[gone] = m.removed[gone] || isWithin(name, gone) || isWithin(gone, name)
 		}
 		w.remove(m.folder(), name)
 	case n < 41:
