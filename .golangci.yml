@@ -31,12 +31,13 @@ linters:
             - {pkg: mctl/pkg/engine/libvirt, desc: "only package connect knows an engine; use package engine"}
             - {pkg: mctl/pkg/engine/incus, desc: "only package connect knows an engine; use package engine"}
         test-helpers:
-          files: ["!**/enginetest/**", "!**/fakevirt/**", "!$test"]
+          files: ["!**/enginetest/**", "!**/steptest/**", "!**/fakevirt/**", "!$test"]
           deny:
             - {pkg: mctl/pkg/engine/enginetest, desc: it is for tests}
             - {pkg: mctl/pkg/engine/libvirt/fakevirt, desc: it is for tests}
             - {pkg: mctl/pkg/guest/guesttest, desc: it is for tests}
             - {pkg: mctl/pkg/ssh/sshtest, desc: it is for tests}
+            - {pkg: mctl/pkg/step/steptest, desc: it is for tests}
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -14,9 +14,9 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
-	"mctl/pkg/provision"
 	"mctl/pkg/remedy"
 	"mctl/pkg/ssh"
+	"mctl/pkg/step"
 	"mctl/pkg/step/ansible"
 )
 
@@ -135,15 +135,15 @@ func (c *checkup) checkPrograms(ctx context.Context) {
 	machines := machinefile.Names(c.file.Machines)
 	path, err := ssh.Find()
 	c.add(engine.Finding{Check: "ssh", Found: path, Err: err, Fatal: true})
-	if err := provision.Check(ctx, c.file.Steps, c.file.Dir, c.Environ); err != nil {
+	if err := step.Check(ctx, step.Project{File: c.file, Environ: c.Environ}, c.file.Steps); err != nil {
 		c.add(engine.Finding{Check: "Ansible", Err: err, Fatal: true})
 		return
 	}
 	path, err = ansible.Find()
 	c.add(engine.Finding{Check: "Ansible", Found: path, Err: err})
-	misfits := provision.PythonMisfits(ctx, c.file, c.Environ, machines)
+	misfits := ansible.PythonMisfits(ctx, c.file, c.Environ, machines)
 	if c.file.File == "" {
-		misfits = append(misfits, provision.DefaultMisfit(ctx, c.Environ))
+		misfits = append(misfits, ansible.DefaultMisfit(ctx, c.Environ))
 	}
 	for _, misfit := range misfits {
 		if misfit != "" {

@@ -39,12 +39,21 @@ type Machine struct {
 	Warm bool
 
 	template *saved.Template // set by PrepareTemplates; nil if it boots cold
-	// hooksDue says that its before_boot hooks are still to run, although it runs already.
-	hooksDue bool
 }
 
 // Run takes the machines to ready, each after those that it depends on.
 func (p Phase) Run(ctx context.Context) barrier.Roster {
+	return p.run(ctx, func(ctx context.Context, m *Machine, stage func(string)) (ready guest.Ready, err error) {
+		m.Record.HooksDone, err = p.Hooks.BeforeStart(ctx, plan.Machine{Name: m.Record.Name, Record: m.Record, State: m.From}, stage)
+		if err != nil {
+			return ready, err
+		}
+		return p.takeToReady(ctx, m, stage)
+	})
+}
+
+// run starts each target in a goroutine of its own, and only checks the other machines.
+func (p Phase) run(ctx context.Context, start func(context.Context, *Machine, func(string)) (guest.Ready, error)) barrier.Roster {
 	phase := tasks.Phase{
 		Name: "boot", Goal: "ready", Limit: p.Limit, Emit: p.Emit,
 		After: map[string][]string{}, Quiet: map[string]bool{}, Details: map[string]string{},
@@ -72,21 +81,13 @@ func (p Phase) Run(ctx context.Context) barrier.Roster {
 		if m := machines[name]; !m.Target {
 			return m.Check(ctx, stage)
 		}
-		return p.bootWithHooks(ctx, machines[name], stage)
+		return start(ctx, machines[name], stage)
 	})
 }
 
-// bootWithHooks takes a machine to ready between its hooks. The machines that depend on it wait for those too.
-func (p Phase) bootWithHooks(ctx context.Context, m *Machine, stage func(string)) (ready guest.Ready, err error) {
-	from := m.From
-	if m.hooksDue {
-		from = model.NotCreated
-	}
-	m.Record.HooksDone, err = p.Hooks.BeforeStart(ctx, plan.Machine{Name: m.Record.Name, Record: m.Record, State: from}, stage)
-	if err != nil {
-		return ready, err
-	}
-	ready, err = m.WithinBootTimeout(ctx, func(ctx context.Context) (guest.Ready, error) {
+// takeToReady ends with the machine's after_ready hooks. The machines that depend on it wait for those too.
+func (p Phase) takeToReady(ctx context.Context, m *Machine, stage func(string)) (guest.Ready, error) {
+	ready, err := m.WithinBootTimeout(ctx, func(ctx context.Context) (guest.Ready, error) {
 		if m.template != nil {
 			return p.bootWarm(ctx, m, stage)
 		}

@@ -3,15 +3,16 @@ package boot
 import (
 	"context"
 
-	"mctl/pkg/engine"
+	"mctl/pkg/barrier"
+	"mctl/pkg/guest"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
-	"mctl/pkg/state"
+	"mctl/pkg/saved"
 	"mctl/pkg/tasks"
 )
 
-// Restore makes every machine from a checkpoint, side by side. Each is then paused, or without memory off.
-func (p Phase) Restore(ctx context.Context, c engine.Source, restore func(context.Context, engine.Spec) error) error {
+// Load makes every machine from a checkpoint, side by side. Each is then paused, or without memory off.
+func (p Phase) Load(ctx context.Context, from *saved.Held) error {
 	phase := tasks.Phase{Name: "restore", Goal: "restored", Emit: p.Emit}
 	machines := map[string]*Machine{}
 	for _, m := range p.Machines {
@@ -19,13 +20,8 @@ func (p Phase) Restore(ctx context.Context, c engine.Source, restore func(contex
 	}
 	return phase.Run(ctx, func(ctx context.Context, name string, stage func(string)) error {
 		m := machines[name]
-		m.From = model.Stopped
-		if c.Memory {
-			// The hooks of a machine that depends on others may need those to be ready.
-			m.From, m.hooksDue = model.Running, len(m.Config.DependsOn) > 0
-		}
-		if c.Memory && !m.hooksDue {
-			if _, err := p.Hooks.BeforeStart(ctx, plan.Machine{Name: name, Record: m.Record, State: model.NotCreated}, stage); err != nil {
+		if hooksComeBeforeLoad(m, from) {
+			if err := p.beforeFirstBoot(ctx, m, stage); err != nil {
 				return err
 			}
 		}
@@ -34,15 +30,33 @@ func (p Phase) Restore(ctx context.Context, c engine.Source, restore func(contex
 		if err != nil {
 			return err
 		}
-		m.Record.HasDisk = true
-		return restore(ctx, spec)
+		m.Record.HasDisk, m.From = true, model.Stopped
+		if from.Memory {
+			m.From = model.Running // as soon as it is unpaused
+		}
+		return from.Restore(ctx, spec)
 	}).Err()
 }
 
-// Records returns the machines' records as they stand.
-func (p Phase) Records() (records []state.Machine) {
-	for _, m := range p.Machines {
-		records = append(records, m.Record)
-	}
-	return records
+// RunRestored is Run for the machines that Load has made.
+func (p Phase) RunRestored(ctx context.Context, from *saved.Held) barrier.Roster {
+	return p.run(ctx, func(ctx context.Context, m *Machine, stage func(string)) (guest.Ready, error) {
+		if !hooksComeBeforeLoad(m, from) {
+			if err := p.beforeFirstBoot(ctx, m, stage); err != nil {
+				return guest.Ready{}, err
+			}
+		}
+		return p.takeToReady(ctx, m, stage)
+	})
+}
+
+// hooksComeBeforeLoad is false for a machine that has yet to boot, and for one whose before_boot
+// hooks may need the machines that it depends on to be ready.
+func hooksComeBeforeLoad(m *Machine, from *saved.Held) bool {
+	return from.Memory && len(m.Config.DependsOn) == 0
+}
+
+func (p Phase) beforeFirstBoot(ctx context.Context, m *Machine, stage func(string)) error {
+	_, err := p.Hooks.BeforeStart(ctx, plan.Machine{Name: m.Record.Name, Record: m.Record, State: model.NotCreated}, stage)
+	return err
 }

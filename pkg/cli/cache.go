@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/checkpoint"
+	"mctl/pkg/cache"
 	"mctl/pkg/lab"
 	"mctl/pkg/model"
 	"mctl/pkg/saved"
@@ -62,7 +62,7 @@ func (a *app) cacheListCommand() *cobra.Command {
 			return list(a, "checkpoints", all, header, func(c lab.ListedCheckpoint) []string {
 				return []string{
 					c.ID, c.Lab, cmp.Or(c.Step, "(boot)"), fmt.Sprint(len(c.Machines)), model.Size(c.Size).String(),
-					checkpoint.Age(c.Saved), checkpoint.Age(c.LastUsed) + " ago", c.URI,
+					cache.Age(c.Saved), cache.Age(c.LastUsed) + " ago", c.URI,
 				}
 			})
 		}),

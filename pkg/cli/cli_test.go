@@ -9,15 +9,15 @@ import (
 	"testing"
 
 	"mctl/pkg/lab"
-	"mctl/pkg/provision"
 	"mctl/pkg/state"
+	"mctl/pkg/step"
 	"mctl/pkg/step/hook"
 	"mctl/pkg/usage"
 )
 
 func TestErrorsGiveTheDocumentedExitCodes(t *testing.T) {
 	cause := errors.New("cause")
-	step := &provision.StepError{Err: cause}
+	failure := &step.Error{Err: cause}
 	for _, c := range []struct {
 		err  error
 		want int
@@ -25,8 +25,8 @@ func TestErrorsGiveTheDocumentedExitCodes(t *testing.T) {
 		{nil, 0},
 		{cause, 1},
 		{usage.Error{Err: cause}, 2},
-		{lab.NotReadyError{Err: errors.Join(cause, step)}, 3},
-		{step, 4},
+		{lab.NotReadyError{Err: errors.Join(cause, failure)}, 3},
+		{failure, 4},
 		{errors.Join(cause, &hook.Error{Err: cause}), 4},
 		{fmt.Errorf("wrapped: %w", &state.LockedError{}), 5},
 		{remoteStatus(42), 42},
@@ -37,7 +37,7 @@ func TestErrorsGiveTheDocumentedExitCodes(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if got := report(ctx, io.Discard, step); got != 130 {
+	if got := report(ctx, io.Discard, failure); got != 130 {
 		t.Errorf("an interrupt gave %d", got)
 	}
 }

@@ -10,9 +10,9 @@ import (
 
 	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
-	"mctl/pkg/provision"
 	"mctl/pkg/remedy"
 	"mctl/pkg/state"
+	"mctl/pkg/step"
 	"mctl/pkg/step/hook"
 	"mctl/pkg/ui"
 	"mctl/pkg/usage"
@@ -56,7 +56,7 @@ func report(ctx context.Context, stderr io.Writer, err error) int {
 		return exitUsage
 	case has[lab.NotReadyError](err):
 		return exitNotReady
-	case has[*provision.StepError](err) || has[*hook.Error](err):
+	case has[*step.Error](err) || has[*hook.Error](err):
 		return exitStep
 	case has[*state.LockedError](err):
 		return exitLocked

@@ -14,7 +14,8 @@ import (
 	"mctl/pkg/image"
 	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
-	"mctl/pkg/provision"
+	"mctl/pkg/step/ansible"
+	"mctl/pkg/step/kinds"
 	"mctl/pkg/usage"
 	"mctl/pkg/vagrantfile"
 )
@@ -99,7 +100,7 @@ stop a run, such as a role that is yet to be installed, is only a warning.`,
 			if err := f.File.CheckVariables(); err != nil {
 				f.Emit.Warn("%v", err)
 			}
-			check := provision.SyntaxCheck{Lab: f.File, State: f.State, Environ: f.Environ, Getenv: f.Getenv, Emit: f.Emit}
+			check := ansible.SyntaxCheck{Lab: f.File, State: f.State, Environ: f.Environ, Getenv: f.Getenv, Emit: f.Emit}
 			if err := check.Run(ctx); err != nil {
 				return usage.Wrap(err)
 			}
@@ -178,7 +179,7 @@ use the YAML language server, save it and begin the machinefile with this line:
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			a.started = true
-			schema, err := machinefile.Schema()
+			schema, err := machinefile.Schema(kinds.All)
 			if err == nil {
 				_, err = fmt.Fprintf(a.Stdout, "%s\n", schema)
 			}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,18 +115,33 @@ func accelerateFlag(command *cobra.Command, value *machinefile.Accelerator) {
 }
 
 func (a *app) dryRun(ctx context.Context, f lab.Folder, o lab.UpOptions) error {
-	intents, err := lab.DryRun(ctx, f, o)
+	preview, err := lab.DryRun(ctx, f, o)
 	if err != nil {
 		return err
 	}
 	if a.json {
-		return a.encoder().Encode(map[string][]lab.Intent{"machines": intents})
+		return a.encoder().Encode(preview)
 	}
 	var rows [][]string
-	for _, i := range intents {
+	for _, i := range preview.Machines {
 		rows = append(rows, []string{i.Name, string(i.Action), strings.Join(i.Steps, ","), describeChanges(i.Changes)})
 	}
-	return a.compactTable([]string{"NAME", "ACTION", "STEPS", "EDITED"}, rows)
+	if err := a.compactTable([]string{"NAME", "ACTION", "STEPS", "EDITED"}, rows); err != nil || len(preview.Operations) == 0 {
+		return err
+	}
+	rows = nil
+	for _, op := range preview.Operations {
+		what, machines := strings.TrimSpace(string(op.Kind)+" "+op.Name), strings.Join(op.Machines, ",")
+		if op.Parallel {
+			what += " (parallel)"
+		}
+		if len(op.Machines) == len(preview.Machines) && len(op.Machines) > 1 {
+			machines = "all " + strconv.Itoa(len(op.Machines))
+		}
+		rows = append(rows, []string{what, machines})
+	}
+	fmt.Fprintln(a.Stdout)
+	return a.compactTable([]string{"OPERATION", "MACHINES"}, rows)
 }
 
 const automatic = "auto"

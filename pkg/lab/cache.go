@@ -3,10 +3,10 @@ package lab
 import (
 	"context"
 	"slices"
+	"time"
 
-	"mctl/pkg/checkpoint"
+	"mctl/pkg/cache"
 	"mctl/pkg/engine"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/saved"
@@ -23,54 +23,25 @@ const (
 	CacheNothing
 )
 
-// newCache returns the cache as an up of a new lab would use it, or nil if that asks for none.
-func (l *lab) newCache(targets []string, o UpOptions) (*checkpoint.Cache, error) {
-	c := &checkpoint.Cache{Reader: l.reader(), Emit: l.Emit, Everything: o.Cache == CacheEverything, Again: o.Provision.Again}
-	if !o.NoProvision && len(o.Provision.With) == 0 {
-		steps, _ := o.Provision.Steps(l.File) // checkUp has checked the choice
-		c.Steps = only(steps, func(s machinefile.Step) bool {
-			return slices.ContainsFunc(s.Hosts, func(name string) bool { return slices.Contains(targets, name) })
-		})
-	}
-	if o.Cache == CacheNothing {
-		return nil, nil
-	}
-	if !c.Wanted() {
-		if len(l.Machines) == 0 {
-			c.WarnOfGap(0)
-		}
-		return nil, nil
-	}
-	var err error
-	c.Store, err = saved.Open(l.Getenv)
-	return c, err
-}
-
-// beginCache works out the keys of the lab that a draft makes. It drops the cache if that is of no use to the run.
-func (l *lab) beginCache(ctx context.Context, d draft) (err error) {
-	if !l.cacheApplies(d.Plan) {
-		l.cache = nil
+// cacheableSteps returns the steps of a plan as they count for the cache.
+func cacheableSteps(p plan.Plan, o UpOptions) []machinefile.Step {
+	if len(o.Provision.With) > 0 {
 		return nil
 	}
-	if l.cache.Engine = l.Backend(); l.cache.Engine.Capabilities().Saver == nil {
-		err = engine.Unsupported("cache")
-		return err
-	}
-	start := checkpoint.Start{Machines: d.request.Machines, Backend: l.Record.Backend}
-	start.Backend.Pool = l.File.Pool() // the record has it only once the storage is open
-	if start.Compatibility, err = l.cache.Engine.Capabilities().Saver.HostCompatibility(ctx, state.Specs(start.Machines)); err == nil {
-		l.cache.Begin(ctx, start)
-	}
-	return err
+	return o.Provision.Apply(p.Steps())
 }
 
-// cacheApplies reports whether a plan makes a whole lab from nothing, on networks of its own.
-func (l *lab) cacheApplies(p plan.Plan) bool {
+// usesCache reports whether an up asks for the cache, and makes a whole lab from nothing on networks of its own.
+func (l *lab) usesCache(p plan.Plan, o UpOptions) bool {
 	isNew := map[string]bool{}
 	for _, d := range p.Targets {
 		isNew[d.Name] = d.IsNew()
 	}
-	if l.cache == nil || slices.ContainsFunc(l.InOrder(), func(m plan.Machine) bool { return (m.Made() || m.Lost != nil) && !isNew[m.Name] }) {
+	if o.Cache == CacheNothing || slices.ContainsFunc(l.InOrder(), func(m plan.Machine) bool { return (m.Made() || m.Lost != nil) && !isNew[m.Name] }) {
+		return false
+	}
+	if steps := cacheableSteps(p, o); o.Cache != CacheEverything && (len(steps) == 0 || steps[0].Cache == nil) {
+		cache.WarnOfGap(l.Emit, steps)
 		return false
 	}
 	if slices.ContainsFunc(l.File.Machines, func(m machinefile.Machine) bool { return m.Autostart && !isNew[m.Name] }) {
@@ -86,16 +57,47 @@ func (l *lab) cacheApplies(p plan.Plan) bool {
 	return true
 }
 
-// chooseCheckpoint returns the lab's layout as in the checkpoint that the cache then holds, if it finds one.
-func (l *lab) chooseCheckpoint(ctx context.Context, d draft, host ipam.Host) (layout ipam.Layout, found bool, err error) {
-	if l.cache == nil {
-		return layout, false, nil
+// lookUp works out the keys of the lab that a draft makes.
+func (l *lab) lookUp(ctx context.Context, d draft) (*cache.Chain, error) {
+	if !d.cached {
+		return new(cache.Chain), nil
 	}
-	err = l.cache.Choose(ctx, func(candidate saved.Lab) (why error) {
-		layout, why = candidate.LayOut(d.request, host)
-		return why
-	})
-	return layout, l.restoring(), err
+	r := cache.Request{
+		Project: l.project(), Reader: l.history().Reader, Engine: l.Backend(), Emit: l.Emit,
+		Backend: l.Record.Backend, Machines: d.request.Machines, Steps: cacheableSteps(d.Plan, d.options),
+		Everything: d.options.Cache == CacheEverything, Again: d.options.Provision.Again, ReadOnly: d.dryRun, Rejected: d.rejected,
+	}
+	r.Backend.Pool = l.File.Pool() // the record has it only once the storage is open
+	saver := r.Engine.Capabilities().Saver
+	if saver == nil {
+		return nil, engine.Unsupported("cache")
+	}
+	var err error
+	if r.Store, err = saved.Open(l.Getenv); err != nil {
+		return nil, err
+	}
+	if r.Compatibility, err = saver.HostCompatibility(ctx, state.Specs(r.Machines)); err != nil {
+		return nil, err
+	}
+	return cache.LookUp(ctx, r), nil
 }
 
-func (l *lab) restoring() bool { return l.cache != nil && l.cache.From != nil }
+// checkInputs reports whether the lab is whole, and still what its key says after a step or the boot.
+func (r *run) checkInputs(ctx context.Context, step string) bool {
+	return len(r.ready) == len(r.targets) && r.cache.Passed(ctx, step)
+}
+
+// save saves the checkpoint after a step or the boot. The lab does not depend on that.
+func (r *run) save(ctx context.Context, step string) error {
+	r.lapped = time.Now()
+	if !r.checkInputs(ctx, step) {
+		return nil
+	}
+	defer r.lap("checkpoint")
+	store, draft := r.cache.Draft()
+	failed, err := r.saveLab(ctx, store, draft)
+	if failed {
+		r.cache.Stop()
+	}
+	return err
+}

@@ -247,6 +247,46 @@ func TestARestoredLabRunsItsHooksAsANewOneDoes(t *testing.T) {
 	b.has(logs[1], "after_ready db\nbefore_boot web")
 }
 
+func TestAHookThatRanInTheGuestBeforeTheSaveDoesNotUndoARestoredStep(t *testing.T) {
+	for name, machines := range map[string]string{"with memory": twoMachines, "without": strings.Replace(twoMachines, "db: {}", "db: {firmware: uefi}", 1)} {
+		t.Run(name, func(t *testing.T) {
+			b := savedBench(t, machines+`
+hooks: [{event: after_ready, in: guest, command: "echo hook > conf"}]
+provision: [{shell: {inline: "echo step > conf", privileged: false}, cache: true}]`, UpOptions{})
+			for range 2 { // the second up finds the lab running
+				b.ok(b.up(UpOptions{}))
+				b.equal(b.ran()+b.exec("db", "cat conf")+b.exec("web", "cat conf"), "stepstep")
+			}
+			b.ok(Reload(b.Context(), b.folder(), UpOptions{}, false))
+			b.equal(b.exec("web", "cat conf"), "hook") // as after any boot
+		})
+	}
+}
+
+func TestADryRunListsTheOperationsThatTheUpThenRuns(t *testing.T) {
+	b := cacheBench(t, cachedSteps)
+	operations := func() string {
+		preview, err := DryRun(b.Context(), b.folder(), UpOptions{})
+		b.ok(err)
+		var all []string
+		for _, op := range preview.Operations {
+			all = append(all, strings.TrimSpace(string(op.Kind)+" "+op.Name))
+		}
+		return strings.Join(all, ", ")
+	}
+	b.equal(operations(), "boot, check-inputs, step base, save base, step app, save app, step last")
+	b.ok(b.up(UpOptions{}))
+	b.equal(b.ran()+"; "+b.checkpoints(), "base app last; after app, after base")
+	b.equal(operations(), "boot")
+
+	b.ok(b.destroy())
+	b.write("app.sh", "true")
+	planned := operations()
+	b.ok(b.up(UpOptions{}))
+	b.equal(planned, "restore "+b.record("web").Checkpoint+", step app, save app, step last")
+	b.equal(b.ran(), "app last")
+}
+
 func TestALabWhoseAddressesAreTakenIsSavedBesideTheOther(t *testing.T) {
 	b := cacheBench(t, cachedSteps)
 	b.ok(b.up(UpOptions{}))

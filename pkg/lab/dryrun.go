@@ -11,6 +11,13 @@ import (
 	"mctl/pkg/state"
 )
 
+// A Preview is what an up would do. Its JSON form is a contract.
+type Preview struct {
+	Machines []Intent `json:"machines"`
+	// Operations is empty if the up would be refused.
+	Operations []plan.Op `json:"operations"`
+}
+
 // An Intent is what an up would do to one machine. Its JSON form is a contract.
 type Intent struct {
 	Name    string        `json:"name"`
@@ -20,10 +27,10 @@ type Intent struct {
 }
 
 // DryRun says what Up would do. It changes nothing and takes no lock.
-func DryRun(ctx context.Context, f Folder, o UpOptions) ([]Intent, error) {
+func DryRun(ctx context.Context, f Folder, o UpOptions) (Preview, error) {
 	named, targets, err := checkUp(ctx, f, o)
 	if err != nil {
-		return nil, err
+		return Preview{}, err
 	}
 	// Only the engine can say whether its checkpoints are sound, so it is started if need be.
 	mode := Read
@@ -32,60 +39,52 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) ([]Intent, error) {
 	}
 	l, err := open(ctx, f, mode)
 	if err != nil {
-		return nil, err
+		return Preview{}, err
 	}
 	defer l.Close()
 	l.warnOfLeftovers()
-	in := plan.Input{Targets: targets, Due: o.Provision.Due}
+	in := o.planInput(l.File, targets)
 	if o.Recreate != nil {
 		in.Recreate = named
-	} else if !o.Provision.Again && len(o.Provision.With) == 0 {
+	} else if !o.rerunsSteps() {
 		l.tellEdits(ctx, targets)
 	}
-	if !o.NoProvision {
-		in.Steps, _ = o.Provision.Steps(l.File) // checkUp has checked the choice
-	}
 	p := l.planToShow(ctx, in)
+	preview, choices := Preview{Machines: []Intent{}, Operations: []plan.Op{}}, plan.UpOptions{Warm: o.Warm}
 	if why := p.Refusal(); why != nil {
 		l.Emit.Warn("%v", why)
-	} else if err := l.previewCache(ctx, p, targets, o); err != nil {
-		l.Emit.Notice("the cache cannot be looked up: %v", err)
-	}
-	intents := []Intent{}
-	for _, d := range p.Targets {
-		if l.restoring() {
-			d.Action = plan.Restore
-			d.Steps = slices.DeleteFunc(d.Steps, func(step string) bool { return slices.Contains(l.cache.Restored(), step) })
+	} else {
+		if l.usesCache(p, o) {
+			if err := l.previewSource(ctx, p, o, &choices); err != nil {
+				l.Emit.Notice("the cache cannot be looked up: %v", err)
+			}
 		}
-		intents = append(intents, Intent{d.Name, d.Action, append([]string{}, d.Steps...), append([]plan.Change{}, d.Changes...)})
+		preview.Operations = p.Up(choices)
 	}
-	return intents, l.Backend().CheckPorts(state.Specs(p.Starting(l.File)), state.Specs(p.Stopping()))
+	for _, d := range p.Targets {
+		d = d.RestoredFrom(choices.Checkpoint)
+		preview.Machines = append(preview.Machines, Intent{d.Name, d.Action, append([]string{}, d.Steps...), append([]plan.Change{}, d.Changes...)})
+	}
+	return preview, l.Backend().CheckPorts(state.Specs(p.Starting(l.File)), state.Specs(p.Stopping()))
 }
 
-// previewCache makes the choice of a checkpoint as an up would, and tells it.
-func (l *lab) previewCache(ctx context.Context, p plan.Plan, targets []string, o UpOptions) (err error) {
-	if l.cache, err = l.newCache(targets, o); err != nil || !l.cacheApplies(p) {
-		return err
-	}
-	l.cache.ReadOnly = true
+// previewSource goes the way of an up as far as the choice of the source. The operations of a lab
+// that is not cached depend on none of that.
+func (l *lab) previewSource(ctx context.Context, p plan.Plan, o UpOptions, choices *plan.UpOptions) (err error) {
 	l.Record.Backend.Pool = cmp.Or(l.Record.Backend.Pool, l.File.Pool())
-	defer l.cache.Release()
-	d := draft{Plan: p, overcommit: true, offline: true, emit: func(event.Event) {}}
+	o.Overcommit = true
+	d := draft{Plan: p, options: o, cached: true, dryRun: true, emit: event.Discard}
 	if d.host, err = l.Engine.Host(ctx); err != nil {
 		return err
 	}
 	if err := l.fillDraft(ctx, &d); err != nil {
 		return err
 	}
-	if err := l.beginCache(ctx, d); err != nil {
-		return err
-	}
-	host, err := l.Backend().Survey(ctx, l.File.Networks)
-	if err != nil {
-		return err
-	}
-	if _, _, err = l.chooseCheckpoint(ctx, d, host); err == nil {
-		l.cache.Tell()
+	defer d.cache.Release()
+	source, err := l.chooseSource(ctx, d)
+	if err == nil {
+		d.cache.Tell()
+		*choices = d.choices(source)
 	}
 	return err
 }

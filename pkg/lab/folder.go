@@ -13,6 +13,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/step/kinds"
 	"mctl/pkg/usage"
 )
 
@@ -96,7 +97,7 @@ func Load(o Options) (Folder, error) {
 	if err != nil {
 		return Folder{}, usage.Wrap(err)
 	}
-	file, err := machinefile.Load(path, o.LookupEnv)
+	file, err := machinefile.Load(path, o.LookupEnv, kinds.All)
 	if err == nil {
 		err = ssh.CheckPath(file.Dir)
 	}

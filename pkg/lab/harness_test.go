@@ -154,11 +154,11 @@ func (b *bench) status() string {
 // dryRun returns each target's action, with its steps.
 func (b *bench) dryRun(o UpOptions) string {
 	b.Helper()
-	intents, err := DryRun(b.Context(), b.folder(), o)
+	preview, err := DryRun(b.Context(), b.folder(), o)
 	b.ok(err)
 	b.equal(b.did(), "")
 	var all []string
-	for _, i := range intents {
+	for _, i := range preview.Machines {
 		all = append(all, strings.Join(append([]string{i.Name, string(i.Action)}, i.Steps...), " "))
 	}
 	return strings.Join(all, ", ")

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"mctl/pkg/event"
-	"mctl/pkg/provision"
 	"mctl/pkg/ssh"
+	"mctl/pkg/step"
 	"mctl/pkg/system"
 )
 
@@ -72,7 +72,7 @@ func RunHostCommand(ctx context.Context, f Folder, environ, words []string) erro
 		return nil
 	}
 	f.Emit(event.Event{Kind: event.StepFailed, Name: name, Message: err.Error(), Elapsed: time.Since(started)})
-	return &provision.StepError{Step: name, Err: err, Log: log.Name(), Unrecorded: true}
+	return &step.Error{Step: name, Err: err, Log: log.Name(), Unrecorded: true}
 }
 
 // withLabFiles writes the lab's inventory and ssh_config, and adds their paths to an environment.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"mctl/pkg/barrier"
-	"mctl/pkg/checkpoint"
 	"mctl/pkg/event"
+	"mctl/pkg/inputs"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
@@ -26,11 +26,10 @@ type lab struct {
 	*Workspace
 	started, lapped time.Time
 	timings         []event.Timing
-	steps           int // how many have run
+	stepsDone       int // how many have run or were restored
 	folder          *state.Run
-	roster          barrier.Roster     // once an up has booted
-	inputs          *checkpoint.Reader // once it is needed
-	cache           *checkpoint.Cache  // nil unless the operation uses it
+	roster          barrier.Roster // once the machines have booted, or were checked
+	inputs          *inputs.Reader // once it is needed
 }
 
 // open opens a folder's lab. Unless that is only to read, it first deals with a snapshot or a

@@ -8,7 +8,8 @@ import (
 	"strings"
 
 	"mctl/pkg/machinefile"
-	"mctl/pkg/provision"
+	"mctl/pkg/step"
+	"mctl/pkg/step/ansible"
 	"mctl/pkg/usage"
 )
 
@@ -27,7 +28,7 @@ func Play(ctx context.Context, f Folder, o PlayOptions) error {
 	if err != nil {
 		return usage.Wrap(err)
 	}
-	choice := provision.Choice{AnsibleArgs: o.AnsibleArgs, Accelerate: o.Accelerate}
+	choice := step.Choice{Options: step.Options{AnsibleArgs: o.AnsibleArgs, Accelerate: o.Accelerate}}
 	if err := checkSteps(ctx, playing, choice); err != nil {
 		return err
 	}
@@ -44,30 +45,22 @@ func Play(ctx context.Context, f Folder, o PlayOptions) error {
 	if others := only(all, func(name string) bool { return !l.Machine(name).Reachable() }); len(others) > 0 {
 		l.Emit.Notice("leaving out what is not running: %s", strings.Join(others, ", "))
 	}
-	host, err := l.Engine.Host(ctx)
-	if err != nil {
+	if err := l.checkTargets(ctx, running); err != nil {
 		return err
 	}
-	roster, err := l.check(ctx, running, host.Parallel)
-	if err != nil {
-		return err
-	}
-	l.lap("check")
-	ready := roster.Outcomes().Passed()
+	ready := l.roster.Outcomes().Passed()
 	if len(ready) < len(running) && !o.KeepGoing {
 		l.Emit.Notice("no playbook is run while a machine is not ready; --keep-going runs it on the others")
-		return l.finish(ctx, roster, running, nil)
+		return l.finish(ctx, l.roster, running, nil)
 	}
 	if !choice.ChangesNothing() {
 		if err := l.share(ctx, ready); err != nil {
 			return err
 		}
 	}
-	phase := l.provisionPhase(ready, choice)
-	phase.Lab, phase.Unrecorded = playing.File, true
-	timings, err := phase.Run(ctx, roster)
+	timings, err := l.runUnrecorded(ctx, playing.File.Steps[0], ready, choice.Options)
 	l.timings = append(l.timings, timings...)
-	return l.finish(ctx, roster, running, err)
+	return l.finish(ctx, l.roster, running, err)
 }
 
 // withOnlyPlay returns the folder as if its machinefile had one step, which runs the playbooks.
@@ -82,6 +75,6 @@ func withOnlyPlay(f Folder, playbooks []string) (Folder, error) {
 		play.Playbooks = append(play.Playbooks, f.Abs(name))
 	}
 	f.File = new(*f.File)
-	f.File.Steps = []machinefile.Step{{Name: "play", Hosts: machinefile.Names(f.File.Machines), Ansible: &play}}
+	f.File.Steps = []machinefile.Step{{Name: "play", Hosts: machinefile.Names(f.File.Machines), Kind: ansible.Kind.Kind, Action: ansible.Action{Ansible: &play}}}
 	return f, nil
 }

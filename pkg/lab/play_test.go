@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"mctl/pkg/event"
-	"mctl/pkg/provision"
+	"mctl/pkg/step"
 )
 
 func (b *bench) play(playbook string, args ...string) error {
@@ -34,7 +34,7 @@ hooks: [{event: after_provision, command: exit 1}]`)
 	b.write("fail.yml", `[{hosts: all, gather_facts: false, tasks: [{name: stop, fail: }]}]`)
 	err := b.play("fail.yml")
 	b.fails(err, `a task failed on db: "stop"`)
-	if !errors.As(err, new(*provision.StepError)) {
+	if !errors.As(err, new(*step.Error)) {
 		t.Errorf("%v is no step's failure", err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"mctl/pkg/boot"
+	"mctl/pkg/cache"
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/image"
@@ -16,55 +17,48 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/saved"
 	"mctl/pkg/state"
 )
 
-// prepare plans an up and makes, once, what its machines share: the storage, the networks and the
-// images, and each new machine's keys and addresses. All that can be refused is refused before any
-// of that is made. It returns the phase that boots them.
-func (l *lab) prepare(ctx context.Context, targets []string, o UpOptions) (boot.Phase, error) {
-	host, err := l.checkEngine(ctx)
+// draft plans an up, does the plan's repairs, and finds all that carrying it out needs.
+func (l *lab) draft(ctx context.Context, targets []string, o UpOptions, rejected []*cache.Rejection) (d draft, err error) {
+	d = draft{options: o, rejected: rejected, emit: l.Emit}
+	if d.host, err = l.checkEngine(ctx); err != nil {
+		return d, err
+	}
+	l.Emit.Detail("using the %s backend (%s): %s", l.Engine.Info().Backend, l.Engine.Info().URI, d.host.Versions)
+	if d.Plan, err = l.planAndRepair(ctx, o.planInput(l.File, targets), d.host); err != nil {
+		return d, err
+	}
+	d.cached = l.usesCache(d.Plan, o)
+	err = l.fillDraft(ctx, &d)
+	return d, err
+}
+
+// prepare has the planner choose the lab's source, and makes, once, what its machines share: the storage,
+// the networks and the images, and each new machine's keys and addresses. All that can be refused is
+// refused before any of that is made. It returns the phase that takes the machines to ready.
+func (l *lab) prepare(ctx context.Context, d draft, targets []string) (source plan.Source, phase boot.Phase, err error) {
+	source, err = l.makeNetworks(ctx, d)
 	if err != nil {
-		return boot.Phase{}, err
+		return source, phase, err
 	}
-	l.Emit.Detail("using the %s backend (%s): %s", l.Engine.Info().Backend, l.Engine.Info().URI, host.Versions)
-	p, err := l.planAndRepair(ctx, targets, host)
-	if err != nil {
-		return boot.Phase{}, err
-	}
-	d := draft{Plan: p, host: host, overcommit: o.Overcommit, emit: l.Emit}
-	if err := l.fillDraft(ctx, &d); err != nil {
-		return boot.Phase{}, err
-	}
-	if err := l.beginCache(ctx, d); err != nil {
-		return boot.Phase{}, err
-	}
-	layout, err := l.makeNetworks(ctx, d)
-	if err != nil {
-		return boot.Phase{}, err
-	}
-	if l.cache != nil {
-		l.cache.Tell()
-	}
-	for _, network := range layout.Networks {
+	d.cache.Tell()
+	for _, network := range source.Networks {
 		if network.CIDR.IsValid() {
 			l.Emit.Detail("the %s network is %s", cmp.Or(network.Name, "management"), network.CIDR)
 		}
 	}
-	if err := l.UploadImages(ctx, layout.Machines, d.images); err != nil {
-		return boot.Phase{}, err
+	if err := l.UploadImages(ctx, source.Machines, d.images); err != nil {
+		return source, phase, err
 	}
-
-	phase := boot.Phase{Engine: l.Backend(), Hooks: l.hooks(), Limit: cmp.Or(o.Parallel, host.Parallel), Emit: l.Emit}
-	machines, err := l.toAwait(ctx, layout, targets)
+	phase = boot.Phase{Engine: l.Backend(), Hooks: l.hooks(), Limit: cmp.Or(d.options.Parallel, d.host.Parallel), Emit: l.Emit}
+	machines, err := l.toAwait(ctx, source.Layout, targets)
 	for _, m := range machines {
-		from := d.request.States[m.Record.Name]
-		phase.Machines = append(phase.Machines, &boot.Machine{
-			Machine: m, Target: slices.Contains(targets, m.Record.Name), From: from,
-			Warm: !m.Record.HasDisk && (o.Warm || m.Config.Start == machinefile.StartWarm),
-		})
+		phase.Machines = append(phase.Machines, &boot.Machine{Machine: m, Target: slices.Contains(targets, m.Record.Name), From: d.request.States[m.Record.Name]})
 	}
-	return phase, err
+	return source, phase, err
 }
 
 // preflight finds what an up would refuse once machines have been halted or destroyed, before they are.
@@ -77,13 +71,13 @@ func (l *lab) preflight(ctx context.Context, in plan.Input, overcommit bool) err
 	if err != nil {
 		return err
 	}
-	d := draft{Plan: p, host: host, overcommit: overcommit, stopping: p.Stopping(), emit: func(e event.Event) {
+	d := draft{Plan: p, host: host, options: UpOptions{Overcommit: overcommit}, stopping: p.Stopping(), emit: func(e event.Event) {
 		if e.Kind == event.Progress { // the up itself will give the notices
 			l.Emit(e)
 		}
 	}}
 	if err = l.fillDraft(ctx, &d); err == nil {
-		_, _, err = l.planNetworks(ctx, d)
+		_, err = l.chooseSource(ctx, d)
 	}
 	return err
 }
@@ -98,23 +92,32 @@ func (l *lab) checkEngine(ctx context.Context) (engine.Host, error) {
 // A draft is a plan with all that carrying it out needs. Filling it changes nothing.
 type draft struct {
 	plan.Plan
-	host       engine.Host
-	overcommit bool
-	offline    bool // nothing is downloaded
+	host    engine.Host
+	options UpOptions
+	dryRun  bool // nothing is downloaded
+	// cached says that the lab is looked up in the cache, without the checkpoints that were rejected.
+	cached   bool
+	rejected []*cache.Rejection
 	// stopping has machines that run now, and whose memory and ports will be free by then.
 	stopping []state.Machine
 	emit     event.Sink
 
 	images  Images
 	request ipam.Request
+	cache   *cache.Chain
 }
 
-// fillDraft refuses machines that do not fit the host or their images, and works out their records.
+// choices returns what decides on the operations, once the source is chosen.
+func (d draft) choices(source plan.Source) plan.UpOptions {
+	return plan.UpOptions{Checkpoint: source.Checkpoint, Warm: d.options.Warm, Keyed: d.cache.Keyed(), SaveBooted: d.options.Cache == CacheEverything}
+}
+
+// fillDraft refuses machines that do not fit the host or their images, and works out their records and keys.
 func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 	if err := l.checkMemory(ctx, *d); err != nil {
 		return err
 	}
-	if d.images, err = l.ResolveImages(ctx, d.Plan, image.Request{Arch: d.host.Arch, Offline: d.offline, Emit: d.emit}); err != nil {
+	if d.images, err = l.ResolveImages(ctx, d.Plan, image.Request{Arch: d.host.Arch, Offline: d.dryRun, Emit: d.emit}); err != nil {
 		return err
 	}
 	d.request = ipam.Request{File: l.File, Layout: ipam.Layout{Networks: l.Record.Networks}, States: map[string]model.State{}, MACSeed: l.Record.MACSeed, Emit: d.emit}
@@ -132,7 +135,10 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 		d.request.Machines = append(d.request.Machines, m.Record)
 		d.request.States[m.Name] = m.State
 	}
-	return l.place(ctx, d)
+	if err = l.place(ctx, d); err == nil {
+		d.cache, err = l.lookUp(ctx, *d)
+	}
+	return err
 }
 
 // place gives each new machine of a draft its member of a cluster.
@@ -141,7 +147,7 @@ func (l *lab) place(ctx context.Context, d *draft) error {
 	if place == nil {
 		return nil
 	}
-	p := engine.Placement{Stopping: state.Specs(d.stopping), Overcommit: d.overcommit}
+	p := engine.Placement{Stopping: state.Specs(d.stopping), Overcommit: d.options.Overcommit}
 	for _, target := range d.Targets {
 		if target.IsNew() {
 			p.New = append(p.New, d.request.Machine(target.Name).Spec)
@@ -159,7 +165,7 @@ func (l *lab) place(ctx context.Context, d *draft) error {
 }
 
 func (l *lab) checkSharedKeys(ctx context.Context, d draft, record state.Machine) (err error) {
-	if !d.offline {
+	if !d.dryRun {
 		_, err = l.SharedKeys(ctx, record)
 	}
 	return err
@@ -174,7 +180,7 @@ func (l *lab) checkMemory(ctx context.Context, d draft) error {
 	if len(starting) == 0 {
 		return nil
 	}
-	if !d.overcommit {
+	if !d.options.Overcommit {
 		free, err := l.Engine.FreeMemory(ctx)
 		if err != nil {
 			return err
@@ -192,70 +198,70 @@ func (l *lab) checkMemory(ctx context.Context, d draft) error {
 	return nil
 }
 
-// planNetworks chooses subnets and addresses, or a checkpoint with its own, and refuses ports that are taken.
-func (l *lab) planNetworks(ctx context.Context, d draft) (layout ipam.Layout, kept []state.Network, err error) {
+// chooseSource has the planner choose among the checkpoints that are sound, and refuses ports that are taken.
+func (l *lab) chooseSource(ctx context.Context, d draft) (source plan.Source, err error) {
 	host, err := l.Backend().Survey(ctx, l.File.Networks)
-	if err != nil {
-		return layout, nil, err
-	}
-	layout, restored, err := l.chooseCheckpoint(ctx, d, host)
-	if err == nil && !restored {
-		layout, kept, err = ipam.Plan(d.request, host)
+	for sound := false; !sound && err == nil; {
+		if source, err = plan.ChooseSource(d.request, host, d.cache.Candidates()); err == nil {
+			sound, err = d.cache.Hold(ctx, source)
+		}
 	}
 	if err != nil {
-		return layout, nil, err
+		return source, err
 	}
-	return layout, kept, l.Backend().CheckPorts(state.Specs(d.Starting(l.File)), state.Specs(d.stopping))
+	return source, l.Backend().CheckPorts(state.Specs(d.Starting(l.File)), state.Specs(d.stopping))
 }
 
-// makeNetworks plans the layout, records it, and only then makes it.
-func (l *lab) makeNetworks(ctx context.Context, d draft) (ipam.Layout, error) {
+// makeNetworks chooses the source, records its layout, and only then makes that.
+func (l *lab) makeNetworks(ctx context.Context, d draft) (plan.Source, error) {
 	// From the survey until its networks exist, a subnet looks free to other labs.
 	unlock, err := l.Runtime.Lock(ctx, "subnets")
 	if err != nil {
-		return ipam.Layout{}, err
+		return plan.Source{}, err
 	}
 	defer unlock()
 	for tries := 1; ; tries++ {
-		layout, kept, err := l.planNetworks(ctx, d)
+		source, err := l.chooseSource(ctx, d)
 		if err == nil {
-			err = l.Backend().RemoveNetworks(ctx, kept...)
+			err = l.Backend().RemoveNetworks(ctx, source.Kept...)
 		}
 		if err == nil {
-			err = l.record(ctx, layout)
+			err = l.record(ctx, source, d.cache.Held())
 		}
 		if err == nil {
-			err = l.Backend().EnsureNetworks(ctx, layout.Topology())
+			err = l.Backend().EnsureNetworks(ctx, source.Topology())
 		}
 		// Another user's lab does not wait for our lock.
 		if !errors.Is(err, engine.ErrSubnetTaken) || tries == 5 {
-			return layout, err
+			return source, err
 		}
 	}
 }
 
 // record stores what is about to be made, so that a crash cannot lose it.
-func (l *lab) record(ctx context.Context, layout ipam.Layout) error {
+func (l *lab) record(ctx context.Context, source plan.Source, from *saved.Held) error {
 	storage, err := l.Engine.OpenStorage(ctx, l.Record.Backend.Pool)
 	if err != nil {
 		return err
 	}
-	l.Record.Backend.Pool, l.Record.Networks = storage, layout.Networks
-	if l.restoring() {
-		l.Record.MACSeed = l.cache.From.MACSeed
-	}
-	if err := l.SaveRecord(); err != nil {
-		return err
-	}
-	if l.restoring() {
-		return l.cache.Adopt(ctx, l.State, layout.Machines)
-	}
-	for _, record := range layout.Machines {
-		if !record.HasDisk {
-			if err := l.State.CreateMachine(record); err != nil {
-				return err
-			}
+	l.Record.Backend.Pool, l.Record.Networks, l.Record.MACSeed = storage, source.Networks, source.MACSeed
+	err = l.SaveRecord()
+	for _, record := range source.Machines {
+		if err == nil && !record.HasDisk {
+			err = l.createMachine(record, from)
 		}
 	}
-	return nil
+	return err
+}
+
+// createMachine stores a new machine's record with its keys. One that comes from a checkpoint keeps its host key.
+func (l *lab) createMachine(record state.Machine, from *saved.Held) error {
+	if from == nil {
+		return l.State.CreateMachine(record)
+	}
+	keys, err := from.Keys(record.Name)
+	if err != nil {
+		return err
+	}
+	return l.State.CreateRestoredMachine(record, keys)
 }

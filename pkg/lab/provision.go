@@ -6,10 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"mctl/pkg/barrier"
 	"mctl/pkg/machinefile"
-	"mctl/pkg/model"
-	"mctl/pkg/provision"
+	"mctl/pkg/plan"
+	"mctl/pkg/step"
 	"mctl/pkg/usage"
 )
 
@@ -17,7 +16,7 @@ import (
 type ProvisionOptions struct {
 	Targets   []string
 	KeepGoing bool
-	provision.Choice
+	step.Choice
 }
 
 // Provision runs the steps on machines that are running. It gets its roster as
@@ -44,83 +43,37 @@ func Provision(ctx context.Context, f Folder, o ProvisionOptions) error {
 		l.Emit.Notice("leaving out what is not created: %s", strings.Join(absent, ", "))
 		targets = slices.DeleteFunc(targets, func(name string) bool { return slices.Contains(absent, name) })
 	}
-	host, err := l.Engine.Host(ctx)
-	if err != nil {
+	if err := l.checkTargets(ctx, targets); err != nil {
 		return err
 	}
-	roster, err := l.check(ctx, targets, host.Parallel)
-	if err != nil {
-		return err
-	}
-	l.lap("check")
-	ready := l.toProvision(roster, targets, o.KeepGoing)
-	if len(ready) == 0 {
-		return l.finish(ctx, roster, targets, nil)
+	r := &run{lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Options}
+	if r.admit(); len(r.ready) == 0 {
+		return l.finish(ctx, l.roster, targets, nil)
 	}
 	o.Again = true
-	if !o.ChangesNothing() {
-		err = l.sync(ctx, ready)
-	}
-	if err == nil {
-		err = l.provision(ctx, roster, ready, o.Choice)
-	}
-	if err == nil && l.steps == 0 && !o.ChangesNothing() {
+	steps, _ := o.Steps(l.File) // checkSteps has checked the choice
+	p := plan.Make(plan.Input{File: l.File, Targets: r.ready, Steps: steps, Due: o.Due})
+	err = r.do(ctx, p.Provision(o.ChangesNothing()))
+	if err == nil && l.stepsDone == 0 && !o.ChangesNothing() {
 		l.Emit.Notice("no step was run: the machinefile has none for these machines, or only ones that need --provision-with")
 	}
-	return l.finish(ctx, roster, targets, err)
+	return l.finish(ctx, l.roster, targets, err)
 }
 
-// toProvision returns the targets that are ready, or none if one has failed and the others are not to go on.
-func (l *lab) toProvision(roster barrier.Roster, targets []string, keepGoing bool) []string {
-	ready := only(roster.Outcomes().Passed(), func(name string) bool { return slices.Contains(targets, name) })
-	if len(ready) == len(targets) || keepGoing {
-		return ready
+// checkSteps finds the files and programs that the chosen steps lack, before there is any side effect.
+func checkSteps(ctx context.Context, f Folder, choice step.Choice) error {
+	if err := errors.Join(f.File.CheckSteps(), f.File.CheckVariables()); err != nil {
+		return usage.Wrap(err)
 	}
-	if len(ready) > 0 && len(l.File.Steps) > 0 {
-		l.Emit.Notice("nothing is provisioned while a machine is not ready; --keep-going provisions the others")
+	steps, err := choice.Steps(f.File)
+	if err != nil {
+		return usage.Wrap(err)
 	}
-	return nil
+	return f.checkHostFor(ctx, choice.Apply(steps))
 }
 
-// sync brings the folders of machines that have just become ready up to date.
-func (l *lab) sync(ctx context.Context, ready []string) error {
-	syncing := Syncing(l.File, ready)
-	if len(syncing) == 0 {
-		return nil
-	}
-	defer l.lap("sync")
-	if err := l.Reread(ctx); err != nil {
-		return err
-	}
-	return SyncOnce(ctx, l.Workspace, syncing)
+func (f Folder) checkHostFor(ctx context.Context, steps []machinefile.Step) error {
+	return errors.Join(step.Check(ctx, f.project(), steps), usage.Wrap(step.CheckPrompts(steps, f.Terminal)))
 }
 
-// provision runs the provisioning phase, and then its hooks.
-func (l *lab) provision(ctx context.Context, roster barrier.Roster, ready []string, choice provision.Choice) error {
-	if len(l.File.Steps) == 0 {
-		return nil
-	}
-	if err := l.Reread(ctx); err != nil { // for the machines that have just been made
-		return err
-	}
-	phase := l.provisionPhase(ready, choice)
-	phase.Inputs = func(step string) string { return l.recordInputs(ctx, step) }
-	phase.Checkpoint = func(step string) func() error { return l.checkpointAfter(ctx, step) }
-	timings, err := phase.Run(ctx, roster)
-	l.timings, l.steps = append(l.timings, timings...), len(timings)+len(choice.Restored)
-	if len(timings) > 0 {
-		l.State.TidyInputs()
-	}
-	if err != nil || l.steps == 0 || choice.ChangesNothing() {
-		return err
-	}
-	return l.runLabHooks(ctx, model.AfterProvision, ready)
-}
-
-func (l *lab) provisionPhase(ready []string, choice provision.Choice) provision.Phase {
-	return provision.Phase{
-		Choice: choice, Lab: l.File, State: l.State, Targets: ready, Folder: l.folder, Guests: l.Guests(),
-		Runtime: l.Runtime, Environ: l.hooks().Environ, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
-		Share: l.share,
-	}
-}
+func (f Folder) project() step.Project { return step.Project{File: f.File, Environ: f.Environ} }

@@ -44,18 +44,32 @@ func (l *lab) toAwait(ctx context.Context, layout ipam.Layout, targets []string)
 	return machines, nil
 }
 
-// boot runs the boot phase.
-func (l *lab) boot(ctx context.Context, phase boot.Phase, targets []string) (barrier.Roster, error) {
+// runBootPhase takes the phase's machines to ready.
+func (l *lab) runBootPhase(ctx context.Context, phase boot.Phase, targets []string) (barrier.Roster, error) {
 	if slices.ContainsFunc(phase.Machines, func(m *boot.Machine) bool { return m.From != model.Running }) {
 		if err := l.folder.Create(); err != nil {
 			return barrier.Roster{}, err
 		}
 	}
 	roster := phase.Run(ctx)
+	return roster, l.afterBoot(ctx, roster, targets)
+}
+
+func (l *lab) afterBoot(ctx context.Context, roster barrier.Roster, targets []string) error {
 	if err := l.warnOfBystanders(ctx, roster, targets); err != nil {
-		return roster, err
+		return err
 	}
-	return roster, l.RenewFaults(ctx)
+	return l.RenewFaults(ctx)
+}
+
+// checkTargets gets the roster for a command that starts no machine.
+func (l *lab) checkTargets(ctx context.Context, targets []string) error {
+	host, err := l.Engine.Host(ctx)
+	if err == nil {
+		l.roster, err = l.check(ctx, targets, host.Parallel)
+	}
+	l.lap("check")
+	return err
 }
 
 // check takes the running machines through the readiness checks, and starts none. It also brings

@@ -21,15 +21,15 @@ func (l *lab) planOrRefuse(ctx context.Context, in plan.Input) (plan.Plan, error
 	return p, cmp.Or(err, p.Refusal())
 }
 
-// planAndRepair returns the plan for the targets, having done its repairs.
-func (l *lab) planAndRepair(ctx context.Context, targets []string, host engine.Host) (plan.Plan, error) {
+// planAndRepair returns a plan, having done its repairs.
+func (l *lab) planAndRepair(ctx context.Context, in plan.Input, host engine.Host) (plan.Plan, error) {
 	l.warnOfLeftovers()
-	p, err := l.planOrRefuse(ctx, plan.Input{Targets: targets})
+	p, err := l.planOrRefuse(ctx, in)
 	if starts := only(p.Targets, func(d plan.Decision) bool { return d.Repair == plan.EndStart }); err == nil && len(starts) > 0 {
 		if err := l.endStarts(ctx, starts); err != nil {
 			return p, err
 		}
-		p, err = l.planOrRefuse(ctx, plan.Input{Targets: targets})
+		p, err = l.planOrRefuse(ctx, in)
 	}
 	if err != nil {
 		return p, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -12,8 +11,8 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
-	"mctl/pkg/provision"
 	"mctl/pkg/share"
+	"mctl/pkg/step"
 	"mctl/pkg/step/ansible"
 )
 
@@ -31,21 +30,13 @@ func (w *Workspace) runOnHost() share.Named {
 			named.Commands = append(named.Commands, hook.Command)
 		}
 	}
-	plays := []machinefile.Ansible{file.Ansible} // for `mctl play`
-	for _, step := range slices.Concat(file.Steps, file.Verify) {
-		if step.Local != nil {
-			named.Commands = append(named.Commands, step.Local.Command)
-		} else if step.Ansible != nil {
-			plays = append(plays, *step.Ansible)
+	play := machinefile.Step{Action: ansible.Action{Ansible: &file.Ansible}} // for `mctl play`
+	for _, s := range slices.Concat(file.Steps, file.Verify, []machinefile.Step{play}) {
+		if action, ok := s.Action.(step.HostProgram); ok {
+			runs := action.RunsOnHost(w.project())
+			named.Paths, named.Commands = append(named.Paths, runs.Paths...), append(named.Commands, runs.Commands...)
+			named.Playbooks = append(named.Playbooks, runs.Playbooks...)
 		}
-	}
-	for _, play := range plays {
-		run := ansible.Run{Ansible: play, Dir: file.Dir, Environ: w.Environ}
-		named.Paths = slices.Concat(named.Paths, run.Files(), run.SearchedFolders())
-		if filepath.IsAbs(play.Command) {
-			named.Paths = append(named.Paths, play.Command)
-		}
-		named.Playbooks = append(named.Playbooks, play.Playbooks...)
 	}
 	return named
 }
@@ -70,14 +61,6 @@ func (l *lab) shareAs(ctx context.Context, ready []string, mode share.Mode) erro
 
 func (l *lab) hasHooks(event model.HookEvent) bool {
 	return slices.ContainsFunc(l.File.Hooks, func(h machinefile.Hook) bool { return h.Event == event })
-}
-
-// runLabHooks runs the hooks of an event, and passes on what they have written to shared folders.
-func (l *lab) runLabHooks(ctx context.Context, event model.HookEvent, ready []string) error {
-	if err := l.hooks().RunForLab(ctx, event, ready); err != nil || !l.hasHooks(event) {
-		return err
-	}
-	return l.share(ctx, ready)
 }
 
 // shareLimit keeps a guest that hangs from holding up for long what is to happen to it anyway.
@@ -106,7 +89,7 @@ func (e unsavedError) Error() string {
 		strings.Join(e.machines, ", "), strings.ReplaceAll(e.err.Error(), "\n", "\n  "))
 }
 
-func (e unsavedError) Unwrap() error { return &provision.StepError{Step: "sync", Err: e.err} }
+func (e unsavedError) Unwrap() error { return &step.Error{Step: "sync", Err: e.err} }
 
 // withSharedFiles returns those of the machines whose guests may have written to a shared folder.
 func (l *lab) withSharedFiles(machines []plan.Machine) []plan.Machine {

@@ -6,11 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"mctl/pkg/checkpoint"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
+	"mctl/pkg/step"
 )
 
 // Status is a lab as it stands. Its JSON form is a contract.
@@ -25,7 +25,7 @@ type Status struct {
 	URI            string          `json:"uri,omitempty"`
 	Machines       []MachineStatus `json:"machines"`
 	// EditedSteps are those whose inputs have changed since they passed.
-	EditedSteps []checkpoint.Edit `json:"edited_steps,omitempty"`
+	EditedSteps []step.Edit `json:"edited_steps,omitempty"`
 }
 
 // MachineStatus is one machine as it stands.
@@ -75,8 +75,8 @@ func ReadStatus(ctx context.Context, f Folder, targets []string) (Status, error)
 	if len(l.Machines) > 0 {
 		status.Backend, status.URI = l.Engine.Info().Backend, l.Engine.Info().URI
 	}
-	p := l.planToShow(ctx, plan.Input{Targets: plan.Names(chosen), Steps: l.File.Steps, Due: func(step machinefile.Step, passed bool) bool {
-		return !passed && step.Run != machinefile.RunNever
+	p := l.planToShow(ctx, plan.Input{Targets: plan.Names(chosen), Steps: l.File.Steps, Due: func(s machinefile.Step, passed bool) bool {
+		return !passed && s.Run != machinefile.RunNever
 	}})
 	status.EditedSteps = l.tellEdits(ctx, plan.Names(chosen))
 	guests := l.Guests()

@@ -47,7 +47,7 @@ func (l *lab) finish(ctx context.Context, roster barrier.Roster, targets []strin
 		outcome += ", a hook failed"
 	case stepErr != nil:
 		outcome += ", provisioning failed"
-	case l.steps > 0:
+	case l.stepsDone > 0:
 		outcome += " and provisioned"
 	}
 	total := time.Since(l.started)
@@ -55,13 +55,15 @@ func (l *lab) finish(ctx context.Context, roster barrier.Roster, targets []strin
 	l.saveTimings(total, roster)
 
 	err := errors.Join(append(failed, stepErr)...)
-	// A machine that only its hook held up, or another's, is the hook's failure.
-	if slices.ContainsFunc(failed, func(err error) bool {
-		return !errors.As(err, new(*hook.Error)) && !errors.As(err, new(*tasks.DependencyError))
-	}) {
+	if slices.ContainsFunc(failed, func(err error) bool { return !isHeldUp(err) }) {
 		return NotReadyError{err}
 	}
 	return err
+}
+
+// isHeldUp reports whether a machine is not ready only because of its hook, or of a machine that it depends on.
+func isHeldUp(err error) bool {
+	return errors.As(err, new(*hook.Error)) || errors.As(err, new(*tasks.DependencyError))
 }
 
 func (l *lab) saveTimings(total time.Duration, roster barrier.Roster) {

@@ -102,9 +102,14 @@ func Resume(ctx context.Context, f Folder, targets []string, overcommit bool) er
 
 // start takes machines that exist to ready, and provisions nothing.
 func (l *lab) start(ctx context.Context, targets []string, o UpOptions) (barrier.Roster, error) {
-	phase, err := l.prepare(ctx, targets, o)
+	o.NoProvision = true
+	d, err := l.draft(ctx, targets, o, nil)
 	if err != nil {
 		return barrier.Roster{}, err
 	}
-	return l.boot(ctx, phase, targets)
+	_, phase, err := l.prepare(ctx, d, targets)
+	if err != nil {
+		return barrier.Roster{}, err
+	}
+	return l.runBootPhase(ctx, phase, targets)
 }

@@ -15,9 +15,9 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
-	"mctl/pkg/provision"
 	"mctl/pkg/share"
 	"mctl/pkg/ssh"
+	"mctl/pkg/step"
 	"mctl/pkg/usage"
 )
 
@@ -29,7 +29,7 @@ func (e syncError) Error() string {
 	return fmt.Sprintf("the sync failed:\n  %s\n  `mctl sync` tries again.", strings.ReplaceAll(e.err.Error(), "\n", "\n  "))
 }
 
-func (e syncError) Unwrap() error { return &provision.StepError{Step: "sync", Err: e.err} }
+func (e syncError) Unwrap() error { return &step.Error{Step: "sync", Err: e.err} }
 
 // foldersOf returns a machine's synced folders of some types.
 func foldersOf(file *machinefile.Lab, name string, types ...machinefile.SyncType) []machinefile.Sync {

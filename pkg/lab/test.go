@@ -11,8 +11,8 @@ import (
 
 	"mctl/pkg/evidence"
 	"mctl/pkg/machinefile"
-	"mctl/pkg/provision"
 	"mctl/pkg/state"
+	"mctl/pkg/step"
 	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
 )
@@ -128,7 +128,7 @@ func checkTest(ctx context.Context, f Folder, t TestOptions) ([]string, error) {
 			return nil, usage.Wrap(err)
 		}
 	}
-	return targets, errors.Join(provision.Check(ctx, t.Up.Provision.Accelerated(f.File.Verify), f.File.Dir, f.Environ), usage.Wrap(provision.CheckPrompts(f.File.Verify, f.Terminal)))
+	return targets, f.checkHostFor(ctx, t.Up.Provision.Apply(f.File.Verify))
 }
 
 func claimInstance(f Folder) (state.Claim, error) {
@@ -201,13 +201,9 @@ func runTest(ctx context.Context, f Folder, targets []string, t *test) error {
 
 // verify runs the steps that only a test runs, one at a time, so that each is a part of its own.
 func (l *lab) verify(ctx context.Context, targets []string, t *test) error {
-	run := func(part string, step machinefile.Step, noChange bool) error {
-		file := *l.File
-		file.Steps = []machinefile.Step{step}
-		phase := l.provisionPhase(targets, provision.Choice{Accelerate: t.Up.Provision.Accelerate})
-		phase.Lab, phase.Unrecorded, phase.NoChange = &file, true, noChange
+	run := func(part string, s machinefile.Step, noChange bool) error {
 		done := t.report.Part(part)
-		timings, err := phase.Run(ctx, l.roster)
+		timings, err := l.runUnrecorded(ctx, s, targets, step.Options{Accelerate: t.Up.Provision.Accelerate, NoChange: noChange})
 		done(err)
 		for _, timing := range timings {
 			timing.Name = part
@@ -216,18 +212,15 @@ func (l *lab) verify(ctx context.Context, targets []string, t *test) error {
 		return err
 	}
 	defer func() { l.saveTimings(time.Since(l.started), l.roster) }()
-	if err := l.Reread(ctx); err != nil {
-		return err
-	}
-	for _, step := range l.File.Steps {
-		if t.Idempotent && step.Ansible != nil && step.Run != machinefile.RunNever {
-			if err := run("idempotent "+step.Name, step, true); err != nil {
+	for _, s := range l.File.Steps {
+		if t.Idempotent && step.IsTunable(s) && s.Run != machinefile.RunNever {
+			if err := run("idempotent "+s.Name, s, true); err != nil {
 				return err
 			}
 		}
 	}
-	for _, step := range l.File.Verify {
-		if err := run(step.Name, step, false); err != nil {
+	for _, s := range l.File.Verify {
+		if err := run(s.Name, s, false); err != nil {
 			return err
 		}
 	}
@@ -245,8 +238,8 @@ func (e testFailure) Unwrap() error { return e.error }
 
 func (e testFailure) Error() string {
 	text := e.error.Error()
-	if step, failed := errors.AsType[*provision.StepError](e.error); failed && e.destroyed {
-		text = fmt.Sprintf("step %s failed: %v", step.Step, step.Err)
+	if s, failed := errors.AsType[*step.Error](e.error); failed && e.destroyed {
+		text = fmt.Sprintf("step %s failed: %v", s.Step, s.Err)
 	}
 	if text += "\n  The evidence is in " + e.evidence; e.destroyed {
 		text += "\n  The test has destroyed its lab. With --keep it stays."

@@ -12,8 +12,8 @@ import (
 
 	"mctl/pkg/event"
 	"mctl/pkg/model"
-	"mctl/pkg/provision"
 	"mctl/pkg/state"
+	"mctl/pkg/step"
 )
 
 const verified = twoMachines + `
@@ -133,7 +133,7 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 	parts, err := b.test(b.Context(), TestOptions{Command: []string{"true"}, Artifacts: b.dir + "/out"})
 	b.equal(parts, "up there! destroy")
 	b.fails(err, "The evidence is in "+b.dir+"/out")
-	if !errors.As(err, new(*provision.StepError)) {
+	if !errors.As(err, new(*step.Error)) {
 		t.Errorf("%v is no failure of a step", err)
 	}
 	for file, want := range map[string]string{"machines/web/console.log": "web login:", "run/provision.log": "no such file", "run/timings.json": "there", "run/inventory.yaml": "ansible_host"} {

@@ -6,11 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"mctl/pkg/barrier"
+	"mctl/pkg/cache"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
-	"mctl/pkg/provision"
+	"mctl/pkg/step"
+	"mctl/pkg/step/ansible"
 	"mctl/pkg/usage"
 )
 
@@ -24,7 +25,7 @@ type UpOptions struct {
 	Overcommit  bool
 	KeepGoing   bool
 	NoProvision bool
-	Provision   provision.Choice
+	Provision   step.Choice
 	Cache       CacheUse
 	// TTL, if set, is how long from now `mctl prune` has to leave the lab alone.
 	TTL time.Duration
@@ -61,82 +62,102 @@ func Up(ctx context.Context, f Folder, o UpOptions) error {
 	return l.up(ctx, targets, o)
 }
 
-func (l *lab) up(ctx context.Context, targets []string, o UpOptions) (err error) {
-	if !o.NoProvision {
-		created := only(targets, func(name string) bool { return !l.Machine(name).Made() })
-		for _, misfit := range provision.PythonMisfits(ctx, l.File, l.Environ, created) {
-			l.Emit.Warn("%s", misfit)
-		}
-	}
-
-	if !o.Provision.Again && len(o.Provision.With) == 0 {
-		l.tellEdits(ctx, targets)
-	}
+// up plans, prepares what the machines share, and runs the plan's operations. If a checkpoint that
+// the plan has chosen does not load, it plans again without that one.
+func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
+	l.warnBeforeUp(ctx, targets, o)
 	if o.TTL > 0 {
 		l.Record.Expires = time.Now().Add(o.TTL).UTC() // which is saved before anything is made
 	}
-	if l.cache, err = l.newCache(targets, o); err != nil {
-		return err
-	} else if l.cache != nil {
-		defer l.cache.Release()
+	var rejected []*cache.Rejection
+	for {
+		err := l.planAndRun(ctx, targets, o, rejected)
+		rejection, again := errors.AsType[*cache.Rejection](err)
+		if !again {
+			return err
+		}
+		if err := l.discardRestored(ctx); err != nil {
+			return err
+		}
+		rejected = append(rejected, rejection)
 	}
-
-	// The roster is the only way out of the barrier.
-	roster, err := l.prepareAndBoot(ctx, targets, o)
-	for errors.Is(err, errPlanAgain) {
-		roster, err = l.prepareAndBoot(ctx, targets, o)
-	}
-	if err != nil {
-		return err
-	}
-	l.lap("boot")
-	l.roster = roster
-
-	// Provision them together.
-	ready := l.toProvision(roster, targets, o.KeepGoing)
-	if len(ready) == 0 {
-		return l.finish(ctx, roster, targets, nil)
-	}
-	// A sync would undo what the restored steps have done to the guests' folders.
-	if l.restoring() {
-		o.Provision.Restored = l.cache.Restored()
-		err = l.share(ctx, ready) // which brings what they wrote to the host
-	} else {
-		err = l.sync(ctx, ready)
-	}
-	if len(ready) < len(targets) {
-		l.cache = nil
-	}
-	if err == nil {
-		err = l.checkpointBooted(ctx)
-	}
-	if err == nil && !o.NoProvision {
-		err = l.provision(ctx, roster, ready, o.Provision)
-	}
-	if err == nil {
-		err = l.runLabHooks(ctx, model.AfterUp, ready)
-	}
-	return l.finish(ctx, roster, targets, err)
 }
 
-// prepareAndBoot plans, prepares once all that the machines share, and takes them to ready side by side.
-func (l *lab) prepareAndBoot(ctx context.Context, targets []string, o UpOptions) (barrier.Roster, error) {
-	phase, err := l.prepare(ctx, targets, o)
+func (l *lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rejected []*cache.Rejection) error {
+	// The action for each machine, its image and its record, and the checkpoints that match.
+	d, err := l.draft(ctx, targets, o, rejected)
 	if err != nil {
-		return barrier.Roster{}, err
+		return err
+	}
+	defer d.cache.Release()
+
+	// Where the lab comes from, and with that its networks, keys and images.
+	source, phase, err := l.prepare(ctx, d, targets)
+	if err != nil {
+		return err
 	}
 	l.lap("prepare")
-	if l.restoring() {
-		return l.restore(ctx, phase, targets)
+
+	r := &run{lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Provision.Options, phase: phase, cache: d.cache}
+	err = r.do(ctx, d.Up(d.choices(source)))
+	if len(l.roster.Outcomes()) == 0 { // booting did not come to its end
+		return err
 	}
-	if err := l.prepareTemplates(ctx, phase); err != nil {
-		return barrier.Roster{}, err
+	return l.finish(ctx, l.roster, targets, err)
+}
+
+// do runs operations in order, until one fails or no machine is left to go on with.
+func (r *run) do(ctx context.Context, ops []plan.Op) (err error) {
+	defer r.end(ctx)
+	for batch := range plan.Batches(ops) {
+		op := batch[0]
+		if op.Kind != plan.RunStep {
+			r.disconnect(ctx) // a hook may need a moved port, and a saved guest must have no session
+		}
+		switch op.Kind {
+		case plan.Boot, plan.Clone:
+			err = r.boot(ctx, batch)
+		case plan.Load:
+			err = r.restore(ctx)
+		case plan.Sync, plan.Share:
+			err = r.sync(ctx, op)
+		case plan.RunStep:
+			err = r.runSteps(ctx, batch)
+		case plan.RunHooks:
+			err = r.runHooks(ctx, model.HookEvent(op.Name))
+		case plan.CheckInputs:
+			r.checkInputs(ctx, op.Name)
+		case plan.Save:
+			err = r.save(ctx, op.Name)
+		}
+		if err != nil || len(r.ready) == 0 {
+			return err
+		}
 	}
-	roster, err := l.boot(ctx, phase, targets)
-	if err == nil && l.cache != nil && len(failures(roster, targets)) == 0 {
-		err = l.cache.Booted(ctx)
+	return nil
+}
+
+func (l *lab) warnBeforeUp(ctx context.Context, targets []string, o UpOptions) {
+	if !o.NoProvision {
+		created := only(targets, func(name string) bool { return !l.Machine(name).Made() })
+		for _, misfit := range ansible.PythonMisfits(ctx, l.File, l.Environ, created) {
+			l.Emit.Warn("%s", misfit)
+		}
 	}
-	return roster, err
+	if !o.rerunsSteps() {
+		l.tellEdits(ctx, targets)
+	}
+}
+
+func (o UpOptions) rerunsSteps() bool { return o.Provision.Again || len(o.Provision.With) > 0 }
+
+// planInput returns what the options ask of the planner.
+func (o UpOptions) planInput(file *machinefile.Lab, targets []string) plan.Input {
+	in := plan.Input{Targets: targets, Due: o.Provision.Due}
+	if !o.NoProvision {
+		in.Steps, _ = o.Provision.Steps(file) // checkUp has checked the choice
+	}
+	return in
 }
 
 // checkUp returns the machines that an up names, and those with all that they
@@ -166,15 +187,4 @@ func checkUp(ctx context.Context, f Folder, o UpOptions) (named, targets []strin
 		err = checkSteps(ctx, f, o.Provision)
 	}
 	return named, targets, errors.Join(err, CheckSync(f.File, targets))
-}
-
-func checkSteps(ctx context.Context, f Folder, choice provision.Choice) error {
-	if err := errors.Join(f.File.CheckSteps(), f.File.CheckVariables()); err != nil {
-		return usage.Wrap(err)
-	}
-	steps, err := choice.Steps(f.File)
-	if err != nil {
-		return usage.Wrap(err)
-	}
-	return errors.Join(provision.Check(ctx, steps, f.File.Dir, f.Environ), usage.Wrap(provision.CheckPrompts(steps, f.Terminal)))
 }

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"mctl/pkg/event"
-	"mctl/pkg/provision"
 	"mctl/pkg/ssh"
+	"mctl/pkg/step"
 )
 
 const twoSteps = `
@@ -77,7 +77,7 @@ func TestAFailedStepIsTriedAgainAndProvisionRunsAll(t *testing.T) {
 	b.ok(b.halt("web"))
 	b.fails(Provision(t.Context(), b.folder(), ProvisionOptions{}), "web is stopped")
 	b.ok(b.destroy("web"))
-	b.ok(Provision(t.Context(), b.folder(), ProvisionOptions{Choice: provision.Choice{With: []string{"app"}}}))
+	b.ok(Provision(t.Context(), b.folder(), ProvisionOptions{Choice: step.Choice{With: []string{"app"}}}))
 	b.has(b.said(event.Notice), "leaving out what is not created: web; no step was run")
 }
 

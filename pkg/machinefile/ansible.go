@@ -10,7 +10,7 @@ import (
 	"mctl/pkg/model"
 )
 
-func ansibleDefaultsReader() reader[ansibleSpec] {
+func ansibleDefaultsReader() Reader[ansibleSpec] {
 	ofOneStep := []string{"playbook", "limit", "start_at_task"}
 	r := ansibleReader()
 	r.shape = r.shape.without(ofOneStep...)
@@ -24,12 +24,18 @@ func ansibleDefaultsReader() reader[ansibleSpec] {
 	})
 }
 
-// ansibleStepReader reads a step's settings over the lab's defaults.
-func ansibleStepReader() reader[ansibleSpec] {
+// NewAnsibleKind is NewStepKind for the step whose settings are read over the lab's defaults.
+func NewAnsibleKind(kind Kind, doc string, action func(*Ansible) Action) StepKind {
 	r := ansibleReader()
-	return reader[ansibleSpec]{r.shape, func(s scope, n *node) (ansibleSpec, bool) {
+	overDefaults := Reader[ansibleSpec]{r.shape, func(s scope, n *node) (ansibleSpec, bool) {
+		if playbook := n.get("playbook"); !n.hasKey("playbook") || playbook != nil && playbook.kind == listNode && len(playbook.items) == 0 {
+			s.addf(&n.place, `"playbook" is missing`)
+		}
 		return r.read(s, merge(s.root.get("ansible"), n))
 	}}
+	return StepKind{kind, field(kind.Key, doc, overDefaults, func(s *stepSpec, v ansibleSpec) {
+		s.Kind, s.Action, s.limit, s.confined = kind, action(&v.Ansible), v.limit, &v.Confined
+	})}
 }
 
 // extraVars is either of the two forms of extra_vars.
@@ -38,12 +44,12 @@ type extraVars struct {
 	file string
 }
 
-func extraVarsReader() reader[extraVars] {
+func extraVarsReader() Reader[extraVars] {
 	const noun = "a map of variables, or a file's path"
 	file := fileIn(stepFile, noun, func(text string, locate func(string) string) (extraVars, error) {
 		return extraVars{file: locate(strings.TrimPrefix(text, "@"))}, nil
 	})
-	return reader[extraVars]{file.as(mapOrScalarForm).shape, func(s scope, n *node) (extraVars, bool) {
+	return Reader[extraVars]{file.as(mapOrScalarForm).shape, func(s scope, n *node) (extraVars, bool) {
 		if n.kind == mapNode {
 			return extraVars{vars: s.vars(n)}, true
 		}
@@ -52,7 +58,7 @@ func extraVarsReader() reader[extraVars] {
 }
 
 // fileEndingIn reads the path of a file that Ansible judges by its name.
-func fileEndingIn(extensions ...string) reader[string] {
+func fileEndingIn(extensions ...string) Reader[string] {
 	return fileIn(stepFile, "a file's path", func(text string, locate func(string) string) (string, error) {
 		if !slices.Contains(extensions, filepath.Ext(text)) {
 			return "", fmt.Errorf("Ansible reads %s only if its name ends in %s", quote(text), strings.Join(extensions, " or "))

@@ -20,6 +20,7 @@ provision:
       start_at_task: Install it
       become: yes
       become_user: postgres
+      force_remote_user: false
       vault_password_file: pass
       vault_ids: [pass, dev@me@work/pass, ./me@work/pass, prompt, ci@prompt]
       ask_vault_pass: true
@@ -33,14 +34,14 @@ provision:
 `)
 	equal(t, lab.CheckSteps(), nil)
 	site := []string{dir + "/site.yml"}
-	equal(t, *lab.Steps[0].Ansible, Ansible{
+	equal(t, *AnsibleOf(lab.Steps[0]), Ansible{
 		Playbooks: site, ExtraVarsFile: dir + "/vars.yml", Tags: []string{"a", "b"}, SkipTags: []string{"c"},
 		StartAtTask: "Install it", Become: true, BecomeUser: "postgres", VaultPasswordFile: dir + "/pass", AskVaultPass: true,
 		VaultIDs:   []VaultID{{"", dir + "/pass"}, {"dev", dir + "/me@work/pass"}, {"", dir + "/me@work/pass"}, {"", VaultPrompt}, {"ci", VaultPrompt}},
 		ConfigFile: dir + "/a.cfg", Verbose: 3, Inventories: []string{dir + "/bin", dir + "/vars.yml"},
-		Galaxy: dir + "/r.yaml", RawArgs: []string{"--forks", "1"}, Command: dir + "/bin/play",
+		Galaxy: dir + "/r.yaml", RawArgs: []string{"--forks", "1"}, Command: dir + "/bin/play", PlayChoosesUser: true,
 	})
-	equal(t, *lab.Steps[1].Ansible, Ansible{Playbooks: site, ExtraVarsFile: dir + "/vars.yml", Verbose: 1, Command: "play-2"})
+	equal(t, *AnsibleOf(lab.Steps[1]), Ansible{Playbooks: site, ExtraVarsFile: dir + "/vars.yml", Verbose: 1, Command: "play-2"})
 }
 
 func TestCheckStepsCoversEveryFileOfAnAnsibleStep(t *testing.T) {
@@ -82,6 +83,6 @@ provision: {hosts: `+hosts+`, ansible: {playbook: site.yml, limit: `+limit+`}}`)
 	} {
 		equal(t, limit+" "+strings.Join(step("[web, db]", limit).Hosts, " "), limit+" "+want)
 	}
-	equal(t, step("all", "all").Ansible.Confined, false)
-	equal(t, step("all", `"*"`).Ansible.Confined, true)
+	equal(t, AnsibleOf(step("all", "all")).Confined, false)
+	equal(t, AnsibleOf(step("all", `"*"`)).Confined, true)
 }

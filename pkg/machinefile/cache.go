@@ -10,7 +10,7 @@ import (
 )
 
 // cacheReader also takes true and false, for which it gives the defaults and nil.
-func cacheReader() reader[*Cache] {
+func cacheReader() Reader[*Cache] {
 	type c = Cache
 	start := func(*node) c { return c{MaxAge: DefaultMaxAge} }
 	full := object(start,
@@ -19,7 +19,7 @@ func cacheReader() reader[*Cache] {
 		field("max_age", "How long the checkpoint serves, such as 12h or 30d. Default: 7d.",
 			scalar("a time", ParseAge), func(c *c, v time.Duration) { c.MaxAge = v }),
 	)
-	return reader[*c]{full.as(mapOrScalarForm).shape, func(s scope, from *node) (*c, bool) {
+	return Reader[*c]{full.as(mapOrScalarForm).shape, func(s scope, from *node) (*c, bool) {
 		if from.kind != scalarNode {
 			cache, ok := full.read(s, from)
 			return &cache, ok

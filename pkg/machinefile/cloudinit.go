@@ -7,10 +7,10 @@ import (
 	"mctl/pkg/model"
 )
 
-func cloudInitReader() reader[model.Vars] {
+func cloudInitReader() Reader[model.Vars] {
 	const noun = "a map, or the path of a #cloud-config file"
 	file := filePath(yamlFile)
-	return reader[model.Vars]{shape{form: mapOrScalarForm, noun: noun}, func(s scope, n *node) (model.Vars, bool) {
+	return Reader[model.Vars]{shape{form: mapOrScalarForm, noun: noun}, func(s scope, n *node) (model.Vars, bool) {
 		if n.kind == mapNode {
 			return s.cloudConfig(n), true
 		}

@@ -56,7 +56,7 @@ func TestEveryMachinefileOfTheRepositoryAndItsManualIsValid(t *testing.T) {
 				}
 			}
 			write(t, "m.yaml", text)
-			_, err := Load("m.yaml", nil)
+			_, err := Load("m.yaml", nil, Kinds)
 			equal(t, err, nil)
 		})
 	}

@@ -85,7 +85,7 @@ type fileRef struct {
 }
 
 // filePath reads a path and makes it absolute.
-func filePath(role fileRole) reader[string] {
+func filePath(role fileRole) Reader[string] {
 	noun := "a file's path"
 	if role.allowsFolder() {
 		noun = "a path"
@@ -95,8 +95,8 @@ func filePath(role fileRole) reader[string] {
 
 // fileIn reads text that may have a path in it, which parse passes to locate.
 // Text with an unset variable gives the zero value, and an error for CheckFiles.
-func fileIn[V any](role fileRole, noun string, parse func(text string, locate func(string) string) (V, error)) reader[V] {
-	return reader[V]{shape{noun: noun}, func(s scope, n *node) (value V, ok bool) {
+func fileIn[V any](role fileRole, noun string, parse func(text string, locate func(string) string) (V, error)) Reader[V] {
+	return Reader[V]{shape{noun: noun}, func(s scope, n *node) (value V, ok bool) {
 		if n.kind != scalarNode {
 			s.mismatch(n, noun)
 			return value, false
@@ -200,7 +200,7 @@ func checkFiles(r *report, files []fileRef) {
 // allowMadeFiles lets the files of the steps after a local step be missing, since making them is
 // what a local step is often for.
 func (l *loader) allowMadeFiles(steps []stepSpec) {
-	first := slices.IndexFunc(steps, func(s stepSpec) bool { return s.Local != nil })
+	first := slices.IndexFunc(steps, func(s stepSpec) bool { return s.Kind.ChangesHost })
 	if first < 0 {
 		return
 	}
@@ -237,9 +237,9 @@ func (f fileRef) hint() string {
 
 // imageReader reads an image's name, path or URL. Only a path is a file that the
 // lab needs; whether the others exist is found out when they are fetched.
-func imageReader() reader[string] {
+func imageReader() Reader[string] {
 	const noun = "an image's name, path or URL"
-	return reader[string]{shape{noun: noun}, func(s scope, n *node) (string, bool) {
+	return Reader[string]{shape{noun: noun}, func(s scope, n *node) (string, bool) {
 		return fileIn(imageFile, noun, func(text string, locate func(string) string) (string, error) {
 			r, err := ref.Parse(text)
 			if err == nil && (r.Kind == ref.Path || r.Kind == ref.Name && s.hasFile(r.Target)) {

@@ -15,7 +15,7 @@ import (
 func loadIn(t failer, dir, content string) (*Lab, error) {
 	path := filepath.Join(dir, "m.yaml")
 	write(t, path, content)
-	return Load(path, testEnv)
+	return Load(path, testEnv, Kinds)
 }
 
 func FuzzLoad(f *testing.F) {
@@ -38,7 +38,7 @@ func FuzzLoad(f *testing.F) {
 			equal(t, m.CPUs > 0 && m.Memory > 0 && !slices.Contains(m.DependsOn, m.Name), true)
 		}
 		for _, s := range lab.Steps {
-			equal(t, s.Name != "" && (s.Shell != nil || s.File != nil || len(s.Ansible.Playbooks) > 0), true)
+			equal(t, s.Name != "" && s.Action != nil && (AnsibleOf(s) == nil || len(AnsibleOf(s).Playbooks) > 0), true)
 		}
 	})
 }

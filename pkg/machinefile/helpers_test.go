@@ -2,11 +2,21 @@ package machinefile
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
 	"testing"
 )
+
+// The kinds of step import this package, so TestMain hands them in from outside.
+var (
+	Kinds     []StepKind
+	AnsibleOf func(Step) *Ansible
+)
+
+// settingsOf returns a step's action as text, with its type.
+func settingsOf(s Step) string { return fmt.Sprintf("%T%+[1]v", s.Action) }
 
 // withImage is a first line that gives every machine an image which exists.
 const withImage = "defaults: {image: a.img}\n"
@@ -46,7 +56,7 @@ func write(t failer, path, content string) {
 func load(t failer, content string) (*Lab, error) {
 	t.Helper()
 	write(t, "m.yaml", content)
-	return Load("m.yaml", testEnv)
+	return Load("m.yaml", testEnv, Kinds)
 }
 
 func mustLoad(t failer, content string) *Lab {

@@ -1,28 +1,18 @@
 package machinefile
 
 import (
-	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
 	"mctl/pkg/model"
 )
 
-func withoutFingerprints(steps []Step) []Step {
-	steps = slices.Clone(steps)
-	for i := range steps {
-		steps[i].Fingerprint = ""
-	}
-	return steps
-}
-
 // keysOf returns what the machine a remembers each of the steps by.
 func keysOf(t *testing.T, steps ...string) (keys []string) {
 	lab := mustLoad(t, withImage+"machines: {a: , b: }\nprovision: ["+strings.Join(steps, ", ")+"]")
 	for _, step := range lab.Steps {
-		keys = append(keys, lab.StepKeys().Of(step, "a"))
+		keys = append(keys, step.Key("a"))
 	}
 	return keys
 }
@@ -60,15 +50,12 @@ func TestAStepKeepsItsKeyWhereverItAndItsLabAreMoved(t *testing.T) {
 	equal(t, keysOf(t, "{name: n, shell: one}"), []string{"n"})
 }
 
-func TestTheKeysOfTheFirstReleaseCanStillBeWorkedOut(t *testing.T) {
+func TestAnUnnamedHookKeepsItsKeyWhenAnotherIsAdded(t *testing.T) {
 	enterLab(t)
-	const lab = withImage + "machines: {a: }\nprovision: [{shell: e\u0301}, {shell: e\u0301}]\nhooks: [%s{event: after_up, command: old}]"
+	const lab = withImage + "machines: {a: }\nhooks: [%s{event: after_up, command: old}]"
 	was, now := mustLoad(t, fmt.Sprintf(lab, "")), mustLoad(t, fmt.Sprintf(lab, "{event: after_up, command: new}, "))
 	equal(t, now.Hooks[1].Key(), was.Hooks[0].Key())
 	equal(t, now.Hooks[0].Key() == was.Hooks[0].Key(), false)
-	equal(t, was.Steps[0].OldKey, "shell#"+fmt.Sprintf("%x", sha256.Sum256([]byte("[\"\u00e9\" \".\"]")))[:12])
-	equal(t, was.Steps[1].OldKey, was.Steps[0].OldKey+"-2")
-	equal(t, IsOldStepKey(was.Steps[1].OldKey) && !IsOldStepKey(was.Steps[1].Fingerprint), true)
 }
 
 func TestValuesKeepTheirBytesAndNamesTheirMeaning(t *testing.T) {
@@ -76,7 +63,7 @@ func TestValuesKeepTheirBytesAndNamesTheirMeaning(t *testing.T) {
 	const text = "pa\u0301ss\u212b"
 	lab := mustLoad(t, withImage+strings.ReplaceAll("machines: {a: {vars: {v: T}}}\nprovision: [{name: e\u0301, shell: {inline: T, args: [T], env: {P: T}}}]", "T", text))
 	equal(t, lab.Machines[0].Vars, model.Vars{"v": text})
-	equal(t, *lab.Steps[0].Shell, Shell{Inline: text, Args: []string{text}, Env: map[string]string{"P": text}, Privileged: true})
+	equal(t, settingsOf(lab.Steps[0]), fmt.Sprintf("shell.Action{Inline:%s Path: Args:[%[1]s] Env:map[P:%[1]s] Privileged:true Reboot:false}", text))
 	equal(t, lab.Steps[0].Name, "\u00e9")
 }
 

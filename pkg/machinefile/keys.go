@@ -23,10 +23,10 @@ type labSpec struct {
 	hooks                      []hookSpec
 }
 
-func labReader() reader[labSpec] {
+func labReader(kinds []StepKind) Reader[labSpec] {
 	type l = labSpec
 	machine := machineReader()
-	defaults := reader[*node]{machine.shape, func(s scope, n *node) (*node, bool) {
+	defaults := Reader[*node]{machine.shape, func(s scope, n *node) (*node, bool) {
 		s.unused = true
 		_, ok := machine.read(s, n)
 		return n, ok
@@ -51,9 +51,9 @@ func labReader() reader[labSpec] {
 		field("ansible", "Settings that every Ansible step, and `mctl play`, starts from.",
 			ansibleDefaultsReader(), func(l *l, v ansibleSpec) { l.Ansible = v.Ansible }),
 		field("provision", "Steps to run, in order, once every machine is ready.",
-			list(stepReader()), func(l *l, v []stepSpec) { l.steps = v }),
+			list(stepReader(kinds)), func(l *l, v []stepSpec) { l.steps = v }),
 		field("verify", "Steps that only `mctl test` runs, once the lab is provisioned.",
-			list(stepReader()), func(l *l, v []stepSpec) { l.verify = v }),
+			list(stepReader(kinds)), func(l *l, v []stepSpec) { l.verify = v }),
 		field("collect", "Shell patterns for further files that `mctl collect` takes from each guest.",
 			list(checked("a pattern", checkGuestPattern)), func(l *l, v []string) { l.Collect = v }),
 		field("mask", "Further variables of the environment whose values are kept out of the evidence and the JUnit report.",
@@ -63,9 +63,9 @@ func labReader() reader[labSpec] {
 	)
 }
 
-func versionReader() reader[int] { return unbounded(1) }
+func versionReader() Reader[int] { return unbounded(1) }
 
-func libvirtReader() reader[Libvirt] {
+func libvirtReader() Reader[Libvirt] {
 	return object(func(*node) Libvirt { return Libvirt{Accel: AccelAuto} },
 		field("uri", "The libvirt connection, such as qemu:///system.",
 			checked("a URI", anyText), func(l *Libvirt, v string) { l.URI = v }),
@@ -76,7 +76,7 @@ func libvirtReader() reader[Libvirt] {
 	)
 }
 
-func incusReader() reader[Incus] {
+func incusReader() Reader[Incus] {
 	name := checked("a name", notBlank)
 	return object(func(*node) Incus { return Incus{Chosen: true} },
 		field("remote", "A remote of the Incus client. Default: this host's daemon.",
@@ -100,7 +100,7 @@ type machineSpec struct {
 	dependsOn []located[string]
 }
 
-func machineReader() reader[machineSpec] {
+func machineReader() Reader[machineSpec] {
 	type m = machineSpec
 	start := func(n *node) m {
 		return m{node: n, Machine: Machine{
@@ -184,7 +184,7 @@ func machineReader() reader[machineSpec] {
 	return machine
 }
 
-func diskReader() reader[located[Disk]] {
+func diskReader() Reader[located[Disk]] {
 	disk := object(zero[Disk],
 		field("size", "The disk's size; a bare number is GiB.",
 			scalar("a size", diskSizes.parse), func(d *Disk, v model.Size) { d.Size = v }),
@@ -202,7 +202,7 @@ func diskReader() reader[located[Disk]] {
 	return abbreviated("size", locate(requiring(disk, "size")))
 }
 
-func syncReader() reader[Sync] {
+func syncReader() Reader[Sync] {
 	type s = Sync
 	return requiring(object(func(*node) s { return s{Type: Rsync} },
 		field("from", "The folder on the host.",
@@ -218,13 +218,13 @@ func syncReader() reader[Sync] {
 	), "from", "to")
 }
 
-func countReader() reader[int] { return unbounded(0) }
+func countReader() Reader[int] { return unbounded(0) }
 
-func firstReader() reader[int] { return integer(0, 999_999) }
+func firstReader() Reader[int] { return integer(0, 999_999) }
 
-func targetsReader() reader[[]located[string]] { return list(locate(checked("a target", notBlank))) }
+func targetsReader() Reader[[]located[string]] { return list(locate(checked("a target", notBlank))) }
 
-func sshReader() reader[SSH] {
+func sshReader() Reader[SSH] {
 	return object(zero[SSH],
 		field("user", "The user to log in as. Default: the image's usual user.",
 			checked("a user name", checkUser), func(s *SSH, v string) { s.User = v }),
@@ -245,7 +245,7 @@ type nicSpec struct {
 }
 
 // nicReader also takes a network's bare name.
-func nicReader() reader[nicSpec] {
+func nicReader() Reader[nicSpec] {
 	type n = nicSpec
 	start := func(from *node) n { return n{NIC{Configure: true}, from} }
 	name := checked("a network's name", notBlank)
@@ -262,7 +262,7 @@ func nicReader() reader[nicSpec] {
 			boolean(), func(n *n, v bool) { n.Configure = v }),
 	)
 	full.shape.required = []string{"name"}
-	return reader[n]{full.as(mapOrScalarForm).shape, func(s scope, from *node) (nic n, ok bool) {
+	return Reader[n]{full.as(mapOrScalarForm).shape, func(s scope, from *node) (nic n, ok bool) {
 		if from.kind == scalarNode {
 			nic = start(from)
 			nic.Network, ok = name.read(s, from)
@@ -283,7 +283,7 @@ type networkSpec struct {
 	implied bool   // the CIDR comes from a machine's static address
 }
 
-func networkReader() reader[networkSpec] {
+func networkReader() Reader[networkSpec] {
 	type n = networkSpec
 	start := func(from *node) n { return n{Network: Network{Mode: model.ModeNAT, DHCP: true}, node: from} }
 	return object(start,
@@ -311,7 +311,7 @@ type groupSpec struct {
 	vars            model.Vars
 }
 
-func groupReader() reader[groupSpec] {
+func groupReader() Reader[groupSpec] {
 	type g = groupSpec
 	return object(zero[g],
 		field("hosts", "Targets whose machines are in the group.",
@@ -326,22 +326,19 @@ func groupReader() reader[groupSpec] {
 type stepSpec struct {
 	Step
 	node  *node
-	kind  string // the key that says what the step does
 	hosts []located[string]
-	limit []located[string]
+	// An Ansible step has a limit, and is told whether it is confined to some hosts.
+	limit    []located[string]
+	confined *bool
 }
 
-func stepReader() reader[stepSpec] {
+func stepReader(kinds []StepKind) Reader[stepSpec] {
 	type s = stepSpec
-	return object(func(n *node) s { return s{Step: Step{Run: RunOnce}, node: n} },
-		field("ansible", "Runs playbooks, all in one process.",
-			ansibleStepReader(), func(s *s, v ansibleSpec) { s.kind, s.Ansible, s.limit = "ansible", &v.Ansible, v.limit }),
-		field("shell", "Runs a script in each guest; text alone is the script.",
-			shellReader(), func(s *s, v Shell) { s.kind, s.Shell = "shell", &v }),
-		field("file", "Copies a file or a folder into each guest.",
-			fileReader(), func(s *s, v File) { s.kind, s.File = "file", &v }),
-		field("local", "Runs a command on the host, once; text alone is the command.",
-			localReader(), func(s *s, v Local) { s.kind, s.Local = "local", &v }),
+	var keys []Key[s]
+	for _, kind := range kinds {
+		keys = append(keys, kind.key)
+	}
+	return object(func(n *node) s { return s{Step: Step{Run: RunOnce}, node: n} }, append(keys,
 		field("name", "The step's name. Default: its kind, numbered if need be.",
 			checked("a name", checkStepName), func(s *s, v string) { s.Name = norm.NFC.String(v) }),
 		field("hosts", "Targets to run on. Default: all.",
@@ -358,44 +355,7 @@ func stepReader() reader[stepSpec] {
 			integer(0, 1000), func(s *s, v int) { s.Retries = v }),
 		field("cache", "Whether to save the lab after the step, so that a new lab can begin there: true, or a map. Default: false.",
 			cacheReader(), func(s *s, v *Cache) { s.Cache = v }),
-	)
-}
-
-func shellReader() reader[Shell] {
-	type s = Shell
-	return abbreviated("inline", refine(object(func(*node) s { return s{Privileged: true} },
-		field("inline", "The script itself.",
-			checked("a script", checkCommand), func(s *s, v string) { s.Inline = v }),
-		field("path", "The script's file on the host.",
-			filePath(stepFile), func(s *s, v string) { s.Path = v }),
-		field("args", "The script's arguments.",
-			list(checked("an argument", checkArgument)), func(s *s, v []string) { s.Args = v }),
-		field("env", "Environment variables for the script.",
-			environmentReader(), func(s *s, v map[string]string) { s.Env = v }),
-		field("privileged", "Whether the script runs as root. Default: true.",
-			boolean(), func(s *s, v bool) { s.Privileged = v }),
-		field("reboot", "Whether to reboot afterwards, and wait until the machine is ready. Default: false.",
-			boolean(), func(s *s, v bool) { s.Reboot = v }),
-	), checkShell))
-}
-
-func fileReader() reader[File] {
-	type f = File
-	return requiring(object(func(*node) f { return f{Privileged: true} },
-		field("from", "The file or folder on the host.",
-			filePath(stepFileOrFolder), func(f *f, v string) { f.From = v }),
-		field("to", "Its path in the guest; a relative one begins at the user's home.",
-			checked("a path", checkLabel), func(f *f, v string) { f.To = v }),
-		field("privileged", "Whether it is written as root. Default: true.",
-			boolean(), func(f *f, v bool) { f.Privileged = v }),
-	), "from", "to")
-}
-
-func localReader() reader[Local] {
-	return abbreviated("command", requiring(object(zero[Local],
-		field("command", "The command, for sh.",
-			checked("a command", checkCommand), func(l *Local, v string) { l.Command = v }),
-	), "command"))
+	)...)
 }
 
 type ansibleSpec struct {
@@ -403,7 +363,7 @@ type ansibleSpec struct {
 	limit []located[string]
 }
 
-func ansibleReader() reader[ansibleSpec] {
+func ansibleReader() Reader[ansibleSpec] {
 	type a = ansibleSpec
 	tags := list(checked("a tag", checkLabel))
 	return object(zero[a],
@@ -423,6 +383,8 @@ func ansibleReader() reader[ansibleSpec] {
 			boolean(), func(a *a, v bool) { a.Become = v }),
 		field("become_user", "The user that tasks become.",
 			checked("a user name", checkLabel), func(a *a, v string) { a.BecomeUser = v }),
+		field("force_remote_user", "Whether the machine's login user wins over a play's remote_user. Default: true.",
+			boolean(), func(a *a, v bool) { a.PlayChoosesUser = !v }),
 		field("vault_password_file", "A file that holds the vault's password, or a script that prints it.",
 			filePath(stepFile), func(a *a, v string) { a.VaultPasswordFile = v }),
 		field("vault_ids", "Vault passwords, each as [LABEL@]FILE or [LABEL@]prompt.",
@@ -454,7 +416,7 @@ type hookSpec struct {
 	hosts []located[string]
 }
 
-func hookReader() reader[hookSpec] {
+func hookReader() Reader[hookSpec] {
 	type h = hookSpec
 	start := func(n *node) h { return h{Hook: Hook{Timeout: 5 * time.Minute}, node: n} }
 	return requiring(object(start,

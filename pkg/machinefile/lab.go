@@ -193,11 +193,12 @@ type Step struct {
 	// Name is unique in its list. A step that the file leaves unnamed is called
 	// by its kind: ansible, ansible-2 and so on. Under verify it is verify, verify-2 and so on.
 	Name string
-	// Fingerprint is set if the file gives no name, and OldKey is then the key that
-	// the first release stored for the step. See StepKeys.
-	Fingerprint, OldKey string
-	Hosts               []string // machine names, in the lab's order
-	Run                 Run
+	// Fingerprint is set if the file gives no name. See Key.
+	Fingerprint string
+	Kind        Kind
+	Action      Action
+	Hosts       []string // machine names, in the lab's order
+	Run         Run
 	// Serial runs a shell or file step on one machine at a time.
 	Serial bool
 	// Parallel lets a shell or file step begin while earlier ones still run on other machines.
@@ -205,11 +206,9 @@ type Step struct {
 	Timeout  time.Duration // of each try; zero: no limit
 	Retries  int           // how many tries may follow the first
 	Cache    *Cache        // nil unless the file asks for it
-	// One of these is set.
-	Ansible *Ansible
-	Shell   *Shell
-	File    *File
-	Local   *Local
+
+	// repeats counts from 2, for each machine that also gets this unnamed step earlier in the list.
+	repeats map[string]int
 }
 
 // Cache asks for a checkpoint of the lab after a step.
@@ -222,28 +221,6 @@ type Cache struct {
 
 // DefaultMaxAge is how long a checkpoint serves, unless its step says otherwise.
 const DefaultMaxAge = 7 * 24 * time.Hour
-
-// Shell is a step that runs a script in each guest.
-type Shell struct {
-	Inline     string
-	Path       string // absolute; set instead of Inline
-	Args       []string
-	Env        map[string]string
-	Privileged bool
-	Reboot     bool // afterwards, and wait until the machine is ready
-}
-
-// File is a step that copies a file or a folder into each guest.
-type File struct {
-	From       string // absolute, on the host
-	To         string // in the guest, where a relative path begins at the user's home
-	Privileged bool
-}
-
-// Local is a step that runs a command on the host, once for all of its machines.
-type Local struct {
-	Command string // for sh
-}
 
 // A Hook is a command that runs at an event.
 type Hook struct {
@@ -313,6 +290,8 @@ type Ansible struct {
 	// Command is the path of ansible-playbook, or a name to look for on PATH, or
 	// empty for the usual name.
 	Command string
+	// PlayChoosesUser says that a play's remote_user wins over the machine's login user.
+	PlayChoosesUser bool `json:",omitzero"`
 }
 
 // A VaultID says where one of Ansible Vault's passwords comes from.

@@ -14,7 +14,8 @@ type loader struct {
 	report
 	file          string
 	lookupEnv     func(string) (string, bool)
-	machineReader reader[machineSpec]
+	kinds         []StepKind
+	machineReader Reader[machineSpec]
 	root          *node
 	files         []fileRef
 	unset         report          // the references that CheckVariables tells of
@@ -30,14 +31,14 @@ type loader struct {
 }
 
 // Load reads the machinefile at path, with its local override. lookupEnv
-// answers ${env:NAME}; nil stands for an empty environment. Whatever the user
-// can fix is returned as Problems.
+// answers ${env:NAME}; nil stands for an empty environment. kinds are those of its
+// steps. Whatever the user can fix is returned as Problems.
 //
 // Load succeeds although a file that the lab names is missing, or a variable in
 // such a path is unset (the path is then empty), so that a lab can always be
 // inspected and destroyed. Call CheckFiles or CheckSteps before using those
 // paths. If Load fails for another reason, it lists those problems too.
-func Load(path string, lookupEnv func(string) (string, bool)) (*Lab, error) {
+func Load(path string, lookupEnv func(string) (string, bool), kinds []StepKind) (*Lab, error) {
 	file, err := filepath.Abs(path)
 	if err != nil {
 		return nil, fmt.Errorf("locating %s: %w", path, err)
@@ -51,6 +52,7 @@ func Load(path string, lookupEnv func(string) (string, bool)) (*Lab, error) {
 	l := &loader{
 		file:          file,
 		lookupEnv:     lookupEnv,
+		kinds:         kinds,
 		machineReader: machineReader(),
 		relative:      map[string]bool{},
 		secrets:       map[model.Secret]bool{},
@@ -101,7 +103,7 @@ func (l *loader) understandsVersion() bool {
 }
 
 func (l *loader) build() *Lab {
-	spec, ok := labReader().read(scope{loader: l}, l.root)
+	spec, ok := labReader(l.kinds).read(scope{loader: l}, l.root)
 	if !ok {
 		return nil
 	}

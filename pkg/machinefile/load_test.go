@@ -102,10 +102,20 @@ func TestEveryKeyReachesTheLab(t *testing.T) {
 		{Name: "web", Hosts: []string{"web0", "web1"}},
 	})
 	site := dir + "/site.yml"
-	equal(t, withoutFingerprints(lab.Steps), []Step{
-		{Name: "ansible", OldKey: "ansible#84bdb0ce975c", Hosts: all, Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}}},
-		{Name: "ansible-2", Hosts: all, Run: RunNever, Ansible: &Ansible{Playbooks: []string{site, "/b.yml"}, Confined: true}},
-		{Name: "ansible-3", OldKey: "ansible#84bdb0ce975c-2", Hosts: all[3:], Run: RunOnce, Ansible: &Ansible{Playbooks: []string{site}, ExtraVars: model.Vars{"v": "1.10"}, Confined: true}},
+	type play struct {
+		name  string
+		hosts []string
+		run   Run
+		Ansible
+	}
+	var plays []play
+	for _, s := range lab.Steps {
+		plays = append(plays, play{s.Name, s.Hosts, s.Run, *AnsibleOf(s)})
+	}
+	equal(t, plays, []play{
+		{"ansible", all, RunOnce, Ansible{Playbooks: []string{site}}},
+		{"ansible-2", all, RunNever, Ansible{Playbooks: []string{site, "/b.yml"}, Confined: true}},
+		{"ansible-3", all[3:], RunOnce, Ansible{Playbooks: []string{site}, ExtraVars: model.Vars{"v": "1.10"}, Confined: true}},
 	})
 
 	lab.Machines[2].Vars["db"].(map[string]any)["port"] = "changed"
@@ -220,7 +230,7 @@ func TestWhatIsNoFileIsRefusedWithoutWaiting(t *testing.T) {
 	equal(t, syscall.Mkfifo("fifo", 0o600), nil)
 	equal(t, os.Symlink("/dev/zero", "zero"), nil)
 	for path, want := range map[string]string{"fifo": "is not a regular file", "zero": "is not a regular file", "gone": "does not exist"} {
-		_, err := Load(path, nil)
+		_, err := Load(path, nil, Kinds)
 		wantProblems(t, err, path+": "+want)
 	}
 }
@@ -299,7 +309,7 @@ func TestFindLooksUpward(t *testing.T) {
 	write(t, "machinefile.local.yaml", "machines: {a: }")
 	found, _ := Find("a/machinefile/b")
 	equal(t, found, dir+"/MACHINEFILE")
-	lab, err := Load(found, nil)
+	lab, err := Load(found, nil, Kinds)
 	equal(t, err, nil)
 	equal(t, lab.Name, filepath.Base(dir))
 
@@ -343,5 +353,5 @@ func TestTheReferenceLoadsAndNamesEveryKey(t *testing.T) {
 			}
 		}
 	}
-	check(labReader().shape)
+	check(labReader(Kinds).shape)
 }

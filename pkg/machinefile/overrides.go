@@ -8,7 +8,7 @@ import (
 
 // misplacedOverridesReader gives overrides its shape. It reads only those in the wrong place,
 // because readOverrides has taken the others.
-func misplacedOverridesReader(member *shape) reader[struct{}] {
+func misplacedOverridesReader(member *shape) Reader[struct{}] {
 	return anyMap("a map of machines", member, func(s scope, n *node) struct{} {
 		s.addf(&n.place, `"overrides" belongs directly under a machine that has a count`)
 		return struct{}{}

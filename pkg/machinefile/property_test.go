@@ -1,9 +1,7 @@
 package machinefile
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,14 +12,6 @@ import (
 
 	"pgregory.net/rapid"
 )
-
-// TestMain seeds the property tests. -rapid.seed=0 draws a new seed.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 func TestAnyQuotedTextSurvivesAsAVar(t *testing.T) {
 	enterLab(t)

@@ -3,6 +3,8 @@ package machinefile
 import (
 	"fmt"
 	"slices"
+
+	"mctl/pkg/model"
 )
 
 // Machine returns the machine of that name.
@@ -100,4 +102,9 @@ func Names(machines []Machine) []string {
 		names[i] = m.Name
 	}
 	return names
+}
+
+// HooksOf returns the hooks of an event, in declared order.
+func (l *Lab) HooksOf(event model.HookEvent) []Hook {
+	return slices.DeleteFunc(slices.Clone(l.Hooks), func(h Hook) bool { return h.Event != event })
 }

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// A reader decodes one kind of value. When read returns false it has reported
+// A Reader decodes one kind of value. When read returns false it has reported
 // why, and the value is to be left at its default.
-type reader[V any] struct {
+type Reader[V any] struct {
 	shape shape
 	read  func(scope, *node) (V, bool)
 }
@@ -41,7 +41,7 @@ const (
 )
 
 // as returns the reader with another form in its shape.
-func (r reader[V]) as(f form) reader[V] {
+func (r Reader[V]) as(f form) Reader[V] {
 	r.shape.form = f
 	return r
 }
@@ -57,14 +57,14 @@ type keyDoc struct {
 	shape     shape
 }
 
-// A key is one row in the table of a map that decodes into T.
-type key[T any] struct {
+// A Key is one row in the table of a map that decodes into T.
+type Key[T any] struct {
 	keyDoc
 	decode func(scope, *node, *T)
 }
 
-func field[T, V any](name, doc string, r reader[V], set func(*T, V)) key[T] {
-	return key[T]{keyDoc{name, doc, r.shape}, func(s scope, n *node, into *T) {
+func field[T, V any](name, doc string, r Reader[V], set func(*T, V)) Key[T] {
+	return Key[T]{keyDoc{name, doc, r.shape}, func(s scope, n *node, into *T) {
 		if value, ok := r.read(s, n); ok {
 			set(into, value)
 		}
@@ -94,14 +94,14 @@ func (s scope) mismatch(n *node, expected string) {
 
 // object reads a map with fixed keys. start gives the defaults. An object with
 // a bad key is still returned, so that the checks that follow see the rest.
-func object[T any](start func(*node) T, keys ...key[T]) reader[T] {
+func object[T any](start func(*node) T, keys ...Key[T]) Reader[T] {
 	sh := shape{form: mapForm, noun: "a map"}
 	names := make([]string, len(keys))
 	for i, k := range keys {
 		names[i] = k.name
 		sh.keys = append(sh.keys, k.keyDoc)
 	}
-	return reader[T]{sh, func(s scope, n *node) (T, bool) {
+	return Reader[T]{sh, func(s scope, n *node) (T, bool) {
 		value := start(n)
 		if n.kind != mapNode && n.kind != nullNode {
 			s.mismatch(n, fmt.Sprintf("a map with keys such as %q", names[0]))
@@ -120,7 +120,7 @@ func object[T any](start func(*node) T, keys ...key[T]) reader[T] {
 }
 
 // requiring reports the keys that a map lacks.
-func requiring[T any](r reader[T], keys ...string) reader[T] {
+func requiring[T any](r Reader[T], keys ...string) Reader[T] {
 	r.shape.required = keys
 	return refine(r, func(s scope, n *node, value T) T {
 		for _, key := range keys {
@@ -133,8 +133,8 @@ func requiring[T any](r reader[T], keys ...string) reader[T] {
 }
 
 // abbreviated lets a scalar stand for a map with that one key.
-func abbreviated[T any](key string, r reader[T]) reader[T] {
-	return reader[T]{r.as(mapOrScalarForm).shape, func(s scope, n *node) (T, bool) {
+func abbreviated[T any](key string, r Reader[T]) Reader[T] {
+	return Reader[T]{r.as(mapOrScalarForm).shape, func(s scope, n *node) (T, bool) {
 		if n.kind == scalarNode {
 			n = &node{place: n.place, kind: mapNode, entries: []entry{{key, &n.place, n}}}
 		}
@@ -144,8 +144,8 @@ func abbreviated[T any](key string, r reader[T]) reader[T] {
 
 // refine passes what r has read through check, which checks its parts against
 // each other.
-func refine[V, W any](r reader[V], check func(scope, *node, V) W) reader[W] {
-	return reader[W]{r.shape, func(s scope, n *node) (result W, ok bool) {
+func refine[V, W any](r Reader[V], check func(scope, *node, V) W) Reader[W] {
+	return Reader[W]{r.shape, func(s scope, n *node) (result W, ok bool) {
 		value, ok := r.read(s, n)
 		if ok {
 			result = check(s, n, value)
@@ -157,8 +157,8 @@ func refine[V, W any](r reader[V], check func(scope, *node, V) W) reader[W] {
 func zero[T any](*node) (value T) { return value }
 
 // list reads a list, or one item that stands for it. Bad items are left out.
-func list[V any](item reader[V]) reader[[]V] {
-	return reader[[]V]{shape{form: listForm, noun: "a list", item: &item.shape}, func(s scope, n *node) ([]V, bool) {
+func list[V any](item Reader[V]) Reader[[]V] {
+	return Reader[[]V]{shape{form: listForm, noun: "a list", item: &item.shape}, func(s scope, n *node) ([]V, bool) {
 		items := n.items
 		if n.kind != listNode {
 			items = []*node{n}
@@ -176,8 +176,8 @@ func list[V any](item reader[V]) reader[[]V] {
 }
 
 // anyMap reads a map whose keys the user chooses. item describes its values, and may be nil.
-func anyMap[V any](noun string, item *shape, read func(scope, *node) V) reader[V] {
-	return reader[V]{shape{form: mapForm, noun: noun, item: item}, func(s scope, n *node) (value V, ok bool) {
+func anyMap[V any](noun string, item *shape, read func(scope, *node) V) Reader[V] {
+	return Reader[V]{shape{form: mapForm, noun: noun, item: item}, func(s scope, n *node) (value V, ok bool) {
 		if n.kind != mapNode {
 			s.mismatch(n, noun)
 			return value, false
@@ -188,7 +188,7 @@ func anyMap[V any](noun string, item *shape, read func(scope, *node) V) reader[V
 
 // named accepts a map from the user's names to items, and returns its entries
 // for a later stage to read.
-func named(item shape) reader[[]entry] {
+func named(item shape) Reader[[]entry] {
 	return anyMap(`a map, with each name as a key ("name:")`, &item, func(_ scope, n *node) []entry { return n.entries })
 }
 
@@ -198,16 +198,16 @@ type located[V any] struct {
 	node  *node
 }
 
-func locate[V any](r reader[V]) reader[located[V]] {
-	return reader[located[V]]{r.shape, func(s scope, n *node) (located[V], bool) {
+func locate[V any](r Reader[V]) Reader[located[V]] {
+	return Reader[located[V]]{r.shape, func(s scope, n *node) (located[V], bool) {
 		value, ok := r.read(s, n)
 		return located[V]{value, n}, ok
 	}}
 }
 
 // counting reads a scalar whose value may count up with the machine.
-func counting[V any](noun string, parse func(text string, offset int) (V, error)) reader[V] {
-	return reader[V]{shape{noun: noun}, func(s scope, n *node) (value V, ok bool) {
+func counting[V any](noun string, parse func(text string, offset int) (V, error)) Reader[V] {
+	return Reader[V]{shape{noun: noun}, func(s scope, n *node) (value V, ok bool) {
 		if n.kind != scalarNode {
 			s.mismatch(n, noun)
 			return value, false
@@ -225,12 +225,12 @@ func counting[V any](noun string, parse func(text string, offset int) (V, error)
 }
 
 // scalar reads a scalar, quoted or not, after substitution.
-func scalar[V any](noun string, parse func(string) (V, error)) reader[V] {
+func scalar[V any](noun string, parse func(string) (V, error)) Reader[V] {
 	return counting(noun, func(text string, _ int) (V, error) { return parse(text) })
 }
 
 // checked reads text that passes check.
-func checked(noun string, check func(string) error) reader[string] {
+func checked(noun string, check func(string) error) Reader[string] {
 	return scalar(noun, func(text string) (string, error) { return text, check(text) })
 }
 
@@ -248,7 +248,7 @@ var (
 	falseWords = []string{"false", "no", "off", "n", "0"}
 )
 
-func boolean() reader[bool] {
+func boolean() Reader[bool] {
 	return scalar("true or false", func(text string) (bool, error) {
 		word := strings.ToLower(strings.TrimSpace(text))
 		if !slices.Contains(trueWords, word) && !slices.Contains(falseWords, word) {
@@ -258,7 +258,7 @@ func boolean() reader[bool] {
 	}).as(booleanForm)
 }
 
-func integer(least, most int) reader[int] {
+func integer(least, most int) Reader[int] {
 	r := scalar("a whole number", func(text string) (int, error) {
 		n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(text), ".0"))
 		if err != nil || n < least || n > most {
@@ -272,7 +272,7 @@ func integer(least, most int) reader[int] {
 
 // unbounded reads a whole number whose upper limit has a message of its own.
 // One too large for an int comes back as the largest int.
-func unbounded(least int) reader[int] {
+func unbounded(least int) Reader[int] {
 	r := scalar("a whole number", func(text string) (int, error) {
 		n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(text), ".0"))
 		if err != nil && !errors.Is(err, strconv.ErrRange) || n < least {
@@ -284,12 +284,12 @@ func unbounded(least int) reader[int] {
 	return r
 }
 
-func choice[V ~string](choices ...V) reader[V] {
+func choice[V ~string](choices ...V) Reader[V] {
 	names := make([]string, len(choices))
 	for i, c := range choices {
 		names[i] = string(c)
 	}
-	noun := strings.Join(names[:len(names)-1], ", ") + " or " + names[len(names)-1]
+	noun := inWords(names, "or")
 	r := scalar(noun, func(text string) (V, error) {
 		if value := V(strings.ToLower(strings.TrimSpace(text))); slices.Contains(choices, value) {
 			return value, nil

@@ -11,8 +11,8 @@ import (
 // machinefile, drawn from the tables that Load reads with. It knows the keys and
 // the form of their values, and leaves the rest to Load. It requires no top-level
 // key, so that it fits an override too.
-func Schema() ([]byte, error) {
-	root := labReader().shape.schema()
+func Schema(kinds []StepKind) ([]byte, error) {
+	root := labReader(kinds).shape.schema()
 	root.Dialect, root.Title = "http://json-schema.org/draft-07/schema#", "mctl machinefile"
 	root.PatternProperties = map[string]*jsonSchema{"^" + extensionPrefix: {Description: "Ignored; a place for anchors."}}
 	return json.MarshalIndent(root, "", "  ")

@@ -13,7 +13,7 @@ import (
 // newValidator returns a function that checks YAML against the schema, as an editor would.
 func newValidator(t *testing.T) func(text string) error {
 	t.Helper()
-	text, err := Schema()
+	text, err := Schema(Kinds)
 	equal(t, err, nil)
 	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
 	equal(t, err, nil)
@@ -65,7 +65,7 @@ func TestTheSchemaAndLoadAgree(t *testing.T) {
 }
 
 func TestTheSchemaDescribesEveryKey(t *testing.T) {
-	text, err := Schema()
+	text, err := Schema(Kinds)
 	equal(t, err, nil)
 	var visit func(shape)
 	visit = func(s shape) {
@@ -80,5 +80,5 @@ func TestTheSchemaDescribesEveryKey(t *testing.T) {
 			visit(*s.item)
 		}
 	}
-	visit(labReader().shape)
+	visit(labReader(Kinds).shape)
 }

@@ -20,9 +20,9 @@ func (l *loader) addSecret(value string, names ...string) {
 }
 
 // maskReader takes a variable that is not set, since one file serves both CI and a laptop.
-func maskReader() reader[[]string] {
+func maskReader() Reader[[]string] {
 	name := checked("a variable's name", checkVariableName)
-	return list(reader[string]{name.shape, func(s scope, n *node) (string, bool) {
+	return list(Reader[string]{name.shape, func(s scope, n *node) (string, bool) {
 		variable, ok := name.read(s, n)
 		if ok {
 			value, _ := s.lookupEnv(variable)

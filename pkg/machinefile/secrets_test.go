@@ -23,7 +23,7 @@ provision: [{shell: {inline: "true", env: {KEY: "${env:F}"}}}]`)
 			return "", false
 		}
 		return strings.ToLower(name), true
-	})
+	}, Kinds)
 	equal(t, err, nil)
 	var got []string
 	for _, secret := range lab.Secrets() {

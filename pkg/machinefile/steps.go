@@ -3,6 +3,8 @@ package machinefile
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"mctl/pkg/model"
 )
@@ -23,30 +25,21 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 	var steps []Step
 	for _, s := range specs {
 		l.requireAction(s)
-		if s.Serial && s.kind == "ansible" {
-			l.addf(s.node.at("serial"), `"serial" is for shell and file steps; for Ansible, set "serial" on the play`)
-		}
-		if s.Parallel && (s.Ansible != nil || s.Local != nil) {
-			l.addf(s.node.at("parallel"), `"parallel" is for shell and file steps`)
-		}
-		if s.Local != nil {
-			l.checkLocal(s)
-		}
-		if s.Name == "" {
-			s.Name = names.addNumbered(s.kind)
-			s.Fingerprint = l.stepFingerprint(s)
-			if s.Local == nil { // the first release had no local steps
-				s.OldKey = names.addNumbered(oldFingerprint(s))
-			}
-		}
 		s.Hosts = l.hostsOf(s.node, s.hosts, targets)
-		if s.Ansible != nil {
+		if s.Action == nil { // which has been reported
+			continue
+		}
+		l.checkAgainstKind(s)
+		if s.Name == "" {
+			s.Name, s.Fingerprint = names.addNumbered(s.Kind.Key), l.stepFingerprint(s)
+		}
+		if s.confined != nil {
 			hosts, narrows := l.applyLimit(s.Hosts, s.limit, targets)
-			s.Hosts = hosts
-			s.Ansible.Confined = narrows || !isEverywhere(s.node, s.hosts)
+			s.Hosts, *s.confined = hosts, narrows || !isEverywhere(s.node, s.hosts)
 		}
 		steps = append(steps, s.Step)
 	}
+	countRepeats(steps)
 	return steps
 }
 
@@ -87,27 +80,40 @@ func isEverywhere(n *node, hosts []located[string]) bool {
 }
 
 func (l *loader) requireAction(s stepSpec) {
-	kinds := []string{"ansible", "shell", "file", "local"}
-	if !slices.ContainsFunc(kinds, s.node.hasKey) {
-		l.addf(&s.node.place, `the step does nothing; give it "ansible", "shell", "file" or "local"`)
+	var keys, quoted []string
+	for _, kind := range l.kinds {
+		keys, quoted = append(keys, kind.Key), append(quoted, strconv.Quote(kind.Key))
 	}
-	if given := slices.DeleteFunc(kinds, func(kind string) bool { return s.node.get(kind) == nil }); len(given) > 1 {
+	if !slices.ContainsFunc(keys, s.node.hasKey) {
+		l.addf(&s.node.place, "the step does nothing; give it %s", inWords(quoted, "or"))
+	}
+	if given := slices.DeleteFunc(keys, func(key string) bool { return s.node.get(key) == nil }); len(given) > 1 {
 		l.addf(&s.node.place, `the step has both %q and %q; make each a step of its own, starting with "-"`, given[0], given[1])
-	}
-	ansible := s.node.get("ansible")
-	playbook := ansible.get("playbook")
-	if ansible != nil && !ansible.hasKey("playbook") || playbook != nil && playbook.kind == listNode && len(playbook.items) == 0 {
-		l.addf(&ansible.place, `"playbook" is missing`)
 	}
 }
 
-func (l *loader) checkLocal(s stepSpec) {
-	if s.Serial {
-		l.addf(s.node.at("serial"), `"serial" is for shell and file steps; a local step runs only once`)
+// checkAgainstKind refuses the keys that have no meaning for a step of its kind.
+func (l *loader) checkAgainstKind(s stepSpec) {
+	var inGuests []string
+	for _, kind := range l.kinds {
+		if kind.InGuests {
+			inGuests = append(inGuests, kind.Key)
+		}
 	}
-	if s.Cache != nil {
-		l.addf(s.node.at("cache"), "a local step cannot be cached, because a checkpoint does not hold what it does on the host")
+	if s.Serial && !s.Kind.InGuests {
+		l.addf(s.node.at("serial"), `"serial" is for %s steps; %s`, inWords(inGuests, "and"), s.Kind.NotSerial)
 	}
+	if s.Parallel && !s.Kind.InGuests {
+		l.addf(s.node.at("parallel"), `"parallel" is for %s steps`, inWords(inGuests, "and"))
+	}
+	if s.Cache != nil && s.Kind.ChangesHost {
+		l.addf(s.node.at("cache"), "a %s step cannot be cached, because a checkpoint does not hold what it does on the host", s.Kind.Key)
+	}
+}
+
+// inWords lists two or more items, as in "a, b or c".
+func inWords(items []string, conjunction string) string {
+	return strings.Join(items[:len(items)-1], ", ") + " " + conjunction + " " + items[len(items)-1]
 }
 
 // addNumbered adds and returns the first of base, base-2 and so on that is not in the set.
@@ -153,20 +159,8 @@ func (l *loader) checkHookPlace(h hookSpec) {
 	}
 }
 
-// checkShell makes sure that a shell step has one script, or only reboots.
-func checkShell(s scope, n *node, shell Shell) Shell {
-	switch {
-	case n.get("inline") != nil && n.get("path") != nil:
-		s.addf(&n.place, `give either "inline" or "path", not both`)
-	case n.hasKey("inline"), n.hasKey("path"):
-	case !shell.Reboot, len(shell.Args) > 0, len(shell.Env) > 0:
-		s.addf(&n.place, `there is no script; give "inline" or "path"`)
-	}
-	return shell
-}
-
-// environmentReader keeps each value as it is typed: a shell knows only text.
-func environmentReader() reader[map[string]string] {
+// Environment reads a map of variables. It keeps each value as it is typed: a shell knows only text.
+func Environment() Reader[map[string]string] {
 	value := checked("text", checkArgument)
 	return anyMap("a map of environment variables", &value.shape, func(s scope, n *node) map[string]string {
 		env := make(map[string]string, len(n.entries))

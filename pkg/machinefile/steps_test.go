@@ -19,9 +19,9 @@ ansible: {become: true, tags: [a, b], extra_vars: {a: lab, b: lab}, vault_passwo
 	want := Ansible{Become: true, Tags: []string{"a", "b"}, ExtraVars: model.Vars{"a": "lab", "b": "lab"}, VaultPasswordFile: filepath.Join(dir, ".vault")}
 	equal(t, lab.Ansible, want)
 	want.Playbooks = []string{filepath.Join(dir, "site.yml")}
-	equal(t, *lab.Steps[0].Ansible, want)
-	equal(t, *lab.Verify[0].Ansible, want)
-	equal(t, *lab.Steps[1].Ansible, Ansible{Playbooks: want.Playbooks, Tags: []string{"c"}, ExtraVars: model.Vars{"a": "lab", "b": "own"}})
+	equal(t, *AnsibleOf(lab.Steps[0]), want)
+	equal(t, *AnsibleOf(lab.Verify[0]), want)
+	equal(t, *AnsibleOf(lab.Steps[1]), Ansible{Playbooks: want.Playbooks, Tags: []string{"c"}, ExtraVars: model.Vars{"a": "lab", "b": "own"}})
 	wantProblems(t, lab.CheckSteps(), `m.yaml:8:90: ansible.vault_password_file: ".vault" does not exist`)
 }
 
@@ -29,7 +29,7 @@ func TestAStepKeepsItsKeyWhenItsSettingsMoveOrItGetsRetries(t *testing.T) {
 	enterLab(t)
 	before := mustLoad(t, oneMachine+"provision: {ansible: {playbook: site.yml, tags: a}}").Steps[0]
 	after := mustLoad(t, oneMachine+"ansible: {tags: a, become: true}\nprovision: {ansible: {playbook: site.yml}, timeout: 90, retries: 2}").Steps[0]
-	equal(t, after.Fingerprint+after.OldKey, before.Fingerprint+before.OldKey)
+	equal(t, after.Fingerprint, before.Fingerprint)
 	equal(t, after.Timeout, 90*time.Second)
 	equal(t, after.Retries, 2)
 }
@@ -37,7 +37,7 @@ func TestAStepKeepsItsKeyWhenItsSettingsMoveOrItGetsRetries(t *testing.T) {
 func TestALocalStepIsKnownByItsCommand(t *testing.T) {
 	enterLab(t)
 	steps := mustLoad(t, oneMachine+"provision: [local: a, local: {command: a}, local: b]").Steps
-	equal(t, steps[1].Name+" "+steps[1].Local.Command, "local-2 a")
+	equal(t, steps[1].Name+" "+settingsOf(steps[1]), "local-2 local.Action{Command:a}")
 	equal(t, steps[0].Fingerprint, steps[1].Fingerprint)
 	equal(t, steps[0].Fingerprint == steps[2].Fingerprint, false)
 }

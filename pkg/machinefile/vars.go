@@ -8,7 +8,7 @@ import (
 	"mctl/pkg/model"
 )
 
-func varsReader() reader[model.Vars] { return anyMap("a map of variables", nil, scope.vars) }
+func varsReader() Reader[model.Vars] { return anyMap("a map of variables", nil, scope.vars) }
 
 func (s scope) vars(n *node) model.Vars {
 	values := make(model.Vars, len(n.entries))

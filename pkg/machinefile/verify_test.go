@@ -30,8 +30,8 @@ func TestTheInstanceIsAReference(t *testing.T) {
 	enterLab(t)
 	write(t, "m.yaml", oneMachine+"provision: {shell: 'a-${lab:instance} $${lab:instance} ${lab:0:2} ${lab:n}'}")
 	for instance, want := range map[string]string{"": "default", "ci": "ci"} {
-		lab, err := Load("m.yaml", func(name string) (string, bool) { return instance, name == "MCTL_INSTANCE" })
+		lab, err := Load("m.yaml", func(name string) (string, bool) { return instance, name == "MCTL_INSTANCE" }, Kinds)
 		equal(t, err, nil)
-		equal(t, lab.Steps[0].Shell.Inline, "a-"+want+" ${lab:instance} ${lab:0:2} ${lab:n}")
+		equal(t, settingsOf(lab.Steps[0]), "shell.Action{Inline:a-"+want+" ${lab:instance} ${lab:0:2} ${lab:n} Path: Args:[] Env:map[] Privileged:true Reboot:false}")
 	}
 }

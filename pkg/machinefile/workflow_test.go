@@ -85,15 +85,16 @@ provision:
   - {name: shell-3, file: {from: a.img, to: a, privileged: false}}
 `)
 	equal(t, lab.CheckSteps(), nil)
-	a := []string{"a"}
-	equal(t, withoutFingerprints(lab.Steps), []Step{
-		{Name: "shell", OldKey: "shell#5d27ebbef2f6", Hosts: a, Run: RunOnce, Shell: &Shell{Inline: "echo ${HOME}", Privileged: true}},
-		{Name: "file", OldKey: "file#7cb467870693", Hosts: a, Run: RunOnce, File: &File{dir, "/srv/", true}},
-		{Name: "shell-2", OldKey: "shell#fe666fa36f7d", Hosts: a, Run: RunOnce, Serial: true, Shell: &Shell{
-			Path: dir + "/a.img", Args: []string{"1.10", "", "a b"}, Env: map[string]string{"A": "yes", "B": "010", "_c": "", "D": "2"},
-		}},
-		{Name: "shell-4", OldKey: "shell#adc7c005beb6", Hosts: a, Run: RunOnce, Shell: &Shell{Privileged: true, Reboot: true}},
-		{Name: "shell-3", Hosts: a, Run: RunOnce, File: &File{dir + "/a.img", "a", false}},
+	var steps []string
+	for _, s := range lab.Steps {
+		steps = append(steps, fmt.Sprintf("%s %v %s serial=%t %s", s.Name, s.Hosts, s.Run, s.Serial, settingsOf(s)))
+	}
+	equal(t, steps, []string{
+		"shell [a] once serial=false shell.Action{Inline:echo ${HOME} Path: Args:[] Env:map[] Privileged:true Reboot:false}",
+		"file [a] once serial=false file.Action{From:" + dir + " To:/srv/ Privileged:true}",
+		"shell-2 [a] once serial=true shell.Action{Inline: Path:" + dir + "/a.img Args:[1.10  a b] Env:map[A:yes B:010 D:2 _c:] Privileged:false Reboot:false}",
+		"shell-4 [a] once serial=false shell.Action{Inline: Path: Args:[] Env:map[] Privileged:true Reboot:true}",
+		"shell-3 [a] once serial=false file.Action{From:" + dir + "/a.img To:a Privileged:false}",
 	})
 }
 

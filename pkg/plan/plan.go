@@ -1,6 +1,6 @@
-// Package plan decides what `mctl up` does to each machine. It is a pure function of the
-// machinefile, the records and what the engine has. `up` carries the answer out, and `--dry-run`
-// and `status` show it.
+// Package plan decides what `mctl up` does, without I/O: the action for each machine (Make), where
+// the lab comes from and which addresses it has (ChooseSource), and the list of operations (Plan.Up).
+// `up` carries the answer out, and `--dry-run` and `status` show it.
 package plan
 
 import (
@@ -91,11 +91,14 @@ type Plan struct {
 	// Strays are guests that an interrupted clone or destroy left running. Their addresses count
 	// as free, so each `up` removes them, whatever its targets.
 	Strays []Machine
+
+	file  *machinefile.Lab
+	steps []Op
 }
 
 // Make returns the plan for an input.
 func Make(in Input) Plan {
-	var p Plan
+	p := Plan{file: in.File}
 	forAll := in.refusalOfAll()
 	for _, name := range in.Targets {
 		p.Targets = append(p.Targets, in.decide(name, forAll))
@@ -105,7 +108,7 @@ func Make(in Input) Plan {
 			p.Strays = append(p.Strays, m)
 		}
 	}
-	in.addSteps(p.Targets)
+	p.steps = in.stepOps(p.Targets)
 	return p
 }
 
@@ -253,25 +256,6 @@ func (in Input) notes(m Machine) (notes []string) {
 		notes = append(notes, "it has lost its network "+strings.Join(lost, ", "))
 	}
 	return notes
-}
-
-// addSteps goes through the steps once, because there may be a thousand of them and of machines.
-func (in Input) addSteps(decisions []Decision) {
-	index, passed := map[string]int{}, make([]map[string]bool, len(decisions))
-	for i, d := range decisions {
-		index[d.Name], passed[i] = i, map[string]bool{}
-		for _, key := range d.Record.Provisioned {
-			passed[i][key] = !d.IsNew()
-		}
-	}
-	keys := in.File.StepKeys()
-	for _, step := range in.Steps {
-		for _, name := range step.Hosts {
-			if i, targeted := index[name]; targeted && in.Due(step, len(passed[i]) > 0 && passed[i][keys.Of(step, name)]) {
-				decisions[i].Steps = append(decisions[i].Steps, step.Name)
-			}
-		}
-	}
 }
 
 // Refusal joins the refusals of all the targets. One that they share is there once.

@@ -28,7 +28,7 @@ func fileOf(names ...string) *machinefile.Lab {
 // made returns a sound machine of the file, on which the first step has passed.
 func made(file *machinefile.Lab, name string, s model.State) Machine {
 	record := Decision{Machine: Absent(name), Action: Create}.NextRecord(file, state.Image{Source: "/base.qcow2"}, "id-"+name)
-	record.HasDisk, record.Ready, record.Provisioned = true, true, []string{file.StepKeys().Of(file.Steps[0], name)}
+	record.HasDisk, record.Ready, record.Provisioned = true, true, []string{file.Steps[0].Key(name)}
 	return Machine{Name: name, Record: record, State: s}
 }
 
@@ -259,7 +259,7 @@ func TestAPlanIsConsistentAndOnceCarriedOutLeavesNothingToDo(t *testing.T) {
 			if (record.UUID == "new") != d.IsNew() {
 				t.Fatalf("%+v gets the UUID %s", d, record.UUID)
 			}
-			record.HasDisk, record.Ready, record.Provisioned = true, true, []string{in.File.StepKeys().Of(in.Steps[0], d.Name), in.File.StepKeys().Of(in.Steps[1], d.Name)}
+			record.HasDisk, record.Ready, record.Provisioned = true, true, []string{in.Steps[0].Key(d.Name), in.Steps[1].Key(d.Name)}
 			next.Targets, next.Machines[d.Name] = append(next.Targets, d.Name), Machine{Name: d.Name, Record: record, State: model.Running}
 		}
 		if len(p.Starting(in.File)) != starting || len(p.Stopping()) != stopping {

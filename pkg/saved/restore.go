@@ -6,14 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/ipam"
-	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -81,33 +78,4 @@ func (h *Held) Restore(ctx context.Context, spec engine.Spec) error {
 	_ = os.Chtimes(h.store.path(h.ID, completeFile), now, now) // it only orders the removals
 	spec.From = h.Source
 	return h.engine.Create(ctx, spec)
-}
-
-// LayOut gives a new lab the subnets, addresses and MACs that a checkpoint was saved with. It fails
-// if the host cannot have them.
-func (c Lab) LayOut(r ipam.Request, host ipam.Host) (ipam.Layout, error) {
-	taken := errors.New("the addresses of its checkpoint are taken")
-	// A lab that is built would keep clear of a stopped network too, and of a VPN's routes. Guests
-	// whose networks are not on the host need not.
-	built, _, _ := ipam.Plan(r, host)
-	for _, n := range c.Networks {
-		claimed := slices.ContainsFunc(host.Claims, func(claim ipam.Claim) bool { return claim.Subnet.Overlaps(n.CIDR) })
-		if claimed && !slices.Contains(built.Networks, n) && n.Mode != model.ModePrivate && !host.PrivateIP.IsValid() {
-			return ipam.Layout{}, taken
-		}
-	}
-	saved := ipam.Layout{Networks: c.Networks, Machines: c.Machines}
-	r.Networks, r.MACSeed, r.Machines = c.Networks, c.MACSeed, slices.Clone(r.Machines)
-	for i, m := range r.Machines {
-		then := saved.Machine(m.Name)
-		r.Machines[i].IP, r.Machines[i].NICs = then.IP, then.NICs
-	}
-	layout, _, err := ipam.Plan(r, host)
-	if err != nil || !slices.Equal(layout.Networks, c.Networks) || slices.ContainsFunc(layout.Machines, func(m state.Machine) bool {
-		then := saved.Machine(m.Name)
-		return m.IP != then.IP || m.MAC != then.MAC || !slices.Equal(m.NICs, then.NICs)
-	}) {
-		return layout, taken
-	}
-	return layout, nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"mctl/pkg/machinefile"
+	"mctl/pkg/step/kinds"
 )
 
 // repair loads the machinefile, and removes what the loader refuses until it passes. It
@@ -27,7 +28,7 @@ func (c *converter) repair() ([]string, error) {
 		if err := os.WriteFile(draft.Name(), render("", nil, c.doc), 0o600); err != nil {
 			return nil, err
 		}
-		lab, err := machinefile.Load(draft.Name(), c.LookupEnv)
+		lab, err := machinefile.Load(draft.Name(), c.LookupEnv, kinds.All)
 		if err == nil {
 			err = lab.CheckFiles()
 		}

@@ -15,6 +15,7 @@ import (
 
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/step/kinds"
 )
 
 var update = flag.Bool("update", false, "rewrite the machinefiles in testdata")
@@ -86,7 +87,7 @@ func (p project) load(t *testing.T, text []byte) *machinefile.Lab {
 	if err := os.WriteFile(path, text, 0o644); err != nil {
 		t.Fatal(err)
 	}
-	lab, err := machinefile.Load(path, p.lookupEnv)
+	lab, err := machinefile.Load(path, p.lookupEnv, kinds.All)
 	if err == nil {
 		err = lab.CheckFiles()
 	}

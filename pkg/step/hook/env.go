@@ -24,6 +24,15 @@ func describesMachine(entry string) bool {
 	})
 }
 
+// Variables returns what a command is told that runs once for several machines.
+func Variables(lab *machinefile.Lab, event model.HookEvent, machines []string) []string {
+	return append(labEnv(machines), eventEnv(lab, event)...)
+}
+
+func eventEnv(lab *machinefile.Lab, event model.HookEvent) []string {
+	return []string{prefix + "EVENT=" + string(event), prefix + "LAB=" + lab.Name}
+}
+
 // labEnv returns what a hook of the whole lab is told.
 func labEnv(machines []string) []string {
 	return []string{prefix + "MACHINES=" + strings.Join(machines, " ")}

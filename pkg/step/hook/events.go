@@ -5,11 +5,9 @@ import (
 	"slices"
 
 	"mctl/pkg/guest"
-	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
-	"mctl/pkg/tasks"
 )
 
 func (r Runner) envOf(m plan.Machine) []string {
@@ -82,31 +80,13 @@ func (r Runner) AfterReady(ctx context.Context, record state.Machine, stage func
 	return r.RunForMachine(ctx, model.AfterReady, m, stage)
 }
 
-// RunForLab runs the hooks of one of the lab's events: on the host once, and in the ready
-// machines side by side.
-func (r Runner) RunForLab(ctx context.Context, event model.HookEvent, ready []string) (err error) {
-	for _, h := range r.Lab.Hooks {
-		switch {
-		case h.Event != event:
-		case h.InGuest:
-			err = r.runInEach(ctx, h, ready)
-		default:
-			_, err = r.run(ctx, stored(h), "", labEnv(ready))
-		}
-		if err != nil {
-			return err
+// InGuestAfterReady returns the keys of the after_ready hooks that run in a machine's guest. A guest that
+// is restored from a checkpoint has had them, and they might undo what the steps did after them.
+func (r Runner) InGuestAfterReady(machine string) (keys []string) {
+	for _, h := range hooksFor(r.Lab, machine, model.AfterReady) {
+		if h.InGuest {
+			keys = append(keys, h.Key)
 		}
 	}
-	return nil
-}
-
-func (r Runner) runInEach(ctx context.Context, h machinefile.Hook, ready []string) error {
-	machines := slices.DeleteFunc(slices.Clone(ready), func(name string) bool { return !slices.Contains(h.Hosts, name) })
-	return tasks.Phase{Machines: machines}.Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
-		record, err := r.State.Machine(name)
-		if err == nil {
-			_, err = r.run(ctx, stored(h), name, append(r.envOf(plan.Machine{Name: name, Record: record}), labEnv(ready)...))
-		}
-		return err
-	}).Err()
+	return keys
 }

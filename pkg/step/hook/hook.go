@@ -19,6 +19,7 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/step"
 	"mctl/pkg/system"
 )
 
@@ -83,14 +84,14 @@ type Runner struct {
 func (r Runner) run(ctx context.Context, h state.Hook, machine string, env []string) (passed bool, err error) {
 	limited, cancel := context.WithTimeoutCause(ctx, h.Timeout, fmt.Errorf("it did not end within %s", h.Timeout))
 	defer cancel()
-	env = slices.Concat(env, []string{prefix + "EVENT=" + string(h.Event), prefix + "LAB=" + r.Lab.Name})
+	env = slices.Concat(env, eventEnv(r.Lab, h.Event))
 	output := &ssh.Lines{Each: func(line string) {
 		r.Emit(event.Event{Kind: event.Output, Machine: machine, Name: h.Name, Message: line})
 	}}
 	if h.InGuest {
 		err = r.inGuest(limited, h.Command, machine, env, output)
 	} else {
-		err = r.onHost(limited, h.Command, env, output)
+		err = OnHost(limited, step.Project{File: r.Lab, Environ: r.Environ}, h.Command, env, output)
 	}
 	output.Flush()
 	switch {
@@ -109,14 +110,15 @@ func (r Runner) run(ctx context.Context, h state.Hook, machine string, env []str
 	return false, err
 }
 
-func (r Runner) onHost(ctx context.Context, command string, env []string, output io.Writer) error {
+// OnHost runs a command in the lab's folder, with env added to its environment. When ctx ends, so does all that it has started.
+func OnHost(ctx context.Context, p step.Project, command string, env []string, output io.Writer) error {
 	// The parent-death signal follows the thread that started the process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	process := exec.CommandContext(ctx, "/bin/sh", "-c", command)
-	process.Dir, process.Stdout, process.Stderr = r.Lab.Dir, output, output
+	process.Dir, process.Stdout, process.Stderr = p.File.Dir, output, output
 	// An mctl that a hook runs must not hand that hook's machine on to its own.
-	process.Env = slices.Concat(slices.DeleteFunc(slices.Clone(r.Environ), describesMachine), env, []string{prefix + "LAB_DIR=" + r.Lab.Dir})
+	process.Env = slices.Concat(slices.DeleteFunc(slices.Clone(p.Environ), describesMachine), env, []string{prefix + "LAB_DIR=" + p.File.Dir})
 	// A session of its own: its children can be ended with it, and one that
 	// wants the terminal fails rather than stopping unseen.
 	process.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{Setsid: true}, syscall.SIGKILL)

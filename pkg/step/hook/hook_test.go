@@ -39,7 +39,7 @@ func equal[T any](t *testing.T, got, want T) {
 func load(t *testing.T, text string) *machinefile.Lab {
 	path := filepath.Join(t.TempDir(), "machinefile.yaml")
 	must(0, os.WriteFile(path, []byte("name: shop\ndefaults: {image: base.qcow2}\n"+text), 0o600))
-	return must(machinefile.Load(path, func(string) (string, bool) { return "", false }))
+	return must(machinefile.Load(path, func(string) (string, bool) { return "", false }, nil))
 }
 
 func TestAHookIsToldItsOwnMachineAndNoOther(t *testing.T) {

@@ -1,0 +1,181 @@
+package lab
+
+import (
+	"context"
+	"slices"
+
+	"mctl/pkg/barrier"
+	"mctl/pkg/boot"
+	"mctl/pkg/cache"
+	"mctl/pkg/event"
+	"mctl/pkg/guest"
+	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
+	"mctl/pkg/step"
+	"mctl/pkg/step/folders"
+	"mctl/pkg/step/hook"
+)
+
+// A run is a plan's operations under way.
+type run struct {
+	*lab
+	targets   []string
+	keepGoing bool
+	options   step.Options
+	// Only an up has these two.
+	phase boot.Phase
+	cache *cache.Chain
+
+	// ready are the targets that are provisioned, once booting is over.
+	ready  []string
+	runner *step.Runner // from the first action on
+}
+
+// boot takes the machines to ready side by side, and clones those that the plan says.
+func (r *run) boot(ctx context.Context, ops []plan.Op) error {
+	for _, op := range ops {
+		for _, m := range r.phase.Machines {
+			m.Warm = m.Warm || (op.Kind == plan.Clone && slices.Contains(op.Machines, m.Record.Name))
+		}
+	}
+	if err := r.prepareTemplates(ctx, r.phase); err != nil {
+		return err
+	}
+	roster, err := r.runBootPhase(ctx, r.phase, r.targets)
+	if err != nil {
+		return err
+	}
+	return r.booted(ctx, roster)
+}
+
+// booted takes the roster, which is the only way out of the barrier.
+func (r *run) booted(ctx context.Context, roster barrier.Roster) error {
+	if len(failures(roster, r.targets)) == 0 {
+		if err := r.cache.Booted(ctx); err != nil {
+			return err
+		}
+	}
+	r.lap("boot")
+	r.roster = roster
+	r.admit()
+	return nil
+}
+
+// admit chooses the targets to provision: those that are ready, or none if one has failed and the others are not to go on.
+func (r *run) admit() {
+	r.ready = only(r.roster.Outcomes().Passed(), func(name string) bool { return slices.Contains(r.targets, name) })
+	if len(r.ready) == len(r.targets) || r.keepGoing {
+		return
+	}
+	if len(r.ready) > 0 && len(r.File.Steps) > 0 {
+		r.Emit.Notice("nothing is provisioned while a machine is not ready; --keep-going provisions the others")
+	}
+	r.ready = nil
+}
+
+// readyOf returns those of an operation's machines that are provisioned.
+func (r *run) readyOf(op plan.Op) []string {
+	if len(r.ready) == len(r.targets) {
+		return op.Machines
+	}
+	return only(op.Machines, func(name string) bool { return slices.Contains(r.ready, name) })
+}
+
+// openRunner is for the first action of a run.
+func (r *run) openRunner(ctx context.Context) (err error) {
+	if r.runner == nil {
+		r.runner, err = r.newRunner(ctx, r.options)
+	}
+	return err
+}
+
+func (r *run) disconnect(ctx context.Context) {
+	if r.runner != nil {
+		r.runner.Disconnect(ctx)
+	}
+}
+
+// end lets go of the guests, and removes the lists of inputs that no record has any longer.
+func (r *run) end(ctx context.Context) {
+	if r.disconnect(ctx); r.runner != nil {
+		r.State.TidyInputs()
+	}
+}
+
+// act runs an action that is no step.
+func (r *run) act(ctx context.Context, action step.Action, machines []string) error {
+	if err := r.openRunner(ctx); err != nil || len(machines) == 0 {
+		return err
+	}
+	return action.Run(ctx, &step.Env{Runner: r.runner, Machines: machines})
+}
+
+func (r *run) sync(ctx context.Context, op plan.Op) error {
+	defer r.lap("sync")
+	return r.act(ctx, folders.Action{Machines: op.Machines, TwoWayOnly: op.Kind == plan.Share}, r.readyOf(op))
+}
+
+// runHooks runs the hooks of one of the lab's events, and passes on what they have written to shared folders.
+func (r *run) runHooks(ctx context.Context, event model.HookEvent) error {
+	if event == model.AfterProvision && r.stepsDone == 0 { // the steps were all for machines that are not ready
+		return nil
+	}
+	if err := r.act(ctx, hook.Action{Runner: r.hooks(), Event: event}, r.ready); err != nil {
+		return err
+	}
+	return r.share(ctx, r.ready)
+}
+
+// runSteps runs steps side by side, and records which machines have passed them.
+func (r *run) runSteps(ctx context.Context, ops []plan.Op) error {
+	if err := r.openRunner(ctx); err != nil {
+		return err
+	}
+	var jobs []step.Job
+	for _, op := range ops {
+		if machines := r.readyOf(op); len(machines) > 0 {
+			jobs = append(jobs, step.Job{Step: op.Step, Machines: machines, Recorded: true, Inputs: r.history().Record(ctx, op.Step)})
+		}
+	}
+	timings, err := r.runner.Run(ctx, jobs...)
+	r.timings, r.stepsDone = append(r.timings, timings...), r.stepsDone+len(timings)
+	return err
+}
+
+// runUnrecorded runs a step that is no part of provisioning, on those of its hosts that are among the machines.
+func (l *lab) runUnrecorded(ctx context.Context, s machinefile.Step, machines []string, o step.Options) ([]event.Timing, error) {
+	machines = only(s.Hosts, func(name string) bool { return slices.Contains(machines, name) })
+	runner, err := l.newRunner(ctx, o)
+	if err != nil || len(machines) == 0 {
+		return nil, err
+	}
+	defer runner.Disconnect(ctx)
+	return runner.Run(ctx, step.Job{Step: s, Machines: machines})
+}
+
+// newRunner returns one for the machines of the roster. So no step can run before booting is over.
+func (l *lab) newRunner(ctx context.Context, o step.Options) (*step.Runner, error) {
+	if err := l.Reread(ctx); err != nil { // for the machines that have just been started
+		return nil, err
+	}
+	return &step.Runner{
+		Project: step.Project{File: l.File, Environ: l.hooks().Environ}, Options: o, Hosts: l.roster.Hosts(),
+		Guests: syncedGuests{l.Guests(), l}, Records: l.State, State: l.State, Folder: l.folder,
+		Runtime: l.Runtime, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
+	}, nil
+}
+
+// syncedGuests are a lab's guests with their synced folders.
+type syncedGuests struct {
+	guest.Lab
+	open *lab
+}
+
+func (g syncedGuests) Share(ctx context.Context, machines []string) error {
+	return g.open.share(ctx, machines)
+}
+
+func (g syncedGuests) Sync(ctx context.Context, machines []string) error {
+	return SyncOnce(ctx, g.open.Workspace, machines)
+}
