@@ -1,8 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"mctl/pkg/model"
@@ -34,4 +38,32 @@ type Snapshot struct {
 	Pushed bool `json:"pushed,omitempty"`
 	// Record is the machine's record of then, which the engine stores and does not read.
 	Record json.RawMessage `json:"machine"`
+}
+
+const snapshotFormat = 1
+
+// SnapshotName returns what an engine calls the snapshot with that id.
+func SnapshotName(id string) string { return "mctl-" + id }
+
+// Describe returns the text that an engine stores with the snapshot.
+func (s Snapshot) Describe() string {
+	s.Format = snapshotFormat
+	text, _ := json.Marshal(s) // Record came from JSON
+	return string(text)
+}
+
+// ReadSnapshots takes the texts of a machine's snapshots by their names, and returns mctl's, oldest first.
+func ReadSnapshots(descriptions map[string]string) (all []Snapshot, _ error) {
+	for name, text := range descriptions {
+		var s Snapshot
+		// A snapshot that the user has taken may have a copy of the text of mctl's last one.
+		switch err := json.Unmarshal([]byte(text), &s); {
+		case s.Format > snapshotFormat && strings.HasPrefix(name, SnapshotName("")):
+			return nil, fmt.Errorf("snapshot %s has format %d, and this mctl reads up to %d: upgrade mctl", s.Name, s.Format, snapshotFormat)
+		case err == nil && name == SnapshotName(s.ID):
+			all = append(all, s)
+		}
+	}
+	slices.SortFunc(all, func(a, b Snapshot) int { return cmp.Or(a.Taken.Compare(b.Taken), cmp.Compare(a.ID, b.ID)) })
+	return all, nil
 }

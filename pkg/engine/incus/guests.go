@@ -24,21 +24,13 @@ const (
 	dialPatience = 20 * time.Second
 )
 
-func (l lab) forwarder(machine string) string { return l.label.ID + "-" + digest(machine)[:10] }
-
-func (l lab) hasForwarder(machine string) bool {
-	return network.Running(string(l.e.runtime), l.forwarder(machine))
-}
-
 func (l lab) Connect(ctx context.Context, m *model.Spec) error {
 	mtus, err := l.mtus(ctx, *m)
 	if err != nil {
 		return err
 	}
 	m.Private = private{Member: l.member(*m), MTUs: mtus}.encode()
-	label := fmt.Sprintf("machine %s of %s", m.Name, l.label.Where())
-	via := append(l.e.pipeCommand(l.name(*m)), network.Target)
-	return network.Forward(ctx, string(l.e.runtime), l.forwarder(m.Name), label, m, via)
+	return l.Forward(ctx, m, append(l.e.pipeCommand(l.name(*m)), network.Target))
 }
 
 // mtus returns those of a VM's NICs that are smaller than usual. Incus tells a VM only by DHCP, which not every
@@ -64,21 +56,6 @@ func (l lab) mtus(ctx context.Context, m model.Spec) (map[string]int, error) {
 		}
 		return nil
 	})
-}
-
-func (l lab) disconnect(ctx context.Context, m model.Spec) error {
-	return network.Stop(ctx, string(l.e.runtime), l.forwarder(m.Name))
-}
-
-func (l lab) CheckPorts(starting, stopping []model.Spec) error {
-	return network.CheckPorts(starting, stopping, l.hasForwarder)
-}
-
-func (l lab) DeadHelper(m model.Spec) string {
-	if len(m.Ports) == 0 || l.hasForwarder(m.Name) {
-		return ""
-	}
-	return network.ForwarderEnded
 }
 
 func (l lab) Connection(m model.Spec) engine.Connection {

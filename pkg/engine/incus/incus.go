@@ -18,6 +18,7 @@ import (
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/event"
 	"mctl/pkg/model"
+	"mctl/pkg/network"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
@@ -263,7 +264,9 @@ func (e *Engine) findPool(ctx context.Context, name string) (api.Pool, error) {
 }
 
 // Lab implements engine.Engine.
-func (e *Engine) Lab(label engine.Label) engine.Lab { return lab{e, label} }
+func (e *Engine) Lab(label engine.Label) engine.Lab {
+	return lab{e, label, network.Forwarders{Dir: string(e.runtime), LabID: label.ID, Where: label.Where()}}
+}
 
 // Close implements engine.Engine.
 func (e *Engine) Close() { e.api.Close() }

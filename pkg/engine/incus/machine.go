@@ -12,12 +12,14 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
+	"mctl/pkg/network"
 )
 
 // A lab is the engine.Lab of Incus.
 type lab struct {
 	e     *Engine
 	label engine.Label
+	network.Forwarders
 }
 
 func (l lab) Capabilities() engine.Capabilities {
@@ -203,7 +205,7 @@ func (l lab) PowerOff(ctx context.Context, m model.Spec) error {
 	if err := l.ifCreated(ctx, m, l.stop); err != nil {
 		return err
 	}
-	return l.disconnect(ctx, m)
+	return l.StopForwarder(ctx, m)
 }
 
 func (l lab) stop(ctx context.Context, i api.Instance) error {
@@ -218,7 +220,7 @@ func (l lab) stop(ctx context.Context, i api.Instance) error {
 }
 
 func (l lab) Remove(ctx context.Context, m model.Spec, _ []string) error {
-	if err := l.disconnect(ctx, m); err != nil || m.UUID == "" {
+	if err := l.StopForwarder(ctx, m); err != nil || m.UUID == "" {
 		return err
 	}
 	return l.ifCreated(ctx, m, l.delete)

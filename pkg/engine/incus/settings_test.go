@@ -21,7 +21,7 @@ func TestIncusAcceptsTheSettingsOfAVM(t *testing.T) {
 	e, err := Open(ctx, "incus:///", engine.Request{Getenv: os.Getenv})
 	must(t, err)
 	defer e.Close()
-	l := lab{e, engine.Label{ID: "0123456789ab", Slug: "vms", Storage: "default"}}
+	l := e.Lab(engine.Label{ID: "0123456789ab", Slug: "vms", Storage: "default"}).(lab)
 	networks := []model.Network{{Name: model.Management, Mode: model.ModeNAT, DHCP: true, CIDR: netip.MustParsePrefix("10.99.0.0/24")}}
 	defer func() { must(t, l.RemoveNetworks(ctx)) }()
 	must(t, l.EnsureNetworks(ctx, model.Topology{Networks: networks}))
@@ -96,7 +96,7 @@ func TestHostKeysLeaveAnInstanceItsCheckpointsAndItsNewSnapshots(t *testing.T) {
 
 	seed()
 	must(t, l.TakeSnapshot(ctx, m, engine.Snapshot{ID: "1"}))
-	clean(l.path(m, "snapshots", snapshotName("1")))
+	clean(l.path(m, "snapshots", engine.SnapshotName("1")))
 }
 
 // The guest has stand-ins for the drive and for SELinux, and an agent that only sleeps.
@@ -135,7 +135,7 @@ func newContainer(t *testing.T) (lab, model.Spec) {
 	ctx := context.WithoutCancel(t.Context())
 	e, err := Open(ctx, "incus:///", engine.Request{Getenv: os.Getenv, Runtime: state.Runtime(t.TempDir())})
 	must(t, err)
-	l := lab{e, engine.Label{ID: "0123456789ac", Slug: "settings", Storage: "default"}}
+	l := e.Lab(engine.Label{ID: "0123456789ac", Slug: "settings", Storage: "default"}).(lab)
 	networks := []model.Network{{Name: model.Management, Mode: model.ModeNAT, DHCP: true, CIDR: netip.MustParsePrefix("10.99.1.0/24")}}
 	m := model.Spec{Name: "web", UUID: "1", Kind: model.Container, CPUs: 1, Memory: 256 * model.MiB, MAC: "52:54:00:00:00:01", IP: netip.MustParseAddr("10.99.1.10")}
 	t.Cleanup(func() {

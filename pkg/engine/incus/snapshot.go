@@ -2,9 +2,7 @@ package incus
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -15,51 +13,39 @@ import (
 )
 
 // snapshotKey holds an engine.Snapshot. It is set on the instance, whose settings the snapshot then keeps.
-const (
-	snapshotKey    = "user.mctl.snapshot"
-	snapshotFormat = 1
-)
-
-func snapshotName(id string) string { return "mctl-" + id }
+const snapshotKey = "user.mctl.snapshot"
 
 func (l lab) TakeSnapshot(ctx context.Context, m model.Spec, s engine.Snapshot) error {
-	s.Format = snapshotFormat
-	text, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
+	text := s.Describe()
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
-		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", snapshotName(s.ID))); !api.IsNotFound(err) {
+		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", engine.SnapshotName(s.ID))); !api.IsNotFound(err) {
 			return err
 		}
 		// Incus makes the change, and then fails to tell the agent of a VM that is paused.
 		if failure := l.e.update(ctx, i.Name, func(settings *api.Settings) {
-			settings.Config[snapshotKey] = string(text)
+			settings.Config[snapshotKey] = text
 			removeHostKeys(settings) // a snapshot's settings can never be changed
 		}); failure != nil {
-			if now, _ := l.instance(ctx, m); now.Config[snapshotKey] != string(text) {
+			if now, _ := l.instance(ctx, m); now.Config[snapshotKey] != text {
 				return failure
 			}
 		}
-		return api.Change(ctx, l.e.api, http.MethodPost, l.path(m, "snapshots"), api.Snapshot{Name: snapshotName(s.ID)})
+		return api.Change(ctx, l.e.api, http.MethodPost, l.path(m, "snapshots"), api.Snapshot{Name: engine.SnapshotName(s.ID)})
 	})
 }
 
-func (l lab) Snapshots(ctx context.Context, m model.Spec) (all []engine.Snapshot, err error) {
-	var listed []api.Snapshot
-	err = l.ifCreated(ctx, m, func(ctx context.Context, _ api.Instance) (err error) {
-		listed, err = api.List[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots"))
-		return err
-	})
-	for _, one := range listed {
-		// A snapshot that the user has taken has the setting of mctl's last one.
-		var s engine.Snapshot
-		if json.Unmarshal([]byte(one.Config[snapshotKey]), &s) == nil && s.Format == snapshotFormat && one.Name == snapshotName(s.ID) {
-			all = append(all, s)
+func (l lab) Snapshots(ctx context.Context, m model.Spec) ([]engine.Snapshot, error) {
+	descriptions := map[string]string{}
+	if err := l.ifCreated(ctx, m, func(ctx context.Context, _ api.Instance) error {
+		listed, err := api.List[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots"))
+		for _, one := range listed {
+			descriptions[one.Name] = one.Config[snapshotKey]
 		}
+		return err
+	}); err != nil {
+		return nil, err
 	}
-	slices.SortStableFunc(all, func(a, b engine.Snapshot) int { return a.Taken.Compare(b.Taken) })
-	return all, err
+	return engine.ReadSnapshots(descriptions)
 }
 
 func (l lab) checkRevert(ctx context.Context, m model.Spec, s engine.Snapshot) error {
@@ -90,23 +76,23 @@ func inTheWay(pool api.Pool, all []engine.Snapshot, wanted engine.Snapshot) stri
 
 func (l lab) Revert(ctx context.Context, m model.Spec, s engine.Snapshot) error {
 	return l.on(ctx, m, func(ctx context.Context, i api.Instance) error {
-		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", snapshotName(s.ID))); err != nil {
+		if _, err := api.Get[api.Snapshot](ctx, l.e.api, l.path(m, "snapshots", engine.SnapshotName(s.ID))); err != nil {
 			return err
 		}
 		if err := l.stop(ctx, i); err != nil {
 			return err
 		}
-		if err := l.disconnect(ctx, m); err != nil {
+		if err := l.StopForwarder(ctx, m); err != nil {
 			return err
 		}
 		return api.Change(ctx, l.e.api, http.MethodPut, l.path(m), struct {
 			Restore string `json:"restore"`
-		}{snapshotName(s.ID)})
+		}{engine.SnapshotName(s.ID)})
 	})
 }
 
 func (l lab) DeleteSnapshot(ctx context.Context, m model.Spec, id string) error {
 	return l.ifCreated(ctx, m, func(ctx context.Context, _ api.Instance) error {
-		return l.e.api.Delete(ctx, l.path(m, "snapshots", snapshotName(id)))
+		return l.e.api.Delete(ctx, l.path(m, "snapshots", engine.SnapshotName(id)))
 	})
 }

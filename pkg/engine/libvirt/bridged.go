@@ -2,7 +2,6 @@ package libvirt
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
@@ -23,9 +22,9 @@ import (
 // bridged wires a lab with libvirt's networks: the system backend, and the
 // remote one, which reaches its guests through a jump.
 type bridged struct {
-	hv      *hypervisor.Hypervisor
-	owner   hypervisor.Owner
-	runtime string
+	hv    *hypervisor.Hypervisor
+	owner hypervisor.Owner
+	network.Forwarders
 }
 
 func (b bridged) refusals(file *machinefile.Lab, _ hypervisor.Platform) []string {
@@ -185,32 +184,8 @@ func (b bridged) interfaces(networks []model.Network, m model.Spec) []hypervisor
 	return interfaces
 }
 
-func (b bridged) forwarder(machine string) string { return b.owner.ID + "-" + token(machine) }
-
-// token stands for a name in a socket's path.
-func token(name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("%x", sum[:5])
-}
-
 func (b bridged) Connect(ctx context.Context, m *model.Spec) error {
-	label := fmt.Sprintf("machine %s of %s", m.Name, engine.Label(b.owner).Where())
-	return network.Forward(ctx, b.runtime, b.forwarder(m.Name), label, m, b.hv.Address().Jump.Command())
-}
-
-func (b bridged) DeadHelper(m model.Spec) string {
-	if len(m.Ports) == 0 || b.hasForwarder(m.Name) {
-		return ""
-	}
-	return network.ForwarderEnded
-}
-
-func (b bridged) disconnect(ctx context.Context, machine string) error {
-	return network.Stop(ctx, b.runtime, b.forwarder(machine))
-}
-
-func (b bridged) hasForwarder(machine string) bool {
-	return network.Running(b.runtime, b.forwarder(machine))
+	return b.Forward(ctx, m, b.hv.Address().Jump.Command())
 }
 
 func (b bridged) Connection(m model.Spec) engine.Connection {

@@ -32,7 +32,7 @@ func (b bridged) setFaults(ctx context.Context, layout model.Topology, faults []
 func (u userMode) setFaults(ctx context.Context, layout model.Topology, faults []model.Fault) error {
 	ports := func(machines []string) (names []string) {
 		for _, machine := range machines {
-			names = append(names, token(machine))
+			names = append(names, network.Token(machine))
 		}
 		return names
 	}

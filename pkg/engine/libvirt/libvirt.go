@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/network"
 	"mctl/pkg/state"
 )
 
@@ -172,7 +173,8 @@ func (e *Engine) Images(ctx context.Context) (copies []engine.ImageCopy, err err
 func (e *Engine) Lab(label engine.Label) engine.Lab { return e.lab(hypervisor.Owner(label)) }
 
 func (e *Engine) lab(owner hypervisor.Owner) lab {
-	l := lab{engine: e, hv: e.hv, owner: owner, wiring: bridged{e.hv, owner, string(e.runtime)}}
+	ports := network.Forwarders{Dir: string(e.runtime), LabID: owner.ID, Where: engine.Label(owner).Where()}
+	l := lab{engine: e, hv: e.hv, owner: owner, ports: ports, wiring: bridged{e.hv, owner, ports}}
 	if e.hv.Address().Backend == hypervisor.Rootless {
 		l.wiring = userMode{e, e.hv, owner, string(e.runtime)}
 	}

@@ -9,6 +9,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/model"
+	"mctl/pkg/network"
 )
 
 // A lab is the engine.Lab of libvirt.
@@ -16,6 +17,8 @@ type lab struct {
 	engine *Engine
 	hv     *hypervisor.Hypervisor
 	owner  hypervisor.Owner
+	// ports has no forwarder on the rootless backend, where QEMU holds the ports.
+	ports network.Forwarders
 	wiring
 }
 
@@ -29,6 +32,10 @@ func (l lab) Capabilities() engine.Capabilities {
 		can.StopNetworks = rootless.stopSwitch
 	}
 	return can
+}
+
+func (l lab) CheckPorts(starting, stopping []model.Spec) error {
+	return l.ports.CheckPorts(starting, stopping)
 }
 
 func (l lab) pool(ctx context.Context) (hypervisor.Pool, error) {
@@ -184,14 +191,14 @@ func (l lab) PowerOff(ctx context.Context, m model.Spec) error {
 	if err := errors.Join(l.hv.PowerOff(ctx, m.UUID), l.hv.DiscardMemory(ctx, m.UUID)); err != nil {
 		return err
 	}
-	return l.disconnect(ctx, m.Name)
+	return l.ports.StopForwarder(ctx, m)
 }
 
 func (l lab) suspend(ctx context.Context, m model.Spec) error {
 	if err := l.hv.Suspend(ctx, m.UUID); err != nil {
 		return err
 	}
-	return l.disconnect(ctx, m.Name)
+	return l.ports.StopForwarder(ctx, m)
 }
 
 // Remove undefines the domain last, because that is how a later run finds the rest.
@@ -201,7 +208,7 @@ func (l lab) Remove(ctx context.Context, m model.Spec, volumes []string) error {
 			return err
 		}
 	}
-	if err := l.disconnect(ctx, m.Name); err != nil {
+	if err := l.ports.StopForwarder(ctx, m); err != nil {
 		return err
 	}
 	if err := l.removeVolumes(ctx, volumes...); err != nil || m.UUID == "" {

@@ -95,7 +95,8 @@ func (l lab) BootTemplate(ctx context.Context, id string, spec engine.Spec) (t e
 	if err != nil {
 		return t, err
 	}
-	own := lab{engine: l.engine, hv: l.hv, owner: pool.Saved(id).Owner, wiring: solitary{userMode{hv: l.hv}}}
+	own := l.engine.lab(pool.Saved(id).Owner)
+	own.wiring = solitary{userMode{hv: l.hv}}
 	own.owner.Storage = l.owner.Storage
 	domain, err := own.domainSpec(ctx, spec)
 	if err != nil {

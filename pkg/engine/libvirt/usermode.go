@@ -89,7 +89,9 @@ func (u userMode) Survey(ctx context.Context, _ []machinefile.Network) (ipam.Hos
 
 func (u userMode) segments() string { return filepath.Join(u.hv.GuestSockets(), u.owner.ID+"-net") }
 
-func (u userMode) segment(network string) string { return filepath.Join(u.segments(), token(network)) }
+func (u userMode) segment(name string) string {
+	return filepath.Join(u.segments(), network.Token(name))
+}
 
 func (u userMode) switchName() string { return u.owner.ID + "-switch" }
 
@@ -130,7 +132,7 @@ func (u userMode) interfaces(_ []model.Network, m model.Spec) []hypervisor.Inter
 	interfaces := []hypervisor.Interface{{MAC: m.MAC}}
 	repeats := map[string]int{}
 	for _, nic := range m.NICs {
-		segment, port := u.segment(nic.Network), network.PortName(token(m.Name), repeats[nic.Network])
+		segment, port := u.segment(nic.Network), network.PortName(network.Token(m.Name), repeats[nic.Network])
 		repeats[nic.Network]++
 		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, port), Switch: network.SwitchSocket(segment), MTU: switchMTU})
 	}
@@ -223,11 +225,6 @@ func (u userMode) forwardSSH(ctx context.Context, id string, present []model.Por
 	}
 	return port, err
 }
-
-// disconnect has nothing to do: the forwards end with QEMU.
-func (userMode) disconnect(context.Context, string) error { return nil }
-
-func (userMode) hasForwarder(string) bool { return false }
 
 func (userMode) Connection(m model.Spec) engine.Connection {
 	return engine.Connection{SSH: ssh.Endpoint{Host: loopback, Port: readPrivate(m).Loopback[m.GuestSSHPort()]}}

@@ -9,7 +9,6 @@ import (
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/network"
 )
 
 // A wiring is all that differs between the backends' networking. Its exported methods are those of engine.Lab.
@@ -27,12 +26,4 @@ type wiring interface {
 	refusals(file *machinefile.Lab, platform hypervisor.Platform) []string
 	// interfaces returns a machine's NICs for its domain, the first one included.
 	interfaces(networks []model.Network, m model.Spec) []hypervisor.Interface
-	// disconnect frees what Connect took, once the machine is off.
-	disconnect(ctx context.Context, machine string) error
-	// hasForwarder reports whether a process of the machine's own holds its ports.
-	hasForwarder(machine string) bool
-}
-
-func (l lab) CheckPorts(starting, stopping []model.Spec) error {
-	return network.CheckPorts(starting, stopping, l.hasForwarder)
 }

@@ -2,7 +2,7 @@
 # cloud-init runs this as vendor data. It installs Incus's agent from the drive that Incus gives a VM.
 set -eu
 # Ubuntu's images start the same agent by themselves, under its former name. A second one would fail.
-if systemctl --quiet is-active lxd-agent.service; then exit 0; fi
+if systemctl --quiet is-active lxd-agent.service incus-agent.service; then exit 0; fi
 drive=/run/mctl-agent.d
 mkdir -p $drive
 mount -o ro LABEL=incus-agent $drive

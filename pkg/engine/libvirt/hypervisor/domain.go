@@ -9,6 +9,7 @@ import (
 
 	"github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
+	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/debuglog"
 	"mctl/pkg/engine"
@@ -17,20 +18,15 @@ import (
 
 // Domains returns mctl's domains whose owner is wanted.
 func (h *Hypervisor) Domains(ctx context.Context, wanted func(engine.Label) bool) ([]engine.Machine, error) {
-	var domains []engine.Machine
 	if h.idle {
 		return nil, nil
 	}
-	err := h.rpc.call(ctx, queryLimit, "listing machines", func(l *libvirt.Libvirt) error {
+	return ask(ctx, h, queryLimit, "listing machines", func(l *libvirt.Libvirt) (domains []engine.Machine, _ error) {
 		all, _, err := l.ConnectListAllDomains(1, 0)
-		if err != nil {
-			return err
-		}
-		domains = nil
 		for _, handle := range all {
 			text, err := l.DomainGetMetadata(handle, int32(libvirt.DomainMetadataElement), libvirt.OptString{namespace}, libvirt.DomainAffectCurrent)
 			if unless(err, libvirt.ErrNoDomain, libvirt.ErrNoDomainMetadata) != nil {
-				return err
+				return nil, err
 			}
 			m, ours := parseMetadata(text, "")
 			if !ours || !wanted(engine.Label(m.Owner)) {
@@ -38,18 +34,14 @@ func (h *Hypervisor) Domains(ctx context.Context, wanted func(engine.Label) bool
 			}
 			state, starting, err := detailedState(l, handle)
 			if err := errors.Join(err, m.usable()); err != nil {
-				return err
+				return nil, err
 			}
 			if state != model.NotCreated {
 				domains = append(domains, engine.Machine{Name: m.Name, ID: uuid.UUID(handle.UUID).String(), Label: engine.Label(m.Owner), State: state, Starting: starting, EngineName: handle.Name})
 			}
 		}
-		return nil
+		return domains, err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return domains, nil
 }
 
 func stateOf(l *libvirt.Libvirt, handle libvirt.Domain) (model.State, error) {
@@ -97,37 +89,53 @@ func (h *Hypervisor) onDomain(ctx context.Context, id, what string, work func(*l
 }
 
 func (h *Hypervisor) onDomainFor(ctx context.Context, limit time.Duration, id, what string, work func(*libvirt.Libvirt, libvirt.Domain, model.State) error) error {
+	return h.rpc.call(ctx, limit, what, func(l *libvirt.Libvirt) error {
+		handle, state, err := findDomain(l, id)
+		if err != nil {
+			return err
+		}
+		return work(l, handle, state)
+	})
+}
+
+// askDomain is onDomain for work that has a result.
+func askDomain[Result any](ctx context.Context, h *Hypervisor, id, what string, work func(*libvirt.Libvirt, libvirt.Domain, model.State) (Result, error)) (Result, error) {
+	return ask(ctx, h, changeLimit, what, func(l *libvirt.Libvirt) (none Result, _ error) {
+		handle, state, err := findDomain(l, id)
+		if err != nil {
+			return none, err
+		}
+		return work(l, handle, state)
+	})
+}
+
+func findDomain(l *libvirt.Libvirt, id string) (libvirt.Domain, model.State, error) {
 	parsed, err := uuid.Parse(id)
 	if err != nil {
-		return err
+		return libvirt.Domain{}, "", err
 	}
-	handle := libvirt.Domain{UUID: libvirt.UUID(parsed)}
-	return h.rpc.call(ctx, limit, what, func(l *libvirt.Libvirt) error {
-		found, err := l.DomainLookupByUUID(handle.UUID)
-		if is(err, libvirt.ErrNoDomain) {
-			return work(l, handle, model.NotCreated)
-		}
-		if err != nil {
-			return err
-		}
-		state, err := stateOf(l, found)
-		if err != nil {
-			return err
-		}
-		return work(l, found, state)
-	})
+	found, err := l.DomainLookupByUUID(libvirt.UUID(parsed))
+	if err != nil {
+		return libvirt.Domain{UUID: libvirt.UUID(parsed)}, model.NotCreated, unless(err, libvirt.ErrNoDomain)
+	}
+	state, err := stateOf(l, found)
+	return found, state, err
+}
+
+// definitionOf returns a domain as libvirt has it now.
+func definitionOf(l *libvirt.Libvirt, handle libvirt.Domain) (d libvirtxml.Domain, _ error) {
+	text, err := l.DomainGetXMLDesc(handle, 0)
+	if err == nil {
+		err = d.Unmarshal(text)
+	}
+	return d, err
 }
 
 // State returns what a domain is doing.
 func (h *Hypervisor) State(ctx context.Context, id string) (model.State, error) {
-	var current model.State
-	if err := h.onDomain(ctx, id, "asking for its state", func(_ *libvirt.Libvirt, _ libvirt.Domain, state model.State) error {
-		current = state
-		return nil
-	}); err != nil {
-		return "", err
-	}
-	return current, nil
+	return askDomain(ctx, h, id, "asking for its state", func(_ *libvirt.Libvirt, _ libvirt.Domain, state model.State) (model.State, error) {
+		return state, nil
+	})
 }
 
 // Define creates a domain or replaces its definition. If libvirt rejects the

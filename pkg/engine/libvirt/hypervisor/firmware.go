@@ -49,16 +49,8 @@ func (h *Hypervisor) offersUEFI(ctx context.Context, p Platform) (bool, error) {
 // variablesInQcow2 reports whether a UEFI domain's variables are in a file that can
 // hold a snapshot. The host's firmware package decides that.
 func (h *Hypervisor) variablesInQcow2(ctx context.Context, id string) (bool, error) {
-	var d libvirtxml.Domain
-	if err := h.onDomain(ctx, id, "asking for its firmware", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) error {
-		text, err := l.DomainGetXMLDesc(handle, 0)
-		if err != nil {
-			return err
-		}
-		d = libvirtxml.Domain{}
-		return d.Unmarshal(text)
-	}); err != nil {
-		return false, err
-	}
-	return d.OS != nil && d.OS.NVRam != nil && d.OS.NVRam.Format == "qcow2", nil
+	return askDomain(ctx, h, id, "asking for its firmware", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (bool, error) {
+		d, err := definitionOf(l, handle)
+		return d.OS != nil && d.OS.NVRam != nil && d.OS.NVRam.Format == "qcow2", err
+	})
 }

@@ -59,43 +59,31 @@ func (h *Hypervisor) PacketsSent(ctx context.Context, m model.Spec) (count int64
 		_, err = fmt.Sscanf(regexp.MustCompile(`\bused_idx: +\d+`).FindString(status), "used_idx: %d", &count)
 		return count, err
 	}
-	var sent int64
-	if err := h.onDomain(ctx, m.UUID, "asking for its traffic", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (err error) {
+	return askDomain(ctx, h, m.UUID, "asking for its traffic", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (sent int64, err error) {
 		_, _, _, _, _, sent, _, _, err = l.DomainInterfaceStats(handle, m.MAC)
-		return err
-	}); err != nil {
-		return 0, err
-	}
-	return sent, nil
+		return sent, err
+	})
 }
 
 // DiskReads counts a running guest's reads of its root disk. QEMU itself has to answer.
 func (h *Hypervisor) DiskReads(ctx context.Context, id string) (int64, error) {
-	var reads int64
-	if err := h.onDomain(ctx, id, "asking for its disk's activity", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (err error) {
-		reads, _, _, _, _, err = l.DomainBlockStats(handle, "vda")
-		return err
-	}); err != nil {
-		return 0, err
-	}
-	return reads, nil
+	return askDomain(ctx, h, id, "asking for its disk's activity", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (int64, error) {
+		reads, _, _, _, _, err := l.DomainBlockStats(handle, "vda")
+		return reads, err
+	})
 }
 
 // MemoryInUse returns about how much a snapshot of a running guest's memory would take.
 func (h *Hypervisor) MemoryInUse(ctx context.Context, m model.Spec) (model.Size, error) {
-	var stats []libvirt.DomainMemoryStat
-	if err := h.onDomain(ctx, m.UUID, "asking for its memory", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (err error) {
-		stats, err = l.DomainMemoryStats(handle, uint32(libvirt.DomainMemoryStatNr), 0)
-		return err
-	}); err != nil {
-		return 0, err
-	}
-	for _, stat := range stats {
-		if stat.Tag == int32(libvirt.DomainMemoryStatRss) {
-			return min(m.Memory, model.Size(stat.Val)*model.KiB), nil
+	return askDomain(ctx, h, m.UUID, "asking for its memory", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (model.Size, error) {
+		stats, err := l.DomainMemoryStats(handle, uint32(libvirt.DomainMemoryStatNr), 0)
+		for _, stat := range stats {
+			if stat.Tag == int32(libvirt.DomainMemoryStatRss) {
+				return min(m.Memory, model.Size(stat.Val)*model.KiB), nil
+			}
 		}
-	}
-	return 0, nil
+		return 0, err
+	})
 }
 
 // EndStuckStart gives a domain that is starting some time to finish, and then powers it off.
@@ -103,15 +91,12 @@ func (h *Hypervisor) MemoryInUse(ctx context.Context, m model.Spec) (model.Size,
 func (h *Hypervisor) EndStuckStart(ctx context.Context, id string) (ended bool, err error) {
 	const patience = 10 * time.Second
 	for started := time.Now(); time.Since(started) < patience; time.Sleep(patience / 100) {
-		var starting bool
-		if err := h.onDomain(ctx, id, "asking for its state", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (err error) {
-			_, starting, err = detailedState(l, handle)
-			return err
-		}); err != nil {
-			return false, err
-		}
+		starting, err := askDomain(ctx, h, id, "asking for its state", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (bool, error) {
+			_, starting, err := detailedState(l, handle)
+			return starting, err
+		})
 		if !starting {
-			return false, nil
+			return false, err
 		}
 	}
 	return true, h.PowerOff(ctx, id)

@@ -1,16 +1,12 @@
 package hypervisor
 
 import (
-	"encoding/json"
 	"encoding/xml"
 	"fmt"
 	"os"
 	"testing"
-	"time"
 
 	"libvirt.org/go/libvirtxml"
-
-	"mctl/pkg/state"
 )
 
 func TestOnlyTheLabsOwnVolumesHaveAMachine(t *testing.T) {
@@ -52,34 +48,7 @@ func TestMetadataIsOursOnlyInOurNamespace(t *testing.T) {
 	equal(t, stripped.Owner, shop)
 }
 
-func TestASnapshotOfFormatOneOpensWhole(t *testing.T) {
-	text := must(os.ReadFile("../../../../testdata/snapshot-v1/description.json"))
-	s, ours, err := parseSnapshot(string(text))
-	equal(t, []any{err, ours, s.ID, s.Name, s.Memory, s.Pushed}, []any{nil, true, "f5e4d3c2b1a0", `clean & "ready"`, true, true})
-	var record state.Machine
-	if err := json.Unmarshal(s.Record, &record); err != nil {
-		t.Fatal(err)
-	}
-	equal(t, []any{s.Taken, record.Hostname}, []any{time.Date(2026, 3, 4, 5, 6, 7, 5e8, time.UTC), "www-1"})
-	var stored, kept struct{ Machine map[string]any }
-	must(0, json.Unmarshal(text, &stored))
-	must(0, json.Unmarshal(must(json.Marshal(s)), &kept))
-	for key, want := range stored.Machine {
-		equal(t, kept.Machine[key], want)
-	}
-}
-
-func TestOtherSnapshotsAreNotOurs(t *testing.T) {
-	for _, description := range []string{"", "before the upgrade", "{}", `{"id": "a", "taken": 7}`} {
-		if _, ours, err := parseSnapshot(description); ours || err != nil {
-			t.Errorf("%q gave %v, %v", description, ours, err)
-		}
-	}
-}
-
 func TestWhatANewerMctlMadeIsRefused(t *testing.T) {
 	m, _ := parseMetadata(`<lab xmlns="urn:mctl" format="2" id="a" slug="s" name="web"/>`, namespace)
 	equal(t, fmt.Sprint(m.usable()), "mctl-s-a-web has metadata of format 2, and this mctl reads up to 1: upgrade mctl")
-	_, _, err := parseSnapshot(`{"format": 2, "name": "clean", "machine": []}`)
-	equal(t, fmt.Sprint(err), "snapshot clean has format 2, and this mctl reads up to 1: upgrade mctl")
 }

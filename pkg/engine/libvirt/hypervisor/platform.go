@@ -44,13 +44,8 @@ type Platform struct {
 func (h *Hypervisor) Platform(ctx context.Context, accel machinefile.Accel) (Platform, error) {
 	p := Platform{backend: h.address.Backend, nesting: "svm"} // the one that QEMU emulates
 	var caps libvirtxml.Caps
-	err := h.rpc.call(ctx, changeLimit, "asking what the host can run", func(l *libvirt.Libvirt) error {
-		text, err := l.ConnectGetCapabilities()
-		if err != nil {
-			return err
-		}
-		caps = libvirtxml.Caps{}
-		if err := caps.Unmarshal(text); err != nil {
+	err := h.rpc.call(ctx, changeLimit, "asking what the host can run", func(l *libvirt.Libvirt) (err error) {
+		if caps, err = hostCaps(l); err != nil {
 			return err
 		}
 		if p.ARM, err = isARM(caps); err != nil {
@@ -89,18 +84,24 @@ func (h *Hypervisor) Platform(ctx context.Context, accel machinefile.Accel) (Pla
 	return p, nil
 }
 
+func hostCaps(l *libvirt.Libvirt) (caps libvirtxml.Caps, _ error) {
+	text, err := l.ConnectGetCapabilities()
+	if err == nil {
+		err = caps.Unmarshal(text)
+	}
+	return caps, err
+}
+
 // domainCaps returns what libvirt can give a guest on the platform.
-func (h *Hypervisor) domainCaps(ctx context.Context, p Platform) (caps libvirtxml.DomainCaps, _ error) {
-	err := h.rpc.call(ctx, changeLimit, "asking what a guest can have", func(l *libvirt.Libvirt) error {
+func (h *Hypervisor) domainCaps(ctx context.Context, p Platform) (libvirtxml.DomainCaps, error) {
+	return ask(ctx, h, changeLimit, "asking what a guest can have", func(l *libvirt.Libvirt) (caps libvirtxml.DomainCaps, _ error) {
 		board := p.board()
 		text, err := l.ConnectGetDomainCapabilities(nil, libvirt.OptString{board.arch}, libvirt.OptString{board.machine}, libvirt.OptString{p.domainType()}, 0)
-		if err != nil {
-			return err
+		if err == nil {
+			err = caps.Unmarshal(text)
 		}
-		caps = libvirtxml.DomainCaps{}
-		return caps.Unmarshal(text)
+		return caps, err
 	})
-	return caps, err
 }
 
 func securityModels(caps libvirtxml.Caps) string {

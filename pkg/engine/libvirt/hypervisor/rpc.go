@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -76,6 +77,21 @@ func (r *rpc) call(ctx context.Context, limit time.Duration, what string, work f
 		return fmt.Errorf("%s: %w (tried %d times)", what, err, tries)
 	}
 	return fmt.Errorf("%s: libvirt's daemon no longer answers: %w (tried %d times)", what, err, tries)
+}
+
+// ask is call for work that has a result.
+func ask[Result any](ctx context.Context, h *Hypervisor, limit time.Duration, what string, work func(*libvirt.Libvirt) (Result, error)) (none Result, _ error) {
+	var latest atomic.Pointer[Result] // a try that was given up may still be running
+	if err := h.rpc.call(ctx, limit, what, func(l *libvirt.Libvirt) error {
+		result, err := work(l)
+		if err == nil {
+			latest.Store(&result)
+		}
+		return err
+	}); err != nil {
+		return none, err
+	}
+	return *latest.Load(), nil
 }
 
 // try runs work once. After an error, work may still be running, so what it

@@ -53,19 +53,17 @@ func (s savedMemory) assign(ctx context.Context, spec Spec) error {
 }
 
 func (s savedMemory) head(ctx context.Context, size int) ([]byte, error) {
-	var data bytes.Buffer
-	err := s.pool.h.rpc.call(ctx, queryLimit, "reading the saved memory", func(l *libvirt.Libvirt) error {
-		data.Reset()
+	return ask(ctx, s.pool.h, queryLimit, "reading the saved memory", func(l *libvirt.Libvirt) ([]byte, error) {
+		var data bytes.Buffer
 		volume, err := l.StorageVolLookupByName(s.pool.handle, s.volume)
-		if err != nil {
-			return err
+		if err == nil {
+			err = l.StorageVolDownload(volume, &data, 0, uint64(size), 0)
 		}
-		return l.StorageVolDownload(volume, &data, 0, uint64(size), 0)
+		if err != nil {
+			return nil, err
+		}
+		return data.Bytes(), nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return data.Bytes(), nil
 }
 
 // restore starts the domain that the memory was last assigned to. It is paused if the saved one was.
@@ -81,19 +79,11 @@ func (s savedMemory) restore(ctx context.Context, id string) error {
 // MemoryDigest returns a digest of all that the saved memory of a machine of that shape depends on
 // outside its guest.
 func (h *Hypervisor) MemoryDigest(ctx context.Context, shape model.Spec, platform Platform) ([]byte, error) {
-	var host libvirtxml.CapsHost
-	if err := h.rpc.call(ctx, changeLimit, "asking for the host's CPU", func(l *libvirt.Libvirt) error {
-		text, err := l.ConnectGetCapabilities()
-		if err != nil {
-			return err
-		}
-		var caps libvirtxml.Caps
-		err = caps.Unmarshal(text)
-		host = caps.Host
-		return err
-	}); err != nil {
+	caps, err := ask(ctx, h, changeLimit, "asking for the host's CPU", hostCaps)
+	if err != nil {
 		return nil, err
 	}
+	host := caps.Host
 	if host.CPU != nil {
 		host.CPU.Counter = nil // its frequency is measured anew at each boot of the host
 	}

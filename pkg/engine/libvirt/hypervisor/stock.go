@@ -104,24 +104,19 @@ func (h *Hypervisor) AllVolumes(ctx context.Context) ([]VolumeInfo, error) {
 type need struct{ user, file string }
 
 func (h *Hypervisor) filePools(ctx context.Context) ([]Pool, error) {
-	var pools []Pool
-	if err := h.rpc.call(ctx, queryLimit, "listing storage pools", func(l *libvirt.Libvirt) error {
+	return ask(ctx, h, queryLimit, "listing storage pools", func(l *libvirt.Libvirt) (pools []Pool, _ error) {
 		handles, _, err := l.ConnectListAllStoragePools(1, libvirt.ConnectListStoragePoolsActive|
 			libvirt.ConnectListStoragePoolsDir|libvirt.ConnectListStoragePoolsFs|libvirt.ConnectListStoragePoolsNetfs)
-		pools = nil
 		for _, handle := range handles {
 			dir, err := poolDir(l, handle)
 			if err == nil {
 				pools = append(pools, Pool{h, handle, dir})
 			} else if !is(err, libvirt.ErrNoStoragePool) {
-				return err
+				return nil, err
 			}
 		}
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	return pools, nil
+		return pools, err
+	})
 }
 
 // Size returns the room that volumes take.
@@ -136,16 +131,14 @@ func (p Pool) Size(ctx context.Context, names ...string) (size model.Size, err e
 // describe returns those of the volumes that exist, sorted and without their users.
 func (p Pool) describe(ctx context.Context, names []string) ([]VolumeInfo, error) {
 	slices.Sort(names)
-	var infos []VolumeInfo
-	if err := p.h.rpc.call(ctx, changeLimit, "reading storage pool "+p.Name(), func(l *libvirt.Libvirt) error {
-		infos = nil
+	return ask(ctx, p.h, changeLimit, "reading storage pool "+p.Name(), func(l *libvirt.Libvirt) (infos []VolumeInfo, _ error) {
 		for _, name := range names {
 			text, err := l.StorageVolGetXMLDesc(libvirt.StorageVol{Pool: p.Name(), Name: name, Key: p.Path(name)}, 0)
 			var def libvirtxml.StorageVolume
 			if is(err, libvirt.ErrNoStorageVol) {
 				continue
 			} else if err := cmp.Or(err, def.Unmarshal(text)); err != nil {
-				return err
+				return nil, err
 			}
 			v := VolumeInfo{Pool: p, Name: name}
 			if def.Allocation != nil {
@@ -162,26 +155,18 @@ func (p Pool) describe(ctx context.Context, names []string) ([]VolumeInfo, error
 			}
 			infos = append(infos, v)
 		}
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-	return infos, nil
+		return infos, nil
+	})
 }
 
 // domainFiles returns the files that any domain has as a disk, or under one.
 func (h *Hypervisor) domainFiles(ctx context.Context) ([]need, error) {
-	var needs []need
-	if err := h.rpc.call(ctx, changeLimit, "listing the disks of all domains", func(l *libvirt.Libvirt) error {
+	return ask(ctx, h, changeLimit, "listing the disks of all domains", func(l *libvirt.Libvirt) (needs []need, _ error) {
 		all, _, err := l.ConnectListAllDomains(1, 0)
-		needs = nil
 		for _, handle := range all {
-			text, err := l.DomainGetXMLDesc(handle, 0)
-			var def libvirtxml.Domain
-			if is(err, libvirt.ErrNoDomain) {
-				continue
-			} else if err := cmp.Or(err, def.Unmarshal(text)); err != nil {
-				return err
+			def, err := definitionOf(l, handle)
+			if unless(err, libvirt.ErrNoDomain) != nil {
+				return nil, err
 			}
 			for _, d := range cmp.Or(def.Devices, &libvirtxml.DomainDeviceList{}).Disks {
 				for layer := (&libvirtxml.DomainDiskBackingStore{Source: d.Source, BackingStore: d.BackingStore}); layer != nil && layer.Source != nil; layer = layer.BackingStore {
@@ -193,9 +178,6 @@ func (h *Hypervisor) domainFiles(ctx context.Context) ([]need, error) {
 				}
 			}
 		}
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	return needs, nil
+		return needs, err
+	})
 }

@@ -7,24 +7,17 @@ import (
 
 	"github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
-	"libvirt.org/go/libvirtxml"
 )
 
 // Unplugged returns the libvirt networks that a domain has lost: those that no
 // longer exist, and those that were stopped under it. Starting a network again
 // does not bring a running guest back onto it.
 func (h *Hypervisor) Unplugged(ctx context.Context, id string) ([]string, error) {
-	var lost []string
-	if err := h.onDomainFor(ctx, queryLimit, id, "asking for its networks", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) error {
-		text, err := l.DomainGetXMLDesc(handle, 0)
-		if err != nil {
-			return unless(err, libvirt.ErrNoDomain)
+	return askDomain(ctx, h, id, "asking for its networks", func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (lost []string, _ error) {
+		def, err := definitionOf(l, handle)
+		if err != nil || def.Devices == nil {
+			return nil, unless(err, libvirt.ErrNoDomain)
 		}
-		var def libvirtxml.Domain
-		if err := def.Unmarshal(text); err != nil || def.Devices == nil {
-			return err
-		}
-		lost = nil
 		for _, nic := range def.Devices.Interfaces {
 			if nic.Source == nil || nic.Source.Network == nil {
 				continue
@@ -37,12 +30,9 @@ func (h *Hypervisor) Unplugged(ctx context.Context, id string) ([]string, error)
 			if is(err, libvirt.ErrNoNetwork, libvirt.ErrNoNetworkPort, libvirt.ErrOperationInvalid) {
 				lost = append(lost, nic.Source.Network.Network)
 			} else if err != nil {
-				return err
+				return nil, err
 			}
 		}
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-	return lost, nil
+		return lost, nil
+	})
 }

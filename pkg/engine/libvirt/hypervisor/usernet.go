@@ -32,14 +32,10 @@ type UserNet struct {
 // of a user-mode network itself.
 func (h *Hypervisor) monitor(ctx context.Context, id, what, command string) (string, error) {
 	const humanMonitor = 1
-	var answer string
-	if err := h.onDomain(ctx, id, what, func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (err error) {
-		answer, err = l.QEMUDomainMonitorCommand(handle, command, humanMonitor)
-		return err
-	}); err != nil {
-		return "", err
-	}
-	return strings.TrimSpace(answer), nil
+	return askDomain(ctx, h, id, what, func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) (string, error) {
+		answer, err := l.QEMUDomainMonitorCommand(handle, command, humanMonitor)
+		return strings.TrimSpace(answer), err
+	})
 }
 
 // UserNet returns the state of a running domain's user-mode network.
