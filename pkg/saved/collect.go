@@ -30,41 +30,31 @@ func (c Lab) IsOn(e engine.Info) bool {
 	return c.Backend.URI == e.URI && c.Backend.Session.Data == e.Session.Data
 }
 
-// A pruning is one collection of the saved labs on one engine.
-type pruning struct {
-	Store
-	engine     engine.Engine
-	everything bool
-	// left has those that are not removed yet, the last used first.
-	left []Lab
+// on returns the saved labs that are the collector's to remove from an engine.
+func (s Store) on(e engine.Engine) ([]Lab, error) {
+	all, err := s.all()
+	return slices.DeleteFunc(all, func(lab Lab) bool { return lab.Format > format || (lab.Damage == nil && !lab.IsOn(e.Info())) }), err
 }
 
-func (s Store) newPruning(e engine.Engine, all bool) (pruning, error) {
-	labs, err := s.all()
-	return pruning{s, e, all, slices.DeleteFunc(labs, func(c Lab) bool {
-		return c.Format > format || (c.Damage == nil && !c.IsOn(e.Info()))
-	})}, err
-}
-
-// reason says why a checkpoint is to go, or nothing.
-func (p pruning) reason(c Lab) string {
+// whyRemove says why one of an engine's saved labs is to go, or nothing.
+func (s Store) whyRemove(lab Lab, among []Lab, all bool) string {
 	var total int64
-	for _, other := range p.left {
+	for _, other := range among {
 		if !other.IsTemplate() {
 			total += other.Size
 		}
 	}
 	switch {
-	case !c.Usable():
+	case !lab.Usable():
 		return "it is incomplete or damaged"
-	case c.IsTemplate():
+	case lab.IsTemplate():
 		return "" // it goes with its image
-	case time.Now().After(c.Expires):
+	case time.Now().After(lab.Expires):
 		return "it has expired"
-	case p.everything:
+	case all:
 		return "all were asked for"
-	case total > int64(p.Limit):
-		return "the cache is larger than " + p.Limit.String()
+	case total > int64(s.Limit):
+		return "the cache is larger than " + s.Limit.String()
 	}
 	return ""
 }
@@ -72,9 +62,9 @@ func (p pruning) reason(c Lab) string {
 // Tidy is Collect for a run that does not depend on it, and tells what went. It leaves the engine
 // alone while the store has nothing that is to go.
 func (s Store) Tidy(ctx context.Context, e engine.Engine, emit event.Sink) {
-	p, err := s.newPruning(e, false)
-	// A store that has been deleted may have left something with the engine.
-	if _, missing := os.Stat(s.root); missing == nil && err == nil && !slices.ContainsFunc(p.left, func(c Lab) bool { return p.reason(c) != "" && !s.beingSaved(c) }) {
+	labs, _ := s.on(e) // Collect reports the error
+	// An empty store may have been deleted, and have left something with the engine.
+	if len(labs) > 0 && !slices.ContainsFunc(labs, func(lab Lab) bool { return s.whyRemove(lab, labs, false) != "" && !s.beingSaved(lab) }) {
 		return
 	}
 	pruned, err := s.Collect(ctx, e, false)
@@ -91,82 +81,69 @@ func (s Store) Tidy(ctx context.Context, e engine.Engine, emit event.Sink) {
 // Collect removes an engine's checkpoints that are incomplete or have expired, and then the least
 // recently used until the rest fit the limit, or with all every one. It keeps those that are in use.
 // Of the templates it removes only the incomplete, and reports none.
-func (s Store) Collect(ctx context.Context, e engine.Engine, all bool) (pruned []Pruned, err error) {
+func (s Store) Collect(ctx context.Context, e engine.Engine, all bool) (removed []Pruned, err error) {
 	storeLock, err := s.lock(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer storeLock.Close()
-	p, err := s.newPruning(e, all)
+	labs, err := s.on(e)
 	if err != nil {
 		return nil, err
 	}
 	// With the lock on a checkpoint, no lab comes to rest on it after the engine has been asked.
-	busy := map[string]bool{}
-	for i, c := range p.left {
-		lock := lockOn(s.path(c.ID))
+	holders := map[string][]string{}
+	for i, lab := range labs {
+		lock := lockOn(s.path(lab.ID))
 		defer lock.Close()
-		locked, _ := lock.TryLock()
-		busy[c.ID], p.left[i] = !locked, s.read(c.ID)
+		if locked, _ := lock.TryLock(); !locked {
+			holders[lab.ID] = []string{"a running mctl"}
+		}
+		labs[i] = s.read(lab.ID)
 	}
-	// Removing one may free the one that it rested on.
 	for {
 		copies, err := e.ListSaved(ctx)
 		if err != nil {
-			return pruned, err
+			return removed, err
 		}
-		removed, kept, err := p.removeUnused(ctx, copies, busy)
-		pruned = append(pruned, removed...)
-		if err != nil || len(removed) == 0 || len(kept) == 0 {
-			return slices.DeleteFunc(append(pruned, kept...), func(p Pruned) bool { return engine.Source{ID: p.ID}.IsTemplate() }), err
+		onEngine, before := map[string]engine.SavedCopy{}, len(removed)
+		for _, c := range copies {
+			onEngine[c.ID] = c
+			if _, err := os.Stat(s.path(c.ID)); os.IsNotExist(err) && s.owns(c.ID) && !slices.ContainsFunc(labs, hasID(c.ID)) {
+				labs = append(labs, Lab{Source: engine.Source{ID: c.ID}})
+			}
+		}
+		var kept []Pruned
+		for _, lab := range slices.SortedFunc(slices.Values(labs), func(a, b Lab) int { return a.worth().Compare(b.worth()) }) {
+			c := onEngine[lab.ID]
+			p := Pruned{lab.ID, lab.Name, lab.Last().Step, c.Size, s.whyRemove(lab, labs, all), slices.Concat(c.UsedBy, holders[lab.ID])}
+			report := &kept
+			if p.Reason != "" && len(p.UsedBy) == 0 {
+				if err := s.remove(ctx, e, lab.ID); err != nil {
+					return removed, err
+				}
+				labs, report = slices.DeleteFunc(labs, hasID(lab.ID)), &removed
+			}
+			if p.Reason != "" && !lab.IsTemplate() {
+				*report = append(*report, p)
+			}
+		}
+		// Removing one may have freed the one that it rested on.
+		if len(removed) == before || len(kept) == 0 {
+			return append(removed, kept...), nil
 		}
 	}
 }
 
-func (p *pruning) removeUnused(ctx context.Context, copies []engine.SavedCopy, busy map[string]bool) (removed, kept []Pruned, err error) {
-	byID := map[string]engine.SavedCopy{}
-	for _, c := range copies {
-		byID[c.ID] = c
-		_, err := os.Stat(p.path(c.ID))
-		if os.IsNotExist(err) && p.owns(c.ID) && p.index(c.ID) < 0 {
-			p.left = append(p.left, Lab{Source: engine.Source{ID: c.ID}})
-		}
-	}
-	// Those that go in any case come first, so that none is removed for the room that they take.
-	order := slices.Clone(p.left)
-	slices.SortFunc(order, func(a, b Lab) int { return a.worth().Compare(b.worth()) })
-	for _, c := range order {
-		held := byID[c.ID]
-		result := Pruned{ID: c.ID, Lab: c.Name, Step: c.Last().Step, Size: held.Size, Reason: p.reason(c), UsedBy: held.UsedBy}
-		if busy[c.ID] {
-			result.UsedBy = append(result.UsedBy, "a running mctl")
-		}
-		if result.Reason == "" {
-			continue
-		}
-		if len(result.UsedBy) > 0 {
-			kept = append(kept, result)
-			continue
-		}
-		if err := p.remove(ctx, p.engine, c.ID); err != nil {
-			return removed, kept, err
-		}
-		i := p.index(c.ID)
-		p.left, removed = slices.Delete(p.left, i, i+1), append(removed, result)
-	}
-	return removed, kept, nil
-}
+func hasID(id string) func(Lab) bool { return func(lab Lab) bool { return lab.ID == id } }
 
-// worth orders checkpoints: it is zero for one that has expired, and else its last use.
+// worth orders checkpoints for removal. It is the last use, or zero for one that goes in any case,
+// so that none is removed for the room that those take.
 func (c Lab) worth() time.Time {
 	if time.Now().After(c.Expires) {
 		return time.Time{}
 	}
 	return c.Used
-}
-
-func (p pruning) index(id string) int {
-	return slices.IndexFunc(p.left, func(c Lab) bool { return c.ID == id })
 }
 
 // Remove removes a saved lab once no process holds it, whether or not machines rest on it.

@@ -1,7 +1,6 @@
 // Package saved keeps labs beyond their lives, so that new ones can begin as they were. A checkpoint
 // is a saved lab that is named by its inputs, and a template is one of a single machine that is named by
-// its shape. The engine has the disks and the memory.
-// The store has what they mean, and decides when they go.
+// its shape. The engine has the disks and the memory. The store has what they mean, and decides when they go.
 package saved
 
 import (
@@ -60,7 +59,7 @@ type Lab struct {
 	Expires time.Time     `json:"expires"`
 	Backend state.Backend `json:"backend"`
 	Size    int64         `json:"size"`
-	// Digests has the engine's seal of this checkpoint and of those that it rests on, by their ids.
+	// Digests has the engine's digest of this checkpoint and of those that it rests on, by their ids.
 	Digests  map[string]string `json:"seals"`
 	MACSeed  string            `json:"mac_seed"`
 	Networks []state.Network   `json:"networks"`
