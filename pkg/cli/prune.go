@@ -11,11 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"mctl/pkg/lab"
+	"mctl/pkg/prune"
 	"mctl/pkg/ui"
 )
 
 func (a *app) pruneCommand() *cobra.Command {
-	var force, dryRun bool
+	var force, dryRun, discard bool
 	command := &cobra.Command{
 		Use:   "prune [FOLDER...]",
 		Short: "Remove labs whose folder is gone or whose time is over",
@@ -25,9 +26,9 @@ disks, networks and forwarded ports, and runs no hook. It asks the
 libvirt that "mctl up" would use here and this host's system and rootless daemons,
 or only the one that --uri names.
 
-If you have moved a lab, run "mctl up" or "mctl halt" in it first.
-A lab whose folder may still exist, for example on a disk that is not mounted, is
-kept unless you name that folder.`,
+A lab whose --ttl is over first brings its shared files to the host. If it cannot,
+it stays, and prune exits 4. A lab that has moved is kept. So is one whose folder may
+still exist, for example on a disk that is not mounted, unless you name that folder.`,
 		Example: `  mctl prune
   mctl prune --dry-run --uri qemu+ssh://big/system
   mctl prune -f /mnt/lost/shop`,
@@ -35,7 +36,7 @@ kept unless you name that folder.`,
 			view := a.view(ui.Options{Heartbeat: true})
 			defer view.Close()
 			o.Emit = view.Emit
-			orphans, err := lab.Prune(ctx, o, folders, func(orphans []lab.Orphan) (bool, error) {
+			agree := func(orphans []prune.Orphan) (bool, error) {
 				if err := a.listOrphans(orphans); err != nil || dryRun {
 					return false, err
 				}
@@ -49,9 +50,10 @@ kept unless you name that folder.`,
 					return false, nil
 				}
 				return true, a.confirm(ctx, force, "Remove the machines of")(slices.Compact(paths))
-			})
+			}
+			orphans, err := lab.Prune(ctx, o, lab.PruneOptions{Folders: folders, Discard: discard, Agree: agree})
 			if a.json && orphans != nil {
-				return errors.Join(err, a.encoder().Encode(map[string][]lab.Orphan{"labs": orphans}))
+				return errors.Join(err, a.encoder().Encode(map[string][]prune.Orphan{"labs": orphans}))
 			}
 			for _, orphan := range orphans {
 				if orphan.Removed {
@@ -63,10 +65,11 @@ kept unless you name that folder.`,
 	}
 	command.Flags().BoolVarP(&force, "force", "f", false, "do not ask")
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "only list them")
+	discardFlag(command, &discard)
 	return command
 }
 
-func (a *app) listOrphans(orphans []lab.Orphan) error {
+func (a *app) listOrphans(orphans []prune.Orphan) error {
 	if a.json {
 		return nil
 	}

@@ -121,8 +121,6 @@ type Label struct {
 	// User says whose the lab is, and Mount and Disk what its folder lies on, so
 	// that a folder that is gone can be told from one that is not mounted.
 	User, Mount, Disk string
-	// Seen is another folder from which the first release has read the lab.
-	Seen string
 	// Instance tells apart the labs of one folder. It is empty for the default one.
 	Instance string
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"mctl/pkg/engine"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
@@ -64,7 +65,7 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 // their shared files are on the host.
 func (l *lab) prepareDestroy(ctx context.Context, o DestroyOptions) ([]plan.Machine, error) {
 	if l.Record.ID != "" && l.Record.Backend.Pool != "" {
-		conditions, err := FindParts(ctx, l.Engine, l.Label(), l.Emit)
+		conditions, err := engine.FindParts(ctx, l.Engine, l.Label(), l.Emit)
 		if err != nil {
 			return nil, err
 		}

@@ -4,16 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"fmt"
-	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/system"
 
 	"golang.org/x/text/unicode/norm"
 )
@@ -27,13 +23,13 @@ func (w *Workspace) Label() engine.Label {
 }
 
 // UpdateLabel records where the lab is now, should it have been moved or renamed. A command that
-// only reads warns instead: looking at a backup must not take the machines from an original that is
-// merely not mounted.
+// only reads tells prune, and leaves the label: looking at a backup must not take the machines from an
+// original that is merely not mounted.
 func (w *Workspace) UpdateLabel(ctx context.Context) error {
-	stale := w.Record.Path != w.File.Dir
+	stale, unnoted := w.Record.Path != w.File.Dir, w.notePlace()
 	for _, m := range w.Machines {
-		if was := m.Found.Label.Path; m.Found.ID != "" && was != w.place.Path && !w.mode.writes() {
-			w.Emit.Warn("this lab was made in %s: until `mctl up` or `mctl halt` has recorded its new folder, `mctl prune` may take it for abandoned", was)
+		if was := m.Found.Label.Path; m.Found.ID != "" && was != w.place.Path && !w.mode.writes() && unnoted != nil {
+			w.Emit.Warn("this lab was made in %s, and its new folder cannot be noted (%v): until `mctl up` or `mctl halt` has run here, `mctl prune` may take it for abandoned", was, unnoted)
 			break
 		}
 		stale = stale || (m.Found.ID != "" && m.Found.Label != w.Label())
@@ -52,6 +48,7 @@ func (w *Workspace) UpdateLabel(ctx context.Context) error {
 // SaveRecord stores the lab's record.
 func (w *Workspace) SaveRecord() error {
 	w.Record.Path, w.Record.File = w.File.Dir, filepath.Base(w.File.File)
+	_ = w.notePlace() // the label says the same
 	return w.State.SaveLab(w.Record)
 }
 
@@ -75,28 +72,4 @@ func slug(name string) string {
 	}, norm.NFD.String(name))
 	joined := strings.Join(strings.Fields(letters), "-")
 	return cmp.Or(strings.TrimSuffix(joined[:min(len(joined), 20)], "-"), "lab")
-}
-
-// PlaceOf says where a folder is, or would be, for this user on this host.
-func PlaceOf(dir string) engine.Label {
-	client, _ := os.Hostname()
-	place := engine.Label{Client: client, Path: dir, User: strconv.Itoa(os.Geteuid())}
-	// Many clients are called "localhost". The id itself is not to leave its host.
-	if id, err := system.HostID(); err == nil {
-		sum := sha256.Sum256(append(id, "mctl"...))
-		place.User += fmt.Sprintf("@%x", sum[:6])
-	}
-	place.Mount = system.MountPoint(NearestFolder(dir))
-	place.Disk = system.DiskID(place.Mount)
-	return place
-}
-
-// NearestFolder returns dir, or the nearest folder above it that exists.
-func NearestFolder(dir string) string {
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if info, err := os.Stat(dir); err == nil && info.IsDir() {
-			break
-		}
-	}
-	return dir
 }

@@ -2,12 +2,10 @@ package lab
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/event"
 	"mctl/pkg/guest"
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
@@ -89,17 +87,4 @@ func (w *Workspace) DeadHelper(m plan.Machine) string {
 		return lost + "; `mctl up` starts that again"
 	}
 	return ""
-}
-
-// FindParts returns what an engine stores for each machine of a lab, so that it can be removed.
-func FindParts(ctx context.Context, e engine.Engine, label engine.Label, emit event.Sink) (map[string]engine.Condition, error) {
-	storage, err := e.OpenStorage(ctx, label.Storage)
-	if errors.Is(err, engine.ErrNoStorage) {
-		emit.Warn("there is no storage %q, so any files of the lab that were in it stay", label.Storage)
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	label.Storage = storage // the first release labelled networks before it had chosen one
-	return e.Lab(label).Inspect(ctx, nil)
 }

@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/prune"
 	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
@@ -53,7 +54,7 @@ func (f Folder) Open(ctx context.Context, mode Mode) (_ *Workspace, err error) {
 	if err := cmp.Or(f.checkURI(), f.checkOwner(mode)); err != nil {
 		return nil, err
 	}
-	w := &Workspace{Folder: f, mode: mode, place: PlaceOf(f.File.Dir), unlock: func() {}}
+	w := &Workspace{Folder: f, mode: mode, place: prune.PlaceOf(f.File.Dir), unlock: func() {}}
 	defer func() {
 		if err != nil {
 			w.Close()
@@ -74,6 +75,11 @@ func (f Folder) Open(ctx context.Context, mode Mode) (_ *Workspace, err error) {
 	if w.Record.ID == "" && mode == Create {
 		w.Record = state.Lab{ID: NewID(), Slug: slug(f.File.Name), Backend: state.Backend{Pool: f.File.Pool()}}
 	}
+	if mode == Create {
+		if err := w.reclaim(); err != nil {
+			return nil, err
+		}
+	}
 	w.Record.Backend.URI, w.Record.Backend.Session = w.Engine.Info().URI, w.Engine.Info().Session
 	// Machines found only by their folder may be those of a lab that was moved
 	// away from here, which must not come to look like a copy of this one.
@@ -93,6 +99,9 @@ func (f Folder) Open(ctx context.Context, mode Mode) (_ *Workspace, err error) {
 func (w *Workspace) Close() {
 	if w.Engine != nil {
 		w.Engine.Close()
+	}
+	if w.mode.writes() {
+		w.forgetPlace()
 	}
 	w.unlock()
 }

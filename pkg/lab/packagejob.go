@@ -152,7 +152,7 @@ func (j packageJob) Run(ctx context.Context, file *os.File, stage func(string)) 
 }
 
 func (j packageJob) discard(ctx context.Context, copied model.Spec) error {
-	conditions, err := FindParts(ctx, j.Engine, j.Label(), j.Emit)
+	conditions, err := engine.FindParts(ctx, j.Engine, j.Label(), j.Emit)
 	if err != nil {
 		return err
 	}

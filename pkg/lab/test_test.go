@@ -53,7 +53,7 @@ func (b *bench) noInstanceIsLeft() {
 
 func (b *bench) prune() (removed []string) {
 	b.Helper()
-	orphans, err := Prune(b.Context(), b.options(), nil, func([]Orphan) (bool, error) { return true, nil })
+	orphans, err := Prune(b.Context(), b.options(), PruneOptions{Agree: agreeToPrune})
 	b.ok(err)
 	for _, o := range orphans {
 		if o.Removed {

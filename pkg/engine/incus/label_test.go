@@ -30,7 +30,8 @@ func TestTheFirstFormatOfALabsRecordIsReadWhole(t *testing.T) {
 	}
 	record, ours := parseRecord(api.Profile{Name: "mctl-0123456789ab", Config: api.Config{"user.mctl.record": string(stored)}})
 	again, _ := json.Marshal(record)
-	if !ours || string(again) != strings.TrimSpace(string(stored)) {
+	// Seen was always empty on Incus, and is no longer written.
+	if !ours || string(again) != strings.Replace(strings.TrimSpace(string(stored)), `"Seen":"",`, "", 1) {
 		t.Errorf("it was read as %s", again)
 	}
 	for name, m := range record.Machines {

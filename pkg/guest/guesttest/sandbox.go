@@ -35,7 +35,7 @@ const standInFolder = "/usr/local/libexec/fake"
 
 // skeleton returns what every guest has, beside its own files.
 func skeleton() Files {
-	f := Files{"/etc/passwd": "root:x:0:0::/home:/bin/sh\n", "/etc/group": "root:x:0:\n"}
+	f := Files{"/etc/passwd": "root:x:0:0::/home:/bin/sh\nvagrant:x:0:0::/home:/bin/sh\n", "/etc/group": "root:x:0:\n"}
 	for _, folder := range append(strings.Fields("/dev /proc /home /opt /root /run /srv /tmp /usr/local/bin /var/lib /var/log /var/tmp"), hostFolders...) {
 		f.setMeta(folder, meta{Mode: fs.ModeDir | 0o755})
 	}

@@ -74,7 +74,7 @@ func TestPruneRemovesALabWhoseFolderIsGoneWithItsHelpersAndPorts(t *testing.T) {
 
 			l.virsh(t, "destroy", l.domain("db"))
 			l.virsh(t, "undefine", "--snapshots-metadata", l.domain("db"))
-			trash := filepath.Join(filepath.Dir(l.dir), ".trash")
+			trash := filepath.Join(filepath.Dir(l.dir), ".Trash-1000")
 			sh(t, "mv", l.dir, trash)
 			outside.says(2, words("prune"), l.dir, "web", "no terminal", "-f")
 			question := outside.onTerminal("prune")
@@ -137,8 +137,7 @@ func TestPruneSparesEveryLabThatMayStillBeWanted(t *testing.T) {
 		sh(t, "mv", renamed.dir, renamed.dir+"2")
 		renamed.dir += "2"
 		read.moveAway()
-		read.says(0, words("status"), "`mctl prune` may take it for abandoned")
-		read.run("halt")
+		read.run("status")
 		// Only its network is left to say where this one went.
 		changed.moveAway()
 		changed.run("halt")

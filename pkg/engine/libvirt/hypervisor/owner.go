@@ -22,7 +22,6 @@ type Owner struct {
 	User     string `xml:"user,attr,omitempty"`
 	Mount    string `xml:"mount,attr,omitempty"`
 	Disk     string `xml:"disk,attr,omitempty"`
-	Seen     string `xml:"seen,attr,omitempty"`
 	Instance string `xml:"instance,attr,omitempty"`
 }
 
