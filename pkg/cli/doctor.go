@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mctl/pkg/admin"
+	"mctl/pkg/doctor"
 	"mctl/pkg/lab"
 )
 
@@ -26,14 +26,14 @@ lab's backend, and what that lab needs. Exits 1 on a problem, and 0 on warnings.
   mctl doctor --json | jq -r '.checks[].fix // empty'`,
 		Args: cobra.NoArgs,
 		RunE: a.withOptions(func(ctx context.Context, o lab.Options, _ []string) error {
-			findings, err := admin.Doctor(ctx, o)
+			findings, err := doctor.Examine(ctx, o)
 			if err != nil {
 				return err
 			}
-			healthy := !slices.ContainsFunc(findings, func(f admin.Finding) bool { return f.Verdict == admin.Problem })
+			healthy := !slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Verdict == doctor.Problem })
 			err = result(a, struct {
-				OK     bool            `json:"ok"`
-				Checks []admin.Finding `json:"checks"`
+				OK     bool             `json:"ok"`
+				Checks []doctor.Finding `json:"checks"`
 			}{healthy, findings}, describeFindings(findings))
 			if err == nil && !healthy {
 				return errors.New("fix the problems above, and run `mctl doctor` again")
@@ -44,7 +44,7 @@ lab's backend, and what that lab needs. Exits 1 on a problem, and 0 on warnings.
 }
 
 // describeFindings does not wrap lines, so that a fix can be copied and pasted.
-func describeFindings(findings []admin.Finding) string {
+func describeFindings(findings []doctor.Finding) string {
 	const indent = "\n         "
 	var text strings.Builder
 	for _, f := range findings {

@@ -1,5 +1,5 @@
-// Package admin has the commands that need no lab: doctor, images, import and init.
-package admin
+// Package doctor checks whether this host can run labs, and says how to fix what it lacks.
+package doctor
 
 import (
 	"cmp"
@@ -45,10 +45,10 @@ type checkup struct {
 	findings []Finding
 }
 
-// Doctor examines the host with the checks that an up relies on, so that both
+// Examine checks the host with the checks that an up relies on, so that both
 // give the same advice. A machinefile in reach says which backend is meant, and
 // which shortcomings matter. It creates nothing in the engine.
-func Doctor(ctx context.Context, o lab.Options) ([]Finding, error) {
+func Examine(ctx context.Context, o lab.Options) ([]Finding, error) {
 	o.Emit = event.Discard // the findings say it all
 	c := &checkup{Options: o, file: &machinefile.Lab{}}
 	folder, err := lab.Load(o)

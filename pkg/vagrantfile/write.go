@@ -1,46 +1,47 @@
-package admin
+package vagrantfile
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime"
 
 	"github.com/google/renameio/v2"
 
+	"mctl/pkg/event"
 	"mctl/pkg/image"
 	"mctl/pkg/image/ref"
-	"mctl/pkg/lab"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/usage"
-	"mctl/pkg/vagrantfile"
 )
 
-// ImportOptions say which Vagrantfile to import.
-type ImportOptions struct {
-	Source string // a Vagrantfile or its folder; empty for the nearest
-	Force  bool
-	Output io.Writer // for what the Vagrantfile prints
+// A Request is what `mctl import` is asked to do. Its paths are absolute.
+type Request struct {
+	// Options has the environment, the terminal and the output. Write fills in the rest.
+	Options
+	WorkingDir string
+	Source     string // a Vagrantfile or its folder; empty for the nearest
+	Target     string // the machinefile; empty for the one beside the Vagrantfile
+	Force      bool
 }
 
-// Imported tells what Import has written.
+// Imported tells what Write has written.
 type Imported struct {
-	File     string             `json:"file"`
-	Machines []string           `json:"machines"`
-	Notes    []vagrantfile.Note `json:"notes"`
+	File     string   `json:"file"`
+	Machines []string `json:"machines"`
+	Notes    []Note   `json:"notes"`
 }
 
-// Import writes a machinefile for a Vagrantfile, beside it unless one is named.
-func Import(ctx context.Context, o lab.Options, request ImportOptions) (Imported, error) {
-	source, err := findVagrantfile(o, request.Source)
+// Write imports a Vagrantfile, and writes its machinefile.
+func Write(ctx context.Context, request Request) (Imported, error) {
+	source, err := findVagrantfile(request.WorkingDir, request.Source)
 	if err != nil {
 		return Imported{}, usage.Wrap(err)
 	}
-	target, err := importTarget(o, source)
+	target, err := findTarget(request.Target, source)
 	if err != nil {
 		return Imported{}, usage.Wrap(err)
 	}
@@ -53,12 +54,10 @@ func Import(ctx context.Context, o lab.Options, request ImportOptions) (Imported
 	if err := refuseOverwrite(); err != nil {
 		return Imported{}, err
 	}
-	result, err := vagrantfile.Import(ctx, vagrantfile.Options{
-		File: source, Dir: filepath.Dir(target),
-		Environ: o.Environ, LookupEnv: o.LookupEnv, Terminal: o.Terminal, Output: request.Output,
-		FindBox: func(name string) vagrantfile.Box { return findBox(o, name) },
-	})
-	if _, itsFault := errors.AsType[vagrantfile.Error](err); itsFault {
+	o := request.Options
+	o.File, o.Dir, o.FindBox = source, filepath.Dir(target), o.findBox
+	result, err := Import(ctx, o)
+	if _, itsFault := errors.AsType[Error](err); itsFault {
 		return Imported{}, usage.Errorf("%w\n  No machinefile was written.", err)
 	}
 	// The Vagrantfile may have waited long for an answer.
@@ -68,24 +67,24 @@ func Import(ctx context.Context, o lab.Options, request ImportOptions) (Imported
 	return Imported{target, result.Machines, result.Notes}, renameio.WriteFile(target, result.Text, 0o666)
 }
 
-func findBox(o lab.Options, name string) vagrantfile.Box {
+func (o Options) findBox(name string) Box {
+	getenv := func(name string) string { value, _ := o.LookupEnv(name); return value }
 	r, malformed := ref.Parse(name)
-	store, err := o.Store()
+	home, err := image.Home(getenv)
 	substitute, _ := image.SubstituteFor(r.Target)
 	nearest, _ := image.Nearest(r.Target)
-	onHost := malformed == nil && err == nil && store.Has(image.Request{Ref: r, Arch: runtime.GOARCH, Getenv: o.Getenv, Emit: o.Emit})
-	return vagrantfile.Box{OnHost: onHost, Substitute: substitute.Name, Same: substitute.Same, Nearest: cmp.Or(nearest.Name, image.Default)}
+	onHost := malformed == nil && err == nil && image.NewStore(home).Has(image.Request{Ref: r, Arch: runtime.GOARCH, Getenv: getenv, Emit: event.Discard})
+	return Box{OnHost: onHost, Substitute: substitute.Name, Same: substitute.Same, Nearest: cmp.Or(nearest.Name, image.Default)}
 }
 
-func findVagrantfile(o lab.Options, named string) (path string, err error) {
-	path = o.Abs(named)
-	if named == "" {
-		path, err = vagrantfile.Find(o.Dir)
+func findVagrantfile(dir, path string) (_ string, err error) {
+	if path == "" {
+		path, err = Find(dir)
 	}
 	if err != nil {
 		return "", err
 	}
-	if inside, found := vagrantfile.In(path); found {
+	if inside, found := In(path); found {
 		path = inside
 	}
 	if info, err := os.Stat(path); err != nil || info.IsDir() {
@@ -94,15 +93,15 @@ func findVagrantfile(o lab.Options, named string) (path string, err error) {
 	return inRealFolder(path)
 }
 
-func importTarget(o lab.Options, source string) (string, error) {
+func findTarget(named, source string) (string, error) {
 	dir := filepath.Dir(source)
-	if o.Machinefile == "" {
+	if named == "" {
 		if found, err := machinefile.Find(dir); err == nil && filepath.Dir(found) == dir {
 			return found, nil
 		}
 		return filepath.Join(dir, "machinefile.yaml"), nil
 	}
-	target, err := inRealFolder(o.Abs(o.Machinefile))
+	target, err := inRealFolder(named)
 	if target == source {
 		return "", errors.New("--file names the machinefile to write, not the Vagrantfile; give that as an argument")
 	}
