@@ -33,3 +33,13 @@ end
 		t.Errorf("in a repository:\n%s", text)
 	}
 }
+
+func TestTheURLOfA32BitBoxGetsANote(t *testing.T) {
+	t.Parallel()
+	for box, want := range map[string]bool{"precise32": true, "fedora32": false} {
+		text := projectOf(t, `Vagrant.configure("2") { |c| c.vm.box = "`+box+`"; c.vm.box_url = "https://boxes.example/`+box+`.box" }`).mustTranslate(t)
+		if strings.Contains(string(text), "32-bit") != want {
+			t.Errorf("%s gives:\n%s", box, text)
+		}
+	}
+}

@@ -72,6 +72,11 @@ func (c *converter) projectUsesGroup(name string) bool {
 
 // noteExpectations tells of what the project's scripts expect, and mctl's machines lack.
 func (c *converter) noteExpectations() {
+	for _, m := range c.machines {
+		if image := m.spec.get("image"); strings.Contains(image.String(), "://") && thirtyTwoBits.MatchString(m.box+" "+image.text) {
+			c.note(image.at, "the box_url of %s is kept, but seems to be a 32-bit system, which is old and may no longer be served; if it does not boot, use a cloud image such as "+c.FindBox(m.box).Nearest, m.name)
+		}
+	}
 	if nat := regexp.MustCompile(`\b10\.0\.2\.(2|3|15)\b`); c.mentions(nat.String()) {
 		level := Differs
 		if nat.MatchString(c.textOf(c.doc.get("provision"))) { // and not only some file, which may never be used
@@ -85,3 +90,6 @@ func (c *converter) noteExpectations() {
 }
 
 const newDomainNames = "libvirt's domains are now called mctl-LAB-ID-MACHINE, so whatever uses their old names must change"
+
+// thirtyTwoBits matches the names that 32-bit boxes were given. A bare 32 may be a version, as in fedora32.
+var thirtyTwoBits = regexp.MustCompile(`(?i)(lucid|precise|quantal|raring|saucy|trusty|utopic|vivid|wily|xenial|squeeze|wheezy|jessie)-?32\b|i[36]86|32-?bit`)

@@ -28,7 +28,7 @@ provision:
     - raw: echo {{ hostvars.first.ansible_hostname }} $(cat /srv/app/version) >>heard
 `)
 	l.countPlaybooks()
-	// rsync, too, must get past an agent with more keys than sshd allows tries.
+	// A sync, too, must get past an agent with more keys than sshd allows tries.
 	agent := filepath.Join(home(l.user), fmt.Sprintf("agent%d", freePort()))
 	l.startProgram(l.program("ssh-agent", "-D", "-a", agent))
 	l.env = append(l.env, "SSH_AUTH_SOCK="+agent)
