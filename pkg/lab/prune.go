@@ -75,7 +75,7 @@ func (w *Workspace) forgetPlace() {
 		return
 	}
 	if list, err := w.labList(); err == nil {
-		list.Forget(w.Record.ID)
+		list.Forget(w.Record.ID, w.place.Path)
 	}
 }
 

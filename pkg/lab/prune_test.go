@@ -45,6 +45,14 @@ func TestPruneKeepsALabThatWasMovedOutOfItsSearchAndOnlyLookedAt(t *testing.T) {
 	b.dir = far
 	b.equal(b.status(), "db running, web stopped")
 	b.equal(b.said(event.Warning), "")
+
+	// A new checkout in the old place finds the machines by their label, and must not make prune forget where they went.
+	b.dir = b.home + "/a/b/shop"
+	b.ok(os.Mkdir(b.dir, 0o700))
+	b.edit(twoMachines)
+	b.fails(Destroy(b.Context(), b.folder(), DestroyOptions{Confirm: func([]string) error { return errInjected }}), "injected")
+	b.ok(os.RemoveAll(b.dir))
+	b.dir = far
 	b.equal(strings.Join(b.prune(), ""), "")
 	b.equal(b.status(), "db running, web stopped")
 

@@ -51,8 +51,15 @@ func (l List) Record(lab engine.Label) error {
 	return renameio.WriteFile(l.file(lab.ID), data, 0o600, renameio.WithTempDir(string(l)))
 }
 
-// Forget drops a lab that is gone. An entry that stays does no harm.
-func (l List) Forget(id string) { _ = os.Remove(l.file(id)) }
+// Forget drops a lab that is gone from a folder, unless it was last used in another.
+func (l List) Forget(id, folder string) {
+	if e, _ := l.find(id); e.Path == folder {
+		l.remove(id)
+	}
+}
+
+// remove need not succeed: the entry of a lab that is gone does no harm.
+func (l List) remove(id string) { _ = os.Remove(l.file(id)) }
 
 // find returns a lab's entry, which is zero if it has none.
 func (l List) find(id string) (e entry, err error) {

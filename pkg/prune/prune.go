@@ -174,6 +174,6 @@ func (p Pruner) removeFromEngine(ctx context.Context, o Orphan) error {
 	if err := e.Lab(label).RemoveNetworks(ctx); err != nil {
 		return err
 	}
-	p.List.Forget(o.ID)
+	p.List.remove(o.ID)
 	return nil
 }

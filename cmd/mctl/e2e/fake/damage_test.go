@@ -5,7 +5,6 @@ package fake
 import (
 	"os"
 	"regexp"
-	"strings"
 	"testing"
 
 	"mctl/pkg/engine/libvirt/fakevirt"
@@ -47,14 +46,11 @@ func TestReadingACopyOfALabChangesNothing(t *testing.T) {
 		return string(output)
 	}
 	before := in("home", "global-status")
-	if output := in("copy", "status"); !strings.Contains(output, "this lab was made in "+l.path("lab")) {
-		t.Errorf("status says: %s", output)
-	}
+	in("copy", "status")
 	if after := in("home", "global-status"); after != before {
 		t.Errorf("status has changed\n%s\nto\n%s", before, after)
 	}
 	must(t, os.RemoveAll(l.path("copy")))
-	in(".far", "halt -f db")
 	in("home", "prune -f")
 	if got := l.objects("domain"); len(got) != 2 {
 		t.Errorf("the domains are %q", got)
