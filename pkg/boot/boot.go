@@ -59,14 +59,9 @@ func (p Phase) run(ctx context.Context, start func(context.Context, *Machine, fu
 		After: map[string][]string{}, Quiet: map[string]bool{}, Details: map[string]string{},
 	}
 	machines, peers := map[string]*Machine{}, new(guest.Peers)
-	var running []*guest.Machine
 	for _, m := range p.Machines {
 		machines[m.Record.Name], m.Peers = m, peers
-		if m.From == model.Running || !m.Target {
-			running = append(running, m.Machine)
-		}
 	}
-	defer guest.CatchUp(ctx, running)()
 	for _, m := range p.Machines {
 		name := m.Record.Name
 		phase.Machines = append(phase.Machines, name)
@@ -77,6 +72,7 @@ func (p Phase) run(ctx context.Context, start func(context.Context, *Machine, fu
 			}
 		}
 	}
+	defer p.resume(ctx, machines, phase.After)()
 	return barrier.Wait(ctx, phase, func(ctx context.Context, name string, stage func(string)) (guest.Ready, error) {
 		if m := machines[name]; !m.Target {
 			return m.Check(ctx, stage)

@@ -52,14 +52,14 @@ func (a *app) cacheListCommand() *cobra.Command {
 		Short:   "List the checkpoints with their size, age and last use",
 		Example: `  mctl cache list`,
 		Args:    cobra.NoArgs,
-		RunE: withoutLab(a, func(_ context.Context, o lab.Options, _ []string) ([]lab.ListedCheckpoint, error) {
+		RunE: withoutLab(a, func(_ context.Context, o lab.Options, _ []string) ([]saved.Listed, error) {
 			return lab.ListCheckpoints(o)
-		}, func(all []lab.ListedCheckpoint, err error) error {
+		}, func(all []saved.Listed, err error) error {
 			if err != nil {
 				return err
 			}
 			header := []string{"ID", "LAB", "AFTER", "MACHINES", "SIZE", "AGE", "LAST USED", "URI"}
-			return list(a, "checkpoints", all, header, func(c lab.ListedCheckpoint) []string {
+			return list(a, "checkpoints", all, header, func(c saved.Listed) []string {
 				return []string{
 					c.ID, c.Lab, cmp.Or(c.Step, "(boot)"), fmt.Sprint(len(c.Machines)), model.Size(c.Size).String(),
 					cache.Age(c.Saved), cache.Age(c.LastUsed) + " ago", c.URI,

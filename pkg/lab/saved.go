@@ -76,3 +76,25 @@ func (l *lab) prepareTemplates(ctx context.Context, phase boot.Phase) error {
 	}
 	return err
 }
+
+// ListCheckpoints returns the user's checkpoints, the last used first. It connects to no engine.
+func ListCheckpoints(o Options) ([]saved.Listed, error) {
+	store, err := saved.Open(o.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	return store.Checkpoints()
+}
+
+// PruneCache removes the checkpoints that are due, or all.
+func PruneCache(ctx context.Context, o Options, all bool) ([]saved.Pruned, error) {
+	store, err := saved.Open(o.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	request, err := o.Request(engine.ToListImages)
+	if err != nil {
+		return nil, err
+	}
+	return store.Prune(ctx, o.Engines, request, all)
+}

@@ -84,3 +84,20 @@ func TestABadSizeIsTheRequestsFault(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestATemplateOfFormat1OpensWholeAndIsNoCheckpoint(t *testing.T) {
+	s := Store{root: "../../testdata/template-v1/checkpoints"}
+	all, err := s.all()
+	if err != nil || len(all) != 1 {
+		t.Fatalf("got %+v, %v", all, err)
+	}
+	template := all[0]
+	stored, err := os.ReadFile(s.path(template.ID, manifestFile))
+	written, _ := json.MarshalIndent(template, "", "  ")
+	if err != nil || !template.Usable() || !template.IsTemplate() || string(written) != string(stored) {
+		t.Errorf("read as %s, %v, %v", written, template.Damage, err)
+	}
+	if checkpoints, err := s.Checkpoints(); err != nil || len(checkpoints) > 0 {
+		t.Errorf("it is listed as %+v, %v", checkpoints, err)
+	}
+}

@@ -1,4 +1,4 @@
-package lab
+package saved
 
 import (
 	"context"
@@ -8,11 +8,10 @@ import (
 	"time"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/saved"
 )
 
-// A ListedCheckpoint is one that a new lab can be restored from. Its JSON form is a contract.
-type ListedCheckpoint struct {
+// A Listed is a checkpoint that a new lab can be restored from. Its JSON form is a contract.
+type Listed struct {
 	ID  string `json:"id"`
 	Lab string `json:"lab"`
 	// Step is the last that had run. It is empty for a lab that had only booted.
@@ -26,19 +25,15 @@ type ListedCheckpoint struct {
 	URI      string    `json:"uri"`
 }
 
-// ListCheckpoints returns the user's checkpoints, the last used first. It connects to no engine.
-func ListCheckpoints(o Options) ([]ListedCheckpoint, error) {
-	store, err := saved.Open(o.Getenv)
-	if err != nil {
-		return nil, err
-	}
-	all, err := store.List()
-	listed := []ListedCheckpoint{}
+// Checkpoints returns those that can be restored, the last used first.
+func (s Store) Checkpoints() ([]Listed, error) {
+	all, err := s.List()
+	listed := []Listed{}
 	for _, c := range all {
 		if !c.Usable() {
 			continue
 		}
-		one := ListedCheckpoint{
+		one := Listed{
 			ID: c.ID, Lab: c.Name, Step: c.Last().Step, Memory: c.Memory, Size: c.Size,
 			Saved: c.Last().Ran, LastUsed: c.Used.UTC(), Expires: c.Expires, URI: c.Backend.URI,
 		}
@@ -50,30 +45,21 @@ func ListCheckpoints(o Options) ([]ListedCheckpoint, error) {
 	return listed, err
 }
 
-// PruneCache removes the checkpoints that are due, or all, from this host's engines and from any other
-// that has some. With a URI it keeps to that engine.
-func PruneCache(ctx context.Context, o Options, all bool) (pruned []saved.Pruned, err error) {
-	store, err := saved.Open(o.Getenv)
-	if err != nil {
-		return nil, err
-	}
-	request, err := o.Request(engine.ToListImages)
-	if err != nil {
-		return nil, err
-	}
-	engines, err := o.Engines.OpenAll(ctx, request)
+// Prune collects on the engines that a request leads to and, unless that has a URI, on any other that has checkpoints.
+func (s Store) Prune(ctx context.Context, connector engine.Connector, request engine.Request, all bool) (pruned []Pruned, err error) {
+	engines, err := connector.OpenAll(ctx, request)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { engine.CloseAll(engines) }()
-	checkpoints, err := store.List()
+	checkpoints, err := s.List()
 	tried := map[string]bool{}
 	for _, c := range checkpoints {
 		isOpen := slices.ContainsFunc(engines, func(e engine.Engine) bool { return c.IsOn(e.Info()) && !e.Info().Idle })
-		if where := c.Backend.URI + " " + c.Backend.Session.Data; !isOpen && !tried[where] && c.Backend.URI != "" && o.URI == "" {
+		if where := c.Backend.URI + " " + c.Backend.Session.Data; !isOpen && !tried[where] && c.Backend.URI != "" && request.URI == "" {
 			tried[where] = true
-			e, failure := o.Engines.Open(ctx, engine.Request{
-				URI: c.Backend.URI, Recorded: c.Backend, Purpose: engine.ToRunMachines, Runtime: request.Runtime, Getenv: o.Getenv, Emit: o.Emit,
+			e, failure := connector.Open(ctx, engine.Request{
+				URI: c.Backend.URI, Recorded: c.Backend, Purpose: engine.ToRunMachines, Runtime: request.Runtime, Getenv: request.Getenv, Emit: request.Emit,
 			})
 			if failure != nil {
 				err = errors.Join(err, fmt.Errorf("the checkpoints on %s stay: %w", c.Backend.URI, failure))
@@ -84,7 +70,7 @@ func PruneCache(ctx context.Context, o Options, all bool) (pruned []saved.Pruned
 	}
 	for _, e := range engines {
 		if !e.Info().Idle {
-			some, failure := store.Collect(ctx, e, all)
+			some, failure := s.Collect(ctx, e, all)
 			pruned, err = append(pruned, some...), errors.Join(err, failure)
 		}
 	}
