@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"mctl/pkg/event"
 )
 
 // uploaded returns all that a folder of evidence holds.
@@ -77,4 +79,21 @@ func TestATestIsRefusedIfItsEvidenceWouldMixWithTheUsersFiles(t *testing.T) {
 	b.ok(os.MkdirAll(b.dir+"/run/mine", 0o700))
 	_, err := b.test(b.Context(), TestOptions{Artifacts: b.dir})
 	b.refused(err, "has files that mctl did not write")
+}
+
+func TestALabFromTheCacheMasksTheVaultsOfItsRestoredSteps(t *testing.T) {
+	b := newBench(t, `
+machines: {web: }
+provision:
+  - {ansible: {playbook: site.yml, vault_password_file: password}, cache: true}
+  - {shell: echo seen vault-orchid >/var/log/syslog, cache: true}`)
+	b.writeVault("vault.yml", "key: vault-orchid\n")
+	b.write("site.yml", "[{hosts: web, gather_facts: false, vars_files: [vault.yml], tasks: []}]")
+	b.ok(b.up(UpOptions{}))
+	b.ok(b.destroy())
+	b.checkOut("fresh")
+	b.ok(b.up(UpOptions{}))
+	b.equal(b.said(event.Step), "") // both are restored
+	b.ok(Collect(b.Context(), b.folder(), CollectOptions{Dir: b.dir + "/out"}))
+	b.has(b.uploaded(b.dir+"/out"), "seen ***")
 }

@@ -11,6 +11,7 @@ import (
 	"mctl/pkg/boot"
 	"mctl/pkg/cache"
 	"mctl/pkg/engine"
+	"mctl/pkg/evidence"
 	"mctl/pkg/event"
 	"mctl/pkg/image"
 	"mctl/pkg/ipam"
@@ -240,6 +241,11 @@ func (l *lab) makeNetworks(ctx context.Context, d draft) (plan.Source, error) {
 
 // record stores what is about to be made, so that a crash cannot lose it.
 func (l *lab) record(ctx context.Context, source plan.Source, from *saved.Held) error {
+	if from != nil {
+		if err := evidence.Remember(l.State, from.Secrets); err != nil {
+			return err
+		}
+	}
 	storage, err := l.Engine.OpenStorage(ctx, l.Record.Backend.Pool)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/evidence"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
@@ -42,10 +43,14 @@ type Draft struct {
 // Save makes a checkpoint of a lab, whose machines pause has to hold still. It returns nil if the store
 // has one with the same key, or another process is saving one. After an error, Collect removes what there is.
 func (s Store) Save(ctx context.Context, e engine.Lab, d Draft, pause func(engine.Source) error) (*Lab, error) {
+	secrets, err := evidence.Remembered(d.State)
+	if err != nil {
+		return nil, err
+	}
 	lab := Lab{
 		Source: engine.Source{ID: s.newID("", engine.CheckpointIDLength), Memory: d.Memory},
 		Name:   d.Name, Layers: d.Layers, Synced: d.Synced, Expires: d.Expires, Digests: map[string]string{},
-		Backend: d.Record.Backend, MACSeed: cmp.Or(d.Record.MACSeed, d.Record.ID), Networks: d.Record.Networks,
+		Backend: d.Record.Backend, MACSeed: cmp.Or(d.Record.MACSeed, d.Record.ID), Networks: d.Record.Networks, Secrets: secrets,
 	}
 	for _, m := range d.Machines {
 		lab.Machines = append(lab.Machines, state.Machine{Spec: model.Spec{Name: m.Name, UUID: m.Identity(), MAC: m.MAC, IP: m.IP, NICs: m.NICs}})

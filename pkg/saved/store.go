@@ -20,6 +20,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/evidence"
 	"mctl/pkg/image"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
@@ -65,6 +66,9 @@ type Lab struct {
 	Networks []state.Network   `json:"networks"`
 	// Machines have their names, their guests' identities as UUID, and their places on the networks.
 	Machines []state.Machine `json:"machines"`
+	// Secrets has the fingerprints of those that the guests were given. Their logs may hold them, and a
+	// restored lab runs no play that would tell of a vault's.
+	Secrets []evidence.Fingerprint `json:"secrets,omitempty"`
 
 	// Used is when it was last saved or restored. It is zero unless the checkpoint is complete.
 	Used time.Time `json:"-"`
