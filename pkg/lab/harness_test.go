@@ -129,7 +129,7 @@ func (b *bench) destroy(targets ...string) error {
 	return Destroy(b.Context(), b.folder(), DestroyOptions{Targets: targets, Confirm: agree})
 }
 
-// exec runs one of the few commands that a guest in memory knows, and returns what it printed.
+// exec runs a command in a guest, and returns what it printed on stdout.
 func (b *bench) exec(machine, command string) string {
 	b.Helper()
 	results, err := Exec(b.Context(), b.folder(), ExecOptions{Targets: []string{machine}, Command: []string{command}, Capture: true})

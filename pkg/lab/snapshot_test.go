@@ -104,7 +104,7 @@ func TestUpFinishesARestoreThatWasCutOff(t *testing.T) {
 	b.fails(RestoreSnapshot(b.interruptAt("revert web"), b.folder(), "clean", nil, false), "canceled")
 	b.has(b.status(), "its restore has not ended")
 	b.ok(b.up(UpOptions{}))
-	b.equal(b.status()+" "+b.exec("web", "cat /data"), "db running, web running cat: no such file")
+	b.equal(b.status()+" "+b.exec("web", "cat /data"), "db running, web running ")
 
 	b.failOn("revert web")
 	b.fails(b.restore("clean"), "Run the restore again")

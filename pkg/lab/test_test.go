@@ -136,7 +136,7 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 	if !errors.As(err, new(*step.Error)) {
 		t.Errorf("%v is no failure of a step", err)
 	}
-	for file, want := range map[string]string{"machines/web/console.log": "web login:", "run/provision.log": "no such file", "run/timings.json": "there", "run/inventory.yaml": "ansible_host"} {
+	for file, want := range map[string]string{"machines/web/console.log": "web login:", "run/provision.log": "No such file", "run/timings.json": "there", "run/inventory.yaml": "ansible_host"} {
 		content, err := os.ReadFile(b.dir + "/out/" + file)
 		b.ok(err)
 		b.has(string(content), want)
@@ -231,4 +231,21 @@ func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
 
 	b.ok(errors.Join(add(model.Isolate, "db", ""), b.destroy(), b.up(UpOptions{})))
 	b.equal(b.did("faults"), "")
+}
+
+func TestATestBringsItsSharedFilesHomeAndAKilledOnesStayOut(t *testing.T) {
+	b := newBench(t, "machines: {web: {sync: {from: work, to: /work, type: shared}}}\nverify: [{shell: cp /work/in /work/out}]")
+	b.write("work/in", "from the host")
+	b.instance = "killed"
+	claim, err := state.At(b.dir).Instance(b.instance).ClaimForTest()
+	b.ok(errors.Join(err, b.up(UpOptions{})))
+	b.engine.Write("web", "/work/stale", "of the last job")
+	claim.Release()
+
+	b.instance = ""
+	_, err = b.test(b.Context(), TestOptions{})
+	b.ok(err)
+	files, _ := filepath.Glob(b.dir + "/work/*")
+	b.equal(strings.ReplaceAll(strings.Join(files, " "), b.dir, ""), "/work/in /work/out")
+	b.noInstanceIsLeft()
 }

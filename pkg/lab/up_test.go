@@ -106,7 +106,7 @@ func TestUpRepairsWhatTheDryRunAndStatusHaveSeen(t *testing.T) {
 	}{
 		"a removed root disk": {
 			func(b *bench) { b.ok(b.halt()); b.engine.RemoveRootDisk("db") },
-			"db stopped its disk was removed", "db recreate base", "remove db, upload image, create db, start db", "cat: no such file",
+			"db stopped its disk was removed", "db recreate base", "remove db, upload image, create db, start db", "",
 		},
 		"a removed image": {
 			func(b *bench) { b.ok(b.halt()); b.engine.RemoveImages() },
@@ -120,7 +120,7 @@ func TestUpRepairsWhatTheDryRunAndStatusHaveSeen(t *testing.T) {
 			func(b *bench) {
 				b.fails(Destroy(b.interruptAt("remove db"), b.folder(), DestroyOptions{Confirm: agree}), "canceled")
 			},
-			"db running partly destroyed", "db create base", "remove db, upload image, create db, start db", "cat: no such file",
+			"db running partly destroyed", "db create base", "remove db, upload image, create db, start db", "",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -184,7 +184,7 @@ func TestReloadAppliesEditsAndRecreateDiscardsData(t *testing.T) {
 	b.fails(b.up(UpOptions{Recreate: func([]string) error { return errors.New("no") }}), "no")
 	b.equal(b.exec("db", "cat /data"), "mine")
 	b.ok(b.up(UpOptions{Recreate: agree}))
-	b.equal(b.exec("db", "cat /data"), "cat: no such file")
+	b.equal(b.exec("db", "cat /data"), "")
 }
 
 func TestWarmMachinesShareATemplateAndFallBackToABoot(t *testing.T) {

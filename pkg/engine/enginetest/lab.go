@@ -220,7 +220,7 @@ func (l lab) Dial(_ context.Context, record model.Spec) (net.Conn, error) {
 			return nil, err
 		}
 	}
-	server := guesttest.Server{Files: files, MACs: []string{record.MAC}, Pause: func() {}, Do: func(_ string, work func()) error {
+	server := guesttest.Server{Files: files, Roots: l.e.roots, MACs: []string{record.MAC}, Pause: func() {}, Do: func(_ string, work func()) error {
 		l.e.locked(work)
 		return nil
 	}}

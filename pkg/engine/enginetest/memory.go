@@ -29,7 +29,8 @@ type Memory struct {
 	Before func(change string) error
 
 	mu       sync.Mutex
-	machines map[string]*machine        // by UUID
+	machines map[string]*machine // by UUID
+	roots    *guesttest.Roots
 	disks    map[part]guesttest.Files   // only a root disk has files
 	images   map[string]guesttest.Files // by short digest
 	networks map[string]labNetworks     // by the lab's id
@@ -66,7 +67,7 @@ func NewMemory(t testing.TB) *Memory {
 	e := &Memory{
 		Free: 64 * model.GiB, machines: map[string]*machine{}, disks: map[part]guesttest.Files{},
 		images: map[string]guesttest.Files{}, networks: map[string]labNetworks{},
-		saved: map[part]guesttest.Files{}, under: map[part]string{},
+		saved: map[part]guesttest.Files{}, under: map[part]string{}, roots: guesttest.NewRoots(t),
 	}
 	t.Cleanup(func() {
 		e.locked(func() {
@@ -131,7 +132,7 @@ func (e *Memory) Write(name, path, content string) {
 	e.locked(func() {
 		for p, files := range e.disks {
 			if p.machine == name && p.name == rootDisk {
-				files[path] = content
+				files.Write(path, content)
 			}
 		}
 	})

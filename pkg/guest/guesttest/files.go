@@ -1,13 +1,14 @@
 package guesttest
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -112,14 +113,17 @@ func (f Files) Changes(base Files) []byte {
 	return data
 }
 
+// differences returns the paths at which two disks differ, each folder before its content.
+func differences(a, b Files) []string {
+	both := Files{}
+	maps.Copy(both, a)
+	maps.Copy(both, b)
+	return slices.DeleteFunc(both.names(), func(name string) bool { return a[name] == b[name] && a[name+metaSuffix] == b[name+metaSuffix] })
+}
+
 // merge makes the changes that lead from before to after, and leaves alone what others have changed meanwhile.
 func (f Files) merge(before, after Files) {
-	both := maps.Clone(before)
-	maps.Copy(both, after)
-	for _, name := range both.names() {
-		if before[name] == after[name] && before[name+metaSuffix] == after[name+metaSuffix] {
-			continue
-		}
+	for _, name := range differences(before, after) {
 		for _, key := range []string{name, name + metaSuffix} {
 			if content, exists := after[key]; exists {
 				f[key] = content
@@ -140,33 +144,36 @@ func (f Files) complete() {
 	}
 }
 
-// unpack writes complete files into an empty folder. No link can lead it out of there.
-func (f Files) unpack(dir string) error {
+// unpack turns a folder that holds the old files into one that holds these. Both are complete. No link can lead it
+// out of the folder.
+func (f Files) unpack(dir string, old Files) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	names := f.names()
-	for _, name := range names {
+	changed := differences(old, f)
+	for _, name := range changed {
 		m, inside := f.meta(name), "."+name
-		switch m.Mode.Type() {
-		case fs.ModeDir:
-			err = root.Mkdir(inside, 0o755)
-		case fs.ModeSymlink:
+		if old[name+metaSuffix] != "" && (!old.meta(name).Mode.IsDir() || !m.Mode.IsDir()) {
+			err = root.RemoveAll(inside)
+		}
+		switch {
+		case err != nil || f[name+metaSuffix] == "":
+		case m.Mode.IsDir():
+			err = root.MkdirAll(inside, 0o755)
+		case m.Mode.Type() == fs.ModeSymlink:
 			err = root.Symlink(m.Target, inside)
 		default:
-			if err = root.WriteFile(inside, []byte(f[name]), 0o600); err == nil {
-				err = root.Chtimes(inside, time.Time{}, time.Unix(0, m.Modified))
-			}
+			err = cmp.Or(root.WriteFile(inside, []byte(f[name]), 0o600), root.Chtimes(inside, time.Time{}, time.Unix(0, m.Modified)))
 		}
 		if err != nil {
 			return err
 		}
 	}
 	// Last, and from the inside, since a folder's mode may forbid writing to it.
-	for _, name := range slices.Backward(names) {
-		if m := f.meta(name); m.Mode.Type() != fs.ModeSymlink {
+	for _, name := range slices.Backward(changed) {
+		if m := f.meta(name); f[name+metaSuffix] != "" && m.Mode.Type() != fs.ModeSymlink {
 			if err := root.Chmod("."+name, m.Mode); err != nil {
 				return err
 			}
@@ -175,37 +182,44 @@ func (f Files) unpack(dir string) error {
 	return nil
 }
 
-// pack reads a folder in which nothing runs any more. It gives the owner the right to read and remove everything.
-func pack(dir string) (Files, error) {
-	f := Files{}
-	return f, filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		name, m := strings.TrimPrefix(file, dir), meta{Mode: info.Mode()}
-		if m.Mode.IsDir() && m.Mode&0o700 != 0o700 || m.Mode.IsRegular() && m.Mode&0o400 == 0 {
-			if err := os.Chmod(file, m.Mode|0o700); err != nil {
-				return err
+// pack adds what a folder holds under a path.
+func (f Files) pack(dir, name string) error {
+	file := dir + name
+	info, err := os.Lstat(file)
+	if err != nil {
+		return err
+	}
+	m := meta{Mode: info.Mode()}
+	// The guest's root reads everything, but the host's user has to ask.
+	if m.Mode.IsDir() && m.Mode&0o500 != 0o500 || m.Mode.IsRegular() && m.Mode&0o400 == 0 {
+		_ = os.Chmod(file, m.Mode|0o500) // the read reports it
+		defer func() { _ = os.Chmod(file, m.Mode) }()
+	}
+	switch m.Mode.Type() {
+	case fs.ModeDir:
+		entries, err := os.ReadDir(file)
+		for _, entry := range entries {
+			// Another command may be removing files meanwhile.
+			if failure := f.pack(dir, name+"/"+entry.Name()); !errors.Is(failure, fs.ErrNotExist) {
+				err = errors.Join(err, failure)
 			}
 		}
-		switch m.Mode.Type() {
-		case fs.ModeDir:
-		case fs.ModeSymlink:
-			m.Target, err = os.Readlink(file)
-		case 0:
-			var content []byte
-			content, err = os.ReadFile(file)
-			f[name], m.Modified = string(content), info.ModTime().UnixNano()
-		default:
-			return nil // a socket or a pipe does not outlive its command
+		if err != nil || name == "" {
+			return err
 		}
-		if name != "" {
-			f.setMeta(name, m)
+	case fs.ModeSymlink:
+		if m.Target, err = os.Readlink(file); err != nil {
+			return err
 		}
-		return err
-	})
+	case 0:
+		content, err := os.ReadFile(file)
+		if err != nil {
+			return err
+		}
+		f[name], m.Modified = string(content), info.ModTime().UnixNano()
+	default:
+		return nil // a socket or a pipe is no part of a disk's copy
+	}
+	f.setMeta(name, m)
+	return nil
 }

@@ -2,12 +2,9 @@ package guesttest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
-	"os"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -25,7 +22,6 @@ var hostFolders = []string{
 var standIns = map[string]string{
 	"sudo":     `[ "$1" != -n ] || shift; SUDO_USER=$USER exec "$@"`,
 	"sync":     "",
-	"cat":      `/bin/cat "$@" 2>/dev/null || ! echo "cat: no such file"`,
 	"dmesg":    "echo a fake guest has no kernel",
 	"hostname": "cat /etc/hostname",
 	"reboot":   "echo a fake guest cannot reboot >&2; exit 1",
@@ -34,8 +30,8 @@ var standIns = map[string]string{
 const standInFolder = "/usr/local/libexec/fake"
 
 // skeleton returns what every guest has, beside its own files.
-func skeleton() Files {
-	f := Files{"/etc/passwd": "root:x:0:0::/home:/bin/sh\nvagrant:x:0:0::/home:/bin/sh\n", "/etc/group": "root:x:0:\n"}
+func skeleton(user string) Files {
+	f := Files{"/etc/passwd": "root:x:0:0::/home:/bin/sh\n" + user + ":x:0:0::/home:/bin/sh\n", "/etc/group": "root:x:0:\n"}
 	for _, folder := range append(strings.Fields("/dev /proc /home /opt /root /run /srv /tmp /usr/local/bin /var/lib /var/log /var/tmp"), hostFolders...) {
 		f.setMeta(folder, meta{Mode: fs.ModeDir | 0o755})
 	}
@@ -67,30 +63,18 @@ var checkSandbox = sync.OnceValue(func() error {
 	return nil
 })
 
-// runInSandbox runs a command line on the files, and returns what the sandbox held before and after. Whatever the
-// command has left running ends with it. The error is the sandbox's.
-func runInSandbox(ctx context.Context, files Files, line string, stdin io.Reader, stdout, stderr io.Writer) (before, after Files, status int, err error) {
+// runInSandbox runs a command line with a folder as its root. Whatever the command has left running ends with it.
+// The error is the sandbox's.
+func runInSandbox(ctx context.Context, root, user, line string, stdin io.Reader, stdout, stderr io.Writer) (status int, err error) {
 	if err := checkSandbox(); err != nil {
-		return nil, nil, 0, err
+		return 0, err
 	}
-	root, err := os.MkdirTemp("", "fake-guest")
-	if err != nil {
-		return nil, nil, 0, err
-	}
-	defer os.RemoveAll(root)
-	before = skeleton()
-	maps.Copy(before, files)
-	before.complete()
-	if err := before.unpack(root); err != nil {
-		return nil, nil, 0, err
-	}
-
-	command := sandbox(ctx, root, files[userFile], line)
+	command := sandbox(ctx, root, user, line)
 	command.Stdout, command.Stderr = stdout, stderr
 	// A pipe of our own, since Run would wait for the end of a stdin that a job keeps open.
 	pipe, err := command.StdinPipe()
 	if err != nil {
-		return nil, nil, 0, err
+		return 0, err
 	}
 	go func() {
 		_, _ = io.Copy(pipe, stdin) // the command need not read it all
@@ -99,9 +83,8 @@ func runInSandbox(ctx context.Context, files Files, line string, stdin io.Reader
 	// The parent-death signal follows the thread that started the process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err = command.Run(); command.ProcessState != nil {
-		status, err = command.ProcessState.ExitCode(), nil
+	if err := command.Run(); command.ProcessState == nil {
+		return 0, err
 	}
-	after, unread := pack(root)
-	return before, after, status, errors.Join(err, unread)
+	return command.ProcessState.ExitCode(), nil
 }

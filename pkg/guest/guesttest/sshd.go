@@ -3,9 +3,7 @@ package guesttest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"maps"
 	"net"
 	"regexp"
 	"slices"
@@ -19,6 +17,7 @@ import (
 // A Server is the sshd of one running guest.
 type Server struct {
 	Files Files
+	Roots *Roots
 	MACs  []string
 	// Settled is when its cloud-init has finished.
 	Settled time.Time
@@ -98,14 +97,14 @@ func (s Server) exec(ctx context.Context, line string, channel ssh.Channel) (sta
 		return 0, s.Do("command", func() {})
 	}
 	if !readsScript.MatchString(line) {
-		return s.run(ctx, line, channel, channel)
+		return s.run(ctx, line, channel, channel, channel.Stderr())
 	}
 	script, err := readScript(channel)
 	if err != nil {
 		return 0, err
 	}
 	if isJob(script) {
-		return s.run(ctx, line, io.MultiReader(strings.NewReader(script), channel), channel)
+		return s.run(ctx, line, io.MultiReader(strings.NewReader(script), channel), channel, channel.Stderr())
 	}
 	return 0, s.imitate(script, channel)
 }
@@ -114,20 +113,6 @@ var readsScript = regexp.MustCompile(`(^| )sh -s( \S+)*$`)
 
 // isJob reports whether a text begins an ssh.Job, which holds a user's command.
 func isJob(script string) bool { return strings.Contains(script, "\nrun_program() {") }
-
-// run runs a command line on a copy of the files, and then makes its changes to them.
-func (s Server) run(ctx context.Context, line string, stdin io.Reader, channel ssh.Channel) (int, error) {
-	var files Files
-	if err := s.Do("", func() { files = maps.Clone(s.Files) }); err != nil {
-		return 0, err
-	}
-	before, after, status, err := runInSandbox(ctx, files, line, stdin, channel, channel.Stderr())
-	if err != nil {
-		fmt.Fprintln(channel.Stderr(), "the fake guest cannot run commands:", err)
-		return 126, nil
-	}
-	return status, s.Do("command", func() { s.Files.merge(before, after) })
-}
 
 // imitate does what one of mctl's own scripts would.
 func (s Server) imitate(script string, stdout io.Writer) error {

@@ -22,6 +22,8 @@ import (
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
+
+	"mctl/pkg/guest/guesttest"
 )
 
 // Options say how a Daemon takes its time, and what it claims to be.
@@ -51,13 +53,14 @@ type Daemon struct {
 	networks map[string]*network
 	pools    map[string]*pool
 	leases   map[netip.Addr]*domain
+	roots    *guesttest.Roots
 }
 
 // New starts a Daemon that knows no pool, network or domain.
 func New(t testing.TB, o Options) *Daemon {
 	t.Helper()
 	d := &Daemon{
-		options: o, random: rand.New(rand.NewPCG(o.Seed, 0)),
+		options: o, random: rand.New(rand.NewPCG(o.Seed, 0)), roots: guesttest.NewRoots(t),
 		domains: map[libvirt.UUID]*domain{}, networks: map[string]*network{}, pools: map[string]*pool{}, leases: map[netip.Addr]*domain{},
 	}
 	d.procedures = d.table()

@@ -106,7 +106,7 @@ func (d *Daemon) serveSSH(conn net.Conn, find func() *domain) {
 	}
 	g, name := dom.guest, dom.def.Name
 	g.conns[conn] = true
-	server := guesttest.Server{Files: g.root.files, MACs: g.macs, Settled: g.settled, Pause: d.dawdle, Do: func(change string, work func()) error {
+	server := guesttest.Server{Files: g.root.files, Roots: d.roots, MACs: g.macs, Settled: g.settled, Pause: d.dawdle, Do: func(change string, work func()) error {
 		if change != "" {
 			change += " " + name
 		}
