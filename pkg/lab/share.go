@@ -108,9 +108,9 @@ func isOff(m plan.Machine) bool { return m.State.Cold() || m.State == model.Susp
 // warnOfStoppedShares says what goes with the disks of machines that are not running.
 func (l *lab) warnOfStoppedShares(machines []plan.Machine) {
 	for _, m := range only(l.withSharedFiles(machines), isOff) {
-		since := "it last ran `mctl sync` or a step"
+		since := "they were last exchanged"
 		if _, synced := l.sharedFolders().LastSync(m.Record); !synced.IsZero() {
-			since = "they were last exchanged, at " + synced.Local().Format(time.DateTime) + ","
+			since += ", at " + synced.Local().Format(time.DateTime) + ","
 		}
 		l.Emit.Warn("%s is %s: what it has written to its shared folders since %s is discarded with its disk", m.Name, m.State, since)
 	}

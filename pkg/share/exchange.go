@@ -95,11 +95,11 @@ func (x exchange) runFolder(ctx context.Context, from string, members []member) 
 	const tries = 4
 	missedBefore := map[string]bool{}
 	for try := 1; ; try++ {
-		r := round{exchange: x, host: hostFolder{dir: from}, conflicts: map[string][]string{}, missedBefore: missedBefore}
+		r := round{exchange: x, host: hostFolder{dir: from}, conflicts: map[string][]string{}, missedBefore: missedBefore, lastTry: try == tries}
 		r.kept.dir = filepath.Join(state.At(x.labDir).Path(), "replaced")
 		err = r.run(ctx, members)
 		result.Taken, result.Sent, result.Failed = result.Taken+r.taken, result.Sent+int(r.sent.Load()), r.failed
-		if len(r.missedNow) == 0 || try == tries || ctx.Err() != nil {
+		if len(r.missedNow) == 0 || r.lastTry || ctx.Err() != nil {
 			return result, errors.Join(err, ctx.Err())
 		}
 		for _, miss := range r.missedNow {
@@ -117,6 +117,7 @@ type round struct {
 	kept   keptCopies
 	// conflicts has, by name, the sides whose versions differ.
 	conflicts map[string][]string
+	lastTry   bool
 	taken     int
 	sent      atomic.Int64
 
@@ -250,8 +251,11 @@ func (r *round) finish(c *guestCopy) error {
 		!slices.ContainsFunc(c.names, func(name string) bool { return c.entries[name].fresh }) {
 		c.ledger.GuestSum, c.ledger.HostSum = c.sum, r.host.sum()
 	}
-	if err := c.saveLedger(); err != nil {
-		return err
+	// A full disk must not keep a machine that has nothing to bring home.
+	if c.ledgerChanged || r.mode != Final {
+		if err := c.saveLedger(); err != nil {
+			return err
+		}
 	}
 	return os.RemoveAll(c.staging())
 }
@@ -285,10 +289,11 @@ func (r *round) fail(c *guestCopy, name string, why error) {
 	r.report(c, fmt.Sprintf("%q %v", c.To+"/"+name, why))
 }
 
-// missed is fail for a file that may only have changed or gone meanwhile. It fails the second time.
+// missed is fail for a file that may only have changed or gone meanwhile. It fails the second
+// time, or if there is no other chance for a version that the guest is known to have.
 func (r *round) missed(c *guestCopy, name string, why error) {
 	miss := c.machine + ":" + c.To + "/" + name
-	if r.missedBefore[miss] {
+	if r.missedBefore[miss] || r.lastTry && r.mode == Final && !c.entries[name].unread {
 		r.fail(c, name, why)
 		return
 	}

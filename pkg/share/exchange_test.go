@@ -256,6 +256,25 @@ func TestAFileThatTheHostCannotTakeIsNamedAndStaysInTheGuest(t *testing.T) {
 	holds(t, s.a, "work=a", "new=a")
 }
 
+func TestAFileThatKeepsChangingOnTheHostIsSentAsItIs(t *testing.T) {
+	s := plainSharing(t)
+	s.members, s.b = s.members[:1], s.a
+	s.sync()
+	plant(t, s.host, "log=0")
+	run, writes := s.members[0].shell, 0
+	s.members[0].shell = func(ctx context.Context, c ssh.Command) error {
+		writes++
+		plant(t, s.host, fmt.Sprint("log.new=", writes))
+		check(t, os.Rename(s.host+"/log.new", s.host+"/log"))
+		return run(ctx, c)
+	}
+	s.sync()
+	s.sync()
+	s.members[0].shell = run
+	s.agree(fmt.Sprint("log=", writes))
+	s.told()
+}
+
 func TestWhatAMountOrAHeldLinkHidesIsNotRemovedFromTheHost(t *testing.T) {
 	s := plainSharing(t)
 	plant(t, s.host, "my data/db=1", "moved/f=2")

@@ -116,7 +116,7 @@ func (r *round) send(ctx context.Context, c *guestCopy, u update) error {
 	if err := c.saveLedger(); err != nil {
 		return err
 	}
-	packed := map[string]*tar.Header{}
+	packed := map[string]packedEntry{}
 	archive, finish := copy.PipeArchive(func(w io.Writer) error { return c.pack(w, &r.host, u, packed) })
 	output, err := c.output(ctx, "receive", archive)
 	if err := cmp.Or(finish(), err); err != nil {
@@ -135,10 +135,10 @@ func (r *round) send(ctx context.Context, c *guestCopy, u update) error {
 		return err
 	}
 	for _, name := range touched {
-		ours, theirs, header := r.host.entries[name], now[name], packed[name]
+		ours, theirs, sent := r.host.entries[name], now[name], packed[name]
 		arrived := theirs.kind == ours.kind
 		if ours.hasContent() {
-			arrived = header != nil && !unplaced[name]
+			arrived = sent.hasContent() && !unplaced[name]
 		}
 		if !arrived {
 			e := c.ledger.entries[name]
@@ -147,9 +147,12 @@ func (r *round) send(ctx context.Context, c *guestCopy, u update) error {
 			r.missed(c, name, errors.New("cannot be changed in the guest, or keeps changing"))
 			continue
 		}
-		// Any write since would have changed the time.
-		if ours.hasContent() && (theirs.kind != ours.kind || theirs.size != ours.size || theirs.modified != header.ModTime.Unix()) {
-			theirs.fresh = true
+		if ours.hasContent() {
+			// Any write since would have changed the time.
+			theirs.fresh = theirs.fresh || theirs.kind != ours.kind || theirs.size != sent.size || theirs.modified != sent.modified
+			if sent.version != ours.version { // the host's file has changed since the scan
+				ours, c.unfinished = hostEntry{version: sent.version, fresh: true}, true
+			}
 		}
 		c.sum += theirs.stamp - c.entries[name].stamp
 		c.entries[name] = theirs
@@ -159,10 +162,16 @@ func (r *round) send(ctx context.Context, c *guestCopy, u update) error {
 	return nil
 }
 
+// A packedEntry is a file or a link as it has gone into an archive.
+type packedEntry struct {
+	version
+	size, modified int64
+}
+
 // pack writes what the script's function "receive" reads. The script that moves the files into place
 // comes last, so that an archive which is cut off changes nothing. packed gets the files and links
-// that are in it whole, in the version of the scan.
-func (c *guestCopy) pack(w io.Writer, host *hostFolder, u update, packed map[string]*tar.Header) error {
+// that are in it whole.
+func (c *guestCopy) pack(w io.Writer, host *hostFolder, u update, packed map[string]packedEntry) error {
 	buffer := bufio.NewWriterSize(w, 64<<10)
 	archive := tar.NewWriter(buffer)
 	folders := map[string]bool{}
@@ -190,7 +199,7 @@ func (c *guestCopy) pack(w io.Writer, host *hostFolder, u update, packed map[str
 		}
 		// GNU's format passes names on as bytes, whatever the guest's locale.
 		header := &tar.Header{Format: tar.FormatGNU, Name: path.Join("tree", name), ModTime: time.Now().Truncate(time.Second)}
-		whole := true
+		v := e.version
 		switch e.kind {
 		case kindFolder:
 			err = addFolder(name)
@@ -199,11 +208,9 @@ func (c *guestCopy) pack(w io.Writer, host *hostFolder, u update, packed map[str
 			header.Typeflag, header.Linkname = tar.TypeSymlink, e.content
 			err = archive.WriteHeader(header)
 		default:
-			whole, err = packFile(archive, header, host.path(name), e)
+			v, err = packFile(archive, header, host.path(name))
 		}
-		if whole {
-			packed[name] = header
-		} else {
+		if packed[name] = (packedEntry{v, header.Size + int64(len(header.Linkname)), header.ModTime.Unix()}); v.absent() {
 			spoiled = append(spoiled, name)
 		}
 	}
@@ -215,29 +222,35 @@ func (c *guestCopy) pack(w io.Writer, host *hostFolder, u update, packed map[str
 	return cmp.Or(err, archive.Close(), buffer.Flush())
 }
 
-// packFile reports whether it has packed the version of the scan. An error is the archive's.
-func packFile(archive *tar.Writer, header *tar.Header, name string, e hostEntry) (bool, error) {
+// packFile returns the version that it has packed, or none if the file has gone or shrunk. An error is the archive's.
+func packFile(archive *tar.Writer, header *tar.Header, name string) (version, error) {
 	file, info, unreadable := openFile(name)
 	if unreadable != nil {
-		return false, nil //nolint:nilerr // the next round finds out what has become of the file
+		return version{}, nil //nolint:nilerr // the next round finds out what has become of the file
 	}
 	defer file.Close()
-	header.Typeflag, header.Size, header.Mode, header.ModTime = tar.TypeReg, e.size, int64(e.mode), info.ModTime().Truncate(time.Second)
+	header.Typeflag, header.Size, header.Mode, header.ModTime = tar.TypeReg, info.Size(), int64(info.Mode().Perm()), info.ModTime().Truncate(time.Second)
 	if err := archive.WriteHeader(header); err != nil {
-		return false, err
+		return version{}, err
 	}
-	sum := sha256.New()
-	_, err := io.CopyN(io.MultiWriter(archive, sum), padded{file}, e.size)
-	return fileVersion(e.mode, sum.Sum(nil)) == e.version, err
+	sum, content := sha256.New(), &padded{file: file}
+	if _, err := io.CopyN(io.MultiWriter(archive, sum), content, header.Size); err != nil || content.ended {
+		return version{}, err
+	}
+	return fileVersion(info.Mode(), sum.Sum(nil)), nil
 }
 
 // padded goes on with zeros where a file ends early or cannot be read, since its size is in the archive already.
-type padded struct{ io.Reader }
+type padded struct {
+	file  io.Reader
+	ended bool
+}
 
-func (p padded) Read(buffer []byte) (int, error) {
-	if n, _ := p.Reader.Read(buffer); n > 0 {
+func (p *padded) Read(buffer []byte) (int, error) {
+	if n, _ := p.file.Read(buffer); n > 0 {
 		return n, nil
 	}
+	p.ended = true
 	clear(buffer)
 	return len(buffer), nil
 }

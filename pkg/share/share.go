@@ -8,7 +8,6 @@ package share
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -138,7 +137,7 @@ func (l Lab) Sync(ctx context.Context, machines []string, mode Mode) (Result, er
 			result.Silent = append(result.Silent, c.machine)
 		} else if ctx.Err() == nil && !slices.Contains(result.Failed, c.machine) {
 			rec.Synced = began
-			err = errors.Join(err, l.saveRecord(c.machine, rec))
+			_ = l.saveRecord(c.machine, rec) // only a message needs the time
 		}
 	}
 	return result, err
