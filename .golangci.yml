@@ -37,6 +37,7 @@ linters:
             - {pkg: mctl/pkg/engine/libvirt/fakevirt, desc: it is for tests}
             - {pkg: mctl/pkg/guest/guesttest, desc: it is for tests}
             - {pkg: mctl/pkg/ssh/sshtest, desc: it is for tests}
+            - {pkg: mctl/pkg/testenv, desc: it is for tests}
             - {pkg: mctl/pkg/step/steptest, desc: it is for tests}
   exclusions:
     presets: [std-error-handling]

@@ -18,7 +18,7 @@ FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout
 ON_INCUS = go test -tags realincus -count=1 -timeout 2h -p 1 -v ./cmd/mctl/e2e/incus
 INCUS_TESTS = hack/incus/rig $(ON_INCUS) ./pkg/engine/incus
 
-.PHONY: build install dist demo images test test-unit test-vm test-trixie test-incus test-incus-vm test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean
+.PHONY: build install dist demo images check test test-unit test-vm test-trixie test-incus test-incus-vm test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean
 .NOTPARALLEL:
 
 build:
@@ -46,6 +46,10 @@ demo: build
 images:
 	hack/setup images
 	hack/images/build lean cloud
+
+# The loop for a contributor. It installs nothing, and needs no root, image or network.
+check:
+	go test -short ./...
 
 test: test-unit test-vm test-trixie test-incus
 

@@ -17,6 +17,7 @@ import (
 
 	"mctl/pkg/model"
 	"mctl/pkg/state"
+	"mctl/pkg/testenv"
 	"mctl/pkg/yaml11"
 )
 
@@ -111,6 +112,7 @@ func TestAShortOrCommonValueIsMaskedOnlyWhereItStandsAsItsVariable(t *testing.T)
 }
 
 func TestASecretIsMaskedWhereverABlockEnds(t *testing.T) {
+	testenv.Slow(t)
 	mask := NewMask(Fingerprints([]model.Secret{{Name: "a", Value: "plum-orchid"}, {Name: "pin", Value: "4711"}}))
 	const line, masked = "plum-orchid pin=4711\n", "*** pin=***\n"
 	for shift := range len(line) {

@@ -7,9 +7,11 @@ import (
 	"testing"
 
 	"mctl/pkg/model"
+	"mctl/pkg/testenv"
 )
 
 func TestCloudConfigKeepsFloatsAndIndentedText(t *testing.T) {
+	testenv.Slow(t)
 	for _, value := range []any{1.0, 1e21, 1e-7, "<<", "\nlead", " a\nb\n", "\ta\nb", "\n", "a\u2028b\n", "a\u0085b"} {
 		t.Run("", func(t *testing.T) {
 			g := newGuest()

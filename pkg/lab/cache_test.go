@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/model"
 	"mctl/pkg/state"
+	"mctl/pkg/testenv"
 )
 
 const cachedSteps = twoMachines + `
@@ -134,6 +135,7 @@ func (b *bench) keys(name string) state.Keys {
 }
 
 func TestAnEditIsAMissFromItsStepOnAndIsNamed(t *testing.T) {
+	testenv.Slow(t)
 	for name, c := range map[string]struct {
 		edit      func(*bench)
 		says, ran string
@@ -165,6 +167,7 @@ func TestAnEditIsAMissFromItsStepOnAndIsNamed(t *testing.T) {
 }
 
 func TestTheCommandLineChoosesWhatIsCached(t *testing.T) {
+	testenv.Slow(t)
 	b := savedBench(t, cachedSteps, UpOptions{Cache: CacheNothing})
 	b.equal(b.checkpoints(), "")
 	b.ok(b.up(UpOptions{Cache: CacheEverything}))
@@ -191,6 +194,7 @@ func TestTheCommandLineChoosesWhatIsCached(t *testing.T) {
 }
 
 func TestAFailedFilteredOrPartialRunSavesNone(t *testing.T) {
+	testenv.Slow(t)
 	b := cacheBench(t, cachedSteps)
 	filtered := UpOptions{}
 	filtered.Provision.With = []string{"base"}
@@ -211,6 +215,7 @@ func TestAFailedFilteredOrPartialRunSavesNone(t *testing.T) {
 }
 
 func TestAStepThatIsNotCachedEndsTheRunOfCachedOnes(t *testing.T) {
+	testenv.Slow(t)
 	b := cacheBench(t, strings.Replace(cachedSteps, `cache: {inputs: ["conf/**"]}`, "cache: false", 1))
 	b.ok(b.up(UpOptions{}))
 	b.has(b.said(event.Warning), "step app is not cached, because step base before it is not")
@@ -248,6 +253,7 @@ func TestARestoredLabRunsItsHooksAsANewOneDoes(t *testing.T) {
 }
 
 func TestAHookThatRanInTheGuestBeforeTheSaveDoesNotUndoARestoredStep(t *testing.T) {
+	testenv.Slow(t)
 	for name, machines := range map[string]string{"with memory": twoMachines, "without": strings.Replace(twoMachines, "db: {}", "db: {firmware: uefi}", 1)} {
 		t.Run(name, func(t *testing.T) {
 			b := savedBench(t, machines+`
@@ -288,6 +294,7 @@ func TestADryRunListsTheOperationsThatTheUpThenRuns(t *testing.T) {
 }
 
 func TestALabWhoseAddressesAreTakenIsSavedBesideTheOther(t *testing.T) {
+	testenv.Slow(t)
 	b := cacheBench(t, cachedSteps)
 	b.ok(b.up(UpOptions{}))
 	b.checkOut("second")
@@ -299,6 +306,7 @@ func TestALabWhoseAddressesAreTakenIsSavedBesideTheOther(t *testing.T) {
 }
 
 func TestACheckpointThatCannotBeUsedIsDroppedAndTheLabIsBuilt(t *testing.T) {
+	testenv.Slow(t)
 	inStore := func(file string) func(*bench) {
 		return func(b *bench) {
 			paths, _ := filepath.Glob(b.home + "/.local/share/mctl/checkpoints/*/" + file)
@@ -341,6 +349,7 @@ func (b *bench) otherKey() string {
 }
 
 func TestASaveThatFailsLosesTheCheckpointAndNotTheLab(t *testing.T) {
+	testenv.Slow(t)
 	for _, change := range []string{"find room", "pause web", "checkpoint web"} {
 		t.Run(change, func(t *testing.T) {
 			b := cacheBench(t, cachedSteps)
@@ -358,6 +367,7 @@ func TestASaveThatFailsLosesTheCheckpointAndNotTheLab(t *testing.T) {
 }
 
 func TestAnInterruptedSaveOrRestoreIsMadeGoodByTheNextUp(t *testing.T) {
+	testenv.Slow(t)
 	for _, change := range []string{"checkpoint web", "restore web", "unpause web"} {
 		t.Run(change, func(t *testing.T) {
 			b := cacheBench(t, cachedSteps)
@@ -386,6 +396,7 @@ func TestWithoutMemoryTheMachinesBootFromTheSavedDisks(t *testing.T) {
 }
 
 func TestTheLeastRecentlyUsedCheckpointGoesWhenTheCacheIsFull(t *testing.T) {
+	testenv.Slow(t)
 	b := savedBench(t, cachedSteps, UpOptions{})
 	long := time.Now().Add(-time.Hour)
 	all, err := ListCheckpoints(b.options())
@@ -439,6 +450,7 @@ func TestADryRunLeavesASnapshotThatIsBeingSavedAlone(t *testing.T) {
 }
 
 func TestWhatAHookBuildsCountsAsItIsAfterTheHook(t *testing.T) {
+	testenv.Slow(t)
 	b := cacheBench(t, cachedSteps+"hooks: [{event: before_boot, hosts: db, command: 'cp source app.sh'}]\n")
 	b.write("source", "echo app > /app")
 	b.ok(errors.Join(b.up(UpOptions{}), b.destroy()))
@@ -462,6 +474,7 @@ func TestAnEditThatIsUndoneDuringAStepSavesNoCheckpoint(t *testing.T) {
 }
 
 func TestAFaultOfTheHostDropsNoCheckpoint(t *testing.T) {
+	testenv.Slow(t)
 	b := savedBench(t, cachedSteps, UpOptions{})
 	b.failOn("create web")
 	b.fails(b.up(UpOptions{}), "injected")
@@ -471,6 +484,7 @@ func TestAFaultOfTheHostDropsNoCheckpoint(t *testing.T) {
 }
 
 func TestAStepThatAlwaysRunsIsCachedOnlyIfItAsks(t *testing.T) {
+	testenv.Slow(t)
 	b := savedBench(t, strings.Replace(cachedSteps, "name: last,", "name: last, run: always,", 1), UpOptions{Cache: CacheEverything})
 	b.ok(b.up(UpOptions{Cache: CacheEverything}))
 	b.equal(b.ran(), "last")

@@ -12,6 +12,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
+	"mctl/pkg/testenv"
 )
 
 // A cluster makes the engine in memory one of thirty members, and counts the connections to its guests.
@@ -85,6 +86,7 @@ func (c countedConn) Close() error {
 }
 
 func TestTheConnectionsOfAClustersLabAreBoundedByTheTurns(t *testing.T) {
+	testenv.Slow(t)
 	machines, turns := 40, 8
 	if os.Getenv("MCTL_SOAK") != "" {
 		machines, turns = 1000, 64

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"mctl/pkg/event"
+	"mctl/pkg/testenv"
 )
 
 // uploaded returns all that a folder of evidence holds.
@@ -42,6 +43,7 @@ func (b *bench) writeVault(name, text string) {
 }
 
 func TestATestsEvidenceAndReportHoldNoSecret(t *testing.T) {
+	testenv.Slow(t)
 	b := newBench(t, `
 mask: [TOKEN]
 machines: {web: {vars: {db_password: "${env:PASSWORD}", pin: "${env:PIN}"}}}
@@ -82,6 +84,7 @@ func TestATestIsRefusedIfItsEvidenceWouldMixWithTheUsersFiles(t *testing.T) {
 }
 
 func TestALabFromTheCacheMasksTheVaultsOfItsRestoredSteps(t *testing.T) {
+	testenv.Slow(t)
 	b := newBench(t, `
 machines: {web: }
 provision:

@@ -9,6 +9,7 @@ import (
 
 	"mctl/pkg/event"
 	"mctl/pkg/step"
+	"mctl/pkg/testenv"
 )
 
 func (b *bench) play(playbook string, args ...string) error {
@@ -16,6 +17,7 @@ func (b *bench) play(playbook string, args ...string) error {
 }
 
 func TestAPlayHasTheLabsDefaultsAndIsNoStep(t *testing.T) {
+	testenv.Slow(t)
 	b := newBench(t, twoMachines+`
 ansible: {extra_vars: {a: lab, b: lab}}
 provision: [{name: play, shell: echo x > /x}]
@@ -64,6 +66,7 @@ provision: [{name: base, shell: {path: base.sh}}, {name: host, local: "true"}, {
 }
 
 func TestDefaultsAndOverridesAreInTheKeyOfTheCache(t *testing.T) {
+	testenv.Slow(t)
 	const lab = `
 machines: {node: {count: 2, overrides: {node2: {cpus: 1}}}}
 ansible: {extra_vars: {a: 1}}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"mctl/pkg/event"
+	"mctl/pkg/testenv"
 )
 
 func (b *bench) save(name string) error {
@@ -28,6 +29,7 @@ func (b *bench) snapshots() string {
 }
 
 func TestASnapshotIsOneMomentOfAllItsMachines(t *testing.T) {
+	testenv.Slow(t)
 	b := newBench(t, twoMachines)
 	b.fails(b.save("clean"), "there is no machine to save")
 	b.ok(b.up(UpOptions{}))

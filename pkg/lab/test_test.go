@@ -14,6 +14,7 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/state"
 	"mctl/pkg/step"
+	"mctl/pkg/testenv"
 )
 
 const verified = twoMachines + `
@@ -129,6 +130,7 @@ func TestATestStartsTheMachinesThatOnlyAVerifyStepNeeds(t *testing.T) {
 }
 
 func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
+	testenv.Slow(t)
 	b := newBench(t, strings.Replace(verified, "cat /instance", "cat /nothing", 1))
 	parts, err := b.test(b.Context(), TestOptions{Command: []string{"true"}, Artifacts: b.dir + "/out"})
 	b.equal(parts, "up there! destroy")
@@ -158,6 +160,7 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 }
 
 func TestAnInterruptedTestDestroysItsLabAndAKeptOneStays(t *testing.T) {
+	testenv.Slow(t)
 	b := newBench(t, verified)
 	parts, err := b.test(b.interruptAt("start web"), TestOptions{Artifacts: b.dir + "/out"})
 	b.fails(err, "canceled")
@@ -178,6 +181,7 @@ func TestAnInterruptedTestDestroysItsLabAndAKeptOneStays(t *testing.T) {
 }
 
 func TestTheLabOfAKilledTestGoesWithTheNextTestOrPrune(t *testing.T) {
+	testenv.Slow(t)
 	b := newBench(t, verified)
 	leave := func(name string) state.Claim {
 		b.instance = name

@@ -9,6 +9,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/ssh"
 	"mctl/pkg/step"
+	"mctl/pkg/testenv"
 )
 
 const twoSteps = `
@@ -100,6 +101,7 @@ func TestUpRefusesBeforeItMakesAnything(t *testing.T) {
 }
 
 func TestUpRepairsWhatTheDryRunAndStatusHaveSeen(t *testing.T) {
+	testenv.Slow(t)
 	for name, c := range map[string]struct {
 		damage                   func(*bench)
 		status, dryRun, did, has string
@@ -150,6 +152,7 @@ func TestAPassingFaultIsNotAnsweredWithDestroy(t *testing.T) {
 }
 
 func TestAnUpThatIsInterruptedAtAnyChangeConverges(t *testing.T) {
+	testenv.Slow(t)
 	for _, change := range []string{"ensure networks", "upload image", "create db", "start db", "create web", "start web"} {
 		t.Run(change, func(t *testing.T) {
 			b := newBench(t, twoMachines+twoSteps)
@@ -188,6 +191,7 @@ func TestReloadAppliesEditsAndRecreateDiscardsData(t *testing.T) {
 }
 
 func TestWarmMachinesShareATemplateAndFallBackToABoot(t *testing.T) {
+	testenv.Slow(t)
 	const machines = "machines: {web: {count: 2}, odd: {image: ../cloud.img, cloud_init: {locale: C}}}"
 	b := newBench(t, machines)
 	b.ok(b.up(UpOptions{Warm: true, Parallel: 1}))

@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"mctl/pkg/testenv"
 )
 
 func TestEnsuringAgainKeepsTheHelperAndItsConnections(t *testing.T) {
@@ -101,6 +103,7 @@ func TestAKilledHelperIsReplaced(t *testing.T) {
 }
 
 func TestAStuckHelperIsKilled(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	f := startForwarding(t)
 	pid := helperPid(t, f.dir)

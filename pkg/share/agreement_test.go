@@ -16,9 +16,11 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/testenv"
 )
 
 func TestAGuestThatGoesBackInTimeDoesNotTakeTheHostAlong(t *testing.T) {
+	testenv.Slow(t)
 	for by, known := range map[string]bool{"by mctl": true, "by hand": false} {
 		t.Run(by, func(t *testing.T) {
 			s := plainSharing(t)
@@ -41,6 +43,7 @@ func TestAGuestThatGoesBackInTimeDoesNotTakeTheHostAlong(t *testing.T) {
 }
 
 func TestWhatAGuestWritesAfterARestoreIsNewButTheRestoreDoesNotTakeIt(t *testing.T) {
+	testenv.Slow(t)
 	s := plainSharing(t)
 	plant(t, s.host, "f=1", "g=1")
 	s.sync()
@@ -63,6 +66,7 @@ func (s *sharing) remake(fromCheckpoint bool) {
 }
 
 func TestTheCopyInAnImageChangesNothingInTheCheckoutThatBootsIt(t *testing.T) {
+	testenv.Slow(t)
 	for image, scrub := range map[string]string{"of the last release": ":", "packaged now": `for file in *; do : >"$file"; done`} {
 		t.Run(image, func(t *testing.T) {
 			s := plainSharing(t)
@@ -94,6 +98,7 @@ func TestAGuestFromACheckpointBringsItsStepsFilesToAFreshCheckoutOnce(t *testing
 }
 
 func TestTheHostsEditDoesNotComeBackAsTheGuestsAfterAKill(t *testing.T) {
+	testenv.Slow(t)
 	s := plainSharing(t)
 	plant(t, s.host, "f=1", "g=1")
 	s.agree("f=1", "g=1")

@@ -10,6 +10,7 @@ import (
 
 	"mctl/pkg/ssh"
 	"mctl/pkg/ssh/sshtest"
+	"mctl/pkg/testenv"
 )
 
 func TestWhatAnySideWritesOrRemovesReachesTheOthers(t *testing.T) {
@@ -56,6 +57,7 @@ func TestAnExchangeWithoutChangesOnlyListsTheGuests(t *testing.T) {
 }
 
 func TestManyFilesGoBothWays(t *testing.T) {
+	testenv.Slow(t)
 	eachSharing(t, func(t *testing.T, s *sharing) {
 		s.sync()
 		var all []string
@@ -68,6 +70,7 @@ func TestManyFilesGoBothWays(t *testing.T) {
 }
 
 func TestTwoVersionsOfAFileAreAnErrorAndBothStay(t *testing.T) {
+	testenv.Slow(t)
 	eachSharing(t, func(t *testing.T, s *sharing) {
 		plant(t, s.host, "edited=0", "dir/x=0")
 		s.sync()
@@ -99,6 +102,7 @@ func TestAnEditBeatsARemovalAndANewMode(t *testing.T) {
 }
 
 func TestAWriteDuringAnExchangeIsNotOverwritten(t *testing.T) {
+	testenv.Slow(t)
 	for side, session := range map[string]int{"the guest's": 1, "the host's": 2} {
 		t.Run(side, func(t *testing.T) {
 			s := plainSharing(t)
@@ -125,6 +129,7 @@ func TestAWriteDuringAnExchangeIsNotOverwritten(t *testing.T) {
 }
 
 func TestAnExchangeThatIsCutOffLosesNothing(t *testing.T) {
+	testenv.Slow(t)
 	for cut := 1; cut <= 4; cut++ {
 		t.Run(fmt.Sprint("before session ", cut), func(t *testing.T) {
 			s := plainSharing(t)
@@ -212,6 +217,7 @@ func TestEveryNameThatLinuxAllowsArrives(t *testing.T) {
 }
 
 func TestAFileThatFailsIsNamedAndHoldsBackNoOther(t *testing.T) {
+	testenv.Slow(t)
 	for what, fault := range map[string]struct{ program, script, message string }{
 		"the guest cannot read it": {"tar", `exec /usr/bin/tar --exclude ./bad "$@"`, `/bad" cannot be read in the guest`},
 		"the guest cannot write it": {
@@ -301,6 +307,7 @@ func TestAListingThatFailsIsNotTakenForRemovals(t *testing.T) {
 }
 
 func TestInstancesDoNotGetOneAnothersFilesAndLoseNone(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	host, file := plant(t, t.TempDir(), "source=1"), t.TempDir()+"/authors.json"
 	labs := map[string]*sharing{"one": newSharing(t, gnu, host), "two": newSharing(t, gnu, host)}

@@ -8,9 +8,11 @@ import (
 	"testing"
 
 	"mctl/pkg/ssh"
+	"mctl/pkg/testenv"
 )
 
 func TestAChangeToWhatTheHostWouldRunIsKeptAndNamedUntilItIsAccepted(t *testing.T) {
+	testenv.Slow(t)
 	s := plainSharing(t)
 	ours := []string{"machinefile.yaml=1", "hooks/up*=1", ".git/config=1", ".git/index=1", "Vagrantfile=1", ".mctl/lab.json=1"}
 	plant(t, s.host, ours...)

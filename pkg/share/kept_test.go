@@ -5,9 +5,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"mctl/pkg/testenv"
 )
 
 func TestEveryVersionThatAGuestReplacesOnTheHostIsKept(t *testing.T) {
+	testenv.Slow(t)
 	for where, parent := range map[string]string{"beside the lab": "", "on another filesystem": "/dev/shm"} {
 		t.Run(where, func(t *testing.T) {
 			t.Parallel()
@@ -34,6 +37,7 @@ func TestEveryVersionThatAGuestReplacesOnTheHostIsKept(t *testing.T) {
 }
 
 func TestKeptCopiesAreBoundedByAgeAndSize(t *testing.T) {
+	testenv.Slow(t)
 	s := plainSharing(t)
 	plant(t, s.host, "f=1")
 	s.sync()

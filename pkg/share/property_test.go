@@ -22,12 +22,14 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/testenv"
 )
 
 // TestNoFileIsLost draws sequences of writes, exchanges, snapshots, packages and kills, for a folder that
 // two labs share, one of which has two instances. The exchanges are real, down to the guests' script.
 // MCTL_SEED is the first seed, and MCTL_SOAK tries many more.
 func TestNoFileIsLost(t *testing.T) {
+	testenv.Slow(t)
 	first, _ := strconv.ParseUint(cmp.Or(os.Getenv("MCTL_SEED"), "1"), 10, 64)
 	seeds := uint64(8)
 	if testing.Short() {

@@ -16,6 +16,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/step/kinds"
+	"mctl/pkg/testenv"
 )
 
 var update = flag.Bool("update", false, "rewrite the machinefiles in testdata")
@@ -99,6 +100,7 @@ func (p project) load(t *testing.T, text []byte) *machinefile.Lab {
 
 // Each archive in testdata is a project, and ends with its machinefile.
 func TestProjectsBecomeTheirMachinefiles(t *testing.T) {
+	testenv.Slow(t)
 	paths, _ := filepath.Glob("testdata/*.txtar")
 	if len(paths) == 0 {
 		t.Fatal("testdata is empty")
@@ -127,6 +129,7 @@ func TestProjectsBecomeTheirMachinefiles(t *testing.T) {
 }
 
 func TestAFileThatFailsIsReportedWithItsLine(t *testing.T) {
+	testenv.Slow(t)
 	for name, c := range map[string]struct{ file, want string }{
 		"syntax":         {"Vagrant.configure(2) do |config|\n  config.vm.box = = 1\nend\n", "Vagrantfile:2: syntax error"},
 		"abort":          {"\nabort 'no licence' unless ENV['LICENCE']\n", "Vagrantfile:2: the file exits here: no licence\n  It read variables that are not set: LICENCE"},
@@ -200,6 +203,7 @@ Vagrant.configure("2") { |config| config.vm.box = "example/#{name}" }`)
 }
 
 func TestSecretsStayOutHoweverTheyAreUsed(t *testing.T) {
+	testenv.Slow(t)
 	const token, encoded = "s3cr3t-value", "czNjcjN0LXZhbHVl"
 	for name, c := range map[string]struct{ before, expression string }{
 		"as it is":             {"", `ENV["API_TOKEN"]`},
