@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/evidence"
 	"mctl/pkg/inputs"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
@@ -114,12 +115,12 @@ func TestTheKeyChangesWithEachInputAndWithNothingElse(t *testing.T) {
 		"one that is excluded": {file("www/x.tmp"), "www/x.tmp is new", ""},
 		"another file":         {file("README.md"), "README.md changed", ""},
 		"a report": {edit: func(c *checkout) {
-			c.write("www/junit.xml", state.ReportHeading+"<testsuites/>")
-			c.ok(state.MakeReportDir(c.dir + "/www/evidence/run"))
+			c.write("www/junit.xml", evidence.ReportHeading+"<testsuites/>")
+			c.write("www/evidence/run/"+evidence.ReportMarker, "")
 			c.write("www/evidence/run/provision.log", "")
 		}},
 		"a file beside a report": {func(c *checkout) {
-			c.ok(state.MakeReportDir(c.dir + "/build/run"))
+			c.write("build/run/"+evidence.ReportMarker, "")
 			c.write("build/app", "")
 		}, "build/app is new", ""},
 		"Git's own":            {edit: file(".git/HEAD")},

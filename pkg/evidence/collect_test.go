@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"mctl/pkg/event"
-	"mctl/pkg/state"
 )
 
 // collect takes the evidence of one machine with these files, and returns its warnings.
@@ -47,7 +46,7 @@ func write(t *testing.T, path, content string) {
 func filesIn(t *testing.T, dir string) string {
 	var all []string
 	check(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && entry.Name() != state.ReportMarker {
+		if err == nil && !entry.IsDir() && entry.Name() != ReportMarker {
 			all = append(all, name+"="+read(t, filepath.Join(dir, name)))
 		}
 		return err
@@ -87,7 +86,7 @@ func TestCollectReplacesOnlyTheFilesThatItWrote(t *testing.T) {
 	equal(t, filesIn(t, dir), "run/inventory.yaml=mine")
 
 	// Evidence of the last release lists no files.
-	write(t, dir+"/run/"+state.ReportMarker, "")
+	write(t, dir+"/run/"+ReportMarker, "")
 	_, err := collect(dir, map[string]string{"files/old\n.log": "old"})
 	check(t, err)
 	write(t, dir+"/run/notes.txt", "mine")
@@ -105,7 +104,7 @@ func TestOldEvidenceIsBoundedByCountAndSize(t *testing.T) {
 	for age := range foldersKept + 2 {
 		folder := fmt.Sprintf("%s/%02d", dir, age)
 		_, err := collect(folder, nil)
-		check(t, errors.Join(err, os.Chtimes(folder+"/run/"+state.ReportMarker, time.Time{}, time.Now().Add(-time.Duration(age)*time.Hour))))
+		check(t, errors.Join(err, os.Chtimes(folder+"/run/"+ReportMarker, time.Time{}, time.Now().Add(-time.Duration(age)*time.Hour))))
 	}
 	write(t, dir+"/21/run/notes.txt", "mine")
 	left := func() string {

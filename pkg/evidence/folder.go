@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"mctl/pkg/state"
 	"mctl/pkg/usage"
 )
 
@@ -29,7 +28,7 @@ func CheckFolder(dir string) error {
 	for _, part := range []string{runPart, machinesPart} {
 		path := filepath.Join(dir, part)
 		entries, err := os.ReadDir(path)
-		if _, unmarked := os.Lstat(filepath.Join(path, state.ReportMarker)); len(entries) > 0 && unmarked != nil {
+		if _, unmarked := os.Lstat(filepath.Join(path, ReportMarker)); len(entries) > 0 && unmarked != nil {
 			return usage.Errorf("the evidence cannot go into %s, because %s has files that mctl did not write: name another folder, such as %s", dir, path, filepath.Join(dir, "evidence"))
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -55,7 +54,7 @@ func openFolder(path string) (*folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	marker, err := root.OpenFile(state.ReportMarker, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	marker, err := root.OpenFile(ReportMarker, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err == nil {
 		_, err = marker.WriteString(markerHeading)
 	}
@@ -88,7 +87,7 @@ func (f *folder) create(name string) (*os.File, error) {
 
 // removeEvidence removes the files that a folder's marker lists, and the folders that are empty then.
 func removeEvidence(path string) error {
-	listed, err := os.ReadFile(filepath.Join(path, state.ReportMarker))
+	listed, err := os.ReadFile(filepath.Join(path, ReportMarker))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -127,7 +126,7 @@ func Trim(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		if marker, err := os.Stat(filepath.Join(path, runPart, state.ReportMarker)); err == nil {
+		if marker, err := os.Stat(filepath.Join(path, runPart, ReportMarker)); err == nil {
 			all = append(all, found{path, marker.ModTime()})
 		}
 	}
@@ -146,7 +145,7 @@ func Trim(dir string) {
 		// What cannot be removed now is tried again after the next failure.
 		for _, part := range []string{filepath.Join(f.path, machinesPart), filepath.Join(f.path, runPart)} {
 			if removeEvidence(part) == nil {
-				_, _ = os.Remove(filepath.Join(part, state.ReportMarker)), os.Remove(part)
+				_, _ = os.Remove(filepath.Join(part, ReportMarker)), os.Remove(part)
 			}
 		}
 		_ = os.Remove(f.path)

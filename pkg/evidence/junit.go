@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"mctl/pkg/event"
-	"mctl/pkg/state"
 )
 
 // keptOutput is how much of a part's output a report keeps, from the end.
@@ -124,6 +123,6 @@ func (j *JUnit) Save(path string, mask Mask) error {
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 		_ = file.Chmod(0o600) // a filesystem may have no modes
 	}
-	_, err = file.WriteString(state.ReportHeading + string(text) + "\n")
+	_, err = file.WriteString(ReportHeading + string(text) + "\n")
 	return errors.Join(err, file.Close())
 }

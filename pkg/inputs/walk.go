@@ -14,6 +14,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"mctl/pkg/evidence"
 	"mctl/pkg/state"
 )
 
@@ -124,7 +125,7 @@ func (w walk) add(path, label string, above fileSet) error {
 	if whole && filter != nil {
 		filter.matched = true
 	}
-	if (whole && w.seen[path]) || above.has(info) || w.outputs.has(info) || (len(above) > 0 && state.IsReport(path, info)) {
+	if (whole && w.seen[path]) || above.has(info) || w.outputs.has(info) || (len(above) > 0 && evidence.IsReport(path, info)) {
 		return nil
 	}
 	if len(above) > 0 && filter == nil && w.machinefiles.has(info) {
@@ -158,7 +159,7 @@ func (w walk) addListed(folder Listing) error {
 		if err != nil || name == "." || w.outputs.has(info) {
 			continue
 		}
-		if inReport[filepath.Dir(name)] || state.HoldsOnlyReports(path, info) {
+		if inReport[filepath.Dir(name)] || evidence.HoldsOnlyReports(path, info) {
 			inReport[name] = true
 			continue
 		}

@@ -1,7 +1,6 @@
-package state
+package evidence
 
 import (
-	"cmp"
 	"io"
 	"io/fs"
 	"os"
@@ -18,17 +17,6 @@ const (
 	// ReportMarker is a file in each report that is a folder.
 	ReportMarker = ".mctl-report"
 )
-
-// MakeReportDir makes an empty, marked folder, in place of an earlier report. A folder of the user's own stays as it is.
-func MakeReportDir(path string) error {
-	if info, err := os.Stat(path); err == nil && !IsReport(path, info) {
-		return nil
-	}
-	if err := cmp.Or(os.RemoveAll(path), os.MkdirAll(path, 0o755)); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(path, ReportMarker), nil, 0o644)
-}
 
 // HoldsOnlyReports reports whether path is a report, or a folder with reports and nothing else.
 func HoldsOnlyReports(path string, info fs.FileInfo) bool {
