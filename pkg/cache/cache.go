@@ -28,7 +28,7 @@ type Request struct {
 	Engine engine.Lab
 	Emit   event.Sink
 
-	Backend       state.Backend
+	Site          state.Site
 	Compatibility engine.HostCompatibility
 	Machines      []state.Machine
 	// Steps are those that the run is to take. Everything treats each as cached, and the booted lab too.

@@ -19,7 +19,7 @@ import (
 func (r Request) bootSources(ctx context.Context) (inputs.Sources, error) {
 	settings := r.Vars()
 	settings["mctl's set-up of guests"] = inputs.Digest(guest.Recipe())
-	settings["the backend"] = inputs.Digest(inputs.JSON(state.Backend{URI: r.Backend.URI, Pool: r.Backend.Pool, Session: state.Session{Data: r.Backend.Session.Data}}))
+	settings["the backend"] = inputs.Digest(inputs.JSON(state.Site{URI: r.Site.URI, Pool: r.Site.Pool, Home: r.Site.Home}))
 	settings["the host's hypervisor or CPU"] = r.Compatibility.Host
 	settings["the list of machines"] = inputs.Digest(machinefile.Names(r.File.Machines)...)
 	settings["the networks"] = inputs.Digest(inputs.JSON(r.File.Networks))

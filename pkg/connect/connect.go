@@ -36,11 +36,11 @@ func fromCommand(r engine.Request) string { return cmp.Or(r.URI, r.Getenv("MCTL_
 
 // named returns the URI that the user has given for this lab, if any.
 func named(r engine.Request) (string, error) {
-	inFile := r.File.URI
-	if r.Incus.Chosen {
-		inFile = incus.URI(r.Incus.Remote)
+	inFile := r.File.Libvirt.URI
+	if r.File.Incus.Chosen {
+		inFile = incus.URI(r.File.Incus.Remote)
 	}
-	return cleanURI(cmp.Or(fromCommand(r), inFile), r.Incus.Project)
+	return cleanURI(cmp.Or(fromCommand(r), inFile), r.File.Incus.Project)
 }
 
 func cleanURI(uri, project string) (string, error) {

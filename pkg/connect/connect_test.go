@@ -19,7 +19,7 @@ func TestOneRuleChoosesTheURI(t *testing.T) {
 			uris[source] = "qemu+ssh://" + source + "/system"
 		}
 		got, err := chooseURI(engine.Request{
-			URI: uris["flag"], Recorded: state.Backend{URI: uris["recorded"]}, File: machinefile.Libvirt{URI: uris["file"]},
+			URI: uris["flag"], Recorded: state.Site{URI: uris["recorded"]}, File: machinefile.Engines{Libvirt: machinefile.Libvirt{URI: uris["file"]}},
 			Getenv: func(name string) string { return uris[name] },
 		})
 		if got != uris[want] || err != nil {
@@ -30,7 +30,7 @@ func TestOneRuleChoosesTheURI(t *testing.T) {
 
 func TestALabIsNotSentToAnotherEngineThanItsOwn(t *testing.T) {
 	_, err := Engines{}.Open(t.Context(), engine.Request{
-		File: machinefile.Libvirt{URI: "qemu+unix:///session"}, Recorded: state.Backend{URI: "qemu:///system"}, Getenv: func(string) string { return "" },
+		File: machinefile.Engines{Libvirt: machinefile.Libvirt{URI: "qemu+unix:///session"}}, Recorded: state.Site{URI: "qemu:///system"}, Getenv: func(string) string { return "" },
 	})
 	if !errors.As(err, new(usage.Error)) || !strings.Contains(err.Error(), "are on qemu:///system, not qemu:///session") {
 		t.Errorf("got %v", err)

@@ -59,7 +59,7 @@ func Examine(ctx context.Context, o lab.Options) ([]Finding, error) {
 	if !errors.Is(err, machinefile.ErrNotFound) {
 		c.add(engine.Finding{Check: "machinefile", Found: c.file.File, Err: err, Fatal: true})
 	}
-	if err := o.Engines.Check(engine.Request{URI: o.URI, File: c.file.Libvirt, Incus: c.file.Incus, Getenv: o.Getenv}); err != nil {
+	if err := o.Engines.Check(engine.Request{URI: o.URI, File: c.file.Engines, Getenv: o.Getenv}); err != nil {
 		return nil, err
 	}
 	if folder.File == nil {
@@ -108,7 +108,7 @@ func (c *checkup) checkForLab(ctx context.Context, folder lab.Folder) error {
 	defer w.Close()
 	starting := slices.DeleteFunc(slices.Clone(c.file.Machines), func(m machinefile.Machine) bool { return !m.Autostart })
 	starting = slices.DeleteFunc(c.file.WithDependencies(starting), func(m machinefile.Machine) bool { return w.Machine(m.Name).State.Active() })
-	c.checkEngine(ctx, w.Engine, cmp.Or(w.Record.Backend.Pool, c.file.Pool()), starting)
+	c.checkEngine(ctx, w.Engine, cmp.Or(w.Record.Site.Pool, c.file.Pool()), starting)
 	return nil
 }
 
@@ -121,11 +121,11 @@ func (c *checkup) checkEngine(ctx context.Context, e engine.Engine, storage stri
 	if err != nil {
 		return // the engine's findings have the reason
 	}
-	free, err := e.FreeMemory(ctx)
+	free := host.FreeMemory
 	hasLab, usual := len(c.file.Machines) > 0, model.GiB+host.Overhead
-	if err == nil && hasLab {
+	if hasLab {
 		err = plan.CheckMemory(starting, free, host, e.Info())
-	} else if err == nil && free < usual {
+	} else if free < usual {
 		err = fmt.Errorf("%s is available, and a machine takes %s by default: free some, or lower `memory`", free, usual)
 	}
 	c.add(engine.Finding{Check: "memory", Found: free.String() + " available", Err: err, Fatal: hasLab})

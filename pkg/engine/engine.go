@@ -8,6 +8,7 @@ package engine
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"strings"
 
@@ -30,9 +31,8 @@ type Connector interface {
 // A Request has all that has a say in the choice of an engine.
 type Request struct {
 	URI      string              // from the command line
-	File     machinefile.Libvirt // from the machinefile
-	Incus    machinefile.Incus   // likewise
-	Recorded state.Backend       // where the lab's machines are, if it has any
+	File     machinefile.Engines // from the machinefile; each engine reads its own part
+	Recorded state.Site          // where the lab's machines are, if it has any
 	Purpose  Purpose
 	Runtime  state.Runtime
 	Getenv   func(string) string
@@ -54,8 +54,6 @@ type Engine interface {
 	Info() Info
 	// Host describes what new machines would run on.
 	Host(ctx context.Context) (Host, error)
-	// FreeMemory returns how much memory the host can give without swapping.
-	FreeMemory(ctx context.Context) (model.Size, error)
 	// Check fails if the lab cannot run here: with one usage.Error for all that the engine
 	// cannot do, or with what the host lacks.
 	Check(ctx context.Context, file *machinefile.Lab) error
@@ -96,7 +94,9 @@ type Info struct {
 	Hypervisor string // likewise, such as "QEMU"
 	Backend    string // the way of running it, such as "rootless"
 	URI        string
-	Session    state.Session
+	// Home and Private go into the lab's state.Site.
+	Home    string
+	Private json.RawMessage
 	// Idle says that its daemon does not run, and would have nothing to list.
 	Idle bool
 }
@@ -107,8 +107,8 @@ type Host struct {
 	Versions string
 	// Parallel is how many machines boot well at once.
 	Parallel int
-	// Overhead is the memory that a machine takes beside its own.
-	Overhead model.Size
+	// FreeMemory is how much it can give now without swapping, and Overhead what a machine takes beside its own.
+	FreeMemory, Overhead model.Size
 	// Notice is what a user should know before machines start here, if anything.
 	Notice string
 }

@@ -31,7 +31,7 @@ type Lab interface {
 	EnsureImage(ctx context.Context, machine string, image Image) (string, error)
 	// Create makes whatever is missing of a machine that is off, and applies its spec's
 	// settings. Disks keep their data, and may grow. However far it gets, Remove undoes it.
-	Create(ctx context.Context, spec Spec) error
+	Create(ctx context.Context, d Definition) error
 	// Start makes a machine run: by booting it, or by resuming it.
 	Start(ctx context.Context, m model.Spec) error
 	// Shutdown asks a running guest to shut down, and does not wait. One that is booting may miss it.
@@ -73,8 +73,8 @@ type Image struct {
 	Open   func() (io.ReadCloser, error)
 }
 
-// A Spec is all that a machine is made from.
-type Spec struct {
+// A Definition is all that a machine is made from.
+type Definition struct {
 	Machine  model.Spec
 	Networks []model.Network
 	// Seed has the files for cloud-init by name. A box has none.

@@ -76,7 +76,7 @@ type Cloner interface {
 	// Shape returns what the template for a new machine is like.
 	Shape(ctx context.Context, m model.Spec) (Shape, error)
 	// BootTemplate starts the machine that is to be saved under an id. It is of no lab, and ends with mctl.
-	BootTemplate(ctx context.Context, id string, spec Spec) (Template, error)
+	BootTemplate(ctx context.Context, id string, d Definition) (Template, error)
 	// UndoClone powers a clone off and discards its root disk, so that it can boot cold.
 	UndoClone(ctx context.Context, m model.Spec) error
 }

@@ -61,8 +61,8 @@ func (m *Machine) Guest() (Guest, error) {
 }
 
 // Spec returns what an engine makes the machine from.
-func (m *Machine) Spec() (spec engine.Spec, err error) {
-	spec = engine.Spec{Machine: m.Record.Spec, Networks: m.Lab.Layout.Networks, New: !m.Record.HasDisk}
+func (m *Machine) Spec() (spec engine.Definition, err error) {
+	spec = engine.Definition{Machine: m.Record.Spec, Networks: m.Lab.Layout.Networks, New: !m.Record.HasDisk}
 	g, err := m.Guest()
 	if err == nil {
 		spec.Seed, err = g.SeedFiles()

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
-	"mctl/pkg/state"
 )
 
 // facts are what the probe script found in a guest.
@@ -88,7 +88,7 @@ func (f facts) cloudInitErrors() []string {
 
 // addressOf returns a NIC's address in the guest, which must be the declared
 // one if there is one.
-func (f facts) addressOf(nic state.NIC) (netip.Addr, error) {
+func (f facts) addressOf(nic model.NIC) (netip.Addr, error) {
 	var found []netip.Addr
 	for name, mac := range f.macs {
 		// A playbook may have moved the address to a bridge or bond over the NIC.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 const probed = `Welcome to a talkative login shell
@@ -45,7 +45,7 @@ func TestAnAddressCountsOnlyOnItsOwnNICOrABridgeOverIt(t *testing.T) {
 		{"04", "10.3.0.5/24", "10.3.0.5 is not on the NIC with MAC 52:00:00:00:00:04"},
 	} {
 		declared, _ := netip.ParsePrefix(c.declared)
-		address, err := parseFacts(probed).addressOf(state.NIC{Network: "lan", MAC: "52:00:00:00:00:" + c.mac, Address: declared})
+		address, err := parseFacts(probed).addressOf(model.NIC{Network: "lan", MAC: "52:00:00:00:00:" + c.mac, Address: declared})
 		got := address.String()
 		if err != nil {
 			got = err.Error()

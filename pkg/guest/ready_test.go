@@ -18,6 +18,7 @@ import (
 	sshd "golang.org/x/crypto/ssh"
 
 	"mctl/pkg/event"
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
@@ -196,7 +197,7 @@ func TestAnImagesOwnHostKeyIsWaitedOutAndNeverTrusted(t *testing.T) {
 
 func TestAddressesAreAwaitedAndLeasesLearnt(t *testing.T) {
 	f := newFakeGuest(t)
-	f.Record.NICs = []state.NIC{{MAC: "m1", Address: netip.MustParsePrefix("10.1.0.5/24"), Configure: true}, {MAC: "m2", Configure: true}, {MAC: "m3"}}
+	f.Record.NICs = []model.NIC{{MAC: "m1", Address: netip.MustParsePrefix("10.1.0.5/24"), Configure: true}, {MAC: "m2", Configure: true}, {MAC: "m3"}}
 	early := f.stamps + "link eth1 m1\nlink eth2 m2\n3: eth2 inet 10.2.0.77/24\n"
 	record, err := f.await(turn{command: "probe", output: early}, turn{command: "set-up"}, turn{command: "probe", output: early + "2: eth1 inet 10.1.0.5/24\n"})
 	equal(t, []any{err, record.NICs[1].Leased.String(), f.Record.NICs[1].Leased.IsValid()}, []any{nil, "10.2.0.77", false})

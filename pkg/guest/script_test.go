@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"mctl/pkg/state"
+	"mctl/pkg/model"
 )
 
 func dash(text string) (string, error) {
@@ -41,11 +41,11 @@ func TestOnlyThePartsThatChangedRunAgain(t *testing.T) {
 		{"", func() { g.Record.CPUs++ }},
 		{"hosts", func() { g.Hosts = append(g.Hosts, HostEntry{netip.MustParseAddr("10.0.0.12"), []string{"db"}}) }},
 		{"hosts identity", func() { g.Record.Hostname = "www" }},
-		{"", func() { g.Record.NICs = []state.NIC{{MAC: "52:00:00:00:00:01"}} }},
+		{"", func() { g.Record.NICs = []model.NIC{{MAC: "52:00:00:00:00:01"}} }},
 		{"nics", func() { g.Record.NICs[0].Configure = true }},
 		{"nics", func() { g.Record.NICs = nil }},
 		{"grow", func() { g.Record.Disk++ }},
-		{"mounts", func() { g.Record.Shares = []state.Share{{To: "/srv"}} }},
+		{"mounts", func() { g.Record.Shares = []model.Share{{To: "/srv"}} }},
 		{"mounts", func() { g.Record.Shares = nil }},
 		{"", func() {}},
 		{"grow hosts identity mounts nics", func() { g.Record.UUID = "a clone of its disk" }},

@@ -67,7 +67,7 @@ json.dump({name: yaml.safe_load(text) for name, text in json.load(sys.stdin.buff
 func TestTheSeedKeepsNamesAndMACsAsText(t *testing.T) {
 	g := newGuest()
 	g.Record.Hostname, g.Record.User, g.Record.MAC = "no", "no", "52:54:00:12:34:56"
-	g.Record.NICs = []state.NIC{
+	g.Record.NICs = []model.NIC{
 		{MAC: "52:54:00:00:00:01", Address: netip.MustParsePrefix("10.1.0.5/24"), Configure: true},
 		{MAC: "52:54:00:00:00:02"},
 		{MAC: "52:54:00:00:00:03", Configure: true},

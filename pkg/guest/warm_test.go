@@ -36,7 +36,7 @@ func TestEachLetterReseedsAndReplacesTheKeysBeforeItPlugsTheNICsIn(t *testing.T)
 
 func TestRenamingTurnsATemplatesNetworkConfigurationIntoTheClones(t *testing.T) {
 	machine := func(id, mac, address string) state.Machine {
-		return state.Machine{Spec: model.Spec{UUID: id, MAC: mac + ":0a", NICs: []state.NIC{{MAC: mac + ":0b", Address: netip.MustParsePrefix(address)}}}}
+		return state.Machine{Spec: model.Spec{UUID: id, MAC: mac + ":0a", NICs: []model.NIC{{MAC: mac + ":0b", Address: netip.MustParsePrefix(address)}}}}
 	}
 	sed := exec.Command("sed", renaming(machine("old-id", "52:aa", "198.18.100.122/24"), machine("new-id", "52:bb", "10.0.0.5/24")))
 	sed.Stdin = strings.NewReader("old-id 52:aa:0a 52:AA:0B 198.18.100.122/24 198x18x100x122\n")

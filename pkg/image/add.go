@@ -62,7 +62,7 @@ func (s *Store) AddSource(ctx context.Context, add AddOptions) (Added, error) {
 // parseArgument reads an image from the command line. As in a machinefile, a file
 // goes before a name.
 func parseArgument(dir, text string) (ref.Ref, error) {
-	if ref.IsIncus(text) {
+	if ref.IsNative(text) {
 		return ref.Ref{}, fmt.Errorf("%s is in Incus's own store, which `incus image` manages", text)
 	}
 	r, err := ref.Parse(text)

@@ -28,13 +28,13 @@ type slot struct {
 // An addressBook says which machine has which address.
 type addressBook struct {
 	lab, seed string // what MACs are made from, on the networks of others and on the lab's own
-	networks  []state.Network
+	networks  []model.Network
 	holders   map[slot]string // of machines that exist
 	declared  map[slot]string // in the file, whether or not the machine exists
 }
 
 // planMachines gives each machine that is to be rewired its NICs.
-func planMachines(r Request, networks []state.Network, host Host) ([]state.Machine, error) {
+func planMachines(r Request, networks []model.Network, host Host) ([]state.Machine, error) {
 	book := addressBook{host.LabID, cmp.Or(r.MACSeed, host.LabID), networks, map[slot]string{}, map[slot]string{}}
 	for _, config := range r.File.Machines {
 		for _, nic := range config.NICs {
@@ -42,7 +42,7 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 		}
 	}
 	for _, m := range r.Machines {
-		book.holders[slot{state.Management, m.IP}] = m.Name
+		book.holders[slot{model.Management, m.IP}] = m.Name
 		config, _ := r.File.Machine(m.Name)
 		if !r.rewired(m.Name) {
 			for _, nic := range m.NICs {
@@ -66,11 +66,11 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 			continue
 		}
 		config, _ := r.File.Machine(m.Name)
-		before, nics := *m, append(slices.Clone(config.NICs), machinefile.NIC{Network: state.Management, Configure: true})
+		before, nics := *m, append(slices.Clone(config.NICs), machinefile.NIC{Network: model.Management, Configure: true})
 		m.NICs = nil
 		for j, wanted := range nics {
 			had := formerNIC(before, nics, j).IP()
-			if wanted.Network == state.Management {
+			if wanted.Network == model.Management {
 				had = before.IP
 			} else if slices.ContainsFunc(nics, func(other machinefile.NIC) bool { return other.Network == wanted.Network && other.IP == had }) {
 				had = netip.Addr{} // it goes to another of the machine's NICs
@@ -79,7 +79,7 @@ func planMachines(r Request, networks []state.Network, host Host) ([]state.Machi
 			switch {
 			case err != nil:
 				problems = append(problems, fmt.Errorf("%s: %s: %w", m.Name, describe(wanted.Network), err))
-			case wanted.Network == state.Management:
+			case wanted.Network == model.Management:
 				host.manage(m, nic, book.seed)
 			default:
 				m.NICs = append(m.NICs, nic)
@@ -103,15 +103,15 @@ func repeats(nics []machinefile.NIC, i int) (n int) {
 }
 
 // formerNIC returns what a machine has in place of the wanted NIC at index i, or zero.
-func formerNIC(m state.Machine, wanted []machinefile.NIC, i int) state.NIC {
+func formerNIC(m state.Machine, wanted []machinefile.NIC, i int) model.NIC {
 	if former, n := m.NICsOn(wanted[i].Network), repeats(wanted, i); n < len(former) {
 		return former[n]
 	}
-	return state.NIC{}
+	return model.NIC{}
 }
 
 // manage gives a machine its first NIC, and its NIC on the management network.
-func (h Host) manage(m *state.Machine, nic state.NIC, seed string) {
+func (h Host) manage(m *state.Machine, nic model.NIC, seed string) {
 	if !h.PrivateIP.IsValid() {
 		m.MAC, m.IP = nic.MAC, nic.Address.Addr()
 		return
@@ -123,9 +123,9 @@ func (h Host) manage(m *state.Machine, nic state.NIC, seed string) {
 	}
 }
 
-func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Addr, repeat int) (state.NIC, error) {
+func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Addr, repeat int) (model.NIC, error) {
 	network, _ := Find(b.networks, wanted.Network)
-	nic := state.NIC{Network: wanted.Network, MAC: wanted.MAC, Configure: wanted.Configure, Interface: wanted.Interface}
+	nic := model.NIC{Network: wanted.Network, MAC: wanted.MAC, Configure: wanted.Configure, Interface: wanted.Interface}
 	ip, subnet := wanted.IP, network.CIDR
 	if !subnet.IsValid() && ip.IsValid() {
 		subnet = netip.PrefixFrom(ip, 24).Masked()
@@ -160,7 +160,7 @@ func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Ad
 	return nic, nil
 }
 
-func (b addressBook) free(network state.Network) netip.Addr {
+func (b addressBook) free(network model.Network) netip.Addr {
 	last := model.Broadcast(network.CIDR)
 	preferred := network.CIDR.Addr()
 	for range firstAutomatic {

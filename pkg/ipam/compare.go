@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
@@ -18,7 +19,7 @@ func CompareNICs(m state.Machine, config machinefile.Machine) (is, wanted string
 		to = append(to, describeNIC(want))
 	}
 	for _, nic := range m.NICs {
-		if nic.Network == state.Management {
+		if nic.Network == model.Management {
 			continue
 		}
 		// What the file leaves open is whatever it is.
@@ -69,14 +70,14 @@ func CheckAddresses(layout Layout, machines []string, host Host) (err error) {
 				err = errors.Join(err, fmt.Errorf("%s was on %s, which has been removed or moved", m.Name, describe(nic.Network)))
 			}
 			for _, other := range layout.Machines {
-				holds := func(theirs state.NIC) bool { return theirs.Network == nic.Network && theirs.IP() == nic.IP() }
-				if other.Name != m.Name && nic.Network != state.Management && nic.Address.IsValid() && slices.ContainsFunc(other.NICs, holds) {
+				holds := func(theirs model.NIC) bool { return theirs.Network == nic.Network && theirs.IP() == nic.IP() }
+				if other.Name != m.Name && nic.Network != model.Management && nic.Address.IsValid() && slices.ContainsFunc(other.NICs, holds) {
 					err = errors.Join(err, fmt.Errorf("%s had %s, which now belongs to %s", m.Name, nic.Address.Addr(), other.Name))
 				}
 			}
 		}
-		if network, _ := Find(layout.Networks, state.Management); m.IP != host.PrivateIP && !network.CIDR.Contains(m.IP) {
-			err = errors.Join(err, fmt.Errorf("%s was on %s, which has moved", m.Name, describe(state.Management)))
+		if network, _ := Find(layout.Networks, model.Management); m.IP != host.PrivateIP && !network.CIDR.Contains(m.IP) {
+			err = errors.Join(err, fmt.Errorf("%s was on %s, which has moved", m.Name, describe(model.Management)))
 		}
 	}
 	return err

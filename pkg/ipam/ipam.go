@@ -12,7 +12,7 @@ import (
 
 // A Layout is a lab's networks and every machine's place on them.
 type Layout struct {
-	Networks []state.Network
+	Networks []model.Network
 	Machines []state.Machine
 }
 
@@ -45,7 +45,7 @@ type Request struct {
 
 // Plan returns the lab's new layout, or all that is in its way. Of the networks that exist, only
 // the kept ones can stay: the others are no longer wanted, or have to be made anew.
-func Plan(r Request, host Host) (layout Layout, kept []state.Network, err error) {
+func Plan(r Request, host Host) (layout Layout, kept []model.Network, err error) {
 	if layout.Networks, err = planNetworks(r, host); err != nil {
 		return layout, nil, err
 	}
@@ -71,21 +71,21 @@ func (r Request) inUse(network string) bool {
 }
 
 func attached(m state.Machine, network string) bool {
-	return network == state.Management || slices.ContainsFunc(m.NICs, func(nic state.NIC) bool { return nic.Network == network })
+	return network == model.Management || slices.ContainsFunc(m.NICs, func(nic model.NIC) bool { return nic.Network == network })
 }
 
 // Find returns the network of that name.
-func Find(networks []state.Network, name string) (state.Network, bool) {
+func Find(networks []model.Network, name string) (model.Network, bool) {
 	for _, n := range networks {
 		if n.Name == name {
 			return n, true
 		}
 	}
-	return state.Network{}, false
+	return model.Network{}, false
 }
 
 func describe(network string) string {
-	if network == state.Management {
+	if network == model.Management {
 		return "the management network"
 	}
 	return "network " + network

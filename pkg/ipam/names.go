@@ -14,8 +14,8 @@ import (
 func AddressFor(viewer, peer state.Machine) netip.Addr {
 	for _, nic := range peer.NICs {
 		// A leased address is not known before boot, and may change.
-		if nic.Network != state.Management && nic.Configure && nic.Address.IsValid() &&
-			slices.ContainsFunc(viewer.NICs, func(own state.NIC) bool { return own.Network == nic.Network && own.Configure }) {
+		if nic.Network != model.Management && nic.Configure && nic.Address.IsValid() &&
+			slices.ContainsFunc(viewer.NICs, func(own model.NIC) bool { return own.Network == nic.Network && own.Configure }) {
 			return nic.Address.Addr()
 		}
 	}
@@ -42,7 +42,7 @@ func Names(m model.Spec, domain string) []string {
 }
 
 // DomainAt returns the DNS domain of the network on which m has that address.
-func DomainAt(networks []state.Network, m state.Machine, ip netip.Addr) string {
+func DomainAt(networks []model.Network, m state.Machine, ip netip.Addr) string {
 	for _, nic := range m.NICs {
 		if nic.Address.Addr() == ip {
 			network, _ := Find(networks, nic.Network)

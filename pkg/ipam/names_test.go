@@ -24,7 +24,7 @@ func TestNamesBeginWithTheFullestAndRepeatNone(t *testing.T) {
 }
 
 func TestAPeerIsKnownOnItsFirstSharedNetwork(t *testing.T) {
-	peer := state.Machine{Spec: model.Spec{IP: ip("10.0.0.9"), NICs: []state.NIC{
+	peer := state.Machine{Spec: model.Spec{IP: ip("10.0.0.9"), NICs: []model.NIC{
 		{Network: "leased", Leased: ip("10.1.0.9"), Configure: true},
 		{Network: "bare", Address: cidr("10.2.0.9/24")},
 		{Network: "front", Address: cidr("10.3.0.9/24"), Configure: true},
@@ -34,7 +34,7 @@ func TestAPeerIsKnownOnItsFirstSharedNetwork(t *testing.T) {
 		var viewer state.Machine
 		for network := range strings.FieldsSeq(networks) {
 			name, unconfigured := strings.CutPrefix(network, "-")
-			viewer.NICs = append(viewer.NICs, state.NIC{Network: name, Configure: !unconfigured})
+			viewer.NICs = append(viewer.NICs, model.NIC{Network: name, Configure: !unconfigured})
 		}
 		if got := AddressFor(viewer, peer); got != ip(want) {
 			t.Errorf("from %q it is %s, want %s", networks, got, want)
@@ -43,10 +43,10 @@ func TestAPeerIsKnownOnItsFirstSharedNetwork(t *testing.T) {
 }
 
 func TestNICsDifferOnlyInWhatTheFileSays(t *testing.T) {
-	m := state.Machine{Spec: model.Spec{NICs: []state.NIC{
+	m := state.Machine{Spec: model.Spec{NICs: []model.NIC{
 		{Network: "a", MAC: "52:00:00:00:00:01", Address: cidr("10.1.0.11/24"), Configure: true},
 		{Network: "b", Configure: true},
-		{Network: state.Management, Configure: true},
+		{Network: model.Management, Configure: true},
 	}}}
 	pinned := on("", "a", "b")
 	pinned.NICs[0].MAC, pinned.NICs[1].Configure = "52:00:00:00:00:02", false

@@ -123,7 +123,7 @@ func (b *bench) sound(t rapid.TB) {
 		}
 	}
 	for _, m := range b.Machines {
-		for _, nic := range append(slices.Clone(m.NICs), state.NIC{MAC: m.MAC, Address: netip.PrefixFrom(m.IP, b.Networks[0].CIDR.Bits())}) {
+		for _, nic := range append(slices.Clone(m.NICs), model.NIC{MAC: m.MAC, Address: netip.PrefixFrom(m.IP, b.Networks[0].CIDR.Bits())}) {
 			network, _ := Find(b.Networks, nic.Network)
 			address, subnet := nic.Address.Addr(), network.CIDR
 			if nic.Address.Masked() != subnet || !subnet.Addr().Next().Less(address) || !subnet.Contains(address.Next()) {

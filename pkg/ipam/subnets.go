@@ -48,7 +48,7 @@ type Claim struct {
 }
 
 // seenFrom returns the host with only the claims that bear on a network.
-func (h Host) seenFrom(n state.Network) Host {
+func (h Host) seenFrom(n model.Network) Host {
 	if n.Mode == model.ModePrivate {
 		h.Claims = slices.DeleteFunc(slices.Clone(h.Claims), func(c Claim) bool { return !c.InGuests })
 	}
@@ -65,10 +65,10 @@ func (h Host) holder(subnet netip.Prefix, firmOnly bool) (string, bool) {
 }
 
 // planNetworks places every network of the lab, or says all that is in the way.
-func planNetworks(r Request, host Host) ([]state.Network, error) {
-	wanted := []state.Network{{Name: state.Management, Mode: model.ModeNAT, DHCP: true}}
+func planNetworks(r Request, host Host) ([]model.Network, error) {
+	wanted := []model.Network{{Name: model.Management, Mode: model.ModeNAT, DHCP: true}}
 	for _, n := range r.File.Networks {
-		wanted = append(wanted, state.Network(n))
+		wanted = append(wanted, model.Network(n))
 	}
 	// A network that runs or has machines, and is not on record, was made before the record was lost.
 	r.Networks = slices.Clone(r.Networks)
@@ -90,7 +90,7 @@ func planNetworks(r Request, host Host) ([]state.Network, error) {
 	// What cannot move is placed first: the networks in use, then declared subnets.
 	host.Claims = slices.Clone(host.Claims)
 	placed := map[string]bool{}
-	place := func(i int, n state.Network) {
+	place := func(i int, n model.Network) {
 		wanted[i], placed[n.Name] = n, true
 		host.Claims = append(host.Claims, Claim{Subnet: n.CIDR, Holder: describe(n.Name) + " of this lab", Firm: true, InGuests: true})
 	}
@@ -147,7 +147,7 @@ func (r Request) formerSubnet(network string) netip.Prefix {
 				return nic.Address.Masked()
 			}
 		}
-		if network == state.Management && m.IP.IsValid() {
+		if network == model.Management && m.IP.IsValid() {
 			return netip.PrefixFrom(m.IP, bitsFor(len(r.File.Machines))).Masked()
 		}
 	}
@@ -156,7 +156,7 @@ func (r Request) formerSubnet(network string) netip.Prefix {
 
 // admit checks a network's declared settings against the host, and fills in an
 // external network's subnet.
-func (h Host) admit(n state.Network) (state.Network, error) {
+func (h Host) admit(n model.Network) (model.Network, error) {
 	holder, taken := h.Bridges[n.Bridge]
 	switch n.Mode {
 	case model.ModeExternal:

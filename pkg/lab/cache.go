@@ -63,11 +63,11 @@ func (l *lab) lookUp(ctx context.Context, d draft) (*cache.Chain, error) {
 		return new(cache.Chain), nil
 	}
 	r := cache.Request{
-		Project: l.project(), Reader: l.history().Reader, Engine: l.Backend(), Emit: l.Emit,
-		Backend: l.Record.Backend, Machines: d.request.Machines, Steps: cacheableSteps(d.Plan, d.options),
+		Project: l.project(), Reader: l.history().Reader, Engine: l.EngineLab(), Emit: l.Emit,
+		Site: l.Record.Site, Machines: d.request.Machines, Steps: cacheableSteps(d.Plan, d.options),
 		Everything: d.options.Cache == CacheEverything, Again: d.options.Provision.Again, ReadOnly: d.dryRun, Rejected: d.rejected,
 	}
-	r.Backend.Pool = l.File.Pool() // the record has it only once the storage is open
+	r.Site.Pool = l.File.Pool() // the record has it only once the storage is open
 	saver := r.Engine.Capabilities().Saver
 	if saver == nil {
 		return nil, engine.Unsupported("cache")

@@ -40,7 +40,7 @@ func Collect(ctx context.Context, f Folder, o CollectOptions) error {
 		return err
 	}
 	c.Console = func(ctx context.Context, name string) (string, error) {
-		console, _, err := l.Backend().Log(ctx, l.Machine(name).Ref(), 0)
+		console, _, err := l.EngineLab().Log(ctx, l.Machine(name).Ref(), 0)
 		return guest.PlainText(string(console)), err
 	}
 	if !o.NoLogin {

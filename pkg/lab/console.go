@@ -31,7 +31,7 @@ func Console(ctx context.Context, f Folder, target []string, in io.Reader, out i
 		return err
 	}
 	defer l.Close()
-	serial := l.Backend().Capabilities().Console
+	serial := l.EngineLab().Capabilities().Console
 	if serial == nil {
 		return engine.Unsupported("console")
 	}
@@ -107,7 +107,7 @@ func Logs(ctx context.Context, f Folder, targets []string, follow bool) error {
 	}
 	for {
 		for i, m := range chosen {
-			data, size, err := l.Backend().Log(ctx, m.Ref(), offsets[i])
+			data, size, err := l.EngineLab().Log(ctx, m.Ref(), offsets[i])
 			if err != nil {
 				return fmt.Errorf("%s: %w", m.Name, err)
 			}

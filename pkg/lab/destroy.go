@@ -64,7 +64,7 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 // prepareDestroy returns those of the targets of which anything exists, once the user has agreed and
 // their shared files are on the host.
 func (l *lab) prepareDestroy(ctx context.Context, o DestroyOptions) ([]plan.Machine, error) {
-	if l.Record.ID != "" && l.Record.Backend.Pool != "" {
+	if l.Record.ID != "" && l.Record.Site.Pool != "" {
 		conditions, err := engine.FindParts(ctx, l.Engine, l.Label(), l.Emit)
 		if err != nil {
 			return nil, err
@@ -128,7 +128,7 @@ func (l *lab) remove(ctx context.Context, m plan.Machine, stage func(string)) er
 		// On a full disk this fails, and removing the machine is the cure.
 		_ = l.State.UpdateMachine(m.Name, func(record *state.Machine) { record.Destroying = true })
 	}
-	if err := l.Backend().Remove(ctx, m.Ref(), m.Condition.Parts); err != nil {
+	if err := l.EngineLab().Remove(ctx, m.Ref(), m.Condition.Parts); err != nil {
 		return err
 	}
 	return l.State.RemoveMachine(m.Name)
@@ -141,14 +141,14 @@ func (l *lab) tidy(ctx context.Context) error {
 	case l.Record.ID == "" || l.Keyless():
 		return nil
 	case len(l.Machines) == 0:
-		if err := l.Backend().RemoveNetworks(ctx); err != nil {
+		if err := l.EngineLab().RemoveNetworks(ctx); err != nil {
 			return err
 		}
 		return l.State.Forget()
 	case !l.anyActive():
 		return l.stopNetworks(ctx)
 	}
-	if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
+	if err := l.EngineLab().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 		return err
 	}
 	return l.refreshGuests(ctx)

@@ -65,13 +65,13 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) (Preview, error) {
 		d = d.RestoredFrom(choices.Checkpoint)
 		preview.Machines = append(preview.Machines, Intent{d.Name, d.Action, append([]string{}, d.Steps...), append([]plan.Change{}, d.Changes...)})
 	}
-	return preview, l.Backend().CheckPorts(state.Specs(p.Starting(l.File)), state.Specs(p.Stopping()))
+	return preview, l.EngineLab().CheckPorts(state.Specs(p.Starting(l.File)), state.Specs(p.Stopping()))
 }
 
 // previewSource goes the way of an up as far as the choice of the source. The operations of a lab
 // that is not cached depend on none of that.
 func (l *lab) previewSource(ctx context.Context, p plan.Plan, o UpOptions, choices *plan.UpOptions) (err error) {
-	l.Record.Backend.Pool = cmp.Or(l.Record.Backend.Pool, l.File.Pool())
+	l.Record.Site.Pool = cmp.Or(l.Record.Site.Pool, l.File.Pool())
 	o.Overcommit = true
 	d := draft{Plan: p, options: o, cached: true, dryRun: true, emit: event.Discard}
 	if d.host, err = l.Engine.Host(ctx); err != nil {

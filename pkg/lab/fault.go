@@ -117,19 +117,19 @@ func (l *Workspace) faults() fault.Lab {
 		lab.Machines[m.Name] = m.State
 	}
 	lab.SetNetwork = func(ctx context.Context, faults []model.Fault) error {
-		if set := l.Backend().Capabilities().SetFaults; set != nil {
+		if set := l.EngineLab().Capabilities().SetFaults; set != nil {
 			return set(ctx, l.Layout().Topology(), faults)
 		}
 		return engine.Unsupported("network faults")
 	}
 	lab.Stop = func(ctx context.Context, name string, kind model.FaultKind) error {
 		if kind == model.Crash {
-			return l.Backend().PowerOff(ctx, l.Machine(name).Record.Spec)
+			return l.EngineLab().PowerOff(ctx, l.Machine(name).Record.Spec)
 		}
-		return l.Backend().Pause(ctx, l.Machine(name).Record.Spec)
+		return l.EngineLab().Pause(ctx, l.Machine(name).Record.Spec)
 	}
 	lab.Start = func(ctx context.Context, machines []string) error {
-		if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
+		if err := l.EngineLab().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 			return err
 		}
 		return tasks.Phase{Machines: machines}.Run(ctx, l.startAfterFault).Err()
@@ -140,10 +140,10 @@ func (l *Workspace) faults() fault.Lab {
 func (l *Workspace) startAfterFault(ctx context.Context, name string, _ func(string)) error {
 	was := l.Machine(name).Record.Spec
 	now := was
-	if err := l.Backend().Start(ctx, now); err != nil {
+	if err := l.EngineLab().Start(ctx, now); err != nil {
 		return err
 	}
-	err := l.Backend().Connect(ctx, &now)
+	err := l.EngineLab().Connect(ctx, &now)
 	// Without the lab's lock, the record is written only if another process has taken one of its ports.
 	if err != nil || (slices.Equal(now.Private, was.Private) && slices.Equal(now.Ports, was.Ports)) {
 		return err

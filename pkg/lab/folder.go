@@ -148,5 +148,5 @@ func Salvage(o Options) (Folder, error) {
 func (f Folder) Validate() error { return usage.Wrap(errors.Join(f.File.CheckFiles(), f.checkURI())) }
 
 func (f Folder) checkURI() error {
-	return f.Engines.Check(engine.Request{URI: f.URI, File: f.File.Libvirt, Incus: f.File.Incus, Getenv: f.Getenv})
+	return f.Engines.Check(engine.Request{URI: f.URI, File: f.File.Engines, Getenv: f.Getenv})
 }

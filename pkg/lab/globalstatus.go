@@ -55,7 +55,7 @@ func OpenAll(ctx context.Context, o Options, purpose engine.Purpose) ([]engine.E
 	if f, err := Load(o); err == nil {
 		record, _ := f.State.Lab()
 		// Not the lab's rootless session: that may be another user's, whose daemon root must not start.
-		request.File, request.Incus, request.Recorded.URI = f.File.Libvirt, f.File.Incus, record.Backend.URI
+		request.File, request.Recorded.URI = f.File.Engines, record.Site.URI
 	}
 	return o.Engines.OpenAll(ctx, request)
 }

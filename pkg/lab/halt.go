@@ -40,7 +40,7 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 	chosen = only(chosen, isCreated)
 	if !o.Force && slices.ContainsFunc(chosen, func(m plan.Machine) bool { return m.State == model.Suspended }) {
 		// Its memory may hold what its disk lacks, so it is resumed to shut down.
-		if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
+		if err := l.EngineLab().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 			return 0, err
 		}
 	}
@@ -73,7 +73,7 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 				return err
 			}
 		}
-		return l.Backend().PowerOff(ctx, m.Ref())
+		return l.EngineLab().PowerOff(ctx, m.Ref())
 	})
 }
 
@@ -82,12 +82,12 @@ func (l *lab) wake(ctx context.Context, m *plan.Machine) error {
 	if m.State == model.Running {
 		return nil
 	}
-	if err := l.Backend().Start(ctx, m.Ref()); err != nil {
+	if err := l.EngineLab().Start(ctx, m.Ref()); err != nil {
 		return err
 	}
 	m.State = model.Running
 	// Only a hook in the guest needs the way in, and it reports its own failure.
-	if m.Made() && l.Backend().Connect(ctx, &m.Record.Spec) == nil {
+	if m.Made() && l.EngineLab().Connect(ctx, &m.Record.Spec) == nil {
 		return l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.Private = m.Record.Private })
 	}
 	return nil

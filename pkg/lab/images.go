@@ -33,7 +33,7 @@ type foundImage struct {
 }
 
 func (w *Workspace) findNative(ctx context.Context, config machinefile.Machine, offline bool) (found foundImage, err error) {
-	find := w.Backend().Capabilities().FindImage
+	find := w.EngineLab().Capabilities().FindImage
 	if find == nil {
 		return found, usage.Errorf("%s: %s is an image of another engine, and this lab is on %s", config.Name, config.Image, w.Engine.Info().Name)
 	}
@@ -83,7 +83,7 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 				return nil, usage.Wrap(err)
 			}
 			how.Pin = config.Checksum
-			if ref.IsIncus(config.Image) {
+			if ref.IsNative(config.Image) {
 				answers[asked], err = w.findNative(ctx, config, how.Offline)
 			} else {
 				answers[asked], err = w.resolveImage(ctx, config.Image, how)
@@ -93,9 +93,9 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 			}
 		}
 		found := answers[asked]
-		found.uefi = w.Backend().Capabilities().PrefersUEFI
+		found.uefi = w.EngineLab().Capabilities().PrefersUEFI
 		all[config.Name] = found
-		if check := w.Backend().Capabilities().CheckImage; check != nil && !found.native {
+		if check := w.EngineLab().Capabilities().CheckImage; check != nil && !found.native {
 			if why := check(all.Record(config.Name)); why != nil {
 				misfits = errors.Join(misfits, fmt.Errorf("%s: %s cannot boot %s: %w", config.Name, w.Engine.Info().Name, found.label(), why))
 			}
@@ -114,13 +114,13 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 }
 
 // Record returns what a machine's record says of its image.
-func (all Images) Record(machine string) state.Image {
+func (all Images) Record(machine string) model.Image {
 	i := all[machine]
 	if i.native {
-		return state.Image{Source: i.source, Digest: i.Digest, Native: true}
+		return model.Image{Source: i.source, Digest: i.Digest, Native: true}
 	}
 	release, _ := image.FindRelease(i.source)
-	record := state.Image{
+	record := model.Image{
 		Source: i.source, Digest: i.Digest, Box: i.Kind == image.Box, Key: i.PrivateKey, Format: i.Format, Size: model.Size(i.VirtualSize),
 		SizeOverstated: i.layout.Size != 0 && i.layout.Size < i.VirtualSize, NeedsUEFI: i.layout.UEFIOnly, PrefersUEFI: i.uefi, NeedsAVX2: release.NeedsAVX2,
 	}
@@ -131,9 +131,9 @@ func (all Images) Record(machine string) state.Image {
 }
 
 // Disks returns the further disks that a machine's box comes with.
-func (all Images) Disks(machine string) (disks []state.Disk) {
+func (all Images) Disks(machine string) (disks []model.Disk) {
 	for n, further := range all[machine].Further {
-		disks = append(disks, state.Disk{Serial: fmt.Sprint("mctl-box", n+1), Size: model.Size(further.VirtualSize), Bus: all.Record(machine).Bus, Format: further.Format})
+		disks = append(disks, model.Disk{Serial: fmt.Sprint("mctl-box", n+1), Size: model.Size(further.VirtualSize), Bus: all.Record(machine).Bus, Format: further.Format})
 	}
 	return disks
 }
@@ -151,7 +151,7 @@ func (w *Workspace) upload(ctx context.Context, machine string, i foundImage) (n
 		return []string{i.Digest}, nil
 	}
 	for _, disk := range append([]image.Image{i.Image}, i.Further...) {
-		name, err := w.Backend().EnsureImage(ctx, machine, engine.Image{Digest: disk.Digest, Label: i.label(), Size: disk.Size, Open: disk.Open})
+		name, err := w.EngineLab().EnsureImage(ctx, machine, engine.Image{Digest: disk.Digest, Label: i.label(), Size: disk.Size, Open: disk.Open})
 		if err != nil {
 			return nil, err
 		}

@@ -64,7 +64,7 @@ func (l *lab) plan(ctx context.Context, in plan.Input) (_ plan.Plan, err error) 
 				records = append(records, m.Record)
 			}
 		}
-		in.Conditions, err = l.Backend().Inspect(ctx, state.Specs(records))
+		in.Conditions, err = l.EngineLab().Inspect(ctx, state.Specs(records))
 	}
 	return plan.Make(in), err
 }

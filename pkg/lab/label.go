@@ -17,7 +17,7 @@ import (
 // Label returns what marks the lab's machines and networks.
 func (w *Workspace) Label() engine.Label {
 	label := w.place
-	label.ID, label.Slug, label.Storage = w.Record.ID, w.Record.Slug, w.Record.Backend.Pool
+	label.ID, label.Slug, label.Storage = w.Record.ID, w.Record.Slug, w.Record.Site.Pool
 	label.Instance = w.State.Name()
 	return label
 }
@@ -38,7 +38,7 @@ func (w *Workspace) UpdateLabel(ctx context.Context) error {
 		return nil
 	}
 	if stale {
-		if err := w.Backend().Relabel(ctx); err != nil {
+		if err := w.EngineLab().Relabel(ctx); err != nil {
 			return err
 		}
 	}

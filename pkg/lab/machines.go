@@ -15,18 +15,18 @@ import (
 
 // stopNetworks ends what only running machines need.
 func (w *Workspace) stopNetworks(ctx context.Context) error {
-	if stop := w.Backend().Capabilities().StopNetworks; stop != nil {
+	if stop := w.EngineLab().Capabilities().StopNetworks; stop != nil {
 		return stop(ctx)
 	}
 	return nil
 }
 
-// Backend returns the lab as its engine has it.
-func (w *Workspace) Backend() engine.Lab { return w.Engine.Lab(w.Label()) }
+// EngineLab returns the lab as its engine has it.
+func (w *Workspace) EngineLab() engine.Lab { return w.Engine.Lab(w.Label()) }
 
 // Guests returns the way to the lab's guests as they stand.
 func (w *Workspace) Guests() guest.Lab {
-	return guest.Lab{File: w.File, State: w.State, Engine: w.Backend(), Info: w.Engine.Info(), Layout: w.Layout(), Emit: w.Emit}
+	return guest.Lab{File: w.File, State: w.State, Engine: w.EngineLab(), Info: w.Engine.Info(), Layout: w.Layout(), Emit: w.Emit}
 }
 
 // Machine returns what is known of a machine, which need not exist.
@@ -83,7 +83,7 @@ func (w *Workspace) DeadHelper(m plan.Machine) string {
 	if !m.Reachable() || m.Found.Starting || m.Found.Label.User != w.place.User || m.Found.Label.Client != w.place.Client {
 		return ""
 	}
-	if lost := w.Backend().DeadHelper(m.Record.Spec); lost != "" {
+	if lost := w.EngineLab().DeadHelper(m.Record.Spec); lost != "" {
 		return lost + "; `mctl up` starts that again"
 	}
 	return ""

@@ -73,14 +73,15 @@ func (f Folder) Open(ctx context.Context, mode Mode) (_ *Workspace, err error) {
 		return nil, err
 	}
 	if w.Record.ID == "" && mode == Create {
-		w.Record = state.Lab{ID: NewID(), Slug: slug(f.File.Name), Backend: state.Backend{Pool: f.File.Pool()}}
+		w.Record = state.Lab{ID: NewID(), Slug: slug(f.File.Name), Site: state.Site{Pool: f.File.Pool()}}
 	}
 	if mode == Create {
 		if err := w.reclaim(); err != nil {
 			return nil, err
 		}
 	}
-	w.Record.Backend.URI, w.Record.Backend.Session = w.Engine.Info().URI, w.Engine.Info().Session
+	info := w.Engine.Info()
+	w.Record.Site.URI, w.Record.Site.Home, w.Record.Site.Private = info.URI, info.Home, info.Private
 	// Machines found only by their folder may be those of a lab that was moved
 	// away from here, which must not come to look like a copy of this one.
 	if len(w.Machines) == 0 || w.Keyless() {
@@ -113,7 +114,7 @@ func (f Folder) checkOwner(mode Mode) error {
 	if err == nil {
 		return nil
 	}
-	if record, unreadable := f.State.Lab(); !mode.writes() && unreadable == nil && record.Backend.Session == (state.Session{}) {
+	if record, unreadable := f.State.Lab(); !mode.writes() && unreadable == nil && record.Site.Home == "" {
 		return nil
 	}
 	return usage.Wrap(err)
@@ -182,7 +183,7 @@ func (w *Workspace) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.Runtime, request.File, request.Incus, request.Recorded = request.Runtime, w.File.Libvirt, w.File.Incus, w.Record.Backend
+	w.Runtime, request.File, request.Recorded = request.Runtime, w.File.Engines, w.Record.Site
 	if w.Engine, err = w.Engines.Open(ctx, request); err != nil {
 		return err
 	}
@@ -248,7 +249,7 @@ func (w *Workspace) findMachines(ctx context.Context) error {
 
 func (w *Workspace) adopt(label engine.Label) {
 	w.adopted = true
-	w.Record = state.Lab{ID: label.ID, Slug: label.Slug, Backend: state.Backend{Pool: label.Storage}}
+	w.Record = state.Lab{ID: label.ID, Slug: label.Slug, Site: state.Site{Pool: label.Storage}}
 }
 
 // Keyless reports whether the lab was found by its folder, and has the keys of none of its machines.

@@ -111,7 +111,7 @@ func planPackage(w *Workspace, o PackageOptions) (j packageJob, err error) {
 	if m.Record.Firmware == model.UEFI && !m.Record.Image.NeedsUEFI {
 		w.Emit.Notice("%s boots with UEFI, so machines made from its package may need `firmware: uefi`", m.Name)
 	}
-	if j.exporter = w.Backend().Capabilities().Exporter; j.exporter == nil {
+	if j.exporter = w.EngineLab().Capabilities().Exporter; j.exporter == nil {
 		err = engine.Unsupported("packaging")
 	}
 	return j, err
@@ -156,7 +156,7 @@ func (j packageJob) discard(ctx context.Context, copied model.Spec) error {
 	if err != nil {
 		return err
 	}
-	return j.Backend().Remove(ctx, copied, conditions[copied.Name].Parts)
+	return j.EngineLab().Remove(ctx, copied, conditions[copied.Name].Parts)
 }
 
 // scrub has the copy give up its identity and shut down.
@@ -185,7 +185,7 @@ func (j packageJob) scrub(ctx context.Context, stage func(string)) error {
 	if err := j.ShutDown(ctx, j.copy.Spec, j.source.Name, stage); err != nil {
 		return err
 	}
-	return j.Backend().PowerOff(ctx, j.copy.Spec)
+	return j.EngineLab().PowerOff(ctx, j.copy.Spec)
 }
 
 func (j packageJob) write(ctx context.Context, output *os.File, stage func(string)) (err error) {

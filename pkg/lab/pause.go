@@ -32,14 +32,14 @@ func (l *lab) pauseForSave(ctx context.Context, saving state.Saving, machines []
 		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
 		}
-		return l.Backend().Pause(ctx, m.Record.Spec)
+		return l.EngineLab().Pause(ctx, m.Record.Spec)
 	})
 }
 
 // unpause resumes the guests that the save on record has paused.
 func (l *lab) unpause(ctx context.Context) error {
 	return l.quietly(ctx, only(l.named(l.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
-		return l.Backend().Unpause(ctx, m.Ref())
+		return l.EngineLab().Unpause(ctx, m.Ref())
 	})
 }
 

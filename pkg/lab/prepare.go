@@ -54,7 +54,7 @@ func (l *lab) prepare(ctx context.Context, d draft, targets []string) (source pl
 	if err := l.UploadImages(ctx, source.Machines, d.images); err != nil {
 		return source, phase, err
 	}
-	phase = boot.Phase{Engine: l.Backend(), Hooks: l.hooks(), Limit: cmp.Or(d.options.Parallel, d.host.Parallel), Emit: l.Emit}
+	phase = boot.Phase{Engine: l.EngineLab(), Hooks: l.hooks(), Limit: cmp.Or(d.options.Parallel, d.host.Parallel), Emit: l.Emit}
 	machines, err := l.toAwait(ctx, source.Layout, targets)
 	for _, m := range machines {
 		phase.Machines = append(phase.Machines, &boot.Machine{Machine: m, Target: slices.Contains(targets, m.Record.Name), From: d.request.States[m.Record.Name]})
@@ -144,7 +144,7 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 
 // place gives each new machine of a draft its member of a cluster.
 func (l *lab) place(ctx context.Context, d *draft) error {
-	place := l.Backend().Capabilities().Place
+	place := l.EngineLab().Capabilities().Place
 	if place == nil {
 		return nil
 	}
@@ -182,10 +182,11 @@ func (l *lab) checkMemory(ctx context.Context, d draft) error {
 		return nil
 	}
 	if !d.options.Overcommit {
-		free, err := l.Engine.FreeMemory(ctx)
+		now, err := l.Engine.Host(ctx) // a repair may have freed memory
 		if err != nil {
 			return err
 		}
+		free := now.FreeMemory
 		for _, record := range d.stopping {
 			free += record.Memory + d.host.Overhead
 		}
@@ -201,7 +202,7 @@ func (l *lab) checkMemory(ctx context.Context, d draft) error {
 
 // chooseSource has the planner choose among the checkpoints that are sound, and refuses ports that are taken.
 func (l *lab) chooseSource(ctx context.Context, d draft) (source plan.Source, err error) {
-	host, err := l.Backend().Survey(ctx, l.File.Networks)
+	host, err := l.EngineLab().Survey(ctx, l.File.Networks)
 	for sound := false; !sound && err == nil; {
 		if source, err = plan.ChooseSource(d.request, host, d.cache.Candidates()); err == nil {
 			sound, err = d.cache.Hold(ctx, source)
@@ -210,7 +211,7 @@ func (l *lab) chooseSource(ctx context.Context, d draft) (source plan.Source, er
 	if err != nil {
 		return source, err
 	}
-	return source, l.Backend().CheckPorts(state.Specs(d.Starting(l.File)), state.Specs(d.stopping))
+	return source, l.EngineLab().CheckPorts(state.Specs(d.Starting(l.File)), state.Specs(d.stopping))
 }
 
 // makeNetworks chooses the source, records its layout, and only then makes that.
@@ -224,13 +225,13 @@ func (l *lab) makeNetworks(ctx context.Context, d draft) (plan.Source, error) {
 	for tries := 1; ; tries++ {
 		source, err := l.chooseSource(ctx, d)
 		if err == nil {
-			err = l.Backend().RemoveNetworks(ctx, source.Kept...)
+			err = l.EngineLab().RemoveNetworks(ctx, source.Kept...)
 		}
 		if err == nil {
 			err = l.record(ctx, source, d.cache.Held())
 		}
 		if err == nil {
-			err = l.Backend().EnsureNetworks(ctx, source.Topology())
+			err = l.EngineLab().EnsureNetworks(ctx, source.Topology())
 		}
 		// Another user's lab does not wait for our lock.
 		if !errors.Is(err, engine.ErrSubnetTaken) || tries == 5 {
@@ -246,11 +247,11 @@ func (l *lab) record(ctx context.Context, source plan.Source, from *saved.Held) 
 			return err
 		}
 	}
-	storage, err := l.Engine.OpenStorage(ctx, l.Record.Backend.Pool)
+	storage, err := l.Engine.OpenStorage(ctx, l.Record.Site.Pool)
 	if err != nil {
 		return err
 	}
-	l.Record.Backend.Pool, l.Record.Networks, l.Record.MACSeed = storage, source.Networks, source.MACSeed
+	l.Record.Site.Pool, l.Record.Networks, l.Record.MACSeed = storage, source.Networks, source.MACSeed
 	err = l.SaveRecord()
 	for _, record := range source.Machines {
 		if err == nil && !record.HasDisk {

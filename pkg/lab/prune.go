@@ -42,7 +42,7 @@ func Prune(ctx context.Context, o Options, p PruneOptions) ([]prune.Orphan, erro
 func destroyExpired(ctx context.Context, o Options, lab prune.Expired, discard bool) error {
 	emit := o.Emit
 	o = o.WithInstance(lab.Instance)
-	o.Dir, o.Machinefile, o.URI = lab.Folder, filepath.Join(lab.Folder, lab.Record.File), lab.Record.Backend.URI
+	o.Dir, o.Machinefile, o.URI = lab.Folder, filepath.Join(lab.Folder, lab.Record.File), lab.Record.Site.URI
 	o.Emit = func(e event.Event) { // prune has a report of its own
 		if e.Kind == event.Notice || e.Kind == event.Warning || e.Kind == event.Detail {
 			emit(e)

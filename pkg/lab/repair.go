@@ -13,7 +13,7 @@ import (
 // planOrRefuse returns a plan in which no target is refused.
 func (l *lab) planOrRefuse(ctx context.Context, in plan.Input) (plan.Plan, error) {
 	if len(l.Machines) > 0 {
-		if _, err := l.Engine.OpenStorage(ctx, l.Record.Backend.Pool); err != nil {
+		if _, err := l.Engine.OpenStorage(ctx, l.Record.Site.Pool); err != nil {
 			return plan.Plan{}, err
 		}
 	}
@@ -54,7 +54,7 @@ func (l *lab) repair(ctx context.Context, d plan.Decision, host engine.Host) err
 		return l.RestoreImage(ctx, d.Record, host)
 	case plan.Suspend:
 		err := engine.Unsupported("suspend")
-		if suspend := l.Backend().Capabilities().Suspend; suspend != nil {
+		if suspend := l.EngineLab().Capabilities().Suspend; suspend != nil {
 			err = suspend(ctx, d.Record.Spec)
 		}
 		if err != nil {
@@ -80,7 +80,7 @@ func (l *lab) endStarts(ctx context.Context, decisions []plan.Decision) error {
 		starting = append(starting, d.Machine)
 	}
 	if err := l.quietly(ctx, starting, func(ctx context.Context, m plan.Machine) error {
-		ended, err := l.Backend().Capabilities().EndStuckStart(ctx, m.Ref())
+		ended, err := l.EngineLab().Capabilities().EndStuckStart(ctx, m.Ref())
 		if ended {
 			l.Emit.Warn("%s was stuck while starting, so it is started anew", m.Name)
 		}

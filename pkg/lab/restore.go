@@ -35,7 +35,7 @@ func (r *run) restore(ctx context.Context) error {
 		return err
 	}
 	if err := (tasks.Phase{Machines: r.targets}).Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
-		return r.Backend().Unpause(ctx, byName[name].Record.Spec)
+		return r.EngineLab().Unpause(ctx, byName[name].Record.Spec)
 	}).Err(); err != nil {
 		return err
 	}

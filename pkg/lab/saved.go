@@ -24,7 +24,7 @@ func (l *lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft)
 	machines := only(l.InOrder(), plan.Machine.Made)
 	draft.State, draft.Record, draft.Machines = l.State, l.Record, l.Layout().Machines
 	store.Tidy(ctx, l.Engine, l.Emit)
-	made, failure := store.Save(ctx, l.Backend(), draft, func(as engine.Source) error {
+	made, failure := store.Save(ctx, l.EngineLab(), draft, func(as engine.Source) error {
 		for _, m := range machines {
 			if err := m.Unreachable(); err != nil {
 				return err
@@ -55,7 +55,7 @@ func describeSaved(lab saved.Lab) string {
 	if step := lab.Last().Step; step != "" {
 		text = "the lab after step " + step
 	}
-	if lab.Size > 0 { // some of Incus's pools do not count it
+	if lab.Size > 0 { // some pools do not count it
 		text += fmt.Sprintf(" (%s)", model.Size(lab.Size))
 	}
 	return text
@@ -70,7 +70,7 @@ func (l *lab) prepareTemplates(ctx context.Context, phase boot.Phase) error {
 	if err != nil {
 		return err
 	}
-	made, err := phase.PrepareTemplates(ctx, saved.Templates{Store: store, Engine: l.Engine, Lab: l.Backend(), Backend: l.Record.Backend, Emit: l.Emit})
+	made, err := phase.PrepareTemplates(ctx, saved.Templates{Store: store, Engine: l.Engine, Lab: l.EngineLab(), Site: l.Record.Site, Emit: l.Emit})
 	if made {
 		l.lap("template")
 	}

@@ -134,7 +134,7 @@ func (l *lab) finalSync(ctx context.Context, machines []plan.Machine, discard bo
 			err = fmt.Errorf("%s: cannot log in: %w", m.Name, m.Lost)
 		case m.State == model.Paused:
 			err = l.wake(limited, &m)
-			defer func() { _ = l.Backend().Pause(context.WithoutCancel(ctx), m.Ref()) }() // as it was, should it stay
+			defer func() { _ = l.EngineLab().Pause(context.WithoutCancel(ctx), m.Ref()) }() // as it was, should it stay
 		default:
 			err = m.Unreachable()
 		}

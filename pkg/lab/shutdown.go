@@ -23,12 +23,12 @@ func (w *Workspace) ShutDown(ctx context.Context, m model.Spec, name string, sta
 	}
 	var asked time.Time
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(pollEvery) {
-		if current, err := w.Backend().State(ctx, m); err != nil || !current.Active() {
+		if current, err := w.EngineLab().State(ctx, m); err != nil || !current.Active() {
 			return err
 		}
 		if time.Since(asked) >= askEvery {
 			asked = time.Now()
-			_ = w.Backend().Shutdown(ctx, m) // the guest may go off just now; the next poll tells
+			_ = w.EngineLab().Shutdown(ctx, m) // the guest may go off just now; the next poll tells
 		}
 	}
 	w.Emit.Warn("%s did not shut down within %s (halt_timeout), so it is powered off", name, limit)

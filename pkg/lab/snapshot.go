@@ -66,7 +66,7 @@ func withSnapshots(ctx context.Context, f Folder, mode Mode, targets []string, c
 
 func (l *lab) readSnapshots(ctx context.Context, chosen []plan.Machine) (s snapshotLab, err error) {
 	s = snapshotLab{lab: l, chosen: chosen, index: snapshotIndex{}}
-	if s.snapshotter = l.Backend().Capabilities().Snapshotter; s.snapshotter == nil {
+	if s.snapshotter = l.EngineLab().Capabilities().Snapshotter; s.snapshotter == nil {
 		return s, engine.Unsupported("snapshots")
 	}
 	for _, m := range only(chosen, isCreated) {

@@ -99,7 +99,7 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 			return nil, m.Unreachable()
 		}
 		snapshot, _ := s.index.find(m.Name, name)
-		if check := s.Backend().Capabilities().CheckRevert; check != nil {
+		if check := s.EngineLab().Capabilities().CheckRevert; check != nil {
 			if err := check(ctx, m.Record.Spec, snapshot); err != nil {
 				return nil, err
 			}
@@ -116,20 +116,20 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 			stopping = append(stopping, m.Record.Spec)
 		}
 	}
-	if _, err := s.Engine.OpenStorage(ctx, s.Record.Backend.Pool); err != nil || len(live) == 0 {
+	if _, err := s.Engine.OpenStorage(ctx, s.Record.Site.Pool); err != nil || len(live) == 0 {
 		return nil, err
 	}
-	host, err := s.Backend().Survey(ctx, nil)
+	host, err := s.EngineLab().Survey(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	if err := ipam.CheckAddresses(layout, live, host); err != nil {
 		return nil, usage.Errorf("snapshot %q no longer fits the lab: %w", name, err)
 	}
-	if err := s.Backend().CheckPorts(starting, stopping); err != nil {
+	if err := s.EngineLab().CheckPorts(starting, stopping); err != nil {
 		return nil, err
 	}
-	return live, s.Backend().EnsureNetworks(ctx, layout.Topology())
+	return live, s.EngineLab().EnsureNetworks(ctx, layout.Topology())
 }
 
 // revertAll has every guest back, and paused, before it resumes the first. It is on record until
@@ -158,9 +158,9 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 	}
 	if err := s.quietly(ctx, machines, func(ctx context.Context, m plan.Machine) error {
 		if snapshot, _ := s.index.find(m.Name, name); snapshot.Boot {
-			return s.Backend().Start(ctx, m.Record.Spec)
+			return s.EngineLab().Start(ctx, m.Record.Spec)
 		}
-		return s.Backend().Unpause(ctx, m.Record.Spec)
+		return s.EngineLab().Unpause(ctx, m.Record.Spec)
 	}); err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ func (l *lab) finishRestore(ctx context.Context) error {
 		return err
 	}
 	machines, _ := s.holders(pending.Name) // none is no error here
-	if err := l.Backend().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
+	if err := l.EngineLab().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
 		return err
 	}
 	return s.revertAll(ctx, machines, pending.Name)

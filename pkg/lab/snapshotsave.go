@@ -74,14 +74,14 @@ func (s snapshotLab) checkSave(ctx context.Context) error {
 		}
 		machines = append(machines, m.Record.Spec)
 	}
-	if check := s.Backend().Capabilities().CheckSnapshot; check != nil && refusals == nil {
+	if check := s.EngineLab().Capabilities().CheckSnapshot; check != nil && refusals == nil {
 		return check(ctx, machines)
 	}
 	return usage.Wrap(refusals)
 }
 
 func (s snapshotLab) pauseAndSave(ctx context.Context, snapshot engine.Snapshot) error {
-	withMemory := s.Backend().Capabilities().SnapshotMemory
+	withMemory := s.EngineLab().Capabilities().SnapshotMemory
 	if err := s.pauseForSave(ctx, state.Saving{ID: snapshot.ID}, s.chosen, withMemory); err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ type MachineStatus struct {
 	SSH         SSHStatus         `json:"ssh"`
 	Provisioned bool              `json:"provisioned"`
 	Image       ImageStatus       `json:"image,omitzero"`
-	// Host is the member of a cluster that has it, and EngineName what libvirt or Incus calls it.
+	// Host is the member of a cluster that has it, and EngineName what the engine calls it.
 	Host       string `json:"host,omitempty"`
 	EngineName string `json:"engine_name,omitempty"`
 	// Changes say how it differs from the machinefile, and Notes what is wrong with it.

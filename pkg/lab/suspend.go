@@ -21,7 +21,7 @@ func Suspend(ctx context.Context, f Folder, targets []string) error {
 		return err
 	}
 	defer l.Close()
-	suspend := l.Backend().Capabilities().Suspend
+	suspend := l.EngineLab().Capabilities().Suspend
 	if suspend == nil {
 		return engine.Unsupported("suspend")
 	}
@@ -51,7 +51,7 @@ func (l *lab) checkSuspendable(ctx context.Context, machines []plan.Machine) err
 	if len(machines) == 0 {
 		return nil
 	}
-	if _, err := l.Engine.OpenStorage(ctx, l.Record.Backend.Pool); err != nil {
+	if _, err := l.Engine.OpenStorage(ctx, l.Record.Site.Pool); err != nil {
 		return err
 	}
 	p, err := l.plan(ctx, plan.Input{Targets: plan.Names(machines)})

@@ -150,7 +150,7 @@ func removeAbandonedTests(ctx context.Context, f Folder) {
 		f.Emit.Notice("removing instance %s, whose test was killed", claim.Instance())
 		o := f.WithInstance(claim.Instance())
 		if record, _ := f.State.Instance(claim.Instance()).Lab(); record.ID != "" {
-			o.URI, o.Machinefile = record.Backend.URI, filepath.Join(f.File.Dir, record.File)
+			o.URI, o.Machinefile = record.Site.URI, filepath.Join(f.File.Dir, record.File)
 		}
 		other, err := Salvage(o)
 		if err == nil {

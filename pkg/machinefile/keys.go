@@ -31,7 +31,7 @@ func labReader(kinds []StepKind) Reader[labSpec] {
 		_, ok := machine.read(s, n)
 		return n, ok
 	}}
-	return object(func(*node) l { return l{Lab: Lab{Libvirt: Libvirt{Accel: AccelAuto}}} },
+	return object(func(*node) l { return l{Lab: Lab{Engines: Engines{Libvirt: Libvirt{Accel: AccelAuto}}}} },
 		field("machines", "The machines, by name.",
 			named(machine.shape), func(l *l, v []entry) { l.machines = v }),
 		field("version", "The version of the file's format: 1.",

@@ -17,11 +17,10 @@ type Lab struct {
 	// File is the machinefile's absolute path and Dir its folder, with the
 	// folder's symbolic links resolved.
 	File, Dir string
-	Libvirt   Libvirt
-	Incus     Incus
-	Networks  []Network // in declared order
-	Machines  []Machine // in declared order
-	Groups    []Group   // declared and implied, sorted by name
+	Engines
+	Networks []Network // in declared order
+	Machines []Machine // in declared order
+	Groups   []Group   // declared and implied, sorted by name
 	// Ansible has the lab's defaults, and no playbook. The steps have them merged in already.
 	Ansible Ansible
 	Steps   []Step
@@ -32,6 +31,12 @@ type Lab struct {
 	files   []fileRef
 	unset   error
 	secrets map[model.Secret]bool
+}
+
+// Engines has the file's settings for each engine.
+type Engines struct {
+	Libvirt Libvirt
+	Incus   Incus
 }
 
 // Libvirt says where and how the machines run. URI and Pool are empty unless

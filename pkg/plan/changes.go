@@ -10,7 +10,6 @@ import (
 	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // A Change is one way in which a machine differs from the machinefile. Its JSON
@@ -67,9 +66,9 @@ func Changes(file *machinefile.Lab, m Machine) []Change {
 	if config.Disk != 0 {
 		resize("disk", is.Disk, max(config.Disk, is.Image.Size))
 	}
-	for _, disk := range slices.DeleteFunc(slices.Clone(next.Disks), state.Disk.OfBox) {
+	for _, disk := range slices.DeleteFunc(slices.Clone(next.Disks), model.Disk.OfBox) {
 		var from, to model.Size
-		if i := slices.IndexFunc(is.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
+		if i := slices.IndexFunc(is.Disks, func(d model.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
 			from = is.Disks[i].Size
 			compare("disks."+disk.Serial+".bus", is.Disks[i].Bus.String(), disk.Bus.String(), needsReload)
 		}

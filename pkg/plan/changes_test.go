@@ -20,11 +20,11 @@ func changesAfter(edit func(*machinefile.Lab, *machinefile.Machine)) (now, reloa
 	}}}
 	config := &file.Machines[0]
 	m := Absent("web")
-	m.Record = Decision{Machine: m, Action: Create}.NextRecord(file, state.Image{Source: config.Image, Size: 2 * model.GiB}, "id")
+	m.Record = Decision{Machine: m, Action: Create}.NextRecord(file, model.Image{Source: config.Image, Size: 2 * model.GiB}, "id")
 	m.Record.HasDisk = true
 	edit(file, config)
 	now = list(Changes(file, m))
-	m.Record = Decision{Machine: m, Action: Start, From: model.Stopped}.NextRecord(file, state.Image{}, "")
+	m.Record = Decision{Machine: m, Action: Start, From: model.Stopped}.NextRecord(file, model.Image{}, "")
 	return now, list(Changes(file, m))
 }
 
@@ -96,20 +96,20 @@ func TestALeftoverHasNoChanges(t *testing.T) {
 func TestOnlyANewCloudMachineWithoutADiskSizeGetsALargerDisk(t *testing.T) {
 	const gib = model.GiB
 	for _, c := range []struct {
-		image       state.Image
+		image       model.Image
 		asked, want model.Size
 	}{
-		{state.Image{Size: 3 * gib}, 0, 20 * gib},
-		{state.Image{Size: 30 * gib}, 0, 30 * gib},
-		{state.Image{Size: 3 * gib}, 5 * gib, 5 * gib},
-		{state.Image{Size: 3 * gib, Box: true}, 0, 3 * gib},
+		{model.Image{Size: 3 * gib}, 0, 20 * gib},
+		{model.Image{Size: 30 * gib}, 0, 30 * gib},
+		{model.Image{Size: 3 * gib}, 5 * gib, 5 * gib},
+		{model.Image{Size: 3 * gib, Box: true}, 0, 3 * gib},
 	} {
 		config := machinefile.Machine{Disk: c.asked}
 		if got := edited(newRecord(config, c.image), config).Disk; got != c.want {
 			t.Errorf("%+v gave %s", c, got)
 		}
 	}
-	if got := edited(state.Machine{Spec: model.Spec{Disk: 3 * gib, Image: state.Image{Size: 3 * gib}}}, machinefile.Machine{}).Disk; got != 3*gib {
+	if got := edited(state.Machine{Spec: model.Spec{Disk: 3 * gib, Image: model.Image{Size: 3 * gib}}}, machinefile.Machine{}).Disk; got != 3*gib {
 		t.Errorf("a machine that exists grew to %s", got)
 	}
 }
@@ -119,7 +119,7 @@ func TestAVMFromAnImageOfIncusHasUEFIUnlessTheFileChooses(t *testing.T) {
 		model.UEFI: {Firmware: model.BIOS},
 		model.BIOS: {Firmware: model.BIOS, FirmwareChosen: true},
 	} {
-		if got := newRecord(config, state.Image{Native: true}).Firmware; got != want {
+		if got := newRecord(config, model.Image{Native: true}).Firmware; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -132,8 +132,8 @@ func TestAPlaceholderGivesWayToADiskOfTheBoxThatHasItsName(t *testing.T) {
 	wanted := machinefile.Machine{Disks: []machinefile.Disk{holder("sda"), holder("sdb"), {Serial: "data", Bus: model.SCSI}}}
 	for want, record := range map[string]state.Machine{
 		"sda sdb data": {},
-		"sdb data":     {Spec: model.Spec{Image: state.Image{Bus: model.SATA}}},
-		"box data":     {Spec: model.Spec{Image: state.Image{Bus: model.SATA}, Disks: []state.Disk{{Serial: "box", Format: "qcow2"}}}},
+		"sdb data":     {Spec: model.Spec{Image: model.Image{Bus: model.SATA}}},
+		"box data":     {Spec: model.Spec{Image: model.Image{Bus: model.SATA}, Disks: []model.Disk{{Serial: "box", Format: "qcow2"}}}},
 	} {
 		var got []string
 		for _, disk := range edited(edited(record, wanted), wanted).Disks {

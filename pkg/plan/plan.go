@@ -155,7 +155,7 @@ func (in Input) decide(name string, forAll error) Decision {
 	case d.From.Active():
 		d.decideActive()
 	default:
-		d.decideInactive(in.Record.Backend.Pool)
+		d.decideInactive(in.Record.Site.Pool)
 	}
 	if d.IsNew() {
 		d.From = model.NotCreated
@@ -282,7 +282,7 @@ func (p Plan) Stopping() (records []state.Machine) {
 func (p Plan) Starting(file *machinefile.Lab) (records []state.Machine) {
 	for _, d := range p.Targets {
 		if !d.From.Active() {
-			records = append(records, d.NextRecord(file, state.Image{}, ""))
+			records = append(records, d.NextRecord(file, model.Image{}, ""))
 		}
 	}
 	return records

@@ -27,7 +27,7 @@ func fileOf(names ...string) *machinefile.Lab {
 
 // made returns a sound machine of the file, on which the first step has passed.
 func made(file *machinefile.Lab, name string, s model.State) Machine {
-	record := Decision{Machine: Absent(name), Action: Create}.NextRecord(file, state.Image{Source: "/base.qcow2"}, "id-"+name)
+	record := Decision{Machine: Absent(name), Action: Create}.NextRecord(file, model.Image{Source: "/base.qcow2"}, "id-"+name)
 	record.HasDisk, record.Ready, record.Provisioned = true, true, []string{file.Steps[0].Key(name)}
 	return Machine{Name: name, Record: record, State: s}
 }
@@ -43,7 +43,7 @@ func TestEachConditionOfAMachineHasOneAnswer(t *testing.T) {
 	type condition = engine.Condition
 	const absent = model.State("")
 	web := []string{"web"}
-	withDisk := func(m *Machine) { m.Record.Disks = []state.Disk{{Serial: "data"}} }
+	withDisk := func(m *Machine) { m.Record.Disks = []model.Disk{{Serial: "data"}} }
 	for name, c := range map[string]struct {
 		state             model.State
 		edit              func(*Machine)
@@ -185,7 +185,7 @@ func anyInput(t *rapid.T) Input {
 		if rarely("lost") {
 			m.Record, m.Lost = state.Machine{}, ErrKeysGone
 		} else if rarely("has a further disk") {
-			m.Record.Disks = []state.Disk{{Serial: "data"}}
+			m.Record.Disks = []model.Disk{{Serial: "data"}}
 		}
 		if len(m.Record.Disks) > 0 && rarely("that is gone") {
 			c.DisksGone = []string{"data"}
@@ -255,7 +255,7 @@ func TestAPlanIsConsistentAndOnceCarriedOutLeavesNothingToDo(t *testing.T) {
 			if want := map[bool]string{true: "base app", false: "app"}[d.IsNew()]; strings.Join(d.Steps, " ") != want {
 				t.Fatalf("%+v should have the steps %s", d, want)
 			}
-			record := d.NextRecord(in.File, state.Image{Source: "/base.qcow2"}, "new")
+			record := d.NextRecord(in.File, model.Image{Source: "/base.qcow2"}, "new")
 			if (record.UUID == "new") != d.IsNew() {
 				t.Fatalf("%+v gets the UUID %s", d, record.UUID)
 			}

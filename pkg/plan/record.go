@@ -20,7 +20,7 @@ const defaultCloudDisk = 20 * model.GiB
 
 // NextRecord returns the record that the machine is to have, but for its addresses. The file's
 // edits apply when it starts cold. Only a new machine needs an image, a UUID and its box's further disks.
-func (d Decision) NextRecord(file *machinefile.Lab, image state.Image, uuid string, boxDisks ...state.Disk) state.Machine {
+func (d Decision) NextRecord(file *machinefile.Lab, image model.Image, uuid string, boxDisks ...model.Disk) state.Machine {
 	config, _ := file.Machine(d.Name)
 	switch {
 	case d.IsNew():
@@ -41,7 +41,7 @@ func ImageSource(config machinefile.Machine) string {
 }
 
 // newRecord returns what is fixed for a machine's life.
-func newRecord(config machinefile.Machine, image state.Image) state.Machine {
+func newRecord(config machinefile.Machine, image model.Image) state.Machine {
 	record := state.Machine{Spec: model.Spec{
 		Name: config.Name, Image: image, User: cmp.Or(config.SSH.User, "mctl"),
 		Firmware: config.Firmware, CloudInit: digest(config.CloudInit), Kind: config.Kind, Host: config.Host,
@@ -82,16 +82,16 @@ func edited(record state.Machine, config machinefile.Machine) state.Machine {
 	record.Disk = max(record.Disk, record.Image.Size, config.Disk)
 	record.Disks = slices.Clone(record.Disks)
 	for _, disk := range withoutIdlePlaceholders(config.Disks, record) {
-		if i := slices.IndexFunc(record.Disks, func(d state.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
+		if i := slices.IndexFunc(record.Disks, func(d model.Disk) bool { return d.Serial == disk.Serial }); i >= 0 {
 			record.Disks[i].Size, record.Disks[i].Bus = max(record.Disks[i].Size, disk.Size), disk.Bus
 		} else {
-			record.Disks = append(record.Disks, state.Disk{Serial: disk.Serial, Size: disk.Size, Bus: disk.Bus})
+			record.Disks = append(record.Disks, model.Disk{Serial: disk.Serial, Size: disk.Size, Bus: disk.Bus})
 		}
 	}
 	record.Shares = nil
 	for _, sync := range config.Syncs {
 		if sync.Type == machinefile.VirtioFS {
-			record.Shares = append(record.Shares, state.Share{From: sync.From, To: sync.To})
+			record.Shares = append(record.Shares, model.Share{From: sync.From, To: sync.To})
 		}
 	}
 	return record

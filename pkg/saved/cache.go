@@ -35,7 +35,7 @@ func (s Store) Checkpoints() ([]Listed, error) {
 		}
 		one := Listed{
 			ID: c.ID, Lab: c.Name, Step: c.Last().Step, Memory: c.Memory, Size: c.Size,
-			Saved: c.Last().Ran, LastUsed: c.Used.UTC(), Expires: c.Expires, URI: c.Backend.URI,
+			Saved: c.Last().Ran, LastUsed: c.Used.UTC(), Expires: c.Expires, URI: c.Site.URI,
 		}
 		for _, m := range c.Machines {
 			one.Machines = append(one.Machines, m.Name)
@@ -56,13 +56,13 @@ func (s Store) Prune(ctx context.Context, connector engine.Connector, request en
 	tried := map[string]bool{}
 	for _, c := range checkpoints {
 		isOpen := slices.ContainsFunc(engines, func(e engine.Engine) bool { return c.IsOn(e.Info()) && !e.Info().Idle })
-		if where := c.Backend.URI + " " + c.Backend.Session.Data; !isOpen && !tried[where] && c.Backend.URI != "" && request.URI == "" {
+		if where := c.Site.URI + " " + c.Site.Home; !isOpen && !tried[where] && c.Site.URI != "" && request.URI == "" {
 			tried[where] = true
 			e, failure := connector.Open(ctx, engine.Request{
-				URI: c.Backend.URI, Recorded: c.Backend, Purpose: engine.ToRunMachines, Runtime: request.Runtime, Getenv: request.Getenv, Emit: request.Emit,
+				URI: c.Site.URI, Recorded: c.Site, Purpose: engine.ToRunMachines, Runtime: request.Runtime, Getenv: request.Getenv, Emit: request.Emit,
 			})
 			if failure != nil {
-				err = errors.Join(err, fmt.Errorf("the checkpoints on %s stay: %w", c.Backend.URI, failure))
+				err = errors.Join(err, fmt.Errorf("the checkpoints on %s stay: %w", c.Site.URI, failure))
 				continue
 			}
 			engines = append(engines, e)

@@ -27,7 +27,7 @@ type Pruned struct {
 
 // IsOn reports whether the checkpoint was saved on an engine.
 func (c Lab) IsOn(e engine.Info) bool {
-	return c.Backend.URI == e.URI && c.Backend.Session.Data == e.Session.Data
+	return c.Site.URI == e.URI && c.Site.Home == e.Home
 }
 
 // on returns the saved labs that are the collector's to remove from an engine.

@@ -37,7 +37,7 @@ func newBench(t *testing.T) *bench {
 	b.web.Image.Base, err = b.lab.EnsureImage(t.Context(), "web", engine.Image{Digest: b.web.Image.Digest, Open: func() (io.ReadCloser, error) {
 		return io.NopCloser(bytes.NewReader(make([]byte, 512))), nil
 	}})
-	b.ok(errors.Join(err, b.dir.CreateMachine(b.web), b.lab.Create(t.Context(), engine.Spec{Machine: b.web.Spec}), b.lab.Start(t.Context(), b.web.Spec)))
+	b.ok(errors.Join(err, b.dir.CreateMachine(b.web), b.lab.Create(t.Context(), engine.Definition{Machine: b.web.Spec}), b.lab.Start(t.Context(), b.web.Spec)))
 	return b
 }
 
@@ -58,7 +58,7 @@ func (b *bench) equal(got, want string) {
 func (b *bench) trySave(step string, lasts time.Duration) (*Lab, error) {
 	return b.Save(b.Context(), b.lab, Draft{
 		Layers: []Layer{{Step: step, Key: step}}, Expires: time.Now().Add(lasts), Memory: true,
-		State: b.dir, Record: state.Lab{Backend: state.Backend{URI: enginetest.URI}}, Machines: []state.Machine{b.web},
+		State: b.dir, Record: state.Lab{Site: state.Site{URI: enginetest.URI}}, Machines: []state.Machine{b.web},
 	}, func(engine.Source) error { return b.lab.Pause(b.Context(), b.web.Spec) })
 }
 
@@ -71,7 +71,7 @@ func (b *bench) save(step string, lasts time.Duration) Lab {
 
 // saveOnEngine has the engine save a template without the store's knowledge.
 func (b *bench) saveOnEngine(id string) error {
-	spec := engine.Spec{Machine: model.Spec{Name: "template", UUID: id, Image: b.web.Image}}
+	spec := engine.Definition{Machine: model.Spec{Name: "template", UUID: id, Image: b.web.Image}}
 	running, err := b.lab.Capabilities().Cloner.BootTemplate(b.Context(), id, spec)
 	b.ok(err)
 	defer running.Stop()
@@ -81,7 +81,7 @@ func (b *bench) saveOnEngine(id string) error {
 // template returns one that the store has, although no guest has booted for it.
 func (b *bench) template() *Template {
 	b.Helper()
-	t := &Template{Templates: Templates{b.Store, b.engine, b.lab, state.Backend{URI: enginetest.URI}, event.Discard}, Shape: engine.Shape{Machine: b.web.Spec}}
+	t := &Template{Templates: Templates{b.Store, b.engine, b.lab, state.Site{URI: enginetest.URI}, event.Discard}, Shape: engine.Shape{Machine: b.web.Spec}}
 	lab := t.newLab()
 	made, err := b.add(b.Context(), b.lab, lab, nil, func() (map[string][]byte, error) { return nil, b.saveOnEngine(lab.ID) })
 	b.ok(err)
@@ -128,7 +128,7 @@ func TestACheckpointStaysWhileItIsHeldOrAMachineRestsOnIt(t *testing.T) {
 	held, err := b.Hold(t.Context(), other, b.save("base", time.Hour))
 	b.ok(err)
 	b.equal(b.collect(true), "base: all were asked for a running mctl")
-	b.ok(held.Restore(t.Context(), engine.Spec{Machine: copied}))
+	b.ok(held.Restore(t.Context(), engine.Definition{Machine: copied}))
 	held.Release()
 
 	b.ok(b.Drop(held.ID))

@@ -63,8 +63,8 @@ func (h *Held) Release() { _ = h.lock.Close() }
 // Keys returns those that a machine was saved with.
 func (h *Held) Keys(machine string) (state.Keys, error) { return h.store.keys(h.ID, machine) }
 
-// Restore creates a machine from the saved lab, as engine.Spec has it for From.
-func (h *Held) Restore(ctx context.Context, spec engine.Spec) error {
+// Restore creates a machine from the saved lab, as engine.Definition has it for From.
+func (h *Held) Restore(ctx context.Context, spec engine.Definition) error {
 	// Restoring a machine writes to its saved memory.
 	turn := flock.New(h.store.path(h.ID, spec.Machine.Name+turnFile))
 	if h.IsTemplate() {

@@ -50,7 +50,7 @@ func (s Store) Save(ctx context.Context, e engine.Lab, d Draft, pause func(engin
 	lab := Lab{
 		Source: engine.Source{ID: s.newID("", engine.CheckpointIDLength), Memory: d.Memory},
 		Name:   d.Name, Layers: d.Layers, Synced: d.Synced, Expires: d.Expires, Digests: map[string]string{},
-		Backend: d.Record.Backend, MACSeed: cmp.Or(d.Record.MACSeed, d.Record.ID), Networks: d.Record.Networks, Secrets: secrets,
+		Site: d.Record.Site, MACSeed: cmp.Or(d.Record.MACSeed, d.Record.ID), Networks: d.Record.Networks, Secrets: secrets,
 	}
 	for _, m := range d.Machines {
 		lab.Machines = append(lab.Machines, state.Machine{Spec: model.Spec{Name: m.Name, UUID: m.Identity(), MAC: m.MAC, IP: m.IP, NICs: m.NICs}})

@@ -56,14 +56,14 @@ type Lab struct {
 	// Layers are the booted lab, and then each step that had run.
 	Layers []Layer `json:"layers"`
 	// Synced is the digest of the booted lab's inputs once its hooks had run, which may have added to them.
-	Synced  string        `json:"synced"`
-	Expires time.Time     `json:"expires"`
-	Backend state.Backend `json:"backend"`
-	Size    int64         `json:"size"`
+	Synced  string     `json:"synced"`
+	Expires time.Time  `json:"expires"`
+	Site    state.Site `json:"backend"`
+	Size    int64      `json:"size"`
 	// Digests has the engine's digest of this checkpoint and of those that it rests on, by their ids.
 	Digests  map[string]string `json:"seals"`
 	MACSeed  string            `json:"mac_seed"`
-	Networks []state.Network   `json:"networks"`
+	Networks []model.Network   `json:"networks"`
 	// Machines have their names, their guests' identities as UUID, and their places on the networks.
 	Machines []state.Machine `json:"machines"`
 	// Secrets has the fingerprints of those that the guests were given. Their logs may hold them, and a

@@ -21,11 +21,11 @@ import (
 
 // Templates are the store's templates for warm starts, as one lab uses them.
 type Templates struct {
-	Store   Store
-	Engine  engine.Engine
-	Lab     engine.Lab
-	Backend state.Backend
-	Emit    event.Sink
+	Store  Store
+	Engine engine.Engine
+	Lab    engine.Lab
+	Site   state.Site
+	Emit   event.Sink
 }
 
 // A Template is a saved lab of one machine, from which machines of the same shape are cloned. A
@@ -38,13 +38,13 @@ type Template struct {
 
 func (t *Template) key() string {
 	info := t.Engine.Info()
-	return digest(t.Shape.Digest, guest.Recipe(), info.URI, info.Session.Data)
+	return digest(t.Shape.Digest, guest.Recipe(), info.URI, info.Home)
 }
 
 func (t *Template) newLab() Lab {
 	return Lab{
 		Source: engine.Source{ID: t.Store.newID(engine.ShortDigest(t.Shape.Machine.Image.Digest), engine.TemplateIDLength), Memory: true},
-		Layers: []Layer{{Key: t.key(), Ran: time.Now().UTC()}}, Backend: t.Backend, Digests: map[string]string{},
+		Layers: []Layer{{Key: t.key(), Ran: time.Now().UTC()}}, Site: t.Site, Digests: map[string]string{},
 	}
 }
 

@@ -23,12 +23,13 @@ func TestALabOfFormatOneOpensWhole(t *testing.T) {
 	lab, err := formatOne(t).Lab()
 	check(t, err)
 	const root = "/var/lib/mctl/"
+	var session map[string]any
+	check(t, json.Unmarshal(lab.Site.Private, &session))
+	equal(t, session, map[string]any{"runtime": root + "run", "config": root + "config", "data": root + "data", "cache": root + "cache", "uid": 65534.0, "gid": 65533.0})
 	equal(t, lab, Lab{
 		Format: 1, ID: "0a1b2c3d4e5f", Slug: "shop", Path: "/home/ada/Réseaux & it's", File: "machinefile.yaml",
-		Backend: Backend{URI: "qemu:///session", Pool: "default", Session: Session{
-			Runtime: root + "run", Config: root + "config", Data: root + "data", Cache: root + "cache", UID: 65534, GID: 65533,
-		}},
-		Networks: []Network{
+		Site: Site{URI: "qemu:///session", Pool: "default", Home: root + "data", Private: lab.Site.Private},
+		Networks: []model.Network{
 			{Mode: model.ModeNAT, CIDR: netip.MustParsePrefix("192.168.160.0/24"), DHCP: true},
 			{
 				Name: "backend", Mode: model.ModeIsolated, CIDR: netip.MustParsePrefix("192.168.124.0/24"),
@@ -46,16 +47,16 @@ func TestAMachineOfFormatOneOpensWhole(t *testing.T) {
 	backend, office := netip.MustParsePrefix("192.168.124.21/24"), netip.MustParseAddr("192.168.122.57")
 	equal(t, m, Machine{Spec: model.Spec{
 		Name: "web1", UUID: "6f1c2a34-5b6d-4e7f-8091-a2b3c4d5e6f7",
-		Image: Image{
+		Image: model.Image{
 			Source: "/home/ada/images/lean.box", Relative: "../images/lean.box", Digest: strings.Repeat("0123456789abcdef", 4), Box: true,
 			Key: "/home/ada/images/box_key", Base: "mctl-base-0123456789abcdef.qcow2", Format: "qcow2", Size: 2 * model.GiB,
 		},
 		User: "vagrant", Firmware: model.UEFI, CloudInit: "aabbccddeeff",
 		Hostname: "www-1", CPUs: 2, Memory: model.GiB, CPUModel: "host-model", Nested: true, Disk: 20 * model.GiB,
-		Disks:  []Disk{{Serial: "data", Size: 5 * model.GiB}},
-		Shares: []Share{{From: "/home/ada/app", To: "/srv/app"}},
+		Disks:  []model.Disk{{Serial: "data", Size: 5 * model.GiB}},
+		Shares: []model.Share{{From: "/home/ada/app", To: "/srv/app"}},
 		MAC:    "52:00:00:00:00:01", IP: netip.MustParseAddr("192.168.160.11"),
-		NICs: []NIC{
+		NICs: []model.NIC{
 			{Network: "backend", MAC: "52:00:00:00:00:02", Address: backend, Configure: true},
 			{Network: "office", MAC: "52:00:00:00:00:03", Leased: office},
 		},

@@ -1,12 +1,15 @@
 package state
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
+
+	"mctl/pkg/model"
 )
 
 // Format is the version of everything in the state folder.
@@ -20,10 +23,10 @@ type Lab struct {
 	Slug string `json:"slug"`
 	// Path is the lab's folder when it was last changed, and File the base name
 	// of its machinefile.
-	Path     string    `json:"path"`
-	File     string    `json:"file"`
-	Backend  Backend   `json:"backend,omitzero"`
-	Networks []Network `json:"networks,omitempty"`
+	Path     string          `json:"path"`
+	File     string          `json:"file"`
+	Site     Site            `json:"backend,omitzero"`
+	Networks []model.Network `json:"networks,omitempty"`
 	// Expires is when `mctl prune` may remove the lab, if ever.
 	Expires time.Time `json:"expires,omitzero"`
 	Saving  Saving    `json:"saving,omitzero"`
@@ -49,22 +52,14 @@ type Saving struct {
 	Checkpoint bool     `json:"checkpoint,omitempty"`
 }
 
-// A Backend is where a lab's machines live. It is zero while there are none.
-type Backend struct {
-	URI     string  `json:"uri"`
-	Pool    string  `json:"pool"`
-	Session Session `json:"session,omitzero"`
-}
-
-// A Session locates a rootless daemon, which other environment variables
-// would otherwise hide.
-type Session struct {
-	Runtime string `json:"runtime"`
-	Config  string `json:"config"`
-	Data    string `json:"data"`
-	Cache   string `json:"cache"`
-	UID     int    `json:"uid,omitempty"`
-	GID     int    `json:"gid,omitempty"`
+// A Site is where a lab's machines live. It is zero while there are none.
+type Site struct {
+	URI  string `json:"uri"`
+	Pool string `json:"pool"`
+	// Home is the folder of a daemon that is the user's own. It tells apart daemons that have one URI.
+	Home string `json:"home,omitempty"`
+	// Private is the engine's own data, with which it finds that daemon again.
+	Private json.RawMessage `json:"session,omitempty"`
 }
 
 func (d Dir) labFile() string { return filepath.Join(d.root, "lab.json") }

@@ -83,23 +83,6 @@ func (m Machine) RenameSteps(keys []string) []string {
 	return keys
 }
 
-// The parts of a spec, under their former names.
-type (
-	// Disk is model.Disk.
-	Disk = model.Disk
-	// Share is model.Share.
-	Share = model.Share
-	// Image is model.Image.
-	Image = model.Image
-	// NIC is model.NIC.
-	NIC = model.NIC
-	// Network is model.Network.
-	Network = model.Network
-)
-
-// Management is model.Management.
-const Management = model.Management
-
 func (d Dir) machinesDir() string { return filepath.Join(d.root, "machines") }
 
 func (d Dir) machineFile(name, file string) string {

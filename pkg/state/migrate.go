@@ -2,6 +2,15 @@ package state
 
 import "encoding/json"
 
+// UnmarshalJSON also reads the sites of the first two releases, which name the daemon's folder only among libvirt's data.
+func (s *Site) UnmarshalJSON(text []byte) error {
+	type plain Site // without this method
+	var old struct{ Session struct{ Data string } }
+	_ = json.Unmarshal(text, &old) // another engine's data may have any form
+	s.Home = old.Session.Data
+	return json.Unmarshal(text, (*plain)(s))
+}
+
 // UnmarshalJSON also reads the records of the first two releases, in .mctl/ and in snapshots. Those
 // have the engines' data among the other fields.
 func (m *Machine) UnmarshalJSON(text []byte) error {

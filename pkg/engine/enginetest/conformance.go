@@ -130,7 +130,7 @@ func (c *contract) create() {
 		c.ok(err)
 	}
 	c.becomes(model.Stopped, func(ctx context.Context, m model.Spec) error {
-		return c.lab().Create(ctx, engine.Spec{Machine: m, Networks: c.layout.Networks})
+		return c.lab().Create(ctx, engine.Definition{Machine: m, Networks: c.layout.Networks})
 	})
 }
 

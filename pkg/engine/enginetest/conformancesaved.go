@@ -31,7 +31,7 @@ func (c *contract) digest(s engine.Source) string {
 func (c *contract) createFrom(s engine.Source, mailbox []byte, want model.State) {
 	c.Helper()
 	c.becomes(want, func(ctx context.Context, m model.Spec) error {
-		return c.lab().Create(ctx, engine.Spec{Machine: m, Networks: c.layout.Networks, From: s, Mailbox: mailbox})
+		return c.lab().Create(ctx, engine.Definition{Machine: m, Networks: c.layout.Networks, From: s, Mailbox: mailbox})
 	})
 }
 
@@ -106,7 +106,7 @@ func (c *contract) templates() {
 
 	template := engine.Source{ID: c.web.Image.Digest[:engine.TemplateIDLength], Memory: true}
 	shape.Machine.UUID = uuid.NewString()
-	running, err := can.Cloner.BootTemplate(ctx, template.ID, engine.Spec{Machine: shape.Machine})
+	running, err := can.Cloner.BootTemplate(ctx, template.ID, engine.Definition{Machine: shape.Machine})
 	c.ok(err)
 	defer running.Stop()
 	mailbox, err := running.ReadMailbox(ctx)

@@ -115,14 +115,14 @@ func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image
 	})
 }
 
-func (l lab) Create(ctx context.Context, spec engine.Spec) error {
+func (l lab) Create(ctx context.Context, spec engine.Definition) error {
 	if err := l.create(ctx, spec); err != nil || spec.From.ID == "" {
 		return err
 	}
 	return l.restore(ctx, spec)
 }
 
-func (l lab) create(ctx context.Context, spec engine.Spec) error {
+func (l lab) create(ctx context.Context, spec engine.Definition) error {
 	record := spec.Machine
 	return l.e.change(ctx, "create "+record.Name, func() error {
 		if l.e.machines[record.UUID] == nil {

@@ -23,7 +23,7 @@ const URI = "memory:///"
 
 // Memory is an engine.Engine, and the engine.Connector that leads to it.
 type Memory struct {
-	// Free is what FreeMemory returns.
+	// Free is the host's free memory.
 	Free model.Size
 	// Before, if set, is called ahead of each change, such as "start web". Its error is that of the change.
 	Before func(change string) error
@@ -50,7 +50,7 @@ const (
 
 type machine struct {
 	engine.Machine
-	spec      engine.Spec
+	spec      engine.Definition
 	snapshots []snapshot
 	conns     []net.Conn
 	console   string
@@ -173,12 +173,9 @@ func (*Memory) Info() engine.Info {
 }
 
 // Host implements engine.Engine.
-func (*Memory) Host(context.Context) (engine.Host, error) {
-	return engine.Host{Arch: runtime.GOARCH, Parallel: 4, Overhead: 64 * model.MiB}, nil
+func (e *Memory) Host(context.Context) (engine.Host, error) {
+	return engine.Host{Arch: runtime.GOARCH, Parallel: 4, FreeMemory: e.Free, Overhead: 64 * model.MiB}, nil
 }
-
-// FreeMemory implements engine.Engine.
-func (e *Memory) FreeMemory(context.Context) (model.Size, error) { return e.Free, nil }
 
 // Check implements engine.Engine. It can run any lab.
 func (*Memory) Check(context.Context, *machinefile.Lab) error { return nil }

@@ -27,7 +27,7 @@ func (l lab) Capabilities() engine.Capabilities {
 type snapshot struct {
 	engine.Snapshot
 	files guesttest.Files
-	spec  engine.Spec
+	spec  engine.Definition
 }
 
 func (l lab) suspend(ctx context.Context, m model.Spec) error {
@@ -103,7 +103,7 @@ func (l lab) DeleteSnapshot(ctx context.Context, record model.Spec, id string) e
 }
 
 func (l lab) StartCopy(ctx context.Context, source string, copied model.Spec) error {
-	if err := l.Create(ctx, engine.Spec{Machine: copied}); err != nil {
+	if err := l.Create(ctx, engine.Definition{Machine: copied}); err != nil {
 		return err
 	}
 	return l.on(ctx, "copy", copied, func(m *machine) error {

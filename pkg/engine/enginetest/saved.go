@@ -61,7 +61,7 @@ func (l lab) Digest(ctx context.Context, id string) (digest string, size int64, 
 }
 
 // restore turns a machine that has just been created into the saved one.
-func (l lab) restore(ctx context.Context, spec engine.Spec) error {
+func (l lab) restore(ctx context.Context, spec engine.Definition) error {
 	change, name := "restore", spec.Machine.Name
 	if spec.From.IsTemplate() {
 		change, name = "clone", templateMachine
@@ -125,7 +125,7 @@ func (lab) Shape(_ context.Context, m model.Spec) (engine.Shape, error) {
 	}}, nil
 }
 
-func (l lab) BootTemplate(ctx context.Context, id string, spec engine.Spec) (engine.Template, error) {
+func (l lab) BootTemplate(ctx context.Context, id string, spec engine.Definition) (engine.Template, error) {
 	own := l.ofTemplate(id)
 	stop := func() { _ = own.Remove(context.Background(), spec.Machine, []string{rootDisk}) }
 	if err := errors.Join(own.Create(ctx, spec), own.Start(ctx, spec.Machine)); err != nil {

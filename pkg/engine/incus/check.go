@@ -82,7 +82,7 @@ func (e *Engine) refusals(m machinefile.Machine, members []api.Member) (refusals
 		}
 	}
 	container := m.Kind == model.Container
-	refuse(container && !ref.IsIncus(m.Image), "image: a container needs one of Incus's images, such as incus:images:debian/13/cloud")
+	refuse(container && !ref.IsNative(m.Image), "image: a container needs one of Incus's images, such as incus:images:debian/13/cloud")
 	refuse(container && m.Firmware == model.UEFI, "firmware: a container has none")
 	refuse(container && (cmp.Or(m.Interface, "eth0") != "eth0" || slices.ContainsFunc(m.NICs, func(nic machinefile.NIC) bool { return nic.Interface == "eth0" })),
 		"interface: a container's first NIC is eth0, on which its image asks for an address")

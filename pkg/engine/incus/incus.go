@@ -55,7 +55,7 @@ func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
 		return nil, usage.Wrap(err)
 	}
 	e := &Engine{
-		uri: a.String(), runtime: r.Runtime, emit: r.Emit, tunnelInterface: r.Incus.Interface,
+		uri: a.String(), runtime: r.Runtime, emit: r.Emit, tunnelInterface: r.File.Incus.Interface,
 		locations: map[string]string{}, expected: map[string]model.State{},
 	}
 	e.target = api.Target{Remote: a.remote, Project: a.project, ConfigDir: absolute(api.ConfigDir(r.Getenv)), Socket: absolute(api.LocalSocket(r.Getenv))}
@@ -135,19 +135,11 @@ func (e *Engine) Host(ctx context.Context) (engine.Host, error) {
 	}
 	for _, m := range members {
 		host.Parallel += 2 * m.cores
+		host.FreeMemory += m.free
 	}
 	// Every start writes to the cluster's one database.
 	host.Parallel = min(host.Parallel, 64)
 	return host, err
-}
-
-// FreeMemory implements engine.Engine.
-func (e *Engine) FreeMemory(ctx context.Context) (free model.Size, _ error) {
-	members, err := e.survey(ctx)
-	for _, m := range members {
-		free += m.free
-	}
-	return free, err
 }
 
 // instances returns all of the project's, and notes where they are.

@@ -117,7 +117,7 @@ func (l lab) Inspect(ctx context.Context, machines []model.Spec) (map[string]eng
 	return conditions, nil
 }
 
-func (l lab) Create(ctx context.Context, spec engine.Spec) error {
+func (l lab) Create(ctx context.Context, spec engine.Definition) error {
 	if spec.From.ID != "" {
 		return l.restore(ctx, spec)
 	}
@@ -128,7 +128,7 @@ func (l lab) Create(ctx context.Context, spec engine.Spec) error {
 	return l.create(ctx, spec, readPrivate(spec.Machine).Member, settings, api.Source{Type: "image", Fingerprint: spec.Machine.Image.Base})
 }
 
-func (l lab) create(ctx context.Context, spec engine.Spec, member string, wanted api.Settings, source api.Source) error {
+func (l lab) create(ctx context.Context, spec engine.Definition, member string, wanted api.Settings, source api.Source) error {
 	m := spec.Machine
 	return l.e.api.Do(ctx, cmp.Or(l.e.location(l.name(m)), member), func(ctx context.Context) error {
 		i, err := l.instance(ctx, m)

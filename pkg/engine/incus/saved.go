@@ -78,7 +78,7 @@ func (e *Engine) diskUsage(ctx context.Context, i api.Instance) int64 {
 	return max(0, used.Disks["root"].Usage)
 }
 
-func (l lab) restore(ctx context.Context, spec engine.Spec) error {
+func (l lab) restore(ctx context.Context, spec engine.Definition) error {
 	saved, err := get[api.Instance](ctx, l.e, api.At("instances", savedName(spec.From.ID, spec.Machine.Name)))
 	if err != nil {
 		return err

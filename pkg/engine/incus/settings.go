@@ -37,7 +37,7 @@ func instanceType(kind model.Kind) string {
 
 // settings returns a machine as Incus is to have it. It takes nothing from a profile, so that a
 // machinefile gives the same lab on every cluster.
-func (l lab) settings(spec engine.Spec) api.Settings {
+func (l lab) settings(spec engine.Definition) api.Settings {
 	m := spec.Machine
 	s := api.Settings{
 		Description: "Machine " + m.Name + " of an mctl lab", Profiles: []string{},
@@ -110,7 +110,7 @@ func (l lab) nic(networks []model.Network, name, mac string, ip netip.Addr) api.
 
 // reserveAddresses tells Incus a machine's static addresses on external networks, so that it gives them
 // to nobody else. It takes them only where it hands out addresses itself.
-func (l lab) reserveAddresses(ctx context.Context, spec engine.Spec, s api.Settings) error {
+func (l lab) reserveAddresses(ctx context.Context, spec engine.Definition, s api.Settings) error {
 	for i, nic := range spec.Machine.NICs {
 		declared, _ := ipam.Find(spec.Networks, nic.Network)
 		if declared.Mode != model.ModeExternal || !nic.Address.IsValid() {

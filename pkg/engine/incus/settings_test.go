@@ -39,7 +39,7 @@ func TestIncusAcceptsTheSettingsOfAVM(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := model.Spec{Name: name, Image: vm.image, MAC: "52:54:00:00:00:01", IP: netip.MustParseAddr("10.99.0.10")}
 			m.Firmware, m.CPUs, m.Memory, m.Disk = vm.firmware, 2, model.GiB, 10*model.GiB
-			s := l.settings(engine.Spec{Machine: m, Networks: networks, Seed: map[string][]byte{"user-data": []byte("#cloud-config\n{}\n")}})
+			s := l.settings(engine.Definition{Machine: m, Networks: networks, Seed: map[string][]byte{"user-data": []byte("#cloud-config\n{}\n")}})
 			if _, seeded := s.Devices["seed"]; seeded != vm.seeded || s.Config["security.csm"] != vm.csm {
 				t.Errorf("got %+v", s)
 			}
@@ -146,6 +146,6 @@ func newContainer(t *testing.T) (lab, model.Spec) {
 	m.Image.Base, err = e.findImage(ctx, "incus:container", model.Container, true)
 	must(t, err)
 	must(t, l.EnsureNetworks(ctx, model.Topology{Networks: networks}))
-	must(t, l.Create(ctx, engine.Spec{Machine: m, Networks: networks}))
+	must(t, l.Create(ctx, engine.Definition{Machine: m, Networks: networks}))
 	return l, m
 }

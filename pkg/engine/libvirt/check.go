@@ -38,7 +38,7 @@ func (e *Engine) refusals(file *machinefile.Lab, platform hypervisor.Platform) e
 	refusals := e.lab(hypervisor.Owner{}).refusals(file, platform)
 	for _, config := range file.Machines {
 		refusals = append(refusals, platform.Refusals(config)...)
-		if config.Kind == model.Container || config.Host != "" || ref.IsIncus(config.Image) {
+		if config.Kind == model.Container || config.Host != "" || ref.IsNative(config.Image) {
 			refusals = append(refusals, config.Name+": `kind: container`, `host` and incus: images need Incus, as with --uri incus:///")
 		}
 	}

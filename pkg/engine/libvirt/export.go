@@ -14,7 +14,7 @@ import (
 const exportVolume = "package.qcow2"
 
 func (l lab) StartCopy(ctx context.Context, source string, copied model.Spec) error {
-	domain, err := l.domainSpec(ctx, engine.Spec{Machine: copied})
+	domain, err := l.domainSpec(ctx, engine.Definition{Machine: copied})
 	if err != nil {
 		return err
 	}

@@ -5,13 +5,13 @@ package libvirt
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/machinefile"
-	"mctl/pkg/model"
 	"mctl/pkg/network"
 	"mctl/pkg/state"
 )
@@ -41,7 +41,9 @@ func CleanURI(uri string) (string, error) {
 // Open connects to the daemon at a URI. Without one, that is the system daemon if it answers, and
 // otherwise the rootless one.
 func Open(ctx context.Context, uri string, r engine.Request) (*Engine, error) {
-	return open(ctx, uri, r, hypervisor.Options{Session: r.Recorded.Session})
+	var o hypervisor.Options
+	_ = json.Unmarshal(r.Recorded.Private, &o.Session) // only a rootless lab has any
+	return open(ctx, uri, r, o)
 }
 
 // OpenIfThere is Open for a daemon that the user has not asked for. It returns nil if that does not
@@ -67,7 +69,7 @@ func open(ctx context.Context, uri string, r engine.Request, o hypervisor.Option
 		return nil, err
 	}
 	return &Engine{
-		hv: hv, accel: cmp.Or(r.File.Accel, machinefile.AccelAuto), runtime: r.Runtime, pools: map[string]hypervisor.Pool{},
+		hv: hv, accel: cmp.Or(r.File.Libvirt.Accel, machinefile.AccelAuto), runtime: r.Runtime, pools: map[string]hypervisor.Pool{},
 		fellBack: uri == "" && hv.Address().Backend == hypervisor.Rootless,
 	}, nil
 }
@@ -75,7 +77,12 @@ func open(ctx context.Context, uri string, r engine.Request, o hypervisor.Option
 // Info implements engine.Engine.
 func (e *Engine) Info() engine.Info {
 	address := e.hv.Address()
-	return engine.Info{Name: "libvirt", Hypervisor: "QEMU", Backend: string(address.Backend), URI: address.String(), Session: e.hv.Session(), Idle: e.hv.Idle()}
+	info := engine.Info{Name: "libvirt", Hypervisor: "QEMU", Backend: string(address.Backend), URI: address.String(), Idle: e.hv.Idle()}
+	if session := e.hv.Session(); address.Backend == hypervisor.Rootless {
+		info.Home = session.Data
+		info.Private, _ = json.Marshal(session) // it holds only strings and numbers
+	}
+	return info
 }
 
 func (e *Engine) getPlatform(ctx context.Context) (hypervisor.Platform, error) {
@@ -119,12 +126,10 @@ func (e *Engine) Host(ctx context.Context) (engine.Host, error) {
 	if p.WhyTCG != nil {
 		host.Notice = fmt.Sprintf("emulating the CPU (TCG), which is slow: KVM does not work, as %v", p.WhyTCG)
 	}
+	if err == nil {
+		host.FreeMemory, err = e.hv.AvailableMemory(ctx)
+	}
 	return host, err
-}
-
-// FreeMemory implements engine.Engine.
-func (e *Engine) FreeMemory(ctx context.Context) (model.Size, error) {
-	return e.hv.AvailableMemory(ctx)
 }
 
 // Machines implements engine.Engine.

@@ -122,7 +122,7 @@ func (l lab) EnsureImage(ctx context.Context, machine string, image engine.Image
 	return pool.EnsureBase(ctx, l.owner, machine, image)
 }
 
-func (l lab) domainSpec(ctx context.Context, spec engine.Spec) (d hypervisor.Spec, err error) {
+func (l lab) domainSpec(ctx context.Context, spec engine.Definition) (d hypervisor.Spec, err error) {
 	d = hypervisor.Spec{Spec: spec.Machine, Owner: l.owner, Interfaces: l.interfaces(spec.Networks, spec.Machine)}
 	if d.Platform, err = l.engine.getPlatform(ctx); err == nil {
 		d.Pool, err = l.pool(ctx)
@@ -132,7 +132,7 @@ func (l lab) domainSpec(ctx context.Context, spec engine.Spec) (d hypervisor.Spe
 
 // Create defines the domain first, because its metadata is what leads back to the lab: no volume
 // is ever without one.
-func (l lab) Create(ctx context.Context, spec engine.Spec) error {
+func (l lab) Create(ctx context.Context, spec engine.Definition) error {
 	domain, err := l.domainSpec(ctx, spec)
 	if err != nil {
 		return err
@@ -160,7 +160,7 @@ func backing(pool hypervisor.Pool, m model.Spec, disk hypervisor.Disk, checkpoin
 	return disk.Base
 }
 
-func (l lab) makeVolumes(ctx context.Context, pool hypervisor.Pool, spec engine.Spec, checkpoint string) error {
+func (l lab) makeVolumes(ctx context.Context, pool hypervisor.Pool, spec engine.Definition, checkpoint string) error {
 	m := spec.Machine
 	for _, disk := range hypervisor.Disks(m) {
 		if err := pool.EnsureDisk(ctx, l.volume(m, disk.Part), disk.Size, backing(pool, m, disk, checkpoint)); err != nil {

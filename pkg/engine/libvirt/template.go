@@ -12,7 +12,7 @@ import (
 )
 
 func (l lab) Shape(ctx context.Context, m model.Spec) (engine.Shape, error) {
-	domain, err := l.domainSpec(ctx, engine.Spec{Machine: m})
+	domain, err := l.domainSpec(ctx, engine.Definition{Machine: m})
 	if err != nil {
 		return engine.Shape{}, err
 	}
@@ -90,7 +90,7 @@ func (s solitary) interfaces(_ []model.Network, m model.Spec) []hypervisor.Inter
 	return interfaces
 }
 
-func (l lab) BootTemplate(ctx context.Context, id string, spec engine.Spec) (t engine.Template, err error) {
+func (l lab) BootTemplate(ctx context.Context, id string, spec engine.Definition) (t engine.Template, err error) {
 	pool, err := l.pool(ctx)
 	if err != nil {
 		return t, err

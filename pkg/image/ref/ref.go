@@ -31,8 +31,8 @@ const (
 // IncusPrefix begins the name of one of Incus's own images.
 const IncusPrefix = "incus:"
 
-// IsIncus reports whether text names such an image.
-func IsIncus(text string) bool { return strings.HasPrefix(text, IncusPrefix) }
+// IsNative reports whether text names an image in the engine's own store, not in mctl's.
+func IsNative(text string) bool { return strings.HasPrefix(text, IncusPrefix) }
 
 // A Ref is an image as the user names it.
 type Ref struct {
@@ -45,7 +45,7 @@ type Ref struct {
 // Parse reads TARGET or TARGET@CONSTRAINT. What could be a name is taken for
 // one; the caller may prefer a file that is called so.
 func Parse(text string) (Ref, error) {
-	if IsIncus(text) {
+	if IsNative(text) {
 		if !regexp.MustCompile(`^incus:([^\s:/]+:)?[^\s:/][^\s:]*$`).MatchString(text) {
 			return Ref{}, errors.New("an image of Incus is written incus:ALIAS or incus:REMOTE:ALIAS")
 		}

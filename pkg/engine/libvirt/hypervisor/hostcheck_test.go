@@ -15,7 +15,6 @@ import (
 	"github.com/digitalocean/go-libvirt/socket"
 
 	"mctl/pkg/remedy"
-	"mctl/pkg/state"
 )
 
 func TestTheFirewallBackendIsTheSettingOrElseTheDistributionsDefault(t *testing.T) {
@@ -44,7 +43,7 @@ func TestAUserHasOneRootlessDaemonWithOrWithoutARuntimeFolder(t *testing.T) {
 		t.Skip("this user has a session daemon of their own")
 	}
 	env := map[string]string{"HOME": home, "XDG_RUNTIME_DIR": login}
-	known := state.Session{Config: home, Data: home, Cache: home + "/.cache"}
+	known := Session{Config: home, Data: home, Cache: home + "/.cache"}
 	must(0, os.MkdirAll(known.Cache+"/libvirt", 0o700))
 	runtime := func() string {
 		return must(locateSession(known, func(name string) string { return env[name] })).Runtime

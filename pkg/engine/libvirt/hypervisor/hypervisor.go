@@ -28,7 +28,7 @@ type Options struct {
 	// rootless one.
 	Address Address
 	// Session is where the lab's rootless daemon was before, if anywhere.
-	Session state.Session
+	Session Session
 	// Looking says that nothing is to be created, so that a rootless daemon is
 	// started only if it would have something to show.
 	Looking bool
@@ -43,7 +43,7 @@ type Options struct {
 // A Hypervisor is one libvirt daemon and the host that it runs on.
 type Hypervisor struct {
 	address Address
-	session state.Session
+	session Session
 	runtime state.Runtime
 	emit    event.Sink
 	host    host
@@ -152,7 +152,7 @@ func (h *Hypervisor) Address() Address { return h.address }
 func (h *Hypervisor) Idle() bool { return h.idle }
 
 // Session returns where the rootless daemon keeps its files.
-func (h *Hypervisor) Session() state.Session { return h.session }
+func (h *Hypervisor) Session() Session { return h.session }
 
 // DialTCP connects to an address as the daemon's host sees it.
 func (h *Hypervisor) DialTCP(ctx context.Context, address string) (net.Conn, error) {

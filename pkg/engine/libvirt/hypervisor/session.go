@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"mctl/pkg/remedy"
-	"mctl/pkg/state"
 )
 
 const (
@@ -29,15 +28,26 @@ const (
 	longestRoot = 40
 )
 
+// A Session locates a rootless daemon, which other environment variables
+// would otherwise hide. Its JSON form is a stored format.
+type Session struct {
+	Runtime string `json:"runtime"`
+	Config  string `json:"config"`
+	Data    string `json:"data"`
+	Cache   string `json:"cache"`
+	UID     int    `json:"uid,omitempty"`
+	GID     int    `json:"gid,omitempty"`
+}
+
 // locateSession returns the folders of the user's session daemon. They are
 // libvirt's usual ones, so that `virsh -c qemu:///session` sees the machines.
-func locateSession(known state.Session, getenv func(string) string) (state.Session, error) {
+func locateSession(known Session, getenv func(string) string) (Session, error) {
 	if known.UID != 0 {
 		return known, nil
 	}
-	if known == (state.Session{}) && os.Geteuid() == 0 && !userNamespacesWork() {
+	if known == (Session{}) && os.Geteuid() == 0 && !userNamespacesWork() {
 		const root = "/var/lib/mctl"
-		return state.Session{Runtime: root + "/run", Config: root + "/config", Data: root + "/data", Cache: root + "/cache", UID: nobody, GID: nobody}, nil
+		return Session{Runtime: root + "/run", Config: root + "/config", Data: root + "/data", Cache: root + "/cache", UID: nobody, GID: nobody}, nil
 	}
 	xdg := func(name, underHome string) string {
 		if dir := getenv(name); filepath.IsAbs(dir) {
@@ -46,8 +56,8 @@ func locateSession(known state.Session, getenv func(string) string) (state.Sessi
 		return filepath.Join(getenv("HOME"), underHome)
 	}
 	s := known
-	if s == (state.Session{}) {
-		s = state.Session{Config: xdg("XDG_CONFIG_HOME", ".config"), Data: xdg("XDG_DATA_HOME", ".local/share"), Cache: xdg("XDG_CACHE_HOME", ".cache")}
+	if s == (Session{}) {
+		s = Session{Config: xdg("XDG_CONFIG_HOME", ".config"), Data: xdg("XDG_DATA_HOME", ".local/share"), Cache: xdg("XDG_CACHE_HOME", ".cache")}
 	}
 	if !filepath.IsAbs(s.Config) || !filepath.IsAbs(s.Data) || !filepath.IsAbs(s.Cache) {
 		return s, errors.New("the rootless backend needs a home folder: set HOME")
@@ -88,7 +98,7 @@ func userNamespacesWork() bool {
 	return probe.Run() == nil
 }
 
-func hasDomains(s state.Session) bool {
+func hasDomains(s Session) bool {
 	entries, _ := os.ReadDir(filepath.Join(s.Config, "libvirt", "qemu"))
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), "mctl-") {

@@ -13,7 +13,6 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"mctl/pkg/model"
-	"mctl/pkg/state"
 )
 
 // A VolumeInfo is a volume in any of a daemon's pools, and what depends on it.
@@ -38,7 +37,7 @@ func (v VolumeInfo) Path() string { return v.Pool.Path(v.Name) }
 // RootlessHasBases reports whether the rootless daemon is worth starting to look
 // at its images, although it may have no machines.
 func RootlessHasBases(getenv func(string) string) bool {
-	session, err := locateSession(state.Session{}, getenv)
+	session, err := locateSession(Session{}, getenv)
 	entries, _ := os.ReadDir(filepath.Join(session.Data, "libvirt", "images"))
 	return err == nil && slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasPrefix(e.Name(), "mctl-") })
 }
