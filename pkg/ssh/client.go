@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,33 +14,12 @@ import (
 	"mctl/pkg/debuglog"
 )
 
-const (
-	// An emulated guest on a busy host can take this long, and giving up sooner
-	// would only make it begin again.
-	handshakeTimeout  = time.Minute
-	keepAliveInterval = 3 * time.Second
-)
-
-// The reasons why a login can fail.
-var (
-	ErrNoAnswer = errors.New("no answer")
-	ErrHostKey  = errors.New("it shows another host key than the pinned one")
-	ErrDenied   = errors.New("it refuses the key")
-)
-
-// A Login says who logs in, and to whom.
-type Login struct {
-	User string
-	Keys []Signer
-	// Host is the pinned host key, as Public gives it. Empty accepts any: that is only for the
-	// first contact with a box, which cannot have its own yet, and for `mctl trust`.
-	Host string
-}
-
 // A Client is one SSH connection.
 type Client struct {
 	conn    *ssh.Client
 	hostKey ssh.PublicKey
+	// dead has the reason for which the connection was given up, if it was.
+	dead atomic.Pointer[error]
 }
 
 // HostKey returns the key that the guest has shown, as Public gives it, and its fingerprint.
@@ -49,74 +27,13 @@ func (c *Client) HostKey() (key, fingerprint string) {
 	return authorizedLine(c.hostKey), ssh.FingerprintSHA256(c.hostKey)
 }
 
-// hostKeyAlgorithms puts those of the pinned key first. The others are offered so that a guest
-// which has lost that kind of key is reported as showing another.
-func hostKeyAlgorithms(pinned string) []string {
-	all := []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}
-	kind, _, _ := strings.Cut(pinned, " ")
-	switch kind {
-	case "", ssh.KeyAlgoED25519:
-		return all
-	case ssh.KeyAlgoRSA:
-		return append([]string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}, all...)
+// Wait returns once the connection has ended. The error is that of Login.WhyDead, if that ended it.
+func (c *Client) Wait() error {
+	_ = c.conn.Wait()
+	if why := c.dead.Load(); why != nil {
+		return *why
 	}
-	return append([]string{kind}, all...)
-}
-
-// Connect logs in over conn, which it then owns.
-func Connect(ctx context.Context, conn net.Conn, login Login) (*Client, error) {
-	var shown atomic.Pointer[ssh.PublicKey]
-	config := &ssh.ClientConfig{
-		User: login.User,
-		Auth: []ssh.AuthMethod{ssh.PublicKeys(login.Keys...)},
-		// The cheapest for the guest come first.
-		Config:            ssh.Config{KeyExchanges: []string{ssh.KeyExchangeCurve25519, ssh.KeyExchangeECDHP256, ssh.KeyExchangeMLKEM768X25519}},
-		HostKeyAlgorithms: hostKeyAlgorithms(login.Host),
-		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-			if login.Host != "" && authorizedLine(key) != login.Host {
-				return ErrHostKey
-			}
-			shown.Store(&key)
-			return nil
-		},
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errors.New("it does not finish the handshake"))
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	transport, channels, requests, err := ssh.NewClientConn(conn, conn.RemoteAddr().String(), config)
-	if !stop() {
-		err = context.Cause(ctx)
-	}
-	switch {
-	case errors.Is(err, ErrHostKey):
-		return nil, ErrHostKey
-	case err != nil && ctx.Err() == nil && shown.Load() != nil:
-		// When PAM objects, sshd hangs up rather than saying no.
-		return nil, fmt.Errorf("%w for user %s", ErrDenied, login.User)
-	case err != nil:
-		return nil, err
-	}
-	c := &Client{ssh.NewClient(transport, channels, requests), *shown.Load()}
-	go c.keepAlive()
-	return c, nil
-}
-
-// keepAlive sends packets, so that a guest that rebooted without closing the connection resets it. It
-// asks for no reply: the kernel acknowledges the packets even while sshd gets no CPU time.
-func (c *Client) keepAlive() {
-	closed := make(chan struct{})
-	go func() {
-		_ = c.conn.Wait()
-		close(closed)
-	}()
-	for {
-		select {
-		case <-closed:
-			return
-		case <-time.After(keepAliveInterval):
-			_, _, _ = c.conn.SendRequest("keepalive@openssh.com", false, nil)
-		}
-	}
+	return nil
 }
 
 // Close ends the connection.
@@ -148,7 +65,7 @@ func (e *ExitError) Error() string {
 func (c *Client) Run(ctx context.Context, command Command) (err error) {
 	defer func(started time.Time) { debuglog.Result(ctx, "SSH session", started, err) }(time.Now())
 	defer context.AfterFunc(ctx, c.Close)()
-	session, err := c.conn.NewSession()
+	session, err := c.newSession()
 	if err == nil {
 		defer session.Close()
 		session.Stdin, session.Stdout, session.Stderr = command.Stdin, command.Stdout, command.Stderr
@@ -162,8 +79,27 @@ func (c *Client) Run(ctx context.Context, command Command) (err error) {
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case errors.Is(err, ErrIncompatible):
+		return err
+	}
+	if why := c.dead.Load(); why != nil {
+		err = *why
 	}
 	return fmt.Errorf("the SSH connection was lost: %w", err)
+}
+
+// newSession asks again if it is refused, because sshd counts the last session against its
+// MaxSessions for a moment after that has ended.
+func (c *Client) newSession() (*ssh.Session, error) {
+	for pause := 10 * time.Millisecond; ; pause *= 2 {
+		session, err := c.conn.NewSession()
+		if !errors.As(err, new(*ssh.OpenChannelError)) {
+			return session, err
+		} else if pause > time.Second {
+			return nil, fmt.Errorf("%w: it opens no session, as when MaxSessions is too low (%w)", ErrIncompatible, err)
+		}
+		time.Sleep(pause)
+	}
 }
 
 // Output runs a command line with input, and returns the end of its output.
