@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net"
+	"net/netip"
 
 	"mctl/pkg/model"
 	"mctl/pkg/usage"
@@ -26,6 +27,9 @@ type Capabilities struct {
 	// EndStuckStart gives a machine that is Starting some time to finish, and then powers it off.
 	// An engine without it lists no machine as Starting.
 	EndStuckStart func(ctx context.Context, m model.Spec) (ended bool, err error)
+	// AddressesInUse returns some among which a running guest's are, if it has taken others than its own
+	// on the management network.
+	AddressesInUse func(ctx context.Context, m model.Spec) ([]netip.Addr, error)
 	// Place chooses a member of a cluster for each new machine, or says why the machines do not fit.
 	// It returns their Private data by their names, and creates nothing.
 	Place func(ctx context.Context, p Placement) (map[string]json.RawMessage, error)

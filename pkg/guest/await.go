@@ -42,7 +42,8 @@ func (m *Machine) Guest() (Guest, error) {
 	g, err := m.Lab.guest(m.Record)
 	g.SharedKeys, g.Cloned, g.CheckClock, g.Peers = m.SharedKeys, m.Cloned, m.CheckClock, m.Peers
 	g.Ready, g.CloudInit, g.Emit = m.Config.Ready, m.Config.CloudInit, m.Lab.Emit
-	g.Engine, g.MTUs = m.Lab.Engine, m.Lab.Engine.Connection(m.Record.Spec).MTUs
+	g.MTUs, g.PasswordLogin = m.Lab.Engine.Connection(m.Record.Spec).MTUs, m.Config.SSH.PasswordLogin
+	g.whyNeverAnswers = func(ctx context.Context) error { return m.Lab.whyNeverAnswers(ctx, g.Record) }
 	if execute := m.Lab.Engine.Capabilities().Execute; execute != nil {
 		g.Execute = func(ctx context.Context, script string) (string, error) {
 			return execute(ctx, g.Record.Spec, script)

@@ -26,8 +26,14 @@ func (g Guest) bootstrap(ctx context.Context, connected func()) error {
 	}
 	// The login shell expands $HOME before sudo changes it. Without the sync, a
 	// power cut could leave mctl trusting keys that the disk never got.
-	_, err = g.run(ctx, client, AsRoot(g.Record.User, `sh -s "$HOME"`), script("LOGIN_HOME=$1\n", g.stale(nil), replaceKeys.text(), "sync\n"))
+	_, err = g.run(ctx, client, AsRoot(g.Record.User, `sh -s "$HOME"`), script("LOGIN_HOME=$1\n", g.firstSetUp(replaceKeys), "sync\n"))
 	return err
+}
+
+// firstSetUp returns the text that sets up a new guest which has no seed.
+func (g Guest) firstSetUp(replaceKeys part) string {
+	// A cloud-init that is too far to be given more work has also left ssh_pwauth behind.
+	return g.passwordsAfterCloudInit() + "KEYS_FOLLOW=yes\n" + g.stale(nil) + replaceKeys.text()
 }
 
 // otherHostKeys are those that every sshd has beside its ed25519 key, and that

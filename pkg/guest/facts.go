@@ -2,7 +2,6 @@ package guest
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -18,6 +17,9 @@ import (
 type facts struct {
 	busy   string // what the boot still waits for
 	result string // cloud-init's result.json
+	status string // and its status.json
+	// cloudInitDied says that cloud-init will never write its result.
+	cloudInitDied bool
 	// unreadable says that the login user may not see how far cloud-init is.
 	unreadable bool
 	clock      time.Time // zero unless it was asked for
@@ -50,6 +52,10 @@ func parseFacts(output string) facts {
 		case len(words) < 2:
 		case words[0] == "result":
 			f.result += strings.TrimPrefix(line, "result")
+		case words[0] == "status":
+			f.status += strings.TrimPrefix(line, "status")
+		case words[0] == "died":
+			f.cloudInitDied = true
 		case words[0] == "busy":
 			f.busy = words[1]
 		case words[0] == "unreadable":
@@ -75,15 +81,6 @@ func parseFacts(output string) facts {
 		}
 	}
 	return f
-}
-
-// cloudInitErrors returns what cloud-init failed at. Its warnings do not count.
-func (f facts) cloudInitErrors() []string {
-	var result struct {
-		V1 struct{ Errors []string }
-	}
-	_ = json.Unmarshal([]byte(f.result), &result)
-	return result.V1.Errors
 }
 
 // addressOf returns a NIC's address in the guest, which must be the declared

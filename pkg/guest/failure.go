@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"syscall"
 	"time"
 	"unicode"
 
@@ -31,7 +30,7 @@ func (m *Machine) WithinBootTimeout(ctx context.Context, work func(context.Conte
 	}
 	symptoms := engine.Symptoms{
 		TimedOut: errors.Is(context.Cause(limited), errTimeout), Frozen: errors.As(err, new(*engine.FrozenError)),
-		NoAnswer: errors.Is(err, ssh.ErrNoAnswer) || errors.Is(err, syscall.EHOSTUNREACH), CutOff: errors.Is(err, errCutOff),
+		NoAnswer: unanswered(err), CutOff: errors.Is(err, errCutOff),
 		NeverLoggedIn: !m.Record.Secured,
 	}
 	verdict := "did not become ready"

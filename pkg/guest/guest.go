@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type Guest struct {
 	Cloned    bool
 	Hosts     []HostEntry
 	CloudInit model.Vars // the user's own
+	// PasswordLogin has its sshd take passwords.
+	PasswordLogin bool
 	// Ready holds the machine's own readiness commands.
 	Ready []string
 	// Dial makes one attempt to connect to the guest's sshd.
@@ -50,6 +53,10 @@ type Guest struct {
 	Emit event.Sink
 
 	open *ssh.Client // a connection for Await to begin with, if there is one
+	// whyNeverAnswers, if set, looks from outside for a reason to stop waiting for SSH.
+	whyNeverAnswers func(context.Context) error
+	// testSilence takes the place of usualSilence.
+	testSilence time.Duration
 }
 
 // A HostEntry is a line of /etc/hosts.
@@ -97,7 +104,22 @@ func (g Guest) ShownHostKey(ctx context.Context) (key, fingerprint string, err e
 	return key, fingerprint, nil
 }
 
-func (g Guest) login(ctx context.Context, login ssh.Login) (client *ssh.Client, err error) {
+func (g Guest) silence() time.Duration { return cmp.Or(g.testSilence, usualSilence) }
+
+// login offers each of the keys, over as many connections as sshd's MaxAuthTries makes that take.
+func (g Guest) login(ctx context.Context, login ssh.Login) (*ssh.Client, error) {
+	login.Silence = g.silence()
+	login.WhyDead = func(ctx context.Context) error { return g.whyDead(ctx, login) }
+	for {
+		client, err := g.loginOnce(ctx, login)
+		if !errors.Is(err, ssh.ErrTooManyKeys) || len(login.Keys) == 1 {
+			return client, err
+		}
+		login.Keys = login.Keys[1:]
+	}
+}
+
+func (g Guest) loginOnce(ctx context.Context, login ssh.Login) (client *ssh.Client, err error) {
 	defer func(started time.Time) {
 		debuglog.Result(ctx, "SSH attempt", started, err, slog.String("user", login.User), slog.Bool("pinned", login.Host != ""))
 	}(time.Now())

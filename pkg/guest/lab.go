@@ -56,7 +56,7 @@ func (l Lab) Guest(name string) (Guest, error) {
 
 func (l Lab) guest(record state.Machine) (Guest, error) {
 	keys, err := l.State.Keys(record.Name)
-	return Guest{Record: record, Keys: keys, Dial: func(ctx context.Context) (net.Conn, error) {
+	return Guest{Record: record, Keys: keys, Engine: l.Engine, Dial: func(ctx context.Context) (net.Conn, error) {
 		conn, _, err := l.dialEach(ctx, record)
 		return conn, err
 	}}, err
@@ -84,10 +84,11 @@ func (l Lab) Flush(ctx context.Context, name string) error {
 	})
 }
 
-// AwaitReady takes a running machine through the readiness checks once more.
+// AwaitReady takes a machine that has rebooted through the readiness checks once more.
 func (l Lab) AwaitReady(ctx context.Context, name string) error {
 	record, err := l.State.Machine(name)
 	if err == nil {
+		record.Ready = false
 		_, err = l.Machine(record).Check(ctx, func(string) {})
 	}
 	return err

@@ -21,7 +21,7 @@ func (g Guest) bootstrapNative(ctx context.Context) error {
 		return err
 	}
 	account := newPart("account", "LOGIN_USER", g.Record.User, "CLOUD_INIT", g.Record.CloudInit, "UNFIT", strconv.Itoa(unfitImage))
-	text := script(account.text(), g.doasRule(), replaceKeys.text(), g.stale(nil), newPart("sshd").text())
+	text := script(account.text(), g.doasRule(), g.firstSetUp(replaceKeys), newPart("sshd").text())
 	started := time.Now()
 	output, err := g.Execute(ctx, text)
 	logScript(ctx, text, started, err)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"mctl/pkg/event"
@@ -23,6 +22,10 @@ const (
 	// A set-up script may meet a service that is still starting, but one that
 	// keeps failing will not recover by the deadline.
 	setUpTries = 5
+	// The probe only reads, so it fails for good if the login does not lead to a shell.
+	probeTries = 10
+	// loginsClosed is sshd's own status, while nologin exists.
+	loginsClosed = 254
 	// A clock that is behind by less is left to the guest.
 	mostLag = time.Minute
 
@@ -47,19 +50,28 @@ func (h permanent) Unwrap() error { return h.error }
 // pending marks a check that failed over a connection that is still good.
 type pending struct{ error }
 
-var errCloudInit = errors.New("cloud-init failed")
+var errNoShell = errors.New("it lets mctl in, but runs no script for it")
 
 // A wait is the progress of one guest towards ready.
 type wait struct {
 	Guest
-	stage        func(string)
-	client       *ssh.Client // nil while not logged in
-	facts        facts
-	fresh        bool // facts are from this attempt
-	bootstrapped bool
-	denials      int
-	failures     int    // of set-up scripts
-	detail       string // the last that was emitted
+	stage         func(string)
+	client        *ssh.Client // nil while not logged in
+	facts         facts
+	fresh         bool // facts are from this attempt
+	bootstrapped  bool
+	denials       int
+	refusals      refusals
+	quiet         quiet
+	lookedOutside time.Time
+	failures      int    // of set-up scripts
+	probeFailures int    // in a row
+	detail        string // the last that was emitted
+}
+
+func (g Guest) newWait(stage func(string)) *wait {
+	now := time.Now()
+	return &wait{Guest: g, stage: stage, client: g.open, lookedOutside: now, refusals: refusals{began: now, settled: g.Record.Ready}}
 }
 
 type check struct {
@@ -74,7 +86,7 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 	g.Record.NICs = slices.Clone(g.Record.NICs)
 	// A container has the host's clock.
 	g.CheckClock = g.CheckClock && !g.Record.ClockBehind && g.Record.Kind != model.Container
-	w := &wait{Guest: g, stage: stage, client: g.open}
+	w := g.newWait(stage)
 	defer w.disconnect()
 	checks := []check{
 		{"waiting for SSH", w.connect},
@@ -96,7 +108,7 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 		if name := checks[next].name; ctx.Err() == nil || last == nil || last.Check != name {
 			last = &NotReadyError{name, err, w.hint(err)}
 		}
-		if _, final := errors.AsType[permanent](err); final || errors.Is(err, ssh.ErrLinkLost) {
+		if _, final := errors.AsType[permanent](err); final || errors.Is(err, ssh.ErrLinkLost) || errors.Is(err, ssh.ErrIncompatible) {
 			return w.Record, last
 		}
 		if ctx.Err() == nil {
@@ -115,6 +127,7 @@ func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, er
 		case <-time.After(pause):
 		}
 	}
+	w.Record.DiskRaised = false
 	return w.Record, nil
 }
 
@@ -154,10 +167,26 @@ func (w *wait) disconnect() {
 	}
 }
 
-func (w *wait) connect(ctx context.Context) (err error) {
+// connect logs in, and tells a guest that is not up yet from one that will never let mctl in.
+func (w *wait) connect(ctx context.Context) error {
 	if w.client != nil { // from CatchUp
 		return nil
 	}
+	err := w.secureAndLogIn(ctx)
+	switch {
+	case err == nil:
+		w.refusals.count = 0
+	case w.refusals.final(err, time.Now()):
+		return permanent{err}
+	default:
+		if why := w.lookOutside(ctx, err); why != nil {
+			return permanent{why}
+		}
+	}
+	return err
+}
+
+func (w *wait) secureAndLogIn(ctx context.Context) (err error) {
 	unsecuredBox := w.Record.Image.Scripted() && !w.Record.Secured && !w.Cloned
 	if !w.bootstrapped {
 		w.stage("waiting for SSH")
@@ -187,7 +216,6 @@ func (w *wait) bootstrapBox(ctx context.Context) error {
 }
 
 func (w *wait) setUpResult(err error) error {
-	const loginsClosed = 254 // sshd's own status, while nologin exists
 	if exit, failed := errors.AsType[*ssh.ExitError](err); failed && exit.Status != loginsClosed {
 		err = fmt.Errorf("the set-up script failed: %w", err)
 		w.failures++
@@ -204,6 +232,11 @@ const atOnce, afterCloudInit = false, true
 func (w *wait) refreshFacts(ctx context.Context, waitForCloudInit bool) (err error) {
 	asked := time.Now()
 	w.facts, err = w.probe(ctx, w.client, waitForCloudInit)
+	if exit, failed := errors.AsType[*ssh.ExitError](err); !failed || exit.Status == loginsClosed {
+		w.probeFailures = 0
+	} else if w.probeFailures++; w.probeFailures == probeTries {
+		return permanent{fmt.Errorf("%w: %w", errNoShell, err)}
+	}
 	if lag := asked.Sub(w.facts.clock); err == nil && !w.facts.clock.IsZero() && lag > mostLag {
 		w.emit(event.Notice, fmt.Sprintf("setting its clock, which is %s behind", lag.Round(time.Second)))
 		w.Record.ClockBehind = true
@@ -227,9 +260,11 @@ func (w *wait) booted(ctx context.Context) error {
 			return fmt.Errorf("cloud-init has not finished: %w", err)
 		}
 	}
-	// A box's cloud-init has no seed to find, so its complaints do not count.
-	if failures := w.facts.cloudInitErrors(); len(failures) > 0 && !w.Record.Image.Box {
-		return permanent{fmt.Errorf("%w: %s", errCloudInit, strings.Join(failures, "; "))}
+	if w.facts.stamps["restart"] != "" {
+		return errRestarting
+	}
+	if err := w.checkCloudInit(ctx); err != nil {
+		return err
 	}
 	if w.facts.busy != "" {
 		w.stage("waiting for logins to open")
@@ -250,6 +285,11 @@ func (w *wait) configure(ctx context.Context) error {
 	if rootRefused(err) && !slices.ContainsFunc(partNames(text), func(name string) bool { return name != "hosts" && name != "metrics" }) {
 		w.emit(event.Warning, fmt.Sprintf("its /etc/hosts or routes are out of date, and stay so without sudo: %v", err))
 		return nil
+	}
+	// The next step must not meet sshd while that is reloading.
+	if err == nil && slices.Contains(partNames(text), passwordsPart) {
+		w.disconnect()
+		return w.connect(ctx)
 	}
 	return w.setUpResult(err)
 }
@@ -284,23 +324,35 @@ func (w *wait) ownChecks(ctx context.Context) error {
 }
 
 func (w *wait) hint(err error) string {
+	denied := errors.Is(err, ssh.ErrDenied) && !errors.Is(err, ssh.ErrBooting)
 	switch {
 	case errors.Is(err, errCloudInit):
-		return "The guest's /var/log/cloud-init.log has the details."
+		return "The guest's /var/log/cloud-init.log has the details. If its disk is full, raise `disk` and run `mctl reload`."
 	case errors.Is(err, ssh.ErrHostKey) && w.Record.Secured:
 		return "Something has replaced the guest's host key, or answers in its place."
 	case rootRefused(err):
 		return "The login user needs sudo or doas without a password for this."
-	case w.Record.Secured && (errors.Is(err, ssh.ErrNoAnswer) || strings.Contains(err.Error(), "refused")):
-		return "If its sshd has moved to another port, set ssh.port."
-	case w.Record.Secured || errors.Is(err, ssh.ErrLinkLost):
+	case errors.Is(err, errNoShell):
+		return "The login user needs a shell, a password that has not expired, and no ForceCommand in sshd_config."
+	case errors.Is(err, ssh.ErrIncompatible):
+		return "Change that in the guest's sshd_config, and in the step or image that has set it."
+	case w.Record.Secured && denied:
+		return "The key has to stay in the user's authorized_keys, and sshd_config has to admit the user (AllowUsers, AllowGroups) " +
+			"and keys of the type ssh-ed25519 (PubkeyAcceptedAlgorithms)."
+	case w.Record.Secured && portClosed(err):
+		return "If its sshd has moved to another port, set ssh.port. A firewall in the guest has to let SSH in."
+	case w.Record.Secured || errors.Is(err, ssh.ErrLinkLost) || w.failures > 0:
 		return ""
-	case w.failures > 0 || errors.As(err, new(permanent)):
-		return ""
-	case errors.Is(err, ssh.ErrDenied) && w.Record.Image.Box:
+	case denied && w.bootstrapped:
+		return "Its sshd has to take keys of the type ssh-ed25519 from ~/.ssh/authorized_keys."
+	case denied && w.Record.Image.Box:
 		return "If the box has another user or key, set ssh.user and ssh.private_key."
-	case errors.Is(err, ssh.ErrDenied) || errors.Is(err, ssh.ErrHostKey):
-		return "An image that is not a box needs cloud-init with the NoCloud datasource."
+	case errors.Is(err, ssh.ErrHostKey) && w.bootstrapped:
+		return "Its sshd has to use the host key /etc/ssh/ssh_host_ed25519_key."
+	case denied || errors.Is(err, ssh.ErrHostKey):
+		return "An image that is not a box needs cloud-init with the NoCloud datasource, and an sshd that admits the user and keys of the type ssh-ed25519."
+	case errors.As(err, new(permanent)):
+		return ""
 	}
 	return "The image has to boot, run DHCP on its first NIC and start sshd."
 }

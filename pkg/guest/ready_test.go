@@ -174,6 +174,71 @@ func TestCloudInitsErrorsEndTheWaitAtOnce(t *testing.T) {
 	}
 }
 
+func TestACloudInitThatHasDiedEndsTheWaitAtOnce(t *testing.T) {
+	f := newFakeGuest(t)
+	_, err := f.await(turn{command: "probe", output: "busy cloud-init\n"}, turn{command: "wait", output: "died cloud-init\n"})
+	equal(t, fmt.Sprint(err), "waiting for the boot to finish: cloud-init failed: it has ended without a result")
+	_, err = f.await(turn{command: "probe", output: `result {"v1": {"errors": []}}
+status {"v1": {"stage": null, "datasource": "NoCloud", "init": {"start": 1.5, "finished": 2},
+status "modules-init": {"start": null, "finished": null}, "modules-config": {"start": 3, "finished": null}}}`})
+	equal(t, fmt.Sprint(err), "waiting for the boot to finish: cloud-init failed: it has died in its stage modules-config")
+}
+
+func TestAGuestWhoseCloudInitFailsAfterItsDiskWasRaisedIsGrownAndRebootedOnce(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits between its tries")
+	}
+	f := newFakeGuest(t)
+	f.Record.DiskRaised = true
+	died := turn{command: "probe", output: "died cloud-init\n"}
+	mend := []turn{died, {command: "set-up"}, {command: "set-up"}, {command: "probe", output: "died cloud-init\nstamp restart due\n"}, {command: "probe", drop: true}}
+	record, err := f.await(append(mend, turn{command: "probe", output: f.stamps})...)
+	equal(t, []any{err, record.DiskRaised}, []any{nil, false})
+	_, err = f.await(append(mend, died)...)
+	equal(t, errors.Is(err, errCloudInit), true)
+}
+
+func TestALoginThatLeadsToNoShellEndsTheWait(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits out each try")
+	}
+	f := newFakeGuest(t)
+	_, err := f.await(slices.Repeat([]turn{{command: "probe", status: 1}}, probeTries)...)
+	equal(t, errors.Is(err, errNoShell), true)
+}
+
+func TestRefusalsAreFinalOnceTheyOutlastABoot(t *testing.T) {
+	began := time.Now()
+	// finalAt returns the second of the refusal that ends the wait, when they come every five from first on.
+	finalAt := func(r refusals, first int, err error) int {
+		r.began = began
+		for second := first; second < 1000; second += 5 {
+			if r.final(err, began.Add(time.Duration(second)*time.Second)) {
+				return second
+			}
+		}
+		return -1
+	}
+	equal(t, finalAt(refusals{settled: true}, 0, ssh.ErrDenied), 10)
+	equal(t, finalAt(refusals{}, 10, ssh.ErrDenied), 40)
+	equal(t, finalAt(refusals{}, 100, ssh.ErrHostKey), 300)
+	equal(t, finalAt(refusals{settled: true}, 0, errors.Join(ssh.ErrDenied, ssh.ErrBooting)), -1)
+	equal(t, finalAt(refusals{settled: true}, 0, ssh.ErrNoAnswer), -1)
+}
+
+func TestAClosedPortIsFinalOnlyInAGuestThatHasBootedAndPrintsNothing(t *testing.T) {
+	final := func(err error, booted bool, first, later int64) bool {
+		q, now := quiet{}, time.Now()
+		return q.final(err, booted, first, now) || q.final(err, booted, later, now.Add(longestQuiet))
+	}
+	equal(t, final(ssh.ErrNoAnswer, true, 900, 900), true)
+	equal(t, final(errors.New("connection refused"), true, 900, 900), true)
+	equal(t, final(ssh.ErrNoAnswer, false, 900, 900), false)
+	equal(t, final(ssh.ErrNoAnswer, true, 900, 950), false)
+	equal(t, final(ssh.ErrNoAnswer, true, 0, 0), false) // a host that keeps no log of the console
+	equal(t, final(ssh.ErrNoGreeting, true, 900, 900), false)
+}
+
 func TestAGuestIsNotReadyWhileNologinKeepsUsersOut(t *testing.T) {
 	f := newFakeGuest(t)
 	_, err := f.await(turn{command: "probe", status: 254}, turn{command: "probe", output: f.stamps + "busy nologin\n"}, turn{command: "probe", output: f.stamps})

@@ -1,6 +1,8 @@
 package guest
 
 import (
+	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"os/user"
@@ -47,7 +49,7 @@ func (r scratchRoot) stub(name, body string) {
 }
 
 func (r scratchRoot) command(texts ...string) *exec.Cmd {
-	text := regexp.MustCompile(`/(etc|run|var|sys)/`).ReplaceAllString(script(texts...), r.dir+"$0")
+	text := regexp.MustCompile(`/(usr/etc|usr/libexec|etc|run|var|sys)/`).ReplaceAllString(script(texts...), r.dir+"$0")
 	shell := exec.Command("dash", "-s")
 	shell.Stdin, shell.Env = strings.NewReader(text), []string{"PATH=" + r.dir + "/bin:/usr/bin:/bin"}
 	return shell
@@ -154,6 +156,90 @@ func TestTheProbeSeesPastAClosedFolderOfCloudInitOrSaysThatItCannot(t *testing.T
 	equal(t, probe().cloudInitErrors(), []string{"no package"})
 	shut("/var/lib/cloud/data")
 	equal(t, probe().unreadable, true)
+}
+
+func TestTheProbeTellsACloudInitThatHasDiedFromOneThatIsTurnedOffOrYetToRun(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the probe looks only every few seconds")
+	}
+	for name, c := range map[string]struct {
+		systemctl string
+		died      bool
+	}{
+		"its last stage has failed":   {`[ "$1" != is-enabled ] || echo enabled`, true},
+		"its main process has failed": {`[ "$1" != list-jobs ] || echo 7 cloud-final.service start running`, true},
+		"it is turned off":            {`[ "$1" != is-enabled ] || echo disabled`, false},
+		"its last stage is to come":   {`echo 7 cloud-final.service start waiting; [ "$1" = list-jobs ] || { (sleep 1; : >"$RESULT") >/dev/null & false; }`, false},
+		"the guest is rebooting":      {`echo 9 shutdown.target start waiting; (sleep 1; : >"$RESULT") >/dev/null &`, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newScratchRoot(t)
+			r.write("/run/cloud-init/enabled", "")
+			r.write("/run/systemd/system/x", "")
+			r.stub("systemctl", "RESULT="+r.dir+"/run/cloud-init/result.json\n"+c.systemctl)
+			// The host may run a cloud-init of its own.
+			r.write("/proc/1/comm", "systemd\n")
+			probe := strings.ReplaceAll(newPart("probe", "WAIT", "yes").text(), "/proc/", r.dir+"/proc/")
+			equal(t, parseFacts(r.run(r.command(probe))).cloudInitDied, c.died)
+		})
+	}
+}
+
+func TestANewInstanceIDInheritsWhatCloudInitHasDoneForThatMachineOnly(t *testing.T) {
+	r := newScratchRoot(t)
+	for _, marker := range []string{"id/sem/config_ssh", "id-1/sem/config_runcmd", "id-2/sem/consume_data", "id-1/sem/consume_data", "other-1/sem/config_users"} {
+		r.write("/var/lib/cloud/instances/"+marker, "")
+	}
+	must(0, os.Symlink("instances/id-2", r.dir+"/var/lib/cloud/instance"))
+	for range 2 {
+		r.run(r.command(newPart("once", "IDENTITY", "id").text()))
+		equal(t, must(fs.Glob(os.DirFS(r.dir+"/var/lib/cloud/instance/sem"), "*")), []string{"config_runcmd", "config_ssh", "consume_data"})
+	}
+}
+
+func TestHostKeysGetTheGroupSSHKeysOnlyWhereTheSystemsOwnHaveIt(t *testing.T) {
+	for generator, want := range map[string]fs.FileMode{"chmod 600 $KEY": 0o600, "/usr/bin/chgrp ssh_keys $KEY": 0o640} {
+		r := newScratchRoot(t)
+		r.write("/usr/libexec/openssh/sshd-keygen", generator)
+		r.stub("chgrp", "")
+		const key = "/etc/ssh/ssh_host_rsa_key"
+		for _, file := range []string{key, key + ".pub"} {
+			r.write(file, "")
+			must(0, os.Chmod(r.dir+file, 0o600))
+		}
+		r.run(r.command(newPart("keymodes").text()))
+		equal(t, []fs.FileMode{must(os.Stat(r.dir + key)).Mode(), must(os.Stat(r.dir + key + ".pub")).Mode()}, []fs.FileMode{want, 0o644})
+	}
+}
+
+func TestAMountPointBelongsToTheOwnerOfTheFolderThatItIsMadeIn(t *testing.T) {
+	r := newScratchRoot(t)
+	r.write("/etc/fstab", "")
+	r.write("/var/home/.profile", "")
+	r.stub("mount", "")
+	r.stub("chown", "")
+	r.run(r.command(newPart("mounts", "FSTAB", `tag /var/home/my\040src/app virtiofs nofail 0 0`).text()))
+	calls := fmt.Sprintf("chown %d:%d %s\nchown %[1]d:%[2]d %[3]s/app\n", os.Getuid(), os.Getgid(), r.dir+"/var/home/my src")
+	equal(t, r.read("/calls"), calls+"mount -t virtiofs tag "+r.dir+"/var/home/my src/app\n")
+}
+
+func TestABoxAsksForDHCPOnTheNICInTheLowestSlotWhateverItsName(t *testing.T) {
+	r := newScratchRoot(t)
+	r.stub("udevadm", "")
+	r.stub("netplan", "")
+	r.write("/sys/class/net/lo/address", "")
+	for name, slot := range map[string]string{"ens10": "0a", "ens4": "04"} {
+		device := "/sys/devices/pci0000:00/0000:00:" + slot + ".0/virtio/net/" + name
+		r.write(device+"/device", "")
+		must(0, os.Symlink(r.dir+device, r.dir+"/sys/class/net/"+name))
+	}
+	r.write("/etc/first-nic", "ens3\n")
+	r.write("/etc/nic.yaml", "ens3 ens30\n")
+	for range 2 {
+		r.run(r.command(newPart("firstnic", "FILE", "/etc/nic.yaml", "NAMED", "/etc/first-nic").text()))
+		equal(t, []any{r.read("/etc/nic.yaml"), strings.Count(r.read("/calls"), "netplan generate")}, []any{"ens4 ens30\n", 1})
+	}
 }
 
 func TestRootsRightsComeFromSudoOrElseFromDoas(t *testing.T) {

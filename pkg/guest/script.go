@@ -31,6 +31,8 @@ type part struct {
 	name   string
 	inputs string
 	empty  bool // every input is
+	// inherited says that a clone need not do it again if its template has.
+	inherited bool
 }
 
 func newPart(name string, variables ...string) part {
@@ -40,7 +42,7 @@ func newPart(name string, variables ...string) part {
 		fmt.Fprintf(&inputs, "%s=%s\n", variables[i], shellescape.Quote(variables[i+1]))
 		empty = empty && variables[i+1] == ""
 	}
-	return part{name, inputs.String(), empty}
+	return part{name: name, inputs: inputs.String(), empty: empty}
 }
 
 func (p part) text() string { return partHeading + p.name + "\n" + p.inputs + embedded(p.name) }
@@ -131,9 +133,6 @@ func (g Guest) settings() []part {
 			inputs = append(inputs, "NAMES", strings.Join(names, " ")) // so that it runs again after a renaming
 		}
 		parts = append(parts, newPart("nics", inputs...))
-		if g.diskIsLarger() && g.Record.Kind != model.Container {
-			parts = append(parts, g.grow())
-		}
 	} else {
 		parts = append(parts, newPart("metrics", "LEASED", strings.Join(leased, " ")))
 	}
@@ -160,12 +159,32 @@ func (g Guest) diskIsLarger() bool {
 func (g Guest) grow() part { return newPart("grow", "SIZE", fmt.Sprint(int64(g.Record.Disk))) }
 
 func (g Guest) stamp(p part) string {
-	sum := sha256.Sum256([]byte(g.Record.Identity() + p.inputs))
+	identity := g.Record.Identity()
+	if p.inherited {
+		identity = ""
+	}
+	sum := sha256.Sum256([]byte(identity + p.inputs))
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-// stale returns the text that brings a guest with these stamps up to date.
-func (g Guest) stale(stamps map[string]string) string { return g.setUp(g.settings(), stamps) }
+// parts returns all of the set-up, in order.
+func (g Guest) parts(isNew bool) []part {
+	var first []part
+	// The others need room on the disk. For a cloud image, cloud-init makes it.
+	if g.Record.Image.Scripted() && g.diskIsLarger() && g.Record.Kind != model.Container {
+		first = append(first, g.grow())
+	}
+	return slices.Concat(first, []part{g.passwords(isNew)}, g.settings())
+}
+
+// stale returns the text that brings a guest with these stamps up to date. A new one has nil.
+func (g Guest) stale(stamps map[string]string) string { return g.setUp(g.parts(stamps == nil), stamps) }
+
+// afterCloudInitModules returns the text that has the first boot's cloud-init run text later. With
+// ifSet, it does so only if the image's configuration has that key.
+func afterCloudInitModules(name, ifSet, text string) string {
+	return newPart("later", "LATER_NAME", name, "IF_SET", ifSet, "LATER", script(text)).text()
+}
 
 func (g Guest) setUp(parts []part, stamps map[string]string) string {
 	var text strings.Builder

@@ -31,13 +31,13 @@ func stampsIn(text string) map[string]string {
 }
 
 func TestOnlyThePartsThatChangedRunAgain(t *testing.T) {
-	g, stamps := newGuest(), map[string]string{}
+	g, stamps := newGuest(), map[string]string(nil)
 	g.Record.Image.Box = true
 	for _, step := range []struct {
 		want   string
 		change func()
 	}{
-		{"hosts identity", func() {}},
+		{"hosts identity passwords", func() {}},
 		{"", func() { g.Record.CPUs++ }},
 		{"hosts", func() { g.Hosts = append(g.Hosts, HostEntry{netip.MustParseAddr("10.0.0.12"), []string{"db"}}) }},
 		{"hosts identity", func() { g.Record.Hostname = "www" }},
@@ -47,12 +47,18 @@ func TestOnlyThePartsThatChangedRunAgain(t *testing.T) {
 		{"grow", func() { g.Record.Disk++ }},
 		{"mounts", func() { g.Record.Shares = []model.Share{{To: "/srv"}} }},
 		{"mounts", func() { g.Record.Shares = nil }},
+		{"passwords", func() { g.PasswordLogin = true }},
+		{"passwords", func() { g.PasswordLogin = false }},
+		{"", func() { delete(stamps, "passwords") }}, // as in a machine of an earlier release
 		{"", func() {}},
 		{"grow hosts identity mounts nics", func() { g.Record.UUID = "a clone of its disk" }},
 	} {
 		step.change()
 		ran := stampsIn(g.stale(stamps))
 		equal(t, strings.Join(slices.Sorted(maps.Keys(ran)), " "), step.want)
+		if stamps == nil {
+			stamps = ran
+		}
 		maps.Copy(stamps, ran)
 	}
 }
@@ -84,6 +90,9 @@ func TestHostsGetsOneBlockAndTheHostnameLeavesLoopback(t *testing.T) {
 }
 
 func TestAScriptThatIsCutOffAnywhereRunsNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs a shell for each byte")
+	}
 	t.Parallel()
 	const whole = "first ran\nlast ran\n"
 	text := script("echo first ran\n", "echo last ran\n")

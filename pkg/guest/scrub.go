@@ -12,7 +12,8 @@ import (
 // in to it again. With boxKey, a public key, it is made a box that this opens.
 // It returns what the user should know of the result.
 func (g Guest) Scrub(ctx context.Context, boxKey string, stage func(string)) (warning string, err error) {
-	w := &wait{Guest: g, stage: stage}
+	g.Record.Ready = false // the copy has only just been started
+	w := g.newWait(stage)
 	defer w.disconnect()
 	for {
 		failure := w.connect(ctx)
@@ -38,11 +39,20 @@ func (g Guest) Scrub(ctx context.Context, boxKey string, stage func(string)) (wa
 	}
 	texts := []string{newPart("scrub", "CLIENT_KEY", strings.Fields(g.Keys.Client.Public())[1], "SEEDED", seeded).text()}
 	if boxKey != "" {
-		texts = append(texts, newPart("box", "BOX_KEY", boxKey, "FIRST_MAC", g.Record.MAC).text())
+		texts = append(texts, g.boxPart(boxKey).text())
 	}
 	warning, err = g.run(ctx, w.client, AsRoot(g.Record.User, "sh -s"), script(append(texts, newPart("trim").text())...))
 	if err != nil {
 		return "", fmt.Errorf("removing the identity from its copy: %w", err)
 	}
 	return strings.TrimSpace(warning), nil
+}
+
+func (g Guest) boxPart(key string) part {
+	// A libvirt box brings its own way to find its first NIC.
+	var mac string
+	if !g.Record.Image.Box || g.Record.Image.VirtualBox {
+		mac = g.Record.MAC
+	}
+	return newPart("box", "BOX_KEY", key, "FIRST_MAC", mac, "FOLLOWER", embedded("firstnic"))
 }

@@ -2,9 +2,14 @@ package guest
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
+	"slices"
+	"strings"
 
+	"mctl/pkg/model"
 	"mctl/pkg/ssh"
+	"mctl/pkg/state"
 	"mctl/pkg/yaml11"
 
 	"gopkg.in/yaml.v3"
@@ -48,11 +53,6 @@ type userData struct {
 	PreserveHostname bool     `yaml:"preserve_hostname"`
 	ManageHosts      bool     `yaml:"manage_etc_hosts"`
 	BootCommands     [][]text `yaml:"bootcmd"`
-	Updates          struct {
-		Network struct {
-			When []text `yaml:"when"`
-		} `yaml:"network"`
-	} `yaml:"updates"`
 }
 
 type networkConfig struct {
@@ -94,15 +94,43 @@ func (g Guest) userData() (userData, error) {
 	u.DeleteKeys = true
 	// The hostname and /etc/hosts are set as in a box, by the same script.
 	u.PreserveHostname = true
-	u.BootCommands = [][]text{{"cloud-init-per", "instance", "mctl", "sh", "-c", text(script(g.stale(nil), g.doasRule()))}}
+	u.BootCommands = [][]text{
+		{"sh", "-ec", text(newPart("once", "IDENTITY", g.Record.Identity()).text())},
+		{"cloud-init-per", "instance", "mctl", "sh", "-c", text(g.firstBoot())},
+	}
 	if g.diskIsLarger() {
 		// cloud-init grows any root but one on LVM.
 		onLVM := script(newPart("onlvm").text(), g.grow().text())
 		u.BootCommands = append(u.BootCommands, []text{"cloud-init-per", "once", text(fmt.Sprintf("mctl_grow_%d", g.Record.Disk)), "sh", "-c", text(onLVM)})
 	}
-	// The seed is rewritten at each cold start, and may then name other NICs.
-	u.Updates.Network.When = []text{"boot"}
 	return u, nil
+}
+
+// firstBoot returns the script that sets up a new guest, early in cloud-init's work.
+func (g Guest) firstBoot() string {
+	var early, late []part
+	for _, p := range g.parts(true) {
+		// A mount point would make a home for root before cloud-init has made it for its user.
+		if p.name == "mounts" && slices.ContainsFunc(g.Record.Shares, func(s model.Share) bool { return strings.HasPrefix(s.To, "/home/") }) {
+			late = append(late, p)
+		} else {
+			early = append(early, p)
+		}
+	}
+	return script(g.setUp(early, nil), g.doasRule(), g.passwordsAfterCloudInit(),
+		afterCloudInitModules("set-up", "", newPart("keymodes").text()+g.setUp(late, nil)))
+}
+
+// instanceID returns cloud-init's name for the machine with these NICs. cloud-init writes the
+// network's configuration only for an id that is new to it, so a step's edit to that lasts until
+// the machinefile changes the NICs. The script once keeps it from doing anything else again.
+func instanceID(record state.Machine) string {
+	config, _ := yaml.Marshal(networkConfigOf(record))
+	for _, nic := range record.NICs { // one that is left to the user may change the others' names
+		config = append(config, nic.MAC...)
+	}
+	sum := sha256.Sum256(config)
+	return fmt.Sprintf("%s-%x", record.Identity(), sum[:4])
 }
 
 // doasRule does what the user's key doas would, which cloud-init before 23.3 warns of.
@@ -111,9 +139,9 @@ func (g Guest) doasRule() string { return newPart("doas", "LOGIN_USER", g.Record
 // publicFile returns the content of a .pub file, which cloud-init writes as it is given.
 func publicFile(key ssh.KeyPair) text { return text(key.Public() + "\n") }
 
-func (g Guest) networkConfig() networkConfig {
-	ethernets := map[string]ethernet{cmp.Or(g.Record.Interface, "nic0"): {Match: match{text(g.Record.MAC)}, Name: text(g.Record.Interface), DHCP: true, Identifier: "mac"}}
-	for i, nic := range g.Record.NICs {
+func networkConfigOf(record state.Machine) networkConfig {
+	ethernets := map[string]ethernet{cmp.Or(record.Interface, "nic0"): {Match: match{text(record.MAC)}, Name: text(record.Interface), DHCP: true, Identifier: "mac"}}
+	for i, nic := range record.NICs {
 		e := ethernet{Match: match{text(nic.MAC)}, Name: text(nic.Interface)}
 		switch {
 		case !nic.Configure:
@@ -137,7 +165,7 @@ func (g Guest) SeedFiles() (map[string][]byte, error) {
 	} else if g.Record.Image.Native {
 		return g.nativeSeed()
 	}
-	meta, err := yaml.Marshal(metaData{text(g.Record.Identity()), text(g.Record.Hostname)})
+	meta, err := yaml.Marshal(metaData{text(instanceID(g.Record)), text(g.Record.Hostname)})
 	if err != nil {
 		return nil, err
 	}
@@ -145,6 +173,6 @@ func (g Guest) SeedFiles() (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	network, err := yaml.Marshal(g.networkConfig())
+	network, err := yaml.Marshal(networkConfigOf(g.Record))
 	return map[string][]byte{"meta-data": meta, "user-data": user, "network-config": network}, err
 }

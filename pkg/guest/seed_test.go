@@ -73,7 +73,7 @@ func TestTheSeedKeepsNamesAndMACsAsText(t *testing.T) {
 		{MAC: "52:54:00:00:00:03", Configure: true},
 	}
 	s := readSeed(t, g)
-	equal(t, s["meta-data"], map[string]any{"instance-id": g.Record.UUID, "local-hostname": "no"})
+	equal(t, s["meta-data"], map[string]any{"instance-id": instanceID(g.Record), "local-hostname": "no"})
 	equal(t, s["network-config"], decode[map[string]any](`{"version": 2, "ethernets": {
 		"nic0": {"match": {"macaddress": "52:54:00:12:34:56"}, "dhcp4": true, "dhcp-identifier": "mac"},
 		"nic1": {"match": {"macaddress": "52:54:00:00:00:01"}, "dhcp4": false, "addresses": ["10.1.0.5/24"]},
@@ -87,7 +87,8 @@ func TestTheSeedKeepsNamesAndMACsAsText(t *testing.T) {
 		delete(hostKeys, key)
 	}
 	equal[any](t, hostKeys, map[string]any{"ed25519_private": g.Keys.Host.Private(), "ed25519_public": g.Keys.Host.Public() + "\n"})
-	equal[any](t, user["bootcmd"], []any{[]any{"cloud-init-per", "instance", "mctl", "sh", "-c", script(g.stale(nil), g.doasRule())}})
+	equal[any](t, user["bootcmd"].([]any)[1], []any{"cloud-init-per", "instance", "mctl", "sh", "-c", g.firstBoot()})
+	equal(t, user["updates"], nil) // with which every boot would undo a step's edit to the network
 }
 
 func TestTheUsersCloudConfigKeepsItsValuesAndTypes(t *testing.T) {
@@ -109,12 +110,36 @@ func TestTheUsersCloudConfigIsMergedOverOurs(t *testing.T) {
 	g := newGuest()
 	g.CloudInit = model.Vars{
 		"ssh_authorized_keys": "ssh-ed25519 alone", "bootcmd": nil, "disable_root": false, "packages": []any{"git"},
-		"updates": map[string]any{"network": map[string]any{"when": []any{"hotplug"}}, "other": true},
+		"user": map[string]any{"shell": "/bin/zsh"},
 	}
 	got := readSeed(t, g)["user-data"]
 	equal[any](t, got["ssh_authorized_keys"], []any{g.Keys.Client.Public(), "ssh-ed25519 alone"})
-	equal(t, len(got["bootcmd"].([]any)), 1)
+	equal(t, len(got["bootcmd"].([]any)), 2)
 	equal(t, got["disable_root"], false)
 	equal[any](t, got["packages"], []any{"git"})
-	equal(t, got["updates"], decode[any](`{"network": {"when": ["boot", "hotplug"]}, "other": true}`))
+	user := got["user"].(map[string]any)
+	equal(t, []any{user["name"], user["shell"]}, []any{"mctl", "/bin/zsh"})
+}
+
+func TestTheInstanceIDChangesWithTheNICsAndWithNothingElse(t *testing.T) {
+	record := newGuest().Record
+	for what, step := range map[string]struct {
+		changes bool
+		edit    func(*state.Machine)
+	}{
+		"hardware":         {false, func(m *state.Machine) { m.CPUs, m.Disk, m.Hostname = 4, model.GiB, "www" }},
+		"a lease":          {false, func(m *state.Machine) { m.NICs[0].Leased = netip.MustParseAddr("10.0.0.9") }},
+		"a restore":        {false, func(m *state.Machine) { m.SavedAs, m.UUID = m.UUID, "another" }},
+		"an address":       {true, func(m *state.Machine) { m.NICs[0].Address = netip.MustParsePrefix("10.0.0.9/24") }},
+		"a name":           {true, func(m *state.Machine) { m.Interface = "wan" }},
+		"the first MAC":    {true, func(m *state.Machine) { m.MAC = "m0" }},
+		"a NIC left alone": {true, func(m *state.Machine) { m.NICs = append(m.NICs, model.NIC{MAC: "m2"}) }},
+	} {
+		record.NICs = []model.NIC{{MAC: "m1", Configure: true}}
+		before, edited := instanceID(record), record
+		step.edit(&edited)
+		if after := instanceID(edited); (after != before) != step.changes || !strings.HasPrefix(after, record.UUID) {
+			t.Errorf("after %s, %s is %s", what, before, after)
+		}
+	}
 }

@@ -2,11 +2,13 @@ package guest
 
 import (
 	"context"
+	"errors"
 	"net"
 	"slices"
 	"time"
 
 	"mctl/pkg/model"
+	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )
 
@@ -26,7 +28,7 @@ func expectSSHOn(m *state.Machine, port uint16) {
 func (l Lab) dialEach(ctx context.Context, m state.Machine) (conn net.Conn, moved uint16, err error) {
 	for _, port := range append(slices.Clone(m.OtherSSHPorts), 0) {
 		m.MovedSSH = port
-		if conn, err = l.Engine.Dial(ctx, m.Spec); err == nil {
+		if conn, err = l.Engine.Dial(ctx, m.Spec); err == nil || errors.Is(err, ssh.ErrNoGreeting) {
 			break
 		}
 	}

@@ -65,7 +65,7 @@ func (g Guest) CloneScript(template state.Machine) ([]byte, error) {
 		newPart("rename", "RENAME", renaming(template, g.Record)).text(),
 	}
 	if !g.Record.Image.Box {
-		texts = append(texts, newPart("instance", "OLD_ID", template.UUID, "NEW_ID", g.Record.UUID).text())
+		texts = append(texts, newPart("instance", "OLD_ID", instanceID(template), "NEW_ID", instanceID(g.Record)).text())
 	}
 	texts = append(texts, "sync\n", newPart("plug").text())
 	text := cloneHeading + "\n" + script(texts...) + "exit\n"
@@ -85,7 +85,7 @@ func renaming(from, to state.Machine) string {
 		rename(old, replacement)
 		rename(strings.ToUpper(old), strings.ToUpper(replacement))
 	}
-	rename(from.UUID, to.UUID)
+	rename(instanceID(from), instanceID(to))
 	renameMAC(from.MAC, to.MAC)
 	for i, nic := range from.NICs {
 		renameMAC(nic.MAC, to.NICs[i].MAC)

@@ -38,9 +38,10 @@ func TestRenamingTurnsATemplatesNetworkConfigurationIntoTheClones(t *testing.T) 
 	machine := func(id, mac, address string) state.Machine {
 		return state.Machine{Spec: model.Spec{UUID: id, MAC: mac + ":0a", NICs: []model.NIC{{MAC: mac + ":0b", Address: netip.MustParsePrefix(address)}}}}
 	}
-	sed := exec.Command("sed", renaming(machine("old-id", "52:aa", "198.18.100.122/24"), machine("new-id", "52:bb", "10.0.0.5/24")))
-	sed.Stdin = strings.NewReader("old-id 52:aa:0a 52:AA:0B 198.18.100.122/24 198x18x100x122\n")
-	if got, err := sed.Output(); err != nil || string(got) != "new-id 52:bb:0a 52:BB:0B 10.0.0.5/24 198x18x100x122\n" {
+	template, clone := machine("old-id", "52:aa", "198.18.100.122/24"), machine("new-id", "52:bb", "10.0.0.5/24")
+	sed := exec.Command("sed", renaming(template, clone))
+	sed.Stdin = strings.NewReader(instanceID(template) + " 52:aa:0a 52:AA:0B 198.18.100.122/24 198x18x100x122\n")
+	if got, err := sed.Output(); err != nil || string(got) != instanceID(clone)+" 52:bb:0a 52:BB:0B 10.0.0.5/24 198x18x100x122\n" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"mctl/pkg/engine"
@@ -26,6 +28,8 @@ const (
 	longestSilence = 35 * time.Second
 	// A machine's connections may close this long before the engine says that it has stopped.
 	stateLag = 2 * time.Second
+	// A play that waits for a reboot tries one connection after another, each for fewer looks.
+	looksAtADeadConnection = 4
 )
 
 // A LostError says that a guest was given up in the middle of some work.
@@ -41,7 +45,7 @@ func (l Lab) During(ctx context.Context, machine string, work func(context.Conte
 	working, end := context.WithCancelCause(ctx)
 	lost := make(chan error, 1)
 	go func() {
-		err := l.AwaitLoss(working, machine, func() bool { return true })
+		err := l.awaitLoss(working, machine, func() bool { return true }, func() error { return nil })
 		end(err)
 		lost <- err
 	}()
@@ -70,7 +74,7 @@ func (l Lab) latestRecord(machine string) state.Machine {
 	return record
 }
 
-// WhyUnreachable returns why a machine cannot be reached, if the engine or its host key says.
+// WhyUnreachable returns why a machine cannot be reached, if the engine, its console or its sshd says.
 func (l Lab) WhyUnreachable(ctx context.Context, machine string) error {
 	return l.whyUnreachable(ctx, machine, 0)
 }
@@ -91,8 +95,11 @@ func (l Lab) whyUnreachable(ctx context.Context, machine string, patience time.D
 	case err == nil:
 		client.Close()
 		return nil
-	case errors.Is(err, ssh.ErrHostKey):
+	case errors.Is(err, ssh.ErrHostKey) || errors.Is(err, ssh.ErrIncompatible):
 		return fmt.Errorf("%s: %w", machine, err)
+	}
+	if why := l.whyNeverAnswers(ctx, record); why != nil {
+		return &LostError{Machine: machine, Why: why.Error()}
 	}
 	select {
 	case <-ctx.Done():
@@ -113,22 +120,40 @@ func (l Lab) lostIfNotRunning(ctx context.Context, record state.Machine) error {
 }
 
 // AwaitLoss returns a *LostError once the machine is lost and waitedFor agrees, or nil when ctx
-// ends. waitedFor is asked at each look at a machine that seems lost.
+// ends. waitedFor is asked at each look at a machine that seems lost. It is for work that goes
+// through OpenSSH, so a machine also counts as lost once the connections to it are dead.
 func (l Lab) AwaitLoss(ctx context.Context, machine string, waitedFor func() bool) error {
+	var dead atomic.Pointer[error]
+	dead.Store(new(error))
+	if g, err := l.Guest(machine); err == nil {
+		watching, stop := context.WithCancel(ctx)
+		var watcher sync.WaitGroup
+		watcher.Go(func() { g.watchConnection(watching, func(why error) { dead.Store(&why) }) })
+		defer watcher.Wait()
+		defer stop()
+	}
+	return l.awaitLoss(ctx, machine, waitedFor, func() error { return *dead.Load() })
+}
+
+func (l Lab) awaitLoss(ctx context.Context, machine string, waitedFor func() bool, whyDead func() error) error {
 	w := watch{Lab: l, lastSign: time.Now(), lastRunning: time.Now()}
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(watchEvery):
-		}
+	for looksWaited := 0; sleep(ctx, watchEvery); {
 		if w.record.UUID == "" { // not read before, since most work is over by now
 			w.record = l.latestRecord(machine)
 		}
-		if why := w.whyLost(ctx); why != "" && ctx.Err() == nil && waitedFor() {
+		switch why, dead := w.whyLost(ctx), whyDead(); {
+		case ctx.Err() != nil:
+		case (why == "" && dead == nil) || !waitedFor():
+			looksWaited = 0
+		case why != "":
 			return &LostError{Machine: machine, Why: why}
+		case looksWaited == looksAtADeadConnection:
+			return &LostError{Machine: machine, Why: dead.Error()}
+		default:
+			looksWaited++
 		}
 	}
+	return nil
 }
 
 // A watch is what has been seen of one machine.

@@ -106,7 +106,7 @@ func planPackage(w *Workspace, o PackageOptions) (j packageJob, err error) {
 		w.Emit.Warn("only the root disk of %s is packaged, so its fstab has to mount the others with nofail", m.Name)
 	}
 	if m.Record.Image.VirtualBox {
-		w.Emit.Warn("%s was made from a VirtualBox box, and its package is for libvirt: it has to have virtio drivers, and DHCP on a first NIC of any name", m.Name)
+		w.Emit.Warn("%s was made from a VirtualBox box, and its package is for libvirt: it has to have virtio drivers", m.Name)
 	}
 	if m.Record.Firmware == model.UEFI && !m.Record.Image.NeedsUEFI {
 		w.Emit.Notice("%s boots with UEFI, so machines made from its package may need `firmware: uefi`", m.Name)

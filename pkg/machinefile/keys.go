@@ -234,7 +234,7 @@ func sshReader() Reader[SSH] {
 			integer(1, 65535), func(s *SSH, v int) { s.Port = uint16(v) }),
 		field("forward_agent", "Whether to forward the SSH agent. Default: false.",
 			boolean(), func(s *SSH, v bool) { s.ForwardAgent = v }),
-		field("password_login", "Whether a new machine's sshd may go on taking passwords, if its image lets it. Default: false.",
+		field("password_login", "Whether sshd takes passwords. Default: false.",
 			boolean(), func(s *SSH, v bool) { s.PasswordLogin = v }),
 	)
 }

@@ -152,7 +152,7 @@ type SSH struct {
 	// first time. Empty: the box's own key, or Vagrant's well-known ones.
 	PrivateKey   string
 	ForwardAgent bool
-	// PasswordLogin keeps mctl from turning off sshd's password logins in a new machine.
+	// PasswordLogin has sshd take passwords. Without it, they are turned off in a new machine.
 	PasswordLogin bool
 	// Port is where sshd listens once provisioning has moved it. Zero: it stays on 22.
 	Port uint16

@@ -79,6 +79,7 @@ func edited(record state.Machine, config machinefile.Machine) state.Machine {
 			record.Ports[i] = picked
 		}
 	}
+	record.DiskRaised = record.DiskRaised || (record.Secured && config.Disk > record.Disk)
 	record.Disk = max(record.Disk, record.Image.Size, config.Disk)
 	record.Disks = slices.Clone(record.Disks)
 	for _, disk := range withoutIdlePlaceholders(config.Disks, record) {

@@ -46,6 +46,8 @@ type Machine struct {
 	// HooksDone has the keys of the after_ready and before_destroy hooks that need not run
 	// again.
 	HooksDone []string `json:"hooks_done,omitempty"`
+	// DiskRaised says that the root disk has been made larger since the machine was last ready.
+	DiskRaised bool `json:"disk_raised,omitempty"`
 	// ClockBehind says that the guest has stood still since its clock was right.
 	ClockBehind bool `json:"clock_behind,omitempty"`
 }
@@ -59,7 +61,7 @@ func Specs(records []Machine) []model.Spec {
 	return specs
 }
 
-// Identity returns the guest's instance id and machine id.
+// Identity returns the guest's machine id, with which its instance id begins.
 func (m Machine) Identity() string { return cmp.Or(m.SavedAs, m.UUID) }
 
 // Pass records that a step has passed, with the digest of its inputs if that is known.

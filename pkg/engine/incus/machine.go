@@ -24,7 +24,7 @@ type lab struct {
 
 func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
-		Execute: l.execute, FindImage: l.e.findImage, CheckImage: checkImage, PrefersUEFI: lacksBIOS(l.e.server.Environment.Version),
+		Execute: l.execute, AddressesInUse: l.addresses, FindImage: l.e.findImage, CheckImage: checkImage, PrefersUEFI: lacksBIOS(l.e.server.Environment.Version),
 		ForgetHostKeys: l.forgetHostKeys,
 		Snapshotter:    l, CheckRevert: l.checkRevert, Saver: l,
 	}

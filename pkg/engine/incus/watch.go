@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"mctl/pkg/engine"
@@ -93,4 +94,17 @@ func (l lab) Activity(ctx context.Context, m model.Spec, last engine.Activity) (
 	// A guest that reboots has no agent for a while.
 	_, last.Printed, err = l.Log(ctx, m, 0)
 	return last, err
+}
+
+// addresses returns all that a guest has.
+func (l lab) addresses(ctx context.Context, m model.Spec) (found []netip.Addr, err error) {
+	seen, err := get[api.InstanceState](ctx, l.e, l.path(m, "state"))
+	for _, device := range seen.NICs {
+		for _, entry := range device.Addresses {
+			if address, err := netip.ParseAddr(entry.Address); err == nil {
+				found = append(found, address)
+			}
+		}
+	}
+	return found, err
 }

@@ -192,6 +192,10 @@ func (b bridged) Connection(m model.Spec) engine.Connection {
 	return engine.Connection{SSH: ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Jump: b.hv.Address().Jump}}
 }
 
+func (b bridged) leases(ctx context.Context, _ model.Spec) ([]netip.Addr, error) {
+	return b.hv.Leases(ctx, b.owner, model.Management)
+}
+
 func (b bridged) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {
 	// A fresh SYN is quicker than the kernel's ever later repeats of the first.
 	patience := 500 * time.Millisecond

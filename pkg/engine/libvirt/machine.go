@@ -31,6 +31,9 @@ func (l lab) Capabilities() engine.Capabilities {
 	if rootless, is := l.wiring.(userMode); is {
 		can.StopNetworks = rootless.stopSwitch
 	}
+	if wired, is := l.wiring.(bridged); is {
+		can.AddressesInUse = wired.leases
+	}
 	return can
 }
 

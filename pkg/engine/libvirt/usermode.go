@@ -252,8 +252,12 @@ func dialForward(ctx context.Context, hv *hypervisor.Hypervisor, m model.Spec, a
 		why := errors.New("connection refused")
 		if os.IsTimeout(err) {
 			why = ssh.ErrNoAnswer
-			if present, _ := hv.UserNet(ctx, m.UUID); time.Since(started) < patienceWith(present, m.GuestSSHPort()) {
+			present, _ := hv.UserNet(ctx, m.UUID)
+			if time.Since(started) < patienceWith(present, m.GuestSSHPort()) {
 				continue
+			}
+			if present.Pending == 0 && slices.Contains(present.Answered, m.GuestSSHPort()) {
+				why = ssh.ErrNoGreeting
 			}
 		}
 		_ = conn.Close()

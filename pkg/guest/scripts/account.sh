@@ -24,17 +24,7 @@ if ! has sshd; then
 	exit "$UNFIT"
 fi
 
-if ! id "$LOGIN_USER" >/dev/null 2>&1; then
-	login_shell=/bin/sh
-	[ ! -x /bin/bash ] || login_shell=/bin/bash
-	# "*" matches no password, while a locked account is refused its key too.
-	if has useradd; then
-		useradd --create-home --shell $login_shell --password '*' "$LOGIN_USER"
-	else
-		adduser -D -s $login_shell "$LOGIN_USER"
-		echo "$LOGIN_USER:*" | chpasswd -e
-	fi
-fi
+id "$LOGIN_USER" >/dev/null 2>&1 || add_user "$LOGIN_USER"
 mkdir -p /etc/sudoers.d
 put /etc/sudoers.d/90-mctl 337 "\"$LOGIN_USER\" ALL=(ALL) NOPASSWD:ALL"
 # shellcheck disable=SC2034 # read by the script keys

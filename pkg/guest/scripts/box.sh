@@ -1,19 +1,17 @@
 # shellcheck shell=sh
 # Makes a scrubbed guest a Vagrant box: BOX_KEY opens the user vagrant, sshd gets
-# a new host key at boot, and the NIC that has FIRST_MAC now asks for an address.
+# a new host key at boot, and the first NIC asks for an address. FIRST_MAC, if set, is that
+# NIC's in a guest whose own configuration would not find it. FOLLOWER is firstnic.sh.
 has sudo || has doas || echo 'it has no sudo or doas, so the user vagrant of the box cannot become root, which mctl and Vagrant need: install sudo and package it again'
 
 if ! id vagrant >/dev/null 2>&1; then
-	login_shell=/bin/sh
-	[ ! -x /bin/bash ] || login_shell=/bin/bash
-	# "*" matches no password, while a locked account is refused its key too.
-	useradd --create-home --shell $login_shell --password '*' vagrant
+	add_user vagrant
 	mkdir -p /etc/sudoers.d
 	put /etc/sudoers.d/vagrant 337 'vagrant ALL=(ALL) NOPASSWD: ALL'
 	has sudo || ! has doas || echo 'permit nopass vagrant' >>/etc/doas.conf
 fi
 home=$(awk -F: '$1 == "vagrant" { print $6 }' /etc/passwd)
-install -d -m 700 -o vagrant "$home/.ssh"
+make_ssh_folder vagrant "$home"
 printf '%s\n' "$BOX_KEY" >>"$home/.ssh/authorized_keys"
 chown vagrant: "$home/.ssh/authorized_keys"
 chmod 600 "$home/.ssh/authorized_keys"
@@ -51,18 +49,44 @@ else
 fi
 
 # A box gets no seed, so the first NIC cannot be left to cloud-init.
-if [ -n "$SEEDED" ]; then
-	: >/etc/cloud/cloud-init.disabled
+[ -z "$SEEDED" ] || : >/etc/cloud/cloud-init.disabled
+if [ -n "$FIRST_MAC" ]; then
 	device=''
 	device_with "$FIRST_MAC"
 	if has netplan; then
-		put /etc/netplan/50-first-nic.yaml 077 "network: {version: 2, ethernets: {$device: {dhcp4: true, dhcp-identifier: mac}}}"
+		file=/etc/netplan/50-first-nic.yaml
+		put $file 077 "network: {version: 2, ethernets: {$device: {dhcp4: true, dhcp-identifier: mac}}}"
 	elif has nmcli; then
-		put /etc/NetworkManager/system-connections/first-nic.nmconnection 077 "$(printf '[connection]\nid=%s\ntype=ethernet\ninterface-name=%s\n[ipv4]\nmethod=auto' "$device" "$device")"
+		file=/etc/NetworkManager/system-connections/first-nic.nmconnection
+		put $file 077 "$(printf '[connection]\nid=%s\ntype=ethernet\ninterface-name=%s\n[ipv4]\nmethod=auto' "$device" "$device")"
 	elif has ifup && [ -f /etc/network/interfaces ]; then
-		grep -qs "^iface $device " /etc/network/interfaces || printf '\nauto %s\niface %s inet dhcp\n' "$device" "$device" >>/etc/network/interfaces
+		file=/etc/network/interfaces
+		grep -qs "^iface $device " $file || printf '\nauto %s\niface %s inet dhcp\n' "$device" "$device" >>$file
 	else
-		put /etc/systemd/network/50-first-nic.network 022 "$(printf '[Match]\nName=%s\n[Network]\nDHCP=ipv4\n[DHCP]\nClientIdentifier=mac' "$device")"
+		file=/etc/systemd/network/50-first-nic.network
+		put $file 022 "$(printf '[Match]\nName=%s\n[Network]\nDHCP=ipv4\n[DHCP]\nClientIdentifier=mac' "$device")"
+	fi
+	if [ -d /run/systemd/system ]; then
+		put /etc/first-nic 022 "$device"
+		put /usr/local/sbin/follow-first-nic 022 "#!/bin/sh
+FILE=$file NAMED=/etc/first-nic
+$FOLLOWER" 755
+		put /etc/systemd/system/follow-first-nic.service 022 "[Unit]
+Description=Keep DHCP on the first NIC, whatever its name
+DefaultDependencies=no
+After=systemd-udevd.service systemd-udev-trigger.service systemd-remount-fs.service
+RequiresMountsFor=/usr/local/sbin
+Wants=network-pre.target
+Before=network-pre.target mctl-name-nics.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/sh /usr/local/sbin/follow-first-nic"
+		mkdir -p /etc/systemd/system/sysinit.target.wants
+		ln -sf ../follow-first-nic.service /etc/systemd/system/sysinit.target.wants/
+	else
+		# Without systemd's names for NICs, the first is eth0 in any slot.
+		sed -i "s/\\b$device\\b/eth0/g" $file
 	fi
 fi
-! has restorecon || restorecon -R /etc "$home" $generate >/dev/null || :
+! has restorecon || restorecon -R /etc "$home" ${generate%/*} >/dev/null || :

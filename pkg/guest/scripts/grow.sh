@@ -1,5 +1,7 @@
 # shellcheck shell=sh
-# Grows the root filesystem into its disk, which is now SIZE bytes.
+# Grows the root filesystem into its disk, which is now SIZE bytes. It may be full, so nothing is
+# written to it before it has grown.
+export TMPDIR=/run
 while read -r _ _ number _ point rest; do
 	if [ "$point" = / ]; then
 		root_number=$number
@@ -55,8 +57,9 @@ if [ -r "$block/partition" ]; then
 fi
 
 if [ -n "$volume" ]; then
-	pvresize "/dev/${block##*/}"
-	lvextend --extents +100%FREE "$volume" || : # it fails when nothing is free
+	no_backup='backup { archive = 0 backup = 0 }'
+	pvresize --config "$no_backup" "/dev/${block##*/}"
+	lvextend --config "$no_backup" --extents +100%FREE "$volume" || : # it fails when nothing is free
 fi >/dev/null
 
 case $type in
@@ -68,3 +71,5 @@ btrfs) btrfs filesystem resize max / ;;
 	exit 1
 	;;
 esac >/dev/null
+[ -z "$volume" ] || vgcfgbackup >/dev/null || :
+unset TMPDIR

@@ -7,6 +7,7 @@ printf '%s' "$HOST_NAME" 2>/dev/null >/proc/sys/kernel/hostname || hostname "$HO
 old_id=''
 [ ! -r /etc/machine-id ] || read -r old_id </etc/machine-id || :
 if [ "$old_id" != "$MACHINE_ID" ]; then
+	[ -e /etc/machine-id ] || put /etc/machine-id 222 ''
 	# On a first boot, systemd may still have a read-only id mounted here.
 	if ! printf '%s\n' "$MACHINE_ID" 2>/dev/null >/etc/machine-id; then
 		umount /etc/machine-id

@@ -5,8 +5,5 @@ cd /var/lib/cloud || exit
 mv "instances/$OLD_ID" "instances/$NEW_ID"
 ln -sfn "/var/lib/cloud/instances/$NEW_ID" instance
 # These hold the template's seed, and are written again at each boot.
-rm -f instance/obj.pkl instance/user-data.txt* /run/cloud-init/*-sensitive.json /run/cloud-init/combined-cloud-config.json
-# So does this. But a boot sets up the network before it reads its seed's user data, and
-# learns from this file that it may.
-printf '#cloud-config\nupdates: {network: {when: [boot]}}\n' >instance/cloud-config.txt
+rm -f instance/obj.pkl instance/user-data.txt* instance/cloud-config.txt /run/cloud-init/*-sensitive.json /run/cloud-init/combined-cloud-config.json
 cd /

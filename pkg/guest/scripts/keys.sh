@@ -30,7 +30,7 @@ while IFS=: read -r account _ _ _ _ home _; do
 	revoke "$home/.ssh/authorized_keys2" "$keys"
 done </etc/passwd
 
-[ -d "$LOGIN_HOME/.ssh" ] || install -d -m 700 -o "$LOGIN_USER" "$LOGIN_HOME/.ssh"
+make_ssh_folder "$LOGIN_USER" "$LOGIN_HOME"
 (
 	umask 077
 	printf '%s\n' "$CLIENT_PUBLIC" >"$authorized.mctl$$"
@@ -61,10 +61,5 @@ printf '%s\n' "$HOST_PUBLIC" >$key.pub
 printf '%s\n' "$RSA_PUBLIC" >/etc/ssh/ssh_host_rsa_key.pub
 printf '%s\n' "$ECDSA_PUBLIC" >/etc/ssh/ssh_host_ecdsa_key.pub
 ! has restorecon || restorecon -R /etc/ssh "$LOGIN_HOME/.ssh" || :
-
-if [ -d /run/systemd/system ]; then
-	# The verb's older name is the only one that systemd 219 knows, and later ones still take it.
-	systemctl reload-or-try-restart sshd.service 2>/dev/null || systemctl reload-or-try-restart ssh.service
-elif read -r pid </var/run/sshd.pid; then
-	kill -HUP "$pid"
-fi
+set_host_key_group
+reload_sshd

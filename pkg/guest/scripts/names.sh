@@ -45,8 +45,7 @@ ExecStart=/bin/sh $namer"
 	elif has ifup && [ -f /etc/network/interfaces ]; then
 		mkdir -p ${hook%/*}
 		put $hook 022 "#!/bin/sh
-[ -d /run/mctl/nics ] || exec sh $namer"
-		chmod +x $hook
+[ -d /run/mctl/nics ] || exec sh $namer" 755
 	else
 		# This does not outlast a reboot, and so neither must its stamp.
 		# shellcheck disable=SC2034 # read by stamp

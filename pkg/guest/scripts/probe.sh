@@ -3,23 +3,55 @@
 # privileges. With WAIT set, it first waits for cloud-init.
 closed() { [ -d "$1" ] && [ ! -x "$1" ]; }
 
-cloud=/run/cloud-init
+# cloud_init_ended reports whether cloud-init neither runs nor is yet to run in this boot.
+cloud_init_ended() {
+	[ -r /proc/1/comm ] || return 1 # others' processes are hidden
+	for comm in /proc/[0-9]*/comm; do
+		{ read -r program <"$comm"; } 2>/dev/null || continue
+		case $program in cloud-init | openrc) return 1 ;; esac
+	done
+	[ -d /run/systemd/system ] || {
+		[ -d /run/openrc ]
+		return
+	}
+	jobs=$(systemctl list-jobs --no-legend --full 2>/dev/null) || return 1
+	case $jobs in
+	*shutdown.target*) return 1 ;; # cloud-init goes on after the reboot
+	*cloud-final.service*) systemctl -q is-failed cloud-init-main.service ;; # since 24.3, the stages only wait for that
+	esac
+}
+
+# report NAME FILE adds the file's lines to $result.
+report() {
+	[ -r "$2" ] || return 0
+	while IFS= read -r line || [ -n "$line" ]; do
+		result="$result$1 $line
+"
+	done <"$2"
+}
+
+cloud=/run/cloud-init looks=0
 while :; do
+	result=''
 	if [ ! -e $cloud/result.json ] && { [ -e $cloud/enabled ] || [ -e $cloud/status.json ]; }; then
 		if [ -z "$WAIT" ]; then
 			echo 'busy cloud-init'
 			exit
 		fi
-		sleep 0.5 || sleep 1
-		continue
+		looks=$((looks + 1))
+		if [ $((looks % 6)) != 0 ] || ! cloud_init_ended || [ -e $cloud/result.json ]; then
+			sleep 0.5 || sleep 1
+			continue
+		fi
+		# Someone who has turned its services off does not want it to finish.
+		case $(systemctl is-enabled cloud-final.service 2>/dev/null) in
+		disabled | masked) ;;
+		*) result="died cloud-init
+" ;;
+		esac
 	fi
-	result=''
-	if [ -r $cloud/result.json ]; then
-		while IFS= read -r line || [ -n "$line" ]; do
-			result="${result}result $line
-"
-		done <$cloud/result.json
-	fi
+	report result $cloud/result.json
+	report status $cloud/status.json
 	# Installing a package on Enterprise Linux closes the folder, at any moment, so this is
 	# asked last. The files in it are links into another.
 	if closed $cloud && [ $cloud = /run/cloud-init ]; then

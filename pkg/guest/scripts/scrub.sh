@@ -23,7 +23,8 @@ echo localhost >/etc/hostname
 
 # What mctl, cloud-init and udev have tied to this machine's MACs and addresses.
 rm -f /etc/netplan/90-mctl.yaml /etc/systemd/network/05-mctl*.network \
-	/etc/NetworkManager/system-connections/mctl*.nmconnection /etc/udev/rules.d/70-persistent-net.rules
+	/etc/NetworkManager/system-connections/mctl*.nmconnection /etc/udev/rules.d/70-persistent-net.rules \
+	/etc/udev/rules.d/60-mctl-mtu.rules
 rm -rf /etc/mctl /etc/network/if-pre-up.d/00-mctl-name-nics /etc/systemd/system/mctl-name-nics.service \
 	/etc/systemd/system/sysinit.target.wants/mctl-name-nics.service
 rm -f /etc/NetworkManager/conf.d/90-mctl.conf /etc/systemd/network/*.network.d/mctl.conf

@@ -35,6 +35,7 @@ machines:
 		equal(t, "the machine id and the pinned key", l.ssh("no", "sudo cat /etc/machine-id /etc/ssh/*ed25519_key.pub"), uuid+"\n"+pinned)
 		// A key that the image came with has its name as a comment.
 		equal(t, "the other host keys", l.ssh("no", "sudo cut -d' ' -f1,3 /etc/ssh/*sa_key.pub"), "ecdsa-sha2-nistp256\nssh-rsa")
+		equal(t, "the modes of the host keys", l.ssh("no", "stat -c '%a %U:%G' /etc/ssh/*_key /etc/ssh/*_key.pub | uniq"), "600 root:root\n644 root:root")
 		var last string
 		if b == unprivileged { // where the management network has a NIC of its own
 			last = " " + l.status()["no"].IP + "/24"

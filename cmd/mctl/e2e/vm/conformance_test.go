@@ -199,6 +199,9 @@ func (c *contract) networks() {
 	c.refused("one address for two members", c.hv.EnsureNetwork(ctx, c.network("inner", member(11, "db"), member(11, "web"))))
 	equal(c.T, "a taken subnet is told", errors.Is(c.hv.EnsureNetwork(ctx, c.network("rival")), engine.ErrSubnetTaken), true)
 	equal(c.T, "networks", c.ownNetworks(), "inner[10.251.7.0/24] true")
+	leases, err := c.hv.Leases(ctx, c.Owner, "inner")
+	c.ok(err)
+	equal(c.T, "the leases of a network without guests", len(leases), 0)
 	c.twice(func() error { return c.hv.RemoveNetwork(ctx, c.Owner, "inner") })
 	equal(c.T, "networks", c.ownNetworks(), "")
 }

@@ -21,7 +21,10 @@ func TestClonesOfACloudImageAreNotNewToCloudInit(t *testing.T) {
 	eachBackend(t, nil, []backend{system, rootless}, func(t *testing.T, b backend) {
 		l := testClones(t, b, "CLOUD")
 		uuid := b.virsh(t, "domuuid", l.domain("web1"))
-		equal(t, "the instances after a cold boot", l.ssh("web1", "ls /var/lib/cloud/instances; cat /var/lib/cloud/data/previous-instance-id"), uuid+"\n"+uuid)
+		// Its first cold boot is not taken for that of a new instance, or of one with other NICs.
+		instance := l.ssh("web1", "ls /var/lib/cloud/instances")
+		contains(t, instance, uuid+"-")
+		equal(t, "the instance before a cold boot", l.ssh("web1", "cat /var/lib/cloud/data/previous-instance-id"), instance)
 	})
 }
 

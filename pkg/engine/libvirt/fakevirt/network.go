@@ -75,6 +75,12 @@ func (d *Daemon) lookUpNetwork(a libvirt.NetworkLookupByNameArgs) (libvirt.Netwo
 	return n.handle, nil
 }
 
+// listLeases has none to list, because a fake guest is given its address.
+func (d *Daemon) listLeases(a libvirt.NetworkGetDhcpLeasesArgs) (libvirt.NetworkGetDhcpLeasesRet, error) {
+	_, err := d.network(a.Net.Name)
+	return libvirt.NetworkGetDhcpLeasesRet{}, err
+}
+
 func (d *Daemon) startNetwork(a libvirt.NetworkCreateArgs) (none, error) {
 	n, err := d.network(a.Net.Name)
 	if err != nil {

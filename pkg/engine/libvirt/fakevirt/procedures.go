@@ -75,6 +75,7 @@ func (d *Daemon) table() map[uint32]procedure {
 		152: query(d.networkIsActive),
 		283: query(d.listNetworks),
 		291: change(d.updateNetwork),
+		341: query(d.listLeases),
 
 		77:  change(d.definePool),
 		78:  change(d.startPool),

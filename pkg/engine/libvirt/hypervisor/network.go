@@ -229,3 +229,21 @@ func (h *Hypervisor) RemoveNetwork(ctx context.Context, owner Owner, name string
 		return l.NetworkUndefine(handle)
 	})
 }
+
+// Leases returns the addresses that a network's DHCP server has given out.
+func (h *Hypervisor) Leases(ctx context.Context, owner Owner, name string) (addresses []netip.Addr, err error) {
+	err = h.rpc.call(ctx, queryLimit, "listing the leases of network "+owner.Name(name), func(l *libvirt.Libvirt) error {
+		handle, exists, err := findNetwork(l, owner.Name(name))
+		if err != nil || !exists {
+			return err
+		}
+		leases, _, err := l.NetworkGetDhcpLeases(handle, nil, 1, 0)
+		for _, lease := range leases {
+			if address, err := netip.ParseAddr(lease.Ipaddr); err == nil {
+				addresses = append(addresses, address)
+			}
+		}
+		return err
+	})
+	return addresses, err
+}
