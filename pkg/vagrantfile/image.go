@@ -69,7 +69,7 @@ func (c *converter) replaceMissingBox(m *machine, image *value, ownServer bool) 
 		c.note(image.at, "the box %s is not on this host, so it is now the cloud image "+box.Substitute+"; that is another release, for which scripts may need changes", m.box)
 	}
 	if c.mentions(`sshpass +-p *['"]?vagrant\b`) {
-		c.stop(image.at, "a script logs in with the box's password, which a cloud image lacks: set one, and ssh_pwauth, under `cloud_init`")
+		c.stop(image.at, "a script logs in with the box's password, which a cloud image lacks: set one under `cloud_init`")
 	}
 	m.spec.set("image", newText(box.Substitute, image.at)).take("checksum")
 }

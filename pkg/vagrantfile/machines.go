@@ -66,6 +66,10 @@ func (c *converter) readHostname(m *machine) {
 	m.spec.set("hostname", wanted).set("manage_hosts", m.settings.take("vm.allow_hosts_modification").ifFalse())
 }
 
+// passwordLogin finds a project that logs in to its guests with a password, or turns that on in a
+// way that mctl's own line in sshd_config could overrule.
+const passwordLogin = `\bsshpass +-|--ask-pass\b|\b(ssh-copy-id|ansible_(ssh_)?pass(word)?)\b|PasswordAuthentication\s+yes`
+
 func (c *converter) readSSH(m *machine) {
 	// The user is written out, so that it stays when a cloud image replaces the box.
 	ssh := newMap(m.at).set("user", cmp.Or(m.settings.take("ssh.username").asText(), newText("vagrant", m.at)))
@@ -79,6 +83,10 @@ func (c *converter) readSSH(m *machine) {
 			c.note(key.at, "ssh.private_key_path only opens the box the first time; after that each machine has a key of its own")
 			ssh.set("private_key", c.hostPath(key))
 		}
+	}
+	if m.settings.get("ssh.password") != nil || c.mentions(passwordLogin) {
+		ssh.set("password_login", newBool(true, m.at))
+		c.note(m.at, "ssh.password_login is set, since the project logs in with passwords; every user of this host can try them")
 	}
 	m.spec.set("ssh", ssh.set("forward_agent", m.settings.take("ssh.forward_agent").ifTrue()))
 	if insert := m.settings.take("ssh.insert_key"); insert.isFalse() {
