@@ -49,7 +49,7 @@ func (m *Machine) Guest() (Guest, error) {
 			return execute(ctx, g.Record.Spec, script)
 		}
 	}
-	g.KeepOldKey = func() error { return m.Lab.State.SaveClientKey(m.Record.Name, *g.Keys.Old) }
+	g.KeepSavedKey = func() error { return m.Lab.State.SaveClientKey(m.Record.Name, *g.Keys.Saved) }
 	for _, peer := range m.Lab.Layout.Machines {
 		// Its own name always resolves, or every sudo would wait for DNS. Isolated guests all
 		// have one address, at which a peer's name would lead to the guest itself.

@@ -47,8 +47,8 @@ type Guest struct {
 	MTUs map[string]int
 	// CheckClock has a clock that is far behind set, as after the host has slept.
 	CheckClock bool
-	// KeepOldKey makes Keys.Old the machine's client key for good.
-	KeepOldKey func() error
+	// KeepSavedKey makes Keys.Saved the machine's client key for good.
+	KeepSavedKey func() error
 	// Emit gets warnings, and the details of a wait. It may be nil.
 	Emit event.Sink
 
@@ -78,8 +78,8 @@ func (g Guest) Login(ctx context.Context) (client *ssh.Client, err error) {
 
 func (g Guest) pinnedLogin(ctx context.Context) (*ssh.Client, error) {
 	keys := []ssh.Signer{g.Keys.Client.Signer()}
-	if g.hasOldKey() {
-		keys = slices.Insert(keys, 0, g.Keys.Old.Signer())
+	if g.mayHaveSavedKey() {
+		keys = slices.Insert(keys, 0, g.Keys.Saved.Signer())
 	}
 	client, err := g.login(ctx, ssh.Login{User: g.Record.User, Keys: keys, Host: g.Keys.Pin(g.Record)})
 	if errors.Is(err, ssh.ErrHostKey) && g.Record.Secured {

@@ -27,7 +27,7 @@ const catchUpLimit = 30 * time.Second
 func CatchUp(ctx context.Context, running []*Machine) (done func()) {
 	behind, phase := map[string]*Machine{}, tasks.Phase{Limit: len(running)}
 	for _, m := range running {
-		if m.Record.Secured && (m.Record.ClockBehind || m.Record.OldKey) {
+		if m.Record.Secured && (m.Record.ClockBehind || m.Record.MayHaveSavedKey) {
 			behind[m.Record.Name], phase.Machines = m, append(phase.Machines, m.Record.Name)
 		}
 	}
@@ -66,38 +66,38 @@ func (m *Machine) catchUp(ctx context.Context) error {
 
 // catchUp does for one guest what CatchUp does, if that is still to be done.
 func (w *wait) catchUp(ctx context.Context) (err error) {
-	if !w.Record.ClockBehind && !w.Record.OldKey {
+	if !w.Record.ClockBehind && !w.Record.MayHaveSavedKey {
 		return nil
 	}
 	var output string
 	asRoot := w.Record.Kind != model.Container // which has the host's clock and kernel
 	if asRoot {
-		output, err = w.setClock(ctx, w.client, reseed(w.Record.OldKey), w.rekey())
+		output, err = w.setClock(ctx, w.client, reseed(w.Record.MayHaveSavedKey), w.rekey())
 		if rootRefused(err) {
 			w.emit(event.Warning, fmt.Sprintf("its clock is behind, and stays so without sudo: %v", err))
 			asRoot, err = false, nil
 		}
 	}
-	if !asRoot && w.hasOldKey() {
+	if !asRoot && w.mayHaveSavedKey() {
 		output, err = w.run(ctx, w.client, "sh -s", script(w.rekey()))
 	}
 	if err == nil && parseFacts(output).keyInDoubt {
 		err = w.settleKey(ctx)
 	}
 	if err == nil {
-		w.Record.ClockBehind, w.Record.OldKey = false, false
+		w.Record.ClockBehind, w.Record.MayHaveSavedKey = false, false
 	}
 	return w.setUpResult(err)
 }
 
-func (g Guest) hasOldKey() bool { return g.Record.OldKey && g.Keys.Old != nil }
+func (g Guest) mayHaveSavedKey() bool { return g.Record.MayHaveSavedKey && g.Keys.Saved != nil }
 
 // rekey returns the text that gives a restored guest its own client key. It works without root too.
 func (g Guest) rekey() string {
-	if !g.hasOldKey() {
+	if !g.mayHaveSavedKey() {
 		return ""
 	}
-	return newPart("rekey", "OLD_KEY", strings.Fields(g.Keys.Old.Public())[1], "NEW_KEY", strings.Fields(g.Keys.Client.Public())[1]).text()
+	return newPart("rekey", "OLD_KEY", strings.Fields(g.Keys.Saved.Public())[1], "NEW_KEY", strings.Fields(g.Keys.Client.Public())[1]).text()
 }
 
 // reseed returns the text that gives a guest's kernel a new seed, for root to run. shared says that
@@ -109,7 +109,7 @@ func reseed(shared bool) string {
 // settleKey tries the new client key, and goes back to the saved one if the guest refuses it.
 func (w *wait) settleKey(ctx context.Context) error {
 	renewed := w.Guest
-	renewed.Record.OldKey = false
+	renewed.Record.MayHaveSavedKey = false
 	client, err := renewed.Login(ctx)
 	if err == nil {
 		client.Close()
@@ -118,6 +118,6 @@ func (w *wait) settleKey(ctx context.Context) error {
 		return err
 	}
 	w.emit(event.Warning, "it keeps the client key that it was saved with, because its authorized keys cannot be changed")
-	w.Keys.Client = *w.Keys.Old
-	return w.KeepOldKey()
+	w.Keys.Client = *w.Keys.Saved
+	return w.KeepSavedKey()
 }

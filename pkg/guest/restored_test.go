@@ -12,7 +12,7 @@ import (
 
 func TestARestoredGuestGetsItsKeyWhereverTheOldOneIsAndSaysIfItIsNowhere(t *testing.T) {
 	r, g, old := newScratchRoot(t), newGuest(), must(ssh.NewKeyPair())
-	g.Record.OldKey, g.Keys.Old = true, &old
+	g.Record.MayHaveSavedKey, g.Keys.Saved = true, &old
 	r.write("/etc/passwd", "me:x:1:1::"+r.dir+"/me:/bin/sh\nnobody:x:2:2::/nonexistent:/bin/false\n")
 	equal(t, parseFacts(r.run(r.command(g.rekey()))).keyInDoubt, true)
 

@@ -43,7 +43,7 @@ func (r *run) restore(ctx context.Context) error {
 	roster := r.phase.RunRestored(ctx, from)
 	for _, o := range roster.Outcomes() {
 		// A guest that has answered has its own key.
-		if o.Err != nil && ctx.Err() == nil && !isHeldUp(o.Err) && byName[o.Machine].Record.OldKey {
+		if o.Err != nil && ctx.Err() == nil && !isHeldUp(o.Err) && byName[o.Machine].Record.MayHaveSavedKey {
 			return r.notLoaded(o.Err)
 		}
 	}

@@ -53,7 +53,7 @@ func layOutAsSaved(c saved.Lab, r ipam.Request, host ipam.Host) (layout ipam.Lay
 		m := &r.Machines[i]
 		was := then.Machine(m.Name)
 		m.IP, m.NICs = was.IP, was.NICs
-		m.Checkpoint, m.SavedAs, m.Secured, m.OldKey = c.ID, was.Identity(), true, true
+		m.Checkpoint, m.SavedAs, m.Secured, m.MayHaveSavedKey = c.ID, was.Identity(), true, true
 	}
 	layout, _, err := ipam.Plan(r, host)
 	return layout, err == nil && slices.Equal(layout.Networks, c.Networks) && !slices.ContainsFunc(layout.Machines, func(m state.Machine) bool {

@@ -11,8 +11,8 @@ import (
 // Keys are one machine's own.
 type Keys struct {
 	Client, Host ssh.KeyPair
-	// Old is the client key of the checkpoint that the machine comes from, if it does.
-	Old *ssh.KeyPair
+	// Saved is the client key of the checkpoint that the machine comes from, if it does.
+	Saved *ssh.KeyPair
 }
 
 // KeyFile returns the path of a machine's client key.
@@ -23,7 +23,7 @@ func (d Dir) KnownHostsFile(name string) string { return d.machineFile(name, "kn
 
 func (d Dir) hostKeyFile(name string) string { return d.machineFile(name, "host_ed25519") }
 
-func (d Dir) oldKeyFile(name string) string { return d.machineFile(name, "old_ed25519") }
+func (d Dir) savedKeyFile(name string) string { return d.machineFile(name, "old_ed25519") }
 
 // CreateMachine begins a machine's life: new keys, then its record. Nothing of
 // an earlier machine of that name stays.
@@ -37,7 +37,7 @@ func (d Dir) CreateMachine(m Machine) error {
 
 // CreateRestoredMachine is CreateMachine for a guest that was saved with keys. It keeps the host key.
 func (d Dir) CreateRestoredMachine(m Machine, saved Keys) error {
-	return d.createMachine(m, saved.Host, map[string]string{d.oldKeyFile(m.Name): saved.Client.Private()})
+	return d.createMachine(m, saved.Host, map[string]string{d.savedKeyFile(m.Name): saved.Client.Private()})
 }
 
 func (d Dir) createMachine(m Machine, host ssh.KeyPair, files map[string]string) error {
@@ -90,8 +90,8 @@ func (d Dir) Keys(name string) (keys Keys, err error) {
 	if err != nil {
 		return Keys{}, fmt.Errorf("reading its keys: %w", err)
 	}
-	if old, err := ssh.ReadKeyPair(d.oldKeyFile(name)); err == nil {
-		keys.Old = &old
+	if old, err := ssh.ReadKeyPair(d.savedKeyFile(name)); err == nil {
+		keys.Saved = &old
 	}
 	return keys, nil
 }

@@ -22,8 +22,8 @@ type Machine struct {
 
 	// SavedAs is the identity that the guest was saved with, if it was restored from a checkpoint.
 	SavedAs string `json:"saved_as,omitempty"`
-	// OldKey says that the guest may still have the checkpoint's client key in place of its own.
-	OldKey bool `json:"old_key,omitempty"`
+	// MayHaveSavedKey says that the guest may still have the checkpoint's client key in place of its own.
+	MayHaveSavedKey bool `json:"old_key,omitempty"`
 
 	// HasDisk says that the root disk was made, so that a missing one was lost.
 	HasDisk bool `json:"has_disk,omitempty"`
