@@ -21,6 +21,12 @@ for file in /etc/hosts /etc/fstab /etc/network/interfaces; do
 done
 echo localhost >/etc/hostname
 
+# What this machine and its host had agreed on in shared folders holds for no other. An empty ledger
+# tells mctl that the files are an old copy.
+for file in /var/lib/mctl/shared-*; do
+	[ ! -f "$file" ] || : >"$file"
+done
+
 # What mctl, cloud-init and udev have tied to this machine's MACs and addresses.
 rm -f /etc/netplan/90-mctl.yaml /etc/systemd/network/05-mctl*.network \
 	/etc/NetworkManager/system-connections/mctl*.nmconnection /etc/udev/rules.d/70-persistent-net.rules \

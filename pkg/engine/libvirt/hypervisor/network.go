@@ -231,11 +231,11 @@ func (h *Hypervisor) RemoveNetwork(ctx context.Context, owner Owner, name string
 }
 
 // Leases returns the addresses that a network's DHCP server has given out.
-func (h *Hypervisor) Leases(ctx context.Context, owner Owner, name string) (addresses []netip.Addr, err error) {
-	err = h.rpc.call(ctx, queryLimit, "listing the leases of network "+owner.Name(name), func(l *libvirt.Libvirt) error {
+func (h *Hypervisor) Leases(ctx context.Context, owner Owner, name string) ([]netip.Addr, error) {
+	return ask(ctx, h, queryLimit, "listing the leases of network "+owner.Name(name), func(l *libvirt.Libvirt) (addresses []netip.Addr, _ error) {
 		handle, exists, err := findNetwork(l, owner.Name(name))
 		if err != nil || !exists {
-			return err
+			return nil, err
 		}
 		leases, _, err := l.NetworkGetDhcpLeases(handle, nil, 1, 0)
 		for _, lease := range leases {
@@ -243,7 +243,6 @@ func (h *Hypervisor) Leases(ctx context.Context, owner Owner, name string) (addr
 				addresses = append(addresses, address)
 			}
 		}
-		return err
+		return addresses, err
 	})
-	return addresses, err
 }
