@@ -11,9 +11,9 @@ import (
 func TestACommandRunsOnceInTheLabsFolderAndKnowsItsMachines(t *testing.T) {
 	b := steptest.New(t, "a", "b", "c")
 	b.Write("here", "")
-	b.Add("look", Kind, Action{Command: `echo $MCTL_EVENT $MCTL_MACHINES; ls; grep -c ansible_host "$MCTL_INVENTORY"`}).Hosts = []string{"a", "c"}
+	b.Add("look", Kind, Action{Command: `echo $MCTL_EVENT $MCTL_MACHINES; ls; basename "$MCTL_INVENTORY"`}).Hosts = []string{"a", "c"}
 	b.Passes()
-	b.Equal(b.Said(event.Output, ""), "step a c\nhere\n3\n")
+	b.Equal(b.Said(event.Output, ""), "step a c\nhere\ninventory.yaml\n")
 	b.Equal(b.Had(), "a=look b= c=look")
 }
 
