@@ -109,7 +109,7 @@ func TestALabIsFollowedThroughAMoveACopyAndTheLossOfItsRecords(t *testing.T) {
 	b.ok(os.Rename(b.dir, original))
 	b.dir = original
 	b.equal(b.status()+b.did(), "db running, web running")
-	b.has(b.said(event.Warning), "this lab was made in")
+	b.equal(b.said(event.Warning), "") // prune has been told
 	b.ok(b.up(UpOptions{}))
 	b.has(b.did(), "relabel")
 

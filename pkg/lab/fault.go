@@ -99,7 +99,7 @@ func (l *Workspace) RenewFaults(ctx context.Context) error {
 	unlock, err := fault.Lock(ctx, l.State)
 	defer unlock()
 	if err == nil {
-		err = l.Reread(ctx)
+		err = l.askEngine(ctx)
 	}
 	if err != nil {
 		return err

@@ -107,8 +107,8 @@ func (l *lab) each(ctx context.Context, phase tasks.Phase, machines []plan.Machi
 	})
 }
 
-// quietly is each for a job that has no stages to show.
-func (l *lab) quietly(ctx context.Context, machines []plan.Machine, do func(context.Context, plan.Machine) error) error {
+// forEachMachine is each for a job that has no stages to show.
+func (l *lab) forEachMachine(ctx context.Context, machines []plan.Machine, do func(context.Context, plan.Machine) error) error {
 	return l.each(ctx, tasks.Phase{}, machines, func(ctx context.Context, m plan.Machine, _ func(string)) error { return do(ctx, m) }).Err()
 }
 

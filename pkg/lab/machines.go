@@ -31,6 +31,8 @@ func (w *Workspace) Guests() guest.Lab {
 
 // Machine returns what is known of a machine, which need not exist.
 func (w *Workspace) Machine(name string) plan.Machine {
+	w.machinesLock.RLock()
+	defer w.machinesLock.RUnlock()
 	if m, exists := w.Machines[name]; exists {
 		return m
 	}
@@ -39,6 +41,8 @@ func (w *Workspace) Machine(name string) plan.Machine {
 
 // Leftovers returns the machines that exist and that the file no longer names.
 func (w *Workspace) Leftovers() []string {
+	w.machinesLock.RLock()
+	defer w.machinesLock.RUnlock()
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(w.Machines)), func(name string) bool {
 		_, declared := w.File.Machine(name)
 		return declared

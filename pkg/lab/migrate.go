@@ -65,12 +65,11 @@ func (w *Workspace) upgradeStepKeys() error {
 		if _, declared := w.File.Machine(name); !declared {
 			continue
 		}
-		m.Record = w.withPresentStepKeys(m.Record)
-		w.Machines[name] = m
+		record := w.withPresentStepKeys(m.Record)
 		if w.mode != Change && w.mode != Create {
-			continue
-		}
-		if err := w.State.SaveMachine(m.Record); err != nil {
+			m.Record = record
+			w.Machines[name] = m
+		} else if err := w.State.SaveMachine(record); err != nil {
 			return err
 		}
 	}

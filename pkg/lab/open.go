@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/model"
@@ -31,16 +32,18 @@ const (
 
 func (m Mode) writes() bool { return m >= Change }
 
-// A Workspace is a folder with what exists of its lab. It serves one operation, and only one
-// goroutine changes it.
+// A Workspace is a folder with what exists of its lab. It serves one operation. The goroutines of its
+// machines may save their records and call its methods that only read.
 type Workspace struct {
 	Folder
 	Runtime state.Runtime
 	Engine  engine.Engine
 	// Record has no ID while the lab does not exist, unless it is about to.
 	Record state.Lab
-	// Machines has those of which anything exists.
+	// Machines has those of which anything exists, with the one copy of their records.
 	Machines map[string]plan.Machine
+	// machinesLock guards that map while machines are worked on side by side.
+	machinesLock sync.RWMutex
 
 	mode  Mode
 	place engine.Label // the part of the label that says where the folder is
@@ -55,6 +58,7 @@ func (f Folder) Open(ctx context.Context, mode Mode) (_ *Workspace, err error) {
 		return nil, err
 	}
 	w := &Workspace{Folder: f, mode: mode, place: prune.PlaceOf(f.File.Dir), unlock: func() {}}
+	w.State = f.State.HeldBy(w)
 	defer func() {
 		if err != nil {
 			w.Close()
@@ -193,10 +197,20 @@ func (w *Workspace) connect(ctx context.Context) error {
 	return nil
 }
 
-// Reread finds out anew what exists of the machines, after they were changed.
-func (w *Workspace) Reread(ctx context.Context) error {
-	if err := w.readMachines(); err != nil {
-		return err
+// RecordSaved keeps the copy of a machine's record up to date.
+func (w *Workspace) RecordSaved(record state.Machine) {
+	m := w.Machine(record.Name)
+	m.Record = record
+	w.machinesLock.Lock()
+	defer w.machinesLock.Unlock()
+	w.Machines[m.Name] = m
+}
+
+// askEngine finds out anew which machines the engine has, and in which state.
+func (w *Workspace) askEngine(ctx context.Context) error {
+	for name, m := range w.Machines {
+		m.Found, m.State = engine.Machine{}, model.NotCreated
+		w.Machines[name] = m
 	}
 	return w.findMachines(ctx)
 }

@@ -51,7 +51,7 @@ func Package(ctx context.Context, f Folder, o PackageOptions) error {
 
 // restart takes machines that were halted to ready again.
 func (l *lab) restart(ctx context.Context, targets []string) error {
-	if err := l.Reread(ctx); err != nil {
+	if err := l.askEngine(ctx); err != nil {
 		return err
 	}
 	roster, err := l.start(ctx, targets, UpOptions{Overcommit: true})

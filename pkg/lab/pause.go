@@ -16,7 +16,7 @@ import (
 // another has not yet sent. Call endSave if it has left the save on record.
 func (l *lab) pauseForSave(ctx context.Context, saving state.Saving, machines []plan.Machine, withMemory bool) error {
 	running := only(machines, func(m plan.Machine) bool { return m.State == model.Running })
-	if err := l.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
+	if err := l.forEachMachine(ctx, running, func(ctx context.Context, m plan.Machine) error {
 		if withMemory || m.Record.Kind == model.Container { // whose writes are the host's at once
 			return nil
 		}
@@ -28,7 +28,7 @@ func (l *lab) pauseForSave(ctx context.Context, saving state.Saving, machines []
 	if err := l.recordSave(saving); err != nil {
 		return err
 	}
-	return l.quietly(ctx, running, func(ctx context.Context, m plan.Machine) error {
+	return l.forEachMachine(ctx, running, func(ctx context.Context, m plan.Machine) error {
 		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
 		}
@@ -38,7 +38,7 @@ func (l *lab) pauseForSave(ctx context.Context, saving state.Saving, machines []
 
 // unpause resumes the guests that the save on record has paused.
 func (l *lab) unpause(ctx context.Context) error {
-	return l.quietly(ctx, only(l.named(l.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
+	return l.forEachMachine(ctx, only(l.named(l.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
 		return l.EngineLab().Unpause(ctx, m.Ref())
 	})
 }
@@ -85,7 +85,7 @@ func (l *lab) undoAnySave(ctx context.Context) error {
 		return nil
 	case l.Record.Saving.Checkpoint:
 		l.Emit.Notice("letting the guests go on that were paused for a checkpoint")
-		return cmp.Or(l.endSave(ctx), l.Reread(ctx))
+		return cmp.Or(l.endSave(ctx), l.askEngine(ctx))
 	}
 	l.Emit.Notice("undoing a snapshot that was cut off while it was saved")
 	s, err := l.readSnapshots(ctx, nil)

@@ -46,17 +46,22 @@ func (l *lab) toAwait(ctx context.Context, layout ipam.Layout, targets []string)
 
 // runBootPhase takes the phase's machines to ready.
 func (l *lab) runBootPhase(ctx context.Context, phase boot.Phase, targets []string) (barrier.Roster, error) {
-	if slices.ContainsFunc(phase.Machines, func(m *boot.Machine) bool { return m.From != model.Running }) {
+	starts := slices.ContainsFunc(phase.Machines, func(m *boot.Machine) bool { return m.From != model.Running })
+	if starts {
 		if err := l.folder.Create(); err != nil {
 			return barrier.Roster{}, err
 		}
 	}
 	roster := phase.Run(ctx)
-	return roster, l.afterBoot(ctx, roster, targets)
+	return roster, l.afterBoot(ctx, roster, targets, starts)
 }
 
-func (l *lab) afterBoot(ctx context.Context, roster barrier.Roster, targets []string) error {
-	if err := l.warnOfBystanders(ctx, roster, targets); err != nil {
+func (l *lab) afterBoot(ctx context.Context, roster barrier.Roster, targets []string, started bool) error {
+	err := l.warnOfBystanders(ctx, roster, targets)
+	if err == nil && started {
+		err = l.askEngine(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	return l.RenewFaults(ctx)
@@ -102,7 +107,7 @@ func (l *lab) check(ctx context.Context, targets []string, limit int) (barrier.R
 
 // refreshGuests is check for its updates alone. A guest that fails is only a warning.
 func (l *lab) refreshGuests(ctx context.Context) error {
-	err := l.Reread(ctx)
+	err := l.askEngine(ctx)
 	if err == nil {
 		_, err = l.check(ctx, nil, tasks.DefaultLimit)
 	}

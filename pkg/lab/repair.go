@@ -79,7 +79,7 @@ func (l *lab) endStarts(ctx context.Context, decisions []plan.Decision) error {
 	for _, d := range decisions {
 		starting = append(starting, d.Machine)
 	}
-	if err := l.quietly(ctx, starting, func(ctx context.Context, m plan.Machine) error {
+	if err := l.forEachMachine(ctx, starting, func(ctx context.Context, m plan.Machine) error {
 		ended, err := l.EngineLab().Capabilities().EndStuckStart(ctx, m.Ref())
 		if ended {
 			l.Emit.Warn("%s was stuck while starting, so it is started anew", m.Name)
@@ -88,5 +88,5 @@ func (l *lab) endStarts(ctx context.Context, decisions []plan.Decision) error {
 	}); err != nil {
 		return err
 	}
-	return l.Reread(ctx)
+	return l.askEngine(ctx)
 }

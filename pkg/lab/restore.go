@@ -47,7 +47,7 @@ func (r *run) restore(ctx context.Context) error {
 			return r.notLoaded(o.Err)
 		}
 	}
-	if err := r.afterBoot(ctx, roster, r.targets); err != nil {
+	if err := r.afterBoot(ctx, roster, r.targets, true); err != nil {
 		return err
 	}
 	err := r.booted(ctx, roster)
@@ -84,13 +84,10 @@ func (r *run) notLoaded(why error) error {
 
 // discardRestored makes the machines of a restore count as never made, so that a plan removes them.
 func (l *lab) discardRestored(ctx context.Context) error {
-	if err := l.Reread(ctx); err != nil {
-		return err
-	}
 	if err := l.countAsMade(l.Layout().Machines, false); err != nil {
 		return err
 	}
-	return l.Reread(ctx)
+	return l.askEngine(ctx)
 }
 
 // countAsMade saves the records as made or not. If it is cut off, none counts as made.

@@ -27,9 +27,9 @@ type run struct {
 	phase boot.Phase
 	cache *cache.Chain
 
-	// ready are the targets that are provisioned, once booting is over.
+	// Once booting is over, ready are the targets that are provisioned, and runner runs the actions on them.
 	ready  []string
-	runner *step.Runner // from the first action on
+	runner step.Runner
 }
 
 // boot takes the machines to ready side by side, and clones those that the plan says.
@@ -64,6 +64,7 @@ func (r *run) booted(ctx context.Context, roster barrier.Roster) error {
 
 // admit chooses the targets to provision: those that are ready, or none if one has failed and the others are not to go on.
 func (r *run) admit() {
+	r.runner = r.newRunner(r.options)
 	r.ready = only(r.roster.Outcomes().Passed(), func(name string) bool { return slices.Contains(r.targets, name) })
 	if len(r.ready) == len(r.targets) || r.keepGoing {
 		return
@@ -82,33 +83,19 @@ func (r *run) readyOf(op plan.Op) []string {
 	return only(op.Machines, func(name string) bool { return slices.Contains(r.ready, name) })
 }
 
-// openRunner is for the first action of a run.
-func (r *run) openRunner(ctx context.Context) (err error) {
-	if r.runner == nil {
-		r.runner, err = r.newRunner(ctx, r.options)
-	}
-	return err
-}
-
-func (r *run) disconnect(ctx context.Context) {
-	if r.runner != nil {
-		r.runner.Disconnect(ctx)
-	}
-}
-
 // end lets go of the guests, and removes the lists of inputs that no record has any longer.
 func (r *run) end(ctx context.Context) {
-	if r.disconnect(ctx); r.runner != nil {
+	if r.runner.Disconnect(ctx); r.stepsDone > 0 {
 		r.State.TidyInputs()
 	}
 }
 
 // act runs an action that is no step.
 func (r *run) act(ctx context.Context, action step.Action, machines []string) error {
-	if err := r.openRunner(ctx); err != nil || len(machines) == 0 {
-		return err
+	if len(machines) == 0 {
+		return nil
 	}
-	return action.Run(ctx, &step.Env{Runner: r.runner, Machines: machines})
+	return action.Run(ctx, &step.Env{Runner: &r.runner, Machines: machines})
 }
 
 func (r *run) sync(ctx context.Context, op plan.Op) error {
@@ -129,9 +116,6 @@ func (r *run) runHooks(ctx context.Context, event model.HookEvent) error {
 
 // runSteps runs steps side by side, and records which machines have passed them.
 func (r *run) runSteps(ctx context.Context, ops []plan.Op) error {
-	if err := r.openRunner(ctx); err != nil {
-		return err
-	}
 	var jobs []step.Job
 	for _, op := range ops {
 		if machines := r.readyOf(op); len(machines) > 0 {
@@ -146,24 +130,21 @@ func (r *run) runSteps(ctx context.Context, ops []plan.Op) error {
 // runUnrecorded runs a step that is no part of provisioning, on those of its hosts that are among the machines.
 func (l *lab) runUnrecorded(ctx context.Context, s machinefile.Step, machines []string, o step.Options) ([]event.Timing, error) {
 	machines = only(s.Hosts, func(name string) bool { return slices.Contains(machines, name) })
-	runner, err := l.newRunner(ctx, o)
-	if err != nil || len(machines) == 0 {
-		return nil, err
+	if len(machines) == 0 {
+		return nil, nil
 	}
+	runner := l.newRunner(o)
 	defer runner.Disconnect(ctx)
 	return runner.Run(ctx, step.Job{Step: s, Machines: machines})
 }
 
 // newRunner returns one for the machines of the roster. So no step can run before booting is over.
-func (l *lab) newRunner(ctx context.Context, o step.Options) (*step.Runner, error) {
-	if err := l.Reread(ctx); err != nil { // for the machines that have just been started
-		return nil, err
-	}
-	return &step.Runner{
+func (l *lab) newRunner(o step.Options) step.Runner {
+	return step.Runner{
 		Project: step.Project{File: l.File, Environ: l.hooks().Environ}, Options: o, Hosts: l.roster.Hosts(),
-		Guests: syncedGuests{l.Guests(), l}, Records: l.State, State: l.State, Folder: l.folder,
+		Guests: syncedGuests{l.Guests(), l}, State: l.State, Folder: l.folder,
 		Runtime: l.Runtime, Terminal: l.Terminal, Color: l.Color, Emit: l.Emit,
-	}, nil
+	}
 }
 
 // syncedGuests are a lab's guests with their synced folders.

@@ -18,7 +18,7 @@ import (
 // saveLab makes a checkpoint of the lab as it is now. The lab does not depend on that, so a save that
 // has failed is a warning. An error says that the guests could not be made to go on.
 func (l *lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft) (failed bool, _ error) {
-	if err := l.Reread(ctx); err != nil {
+	if err := l.askEngine(ctx); err != nil {
 		return false, err
 	}
 	machines := only(l.InOrder(), plan.Machine.Made)

@@ -143,7 +143,7 @@ func DeleteSnapshot(ctx context.Context, f Folder, name string, targets []string
 
 // delete removes the snapshots of that name that the index has.
 func (s snapshotLab) delete(ctx context.Context, name string) error {
-	return s.quietly(ctx, s.chosen, func(ctx context.Context, m plan.Machine) error {
+	return s.forEachMachine(ctx, s.chosen, func(ctx context.Context, m plan.Machine) error {
 		for _, one := range s.index[m.Name] {
 			if one.Name == name {
 				if err := s.snapshotter.DeleteSnapshot(ctx, m.Ref(), one.ID); err != nil {

@@ -156,7 +156,7 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 	if failure != nil {
 		return fmt.Errorf("%w\n  The machines that were restored are paused. Run the restore again, or let them go on with `mctl resume`.", failure)
 	}
-	if err := s.quietly(ctx, machines, func(ctx context.Context, m plan.Machine) error {
+	if err := s.forEachMachine(ctx, machines, func(ctx context.Context, m plan.Machine) error {
 		if snapshot, _ := s.index.find(m.Name, name); snapshot.Boot {
 			return s.EngineLab().Start(ctx, m.Record.Spec)
 		}
@@ -164,7 +164,7 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 	}); err != nil {
 		return err
 	}
-	if err := s.Reread(ctx); err != nil {
+	if err := s.askEngine(ctx); err != nil {
 		return err
 	}
 	// A machine comes back with the label that it had, and the lab may have moved since.

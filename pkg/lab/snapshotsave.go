@@ -101,7 +101,7 @@ func (s snapshotLab) pauseAndSave(ctx context.Context, snapshot engine.Snapshot)
 // undoSave resumes the guests of the save that is on record, and removes what it has taken.
 func (s snapshotLab) undoSave(ctx context.Context) error {
 	saving := s.Record.Saving
-	if err := errors.Join(s.unpause(ctx), s.quietly(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
+	if err := errors.Join(s.unpause(ctx), s.forEachMachine(ctx, only(s.named(saving.Machines), isCreated), func(ctx context.Context, m plan.Machine) error {
 		return s.snapshotter.DeleteSnapshot(ctx, m.Ref(), saving.ID)
 	})); err != nil {
 		return err
@@ -109,5 +109,5 @@ func (s snapshotLab) undoSave(ctx context.Context) error {
 	if err := s.recordSave(state.Saving{}); err != nil {
 		return err
 	}
-	return s.Reread(ctx)
+	return s.askEngine(ctx)
 }

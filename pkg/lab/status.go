@@ -103,7 +103,7 @@ func ReadStatus(ctx context.Context, f Folder, targets []string) (Status, error)
 func (l *lab) describeLab(status *Status) {
 	status.Instance, status.Expires, status.Faults = l.State.Name(), l.Record.Expires, l.Faults()
 	for _, other := range l.State.Instances() {
-		if other != l.State {
+		if other.Name() != l.State.Name() {
 			status.OtherInstances = append(status.OtherInstances, cmp.Or(other.Name(), state.DefaultInstance))
 		}
 	}

@@ -112,7 +112,7 @@ func (r *run) do(ctx context.Context, ops []plan.Op) (err error) {
 	for batch := range plan.Batches(ops) {
 		op := batch[0]
 		if op.Kind != plan.RunStep {
-			r.disconnect(ctx) // a hook may need a moved port, and a saved guest must have no session
+			r.runner.Disconnect(ctx) // a hook may need a moved port, and a saved guest must have no session
 		}
 		switch op.Kind {
 		case plan.Boot, plan.Clone:

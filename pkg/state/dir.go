@@ -23,6 +23,18 @@ var ErrDamaged = errors.New("is damaged")
 type Dir struct {
 	labDir, root string
 	instance     string // empty for the default one
+	holder       Holder // may be nil
+}
+
+// A Holder keeps a copy of the machines' records. Any goroutine may call it.
+type Holder interface {
+	RecordSaved(Machine)
+}
+
+// HeldBy returns the same folder, but tells the holder of each machine's record that is saved through it.
+func (d Dir) HeldBy(holder Holder) Dir {
+	d.holder = holder
+	return d
 }
 
 // At returns the state folder of the default instance of the lab in labDir.

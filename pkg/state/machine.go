@@ -127,7 +127,11 @@ func (d Dir) Machine(name string) (Machine, error) {
 
 // SaveMachine replaces a machine's record. The caller holds the lock.
 func (d Dir) SaveMachine(m Machine) error {
-	return writeJSON(d.machineFile(m.Name, "machine.json"), m)
+	err := writeJSON(d.machineFile(m.Name, "machine.json"), m)
+	if err == nil && d.holder != nil {
+		d.holder.RecordSaved(m)
+	}
+	return err
 }
 
 // UpdateMachine changes a machine's record. The caller holds the lock.

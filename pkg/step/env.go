@@ -53,7 +53,7 @@ func (e *Env) record(machines []string, done bool) error {
 	}
 	for _, name := range machines {
 		key := e.job.Step.Key(name)
-		if err := e.Records.UpdateMachine(name, func(m *state.Machine) {
+		if err := e.State.UpdateMachine(name, func(m *state.Machine) {
 			m.Provisioned = slices.DeleteFunc(m.Provisioned, func(s string) bool { return s == key })
 			delete(m.Inputs, key)
 			if done {

@@ -20,10 +20,9 @@ type Runner struct {
 	Project
 	Options Options
 	// Hosts are all the ready machines, also those that no step is for.
-	Hosts   []guest.Host
-	Guests  Guests
-	Records Records
-	State   state.Dir
+	Hosts  []guest.Host
+	Guests Guests
+	State  state.Dir
 	// Folder is made only if a step runs. Runners that work one after another may share it.
 	Folder   *state.Run
 	Runtime  state.Runtime
@@ -46,11 +45,6 @@ type Guests interface {
 	// Sync brings all the machines' synced folders up to date, and Share only the two-way ones.
 	Sync(ctx context.Context, machines []string) error
 	Share(ctx context.Context, machines []string) error
-}
-
-// Records keeps which steps each machine has passed. Any goroutine may call it.
-type Records interface {
-	UpdateMachine(name string, change func(*state.Machine)) error
 }
 
 // A Job is a step, and the machines to run it on.

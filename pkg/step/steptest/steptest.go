@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/ssh"
 	"mctl/pkg/ssh/sshtest"
@@ -36,9 +36,8 @@ type Bench struct {
 	folder  *state.Run
 	runtime string
 
-	mu      sync.Mutex
-	events  []event.Event
-	records map[string]*state.Machine
+	mu     sync.Mutex
+	events []event.Event
 }
 
 // New returns a bench with these machines. The test runs beside others, and not at all under -short.
@@ -47,16 +46,16 @@ func New(t *testing.T, machines ...string) *Bench {
 		t.Skip("it starts sshd")
 	}
 	t.Parallel()
-	b := &Bench{T: t, File: &machinefile.Lab{Dir: t.TempDir()}, Servers: map[string]*sshtest.Server{}, records: map[string]*state.Machine{}}
+	b := &Bench{T: t, File: &machinefile.Lab{Dir: t.TempDir()}, Servers: map[string]*sshtest.Server{}}
 	b.folder = state.At(b.File.Dir).NewRun(time.Now())
 	short, err := os.MkdirTemp("", "m") // for sockets
 	b.OK(err)
 	b.runtime = short
 	t.Cleanup(func() { _ = os.RemoveAll(short) })
 	for _, name := range machines {
-		b.Servers[name], b.records[name] = sshtest.New(t), new(state.Machine)
+		b.Servers[name] = sshtest.New(t)
 		b.File.Machines = append(b.File.Machines, machinefile.Machine{Name: name, BootTimeout: 2 * time.Minute})
-		b.OK(os.MkdirAll(filepath.Dir(state.At(b.File.Dir).KeyFile(name)), 0o700))
+		b.OK(state.At(b.File.Dir).CreateMachine(state.Machine{Spec: model.Spec{Name: name, UUID: name}, HasDisk: true}))
 	}
 	return b
 }
@@ -71,7 +70,7 @@ func (b *Bench) Add(name string, kind machinefile.StepKind, action machinefile.A
 func (b *Bench) Provision(ctx context.Context) error {
 	runner := &step.Runner{
 		Project: step.Project{File: b.File, Environ: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.runtime, "ANSIBLE_GATHERING=explicit"}},
-		Options: b.Options, Guests: guests{b}, Records: guests{b}, State: state.At(b.File.Dir), Folder: b.folder, Runtime: state.Runtime(b.runtime),
+		Options: b.Options, Guests: guests{b}, State: state.At(b.File.Dir), Folder: b.folder, Runtime: state.Runtime(b.runtime),
 		Emit: func(e event.Event) {
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -84,7 +83,7 @@ func (b *Bench) Provision(ctx context.Context) error {
 		endpoint := b.Servers[name].Endpoint
 		endpoint.User = "tester"
 		runner.Hosts = append(runner.Hosts, guest.Host{Name: name, SSH: endpoint})
-		in.Targets, in.Machines[name] = append(in.Targets, name), plan.Machine{Name: name, Record: state.Machine{HasDisk: true, Provisioned: b.records[name].Provisioned}}
+		in.Targets, in.Machines[name] = append(in.Targets, name), plan.Machine{Name: name, Record: b.record(name)}
 	}
 	for batch := range plan.Batches(plan.Make(in).Provision(false)) {
 		var jobs []step.Job
@@ -129,11 +128,16 @@ func (b *Bench) Said(kind event.Kind, machine string) string {
 // Had lists the steps that each machine has passed.
 func (b *Bench) Had() string {
 	var all []string
-	for name, record := range b.records {
-		all = append(all, name+"="+strings.Join(record.Provisioned, ","))
+	for _, name := range machinefile.Names(b.File.Machines) {
+		all = append(all, name+"="+strings.Join(b.record(name).Provisioned, ","))
 	}
-	slices.Sort(all)
 	return strings.Join(all, " ")
+}
+
+func (b *Bench) record(name string) state.Machine {
+	record, err := state.At(b.File.Dir).Machine(name)
+	b.OK(err)
+	return record
 }
 
 // OK ends the test on an error.
@@ -176,11 +180,6 @@ func (g guests) Login(ctx context.Context, name string) (*ssh.Client, error) {
 
 func (guests) During(ctx context.Context, _ string, work func(context.Context) error) error {
 	return work(ctx)
-}
-
-func (g guests) UpdateMachine(name string, change func(*state.Machine)) error {
-	change(g.bench.records[name])
-	return nil
 }
 
 func (g guests) AwaitReady(context.Context, string) error             { return g.bench.AwaitReady() }
