@@ -7,9 +7,9 @@ import (
 	"net"
 	"time"
 
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 )
 

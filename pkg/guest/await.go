@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )

@@ -8,9 +8,9 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
 )

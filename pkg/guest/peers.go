@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/state"
 )
 

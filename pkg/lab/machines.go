@@ -7,9 +7,9 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/guest"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/usage"
 )
 

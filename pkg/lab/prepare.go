@@ -14,10 +14,10 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/evidence"
 	"mctl/pkg/image"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/saved"
 	"mctl/pkg/state"
 )

@@ -9,8 +9,8 @@ import (
 	"mctl/pkg/barrier"
 	"mctl/pkg/boot"
 	"mctl/pkg/guest"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/tasks"
 )
 

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/share"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"

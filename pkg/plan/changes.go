@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"mctl/pkg/image/ref"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 )
 
 // A Change is one way in which a machine differs from the machinefile. Its JSON

@@ -7,10 +7,10 @@ import (
 	"testing"
 
 	"mctl/pkg/event"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/saved"
 	"mctl/pkg/state"
 	"mctl/pkg/step"

@@ -3,8 +3,8 @@ package plan
 import (
 	"slices"
 
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/saved"
 	"mctl/pkg/state"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"mctl/pkg/engine/enginetest"
-	"mctl/pkg/ipam"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/usage"
 )
 

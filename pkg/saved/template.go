@@ -13,8 +13,8 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/guest"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 )

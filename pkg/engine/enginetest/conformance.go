@@ -18,8 +18,8 @@ import (
 	"github.com/google/uuid"
 
 	"mctl/pkg/engine"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 )
 
 // Run holds an engine to the contract in the comments of package engine. It boots no guest: the

@@ -16,9 +16,9 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/guest/guesttest"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 )
 
 // Each of a lab's networks is a bridge on every member, and a VXLAN of its own joins the bridges.

@@ -13,8 +13,8 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/incus/api"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 )
 
 // installAgent gives a cloud image Incus's agent, without which the API has no way into a VM.

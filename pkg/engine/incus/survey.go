@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"mctl/pkg/engine/incus/api"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 )
 
 func (l lab) Survey(ctx context.Context, declared []machinefile.Network) (ipam.Host, error) {

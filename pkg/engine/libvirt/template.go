@@ -7,8 +7,8 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
-	"mctl/pkg/ipam"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 )
 
 func (l lab) Shape(ctx context.Context, m model.Spec) (engine.Shape, error) {

@@ -15,10 +15,10 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/network"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 )
 

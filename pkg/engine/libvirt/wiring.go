@@ -6,9 +6,9 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
-	"mctl/pkg/ipam"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/plan/ipam"
 )
 
 // A wiring is all that differs between the backends' networking. Its exported methods are those of engine.Lab.
