@@ -14,6 +14,7 @@ import (
 	"mctl/pkg/plan/ipam"
 	"mctl/pkg/share"
 	"mctl/pkg/state"
+	"mctl/pkg/step/ansible"
 	"mctl/pkg/tasks"
 	"mctl/pkg/usage"
 )
@@ -195,6 +196,9 @@ func (s snapshotLab) revert(ctx context.Context, now state.Machine, snapshot eng
 	if err := s.State.UpdateMachine(now.Name, func(r *state.Machine) {
 		r.Provisioned = only(r.Provisioned, func(step string) bool { return slices.Contains(then.Provisioned, step) })
 	}); err != nil {
+		return err
+	}
+	if err := ansible.Forget(s.State, now.Name); err != nil {
 		return err
 	}
 	if err := s.snapshotter.Revert(ctx, now.Spec, snapshot); err != nil {

@@ -143,5 +143,5 @@ func (l reader) inventory(machines []plan.Machine) ([]byte, error) {
 			hosts = append(hosts, l.guests.Host(m.Record))
 		}
 	}
-	return ansible.Inventory(l.File, hosts)
+	return ansible.Inventory(l.File, l.State, hosts)
 }

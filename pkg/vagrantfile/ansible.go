@@ -22,6 +22,7 @@ func (c *converter) readAnsible(s *step, p provisioner) *value {
 		set("config_file", file("config_file")).
 		set("become", options.take("become", "sudo").ifTrue()).
 		set("become_user", options.take("become_user", "sudo_user").asText()).
+		set("force_remote_user", options.take("force_remote_user").ifFalse()).
 		set("tags", commaList(options.take("tags"))).
 		set("skip_tags", commaList(options.take("skip_tags"))).
 		set("start_at_task", options.take("start_at_task").asText()).
@@ -62,7 +63,7 @@ func (c *converter) readAnsible(s *step, p provisioner) *value {
 }
 
 func (c *converter) noteAnsibleSettings(options *value, prefix string) {
-	c.noteConnectionSettings(options, prefix, "host_key_checking", "raw_ssh_args", "force_remote_user")
+	c.noteConnectionSettings(options, prefix, "host_key_checking", "raw_ssh_args")
 	for _, key := range []string{"galaxy_roles_path", "galaxy_command"} {
 		if v := options.take(key); v != nil {
 			c.note(v.at, "%s%s is left out: roles and collections are installed into .mctl/galaxy", prefix, key)

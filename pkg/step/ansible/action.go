@@ -95,7 +95,7 @@ func galaxyDir(dir state.Dir) string { return filepath.Join(dir.Path(), "galaxy"
 
 // WriteInventory returns the path of the run's inventory. There is another only once a step has moved an sshd.
 func WriteInventory(ctx context.Context, env *step.Env) (string, error) {
-	inventory, err := Inventory(env.File, env.Relocate(ctx))
+	inventory, err := Inventory(env.File, env.State, env.Relocate(ctx))
 	if err != nil {
 		return "", err
 	}

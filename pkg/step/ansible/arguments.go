@@ -21,8 +21,8 @@ func (r Run) arguments(work workspace) []string {
 			args = append(args, "--inventory", path)
 		}
 	}
-	if work.extraVars != "" {
-		args = append(args, "--extra-vars", "@"+work.extraVars)
+	if work.extraVars != nil {
+		args = append(args, "--extra-vars", "@"+work.extraVarsPath)
 	}
 	args = slices.Concat(args, stepOptions(r.Ansible), r.Playbooks)
 
@@ -118,18 +118,14 @@ func userLimit(args []string) string {
 }
 
 // limitPattern returns a pattern for the hosts in r.Limit that also match the user's --limit, if any.
-// Ansible's implicit localhost is in no group, so allowing it adds only the plays that name it. A
-// localhost that another inventory declares is in the group all, and would run the plays that are
-// meant for the machines.
+// Without one, mctl_localhost.py adds localhost for the plays that name it.
 func (r Run) limitPattern(options []string) string {
 	user := userLimit(options)
 	_, byArgument := lastValue(options, `--inv[a-z-]*|`+shortFlags+`i`)
 	otherInventories := byArgument || len(r.Inventories) > 0
 	switch {
-	case user == "" && otherInventories:
-		return strings.Join(r.Limit, ",")
 	case user == "":
-		return strings.Join(r.Limit, ",") + ",localhost"
+		return strings.Join(r.Limit, ",")
 	case otherInventories:
 		quoted := make([]string, len(r.Limit))
 		for i, host := range r.Limit {

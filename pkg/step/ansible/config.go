@@ -166,6 +166,11 @@ func callbackPath(user config) string {
 		"ANSIBLE_CALLBACK_PLUGINS", "defaults.callback_plugins")
 }
 
+func cachePath(user config) string {
+	return user.searchPath(user.home()+"/plugins/cache:/usr/share/ansible/plugins/cache",
+		"ANSIBLE_CACHE_PLUGINS", "defaults.cache_plugins")
+}
+
 func strategyPath(user config) string {
 	return user.searchPath(user.home()+"/plugins/strategy:/usr/share/ansible/plugins/strategy",
 		"ANSIBLE_STRATEGY_PLUGINS", "defaults.strategy_plugins")

@@ -85,8 +85,10 @@ func TestChangedHostKeyIsRefusedThoughAnsibleCfgTurnsCheckingOff(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, "lab", "web")
 	log := l.serve()
-	l.pin(newKey(l.path("other_key")))
-	l.write("ansible.cfg", "[defaults]\nhost_key_checking = False\n[ssh_connection]\nhost_key_checking = False\n")
+	pin(l.endpoint, newKey(l.path("other_key")))
+	l.write("ansible.cfg", "[defaults]\nhost_key_checking = False\n[ssh_connection]\nhost_key_checking = False\n"+
+		"ssh_args = -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null\n")
+	l.write("host_vars/web.yml", "{ansible_ssh_host_key_checking: false, ansible_ssh_common_args: -o StrictHostKeyChecking=no}")
 	err := l.run(`[{hosts: all, tasks: [{raw: "true"}]}]`).Play(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "could not reach web") {
 		t.Errorf("got %v", err)
@@ -114,9 +116,7 @@ enable_plugins = ini
 [ssh_connection]
 ssh_args = -o ControlMaster=auto -o ControlPersist=10m
   -o UserKnownHostsFile=/dev/null -o SendEnv=FROM_ARGS
-ssh_common_args = "-o SendEnv=FROM_COMMON"
 ssh_extra_args = -o SendEnv=FROM_EXTRA
-control_path = %(directory)s/mine-%%p
 `)
 	l.write("plugins/mine.py", `
 from ansible.plugins.callback import CallbackBase
@@ -132,19 +132,17 @@ class CallbackModule(CallbackBase):
 	r := l.run(`
 - hosts: all
   tasks:
-    - raw: echo $FROM_ARGS$FROM_COMMON$FROM_EXTRA$FROM_VAR
+    - raw: echo $FROM_ARGS$FROM_EXTRA$FROM_VAR
       register: sent
     - assert:
         that:
-          - "'abcd' in sent.stdout"
+          - "'acd' in sent.stdout"
           - ansible_forks == 2 and templated == 'web.test'
           - of_lab == 1 and of_host == 2 and of_both == 'playbook'
-          - "'mine-' in lookup('pipe', 'ls $ANSIBLE_SSH_CONTROL_PATH_DIR')"
           - mine == 'user' and secret == 'hunter2'
-          - lookup('pipe', 'stat -c %a $MCTL_ANSIBLE_RUN/extra-vars.yaml') == '600'
           - "'hunter' not in lookup('pipe', 'cat /proc/$PPID/cmdline')"
 `)
-	r.Environ = append(r.Environ, "FROM_ARGS=a", "FROM_COMMON=b", "FROM_EXTRA=c", "FROM_VAR=d")
+	r.Environ = append(r.Environ, "FROM_ARGS=a", "FROM_EXTRA=c", "FROM_VAR=d")
 	r.ExtraVars, r.Args = model.Vars{"mine": "machinefile", "secret": "hunter2"}, []string{"-e", "mine=user"}
 	l.play(r)
 

@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"regexp"
 	"strconv"
-	"strings"
 )
 
 // defaultForks is Ansible's own number, which hosts that a play adds may need.
@@ -29,7 +28,7 @@ func (r Run) environment(ctx context.Context, work workspace) variables {
 	prefer("ignore", "ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS", "defaults.force_valid_group_names")
 	// ansible-core 2.17 and later warn at length, for each host, of the Python that they find.
 	prefer("auto_silent", "ANSIBLE_PYTHON_INTERPRETER", "defaults.interpreter_python")
-	// In a shared folder, a re-created machine could reuse the connection to the machine that it replaced.
+	// For hosts that are no machines, whose connections then end with the step too.
 	prefer(work.sockets(), "ANSIBLE_SSH_CONTROL_PATH_DIR", "ssh_connection.control_path_dir")
 
 	env["ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"] = "true"
@@ -44,6 +43,8 @@ func (r Run) environment(ctx context.Context, work workspace) variables {
 	}
 	env[reportVariable] = work.report()
 	env[runVariable] = work.dir
+	env["MCTL_ANSIBLE_INVENTORY"] = r.Inventory
+	env["MCTL_ANSIBLE_PLAY_CHOOSES_USER"] = strconv.FormatBool(r.PlayChoosesUser)
 
 	// Ansible writes to a pipe, where it would neither colour nor flush.
 	color := r.Color && !user.enabled("ANSIBLE_NOCOLOR", "defaults.nocolor")
@@ -51,7 +52,6 @@ func (r Run) environment(ctx context.Context, work workspace) variables {
 	env["PYTHONUNBUFFERED"] = "1"
 	env["PWD"] = r.Dir
 
-	r.keepCommonArgs(env, user)
 	r.protectDir(env)
 	if !hasUTF8Locale(ctx, env) {
 		env["LC_ALL"] = "C.UTF-8"
@@ -65,24 +65,6 @@ func (r Run) userConfig() config {
 		given["ANSIBLE_CONFIG"] = r.ConfigFile
 	}
 	return loadConfig(given, r.Dir)
-}
-
-// keepCommonArgs moves the user's ssh_common_args, which the inventory's would
-// hide, to the extra arguments of each of the three tools.
-func (r Run) keepCommonArgs(env variables, user config) {
-	common, set := lastValue(r.userArgs(), "--ssh-common-args")
-	if !set {
-		common, _ = user.get("ANSIBLE_SSH_COMMON_ARGS", "ssh_connection.ssh_common_args")
-	}
-	if common == "" {
-		return
-	}
-	env["ANSIBLE_SSH_COMMON_ARGS"] = ""
-	for _, tool := range []string{"ssh", "scp", "sftp"} {
-		variable := "ANSIBLE_" + strings.ToUpper(tool) + "_EXTRA_ARGS"
-		extra, _ := user.get(variable, "ssh_connection."+tool+"_extra_args")
-		env[variable] = strings.TrimSpace(common + " " + extra)
-	}
 }
 
 // protectDir unsets the variables that the lab's path appears to mention.

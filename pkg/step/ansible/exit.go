@@ -97,11 +97,17 @@ type recap struct {
 	Tasks []string
 }
 
+// Ansible exits with 0 in both these cases.
+const (
+	startTaskMissing    = "missing"
+	startTaskPassedOver = "passed over"
+)
+
 // A report is what reportCallback wrote after the latest playbook.
 type report struct {
 	Matched bool `json:"matched"` // some play had a host
-	// SkippedLocalhost says that a play which names localhost had no host.
-	SkippedLocalhost bool `json:"skipped_localhost"`
+	// StartTask says what became of the task that --start-at-task names. It is empty if all is well.
+	StartTask string `json:"start_task"`
 	// FailedTasks has the last task that failed on each host.
 	FailedTasks map[string]string `json:"failed_tasks"`
 	Changes     []Change          `json:"changes"`

@@ -5,21 +5,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
-	"al.essio.dev/pkg/shellescape"
 	"gopkg.in/yaml.v3"
 
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
-	"mctl/pkg/ssh"
+	"mctl/pkg/state"
 	"mctl/pkg/yaml11"
 )
 
 // Inventory returns the ready machines and the lab's groups as a YAML
-// inventory. The same lab and hosts always give the same bytes.
-func Inventory(lab *machinefile.Lab, machines []guest.Host) ([]byte, error) {
+// inventory. The same lab and hosts always give the same bytes. It
+// also writes the programs that the inventory names, into each machine's folder.
+func Inventory(lab *machinefile.Lab, dir state.Dir, machines []guest.Host) ([]byte, error) {
 	ready := make(map[string]guest.Host)
 	for _, host := range machines {
 		ready[host.Name] = host
@@ -34,8 +33,12 @@ func Inventory(lab *machinefile.Lab, machines []guest.Host) ([]byte, error) {
 		if !ok {
 			continue
 		}
+		way := connection{endpoint: host.SSH, dir: dir.AnsibleDir(machine.Name), own: machine.Vars, playChoosesUser: lab.Ansible.PlayChoosesUser}
+		if err := way.install(); err != nil {
+			return nil, fmt.Errorf("preparing Ansible's connection to %s: %w", machine.Name, err)
+		}
 		names[machine.Name] = cmp.Or(machine.InventoryName, machine.Name)
-		hosts = append(hosts, yaml11.Entry{Key: names[machine.Name], Value: hostVars(machine, host)})
+		hosts = append(hosts, yaml11.Entry{Key: names[machine.Name], Value: hostVars(machine, host, way)})
 		if machine.InventoryName != "" { // so that plays and limits still find it by its name
 			groups = append(groups, yaml11.Entry{Key: machine.Name, Value: group(references([]string{machine.InventoryName}), nil, nil)})
 		}
@@ -88,22 +91,15 @@ func references(names []string) yaml11.Mapping {
 
 // hostVars holds the connection settings too, because as group vars they would
 // lose to the user's group_vars/all.
-func hostVars(machine machinefile.Machine, host guest.Host) yaml11.Mapping {
+func hostVars(machine machinefile.Machine, host guest.Host, way connection) yaml11.Mapping {
 	networks := make(map[string]any, len(host.Networks))
 	for name, ip := range host.Networks {
 		networks[name] = ip.String()
 	}
-	options := yaml11.Literal(commonArgs(host.SSH))
-	vars := yaml11.Mapping{
-		{Key: "ansible_host", Value: yaml11.Literal(host.SSH.Host)},
-		{Key: "ansible_port", Value: host.SSH.Port},
-		{Key: "ansible_user", Value: yaml11.Literal(host.SSH.User)},
-		{Key: "ansible_ssh_private_key_file", Value: yaml11.Literal(keyFile(host.SSH))},
-		{Key: "ansible_ssh_common_args", Value: options},
-		{Key: "ansible_host_key_checking", Value: true},
-		{Key: "mctl_hostname", Value: yaml11.Literal(machine.Hostname)},
-		{Key: "mctl_networks", Value: networks},
-	}
+	vars := append(way.vars(),
+		yaml11.Entry{Key: "mctl_hostname", Value: yaml11.Literal(machine.Hostname)},
+		yaml11.Entry{Key: "mctl_networks", Value: networks},
+	)
 	if host.IP.IsValid() {
 		vars = append(vars, yaml11.Entry{Key: "mctl_ip", Value: host.IP.String()})
 	}
@@ -118,51 +114,11 @@ func hostVars(machine machinefile.Machine, host guest.Host) yaml11.Mapping {
 		// Ansible's doas plugin is not part of ansible-core, and doas takes the sudo plugin's -n and -u.
 		vars = append(vars, yaml11.Entry{Key: "ansible_sudo_exe", Value: "doas"}, yaml11.Entry{Key: "ansible_sudo_flags", Value: "-n"})
 	}
-	vars = slices.DeleteFunc(vars, func(e yaml11.Entry) bool { return overrides(machine.Vars, e.Key) })
-
-	for _, e := range yaml11.Sorted(machine.Vars) {
-		// Without mctl's options the machine's host key is unknown, so they
-		// follow the user's; OpenSSH keeps the first value that it sees.
-		if theirs, ok := e.Value.(string); ok && e.Key == "ansible_ssh_common_args" {
-			vars = append(vars, yaml11.Entry{Key: "mctl_ssh_args", Value: options})
-			e.Value = theirs + " {{ mctl_ssh_args }}"
-		}
-		vars = append(vars, e)
-	}
-	return vars
-}
-
-// overrides reports whether the user's vars set name. Of Ansible's synonyms,
-// only ansible_private_key_file would lose to the spelling that mctl uses.
-func overrides(vars model.Vars, name string) bool {
-	_, set := vars[name]
-	if !set && name == "ansible_ssh_private_key_file" {
-		_, set = vars["ansible_private_key_file"]
-	}
-	return set
-}
-
-// keyFile escapes what Ansible does not: it puts the path between double
-// quotes in an IdentityFile option, as it is.
-func keyFile(e ssh.Endpoint) string {
-	return strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(ssh.EscapeTokens(e.KeyFile))
-}
-
-func commonArgs(e ssh.Endpoint) string {
-	var args []string
-	for _, o := range e.Options() {
-		switch o.Name {
-		case "GlobalKnownHostsFile":
-			continue
-		case "UserKnownHostsFile":
-			// Many an ansible.cfg has UserKnownHostsFile=/dev/null in ssh_args,
-			// which comes first. The pinned key is then found as a global one,
-			// in whose path OpenSSH expands no tokens.
-			args = append(args, "-o", "GlobalKnownHostsFile="+strings.ReplaceAll(o.Value, "%%", "%"))
-		}
-		args = append(args, "-o", o.Name+"="+o.Value)
-	}
-	return shellescape.QuoteCommand(args)
+	vars = slices.DeleteFunc(vars, func(e yaml11.Entry) bool {
+		_, replaced := machine.Vars[e.Key]
+		return replaced
+	})
+	return append(vars, yaml11.Sorted(way.ownVars())...)
 }
 
 // InventoryJSON returns an inventory as JSON, which Ansible reads to the same

@@ -25,14 +25,21 @@ func TestInventoryHoldsReadyMachinesAndEveryGroup(t *testing.T) {
 		{Name: "data", Hosts: []string{"db"}},
 		{Name: "shop", Hosts: []string{"web", "db"}, Children: []string{"data"}},
 	}
+	dir := l.state().AnsibleDir("web")
 	want := `all:
   hosts:
     web:
       ansible_host: 127.0.0.1
       ansible_port: 1
       ansible_ssh_private_key_file: /lab/key
-      ansible_ssh_common_args: "` + commonArgs(l.endpoint) + `"
+      ansible_ssh_common_args: "` + connection{endpoint: l.endpoint}.commonArgs() + `"
       ansible_host_key_checking: true
+      ansible_ssh_executable: ` + dir + `/ssh
+      ansible_sftp_executable: ` + dir + `/sftp
+      ansible_scp_executable: ` + dir + `/scp
+      ansible_rsync_path: "/bin/sh -c 'test -x \"$0\" && exec \"$0\" \"$@\"; exec rsync \"$@\"' ` + dir + `/rsync"
+      mctl_ansible_dir: ` + dir + `
+      mctl_user: vagrant
       mctl_hostname: web.test
       mctl_networks:
         back: 198.51.100.1
@@ -52,7 +59,7 @@ func TestInventoryHoldsReadyMachinesAndEveryGroup(t *testing.T) {
   vars:
     tier: test
 `
-	if got := string(must(Inventory(&l.lab, l.hosts("db")))); got != want {
+	if got := string(must(l.inventory("db"))); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }
@@ -60,7 +67,7 @@ func TestInventoryHoldsReadyMachinesAndEveryGroup(t *testing.T) {
 func TestInventoryNamesAValueThatAnsibleCannotRead(t *testing.T) {
 	l := newLab(t, "lab", "web")
 	l.lab.Machines[0].Vars = model.Vars{"motd": []any{"caf\xe9"}}
-	if _, err := Inventory(&l.lab, l.hosts()); err == nil || !strings.Contains(err.Error(), "web: motd: item 1") {
+	if _, err := l.inventory(); err == nil || !strings.Contains(err.Error(), "web: motd: item 1") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -68,7 +75,7 @@ func TestInventoryNamesAValueThatAnsibleCannotRead(t *testing.T) {
 func TestKeyOfTheUsersOwnWinsUnderEitherName(t *testing.T) {
 	l := newLab(t, "lab", "web")
 	l.lab.Machines[0].Vars = model.Vars{"ansible_private_key_file": "mine"}
-	if got := string(must(Inventory(&l.lab, l.hosts()))); strings.Contains(got, "ansible_ssh_private_key_file") {
+	if got := string(must(l.inventory())); strings.Contains(got, "ansible_ssh_private_key_file") {
 		t.Error(got)
 	}
 }
@@ -148,6 +155,7 @@ func typed(value any) any {
 
 func TestVarsKeepTheirValueAndType(t *testing.T) {
 	t.Parallel()
+	needAnsible(t)
 	// Starting Ansible takes too long to do for each case, so they go together.
 	batch := traps()
 	for _, trap := range traps() {

@@ -12,11 +12,12 @@ import (
 
 func TestAnsibleReadsTheSameFromTheInventoryAsJSON(t *testing.T) {
 	t.Parallel()
+	needAnsible(t)
 	l := newLab(t, "lab", "z", "123", "no")
 	l.endpoint.KeyFile = "/{{ not a template }}/key"
 	l.lab.Machines[0].Vars = model.Vars{"traps": traps()}
 	l.lab.Groups = []machinefile.Group{{Name: "on", Hosts: []string{"z", "123", "no"}}}
-	inventory := must(Inventory(&l.lab, l.hosts()))
+	inventory := must(l.inventory())
 	read := func(name string, text []byte) string {
 		path := filepath.Join(t.TempDir(), name)
 		command := exec.Command("ansible-inventory", "--list", "-i", must(path, os.WriteFile(path, text, 0o600)))

@@ -2,6 +2,7 @@ package ansible
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/ed25519"
 	"encoding/json"
 	"encoding/pem"
@@ -21,11 +22,11 @@ import (
 
 	"github.com/prometheus/procfs"
 	cryptossh "golang.org/x/crypto/ssh"
-	"golang.org/x/crypto/ssh/knownhosts"
 
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
+	"mctl/pkg/state"
 )
 
 // patience only keeps a broken test from hanging.
@@ -37,8 +38,10 @@ type testLab struct {
 	t        *testing.T
 	lab      machinefile.Lab
 	endpoint ssh.Endpoint
-	home     string
-	output   *transcript
+	// own has the machines that have a server to themselves.
+	own    map[string]ssh.Endpoint
+	home   string
+	output *transcript
 }
 
 func newLab(t *testing.T, folder string, machines ...string) *testLab {
@@ -58,6 +61,20 @@ func newLab(t *testing.T, folder string, machines ...string) *testLab {
 	return l
 }
 
+func (l *testLab) state() state.Dir { return state.At(l.lab.Dir) }
+
+func (l *testLab) inventory(down ...string) ([]byte, error) {
+	return Inventory(&l.lab, l.state(), l.hosts(down...))
+}
+
+// needAnsible keeps a test that starts Ansible out of a short run.
+func needAnsible(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it starts Ansible")
+	}
+}
+
 func (l *testLab) path(name string) string { return filepath.Join(l.lab.Dir, name) }
 
 func (l *testLab) write(name, text string) string {
@@ -71,7 +88,7 @@ func (l *testLab) hosts(down ...string) (hosts []guest.Host) {
 		if !slices.Contains(down, m.Name) {
 			hosts = append(hosts, guest.Host{
 				Name:     m.Name,
-				SSH:      l.endpoint,
+				SSH:      cmp.Or(l.own[m.Name], l.endpoint),
 				IP:       netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)}),
 				Networks: map[string]netip.Addr{"back": netip.AddrFrom4([4]byte{198, 51, 100, byte(i + 1)})},
 			})
@@ -83,17 +100,22 @@ func (l *testLab) hosts(down ...string) (hosts []guest.Host) {
 // run writes the inventory and the playbooks, which go into a subfolder.
 func (l *testLab) run(playbooks ...string) Run {
 	l.t.Helper()
+	needAnsible(l.t)
 	command, err := Find()
 	if err != nil {
 		l.t.Fatal(err)
 	}
+	return l.runOf(command, playbooks...)
+}
+
+func (l *testLab) runOf(command string, playbooks ...string) Run {
 	short := must(os.MkdirTemp("", "m"))
 	l.t.Cleanup(func() { _ = os.RemoveAll(short) })
 	r := Run{
 		Ansible:   machinefile.Ansible{Command: command},
 		GalaxyDir: l.path(".mctl/galaxy"),
 		Dir:       l.lab.Dir,
-		Inventory: l.write(".mctl/runs/1/inventory.yaml", string(must(Inventory(&l.lab, l.hosts())))),
+		Inventory: l.write(".mctl/runs/1/inventory.yaml", string(must(l.inventory()))),
 		Environ: []string{
 			"PATH=" + os.Getenv("PATH"), "HOME=" + l.home, "LC_ALL=C.UTF-8",
 			"ANSIBLE_GATHERING=explicit", "ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3",
@@ -133,9 +155,27 @@ func (l *testLab) tool(r Run, name string, args ...string) []byte {
 	return out
 }
 
-// serve starts an sshd for each connection to a loopback port, and returns
-// their common log.
+// serve gives all machines one server, and returns its log.
 func (l *testLab) serve() *transcript {
+	l.t.Helper()
+	return l.serveAt(&l.endpoint, "all")
+}
+
+// serveApart gives a machine a new server and new keys. Its sessions have label in $SERVER.
+func (l *testLab) serveApart(machine, label string) *transcript {
+	l.t.Helper()
+	endpoint := l.endpoint
+	endpoint.KeyFile, endpoint.KnownHostsFile = l.state().KeyFile(machine), l.state().KnownHostsFile(machine)
+	log := l.serveAt(&endpoint, label)
+	if l.own == nil {
+		l.own = map[string]ssh.Endpoint{}
+	}
+	l.own[machine] = endpoint
+	return log
+}
+
+// serveAt starts an sshd for each connection to a loopback port, and returns their common log.
+func (l *testLab) serveAt(endpoint *ssh.Endpoint, label string) *transcript {
 	l.t.Helper()
 	sshd, err := exec.LookPath("sshd")
 	if err != nil {
@@ -147,14 +187,15 @@ func (l *testLab) serve() *transcript {
 		check(os.MkdirAll("/run/sshd", 0o755)) // root's sshd insists on it
 	}
 	listener := must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
-	l.endpoint.Port = listener.Addr().(*net.TCPAddr).Port
+	endpoint.Port = listener.Addr().(*net.TCPAddr).Port
 
-	hostKey, authorized := filepath.Join(l.home, "host_key"), filepath.Join(l.home, "authorized_keys")
-	l.pin(newKey(hostKey))
-	writeFile(authorized, string(cryptossh.MarshalAuthorizedKey(newKey(l.endpoint.KeyFile))))
-	config, logFile := filepath.Join(l.home, "sshd_config"), filepath.Join(l.home, "sshd.log")
+	file := func(name string) string { return filepath.Join(l.home, label, name) }
+	hostKey, authorized, config, logFile := file("host_key"), file("authorized_keys"), file("sshd_config"), file("sshd.log")
+	pin(*endpoint, newKey(hostKey))
+	writeFile(authorized, string(cryptossh.MarshalAuthorizedKey(newKey(endpoint.KeyFile))))
 	writeFile(config, fmt.Sprintf("HostKey %s\nAuthorizedKeysFile %s\nStrictModes no\nUsePAM no\nPermitUserRC no\n"+
-		"LogLevel VERBOSE\nAcceptEnv FROM_*\nSetEnv HOME=%s\nSubsystem sftp internal-sftp\n", hostKey, authorized, l.home))
+		"LogLevel VERBOSE\nAcceptEnv FROM_*\nSetEnv HOME=%s SERVER=%s\nSubsystem sftp internal-sftp\n",
+		hostKey, authorized, l.home, label))
 
 	log := &transcript{file: logFile}
 	var wg sync.WaitGroup
@@ -181,8 +222,8 @@ func (l *testLab) serve() *transcript {
 	return log
 }
 
-func (l *testLab) pin(key cryptossh.PublicKey) {
-	writeFile(l.endpoint.KnownHostsFile, knownhosts.Line([]string{l.endpoint.Address()}, key)+"\n")
+func pin(endpoint ssh.Endpoint, key cryptossh.PublicKey) {
+	writeFile(endpoint.KnownHostsFile, "* "+string(cryptossh.MarshalAuthorizedKey(key)))
 }
 
 func newKey(path string) cryptossh.PublicKey {

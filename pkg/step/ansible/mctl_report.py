@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
-import re
+import sys
+from fnmatch import fnmatch
 from typing import TYPE_CHECKING
 
+from ansible import context
+from ansible.executor.play_iterator import PlayIterator
 from ansible.plugins.callback import CallbackBase
 
 if TYPE_CHECKING:
     from ansible.executor.stats import AggregateStats
     from ansible.executor.task_result import TaskResult
     from ansible.playbook.play import Play
+    from ansible.playbook.task import Task
 
 DOCUMENTATION = """
 name: mctl_report
@@ -39,18 +44,38 @@ class CallbackModule(CallbackBase):
         # Taken out, so that an ansible-playbook which a task starts writes no report.
         self.path = os.environ.pop("MCTL_ANSIBLE_REPORT", None)
         self.matches = 0
-        self.names_localhost = False
-        self.skipped_localhost = False
         self.failed_tasks: dict[str, str] = {}
         self.changes: dict[str, set[str]] = {}
+        self.start_at = context.CLIARGS.get("start_at_task")
+        self.start_task = "missing" if self.start_at else ""
+        if self.start_at:
+            self.watch_for_start_task()
+        # Ansible does not flush its output, and pipx starts Python with -E, which ignores PYTHONUNBUFFERED.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)
+
+    def watch_for_start_task(self) -> None:
+        """Notes when Ansible has found the task, which it tells no callback."""
+        initialize = PlayIterator.__init__
+
+        def watched(iterator: PlayIterator, *args: object, **kwargs: object) -> None:
+            initialize(iterator, *args, **kwargs)
+            if self.start_task and any(state.did_start_at_task for state in iterator._host_states.values()):
+                self.start_task = "passed over"
+
+        PlayIterator.__init__ = watched
 
     def v2_playbook_on_play_start(self, play: Play) -> None:
         self.matches += 1
-        self.names_localhost = bool(re.search(r"(?<![!\w.-])(localhost|127\.0\.0\.1)(?![\w.-])", str(play.hosts)))
 
     def v2_playbook_on_no_hosts_matched(self) -> None:
         self.matches -= 1
-        self.skipped_localhost |= self.names_localhost
+
+    def v2_playbook_on_task_start(self, task: Task, is_conditional: bool) -> None:
+        if self.start_task:
+            written = (getattr(task, "_ds", None) or {}).get("name")  # by now the task's own is templated
+            if any(name == self.start_at or fnmatch(name, self.start_at) for name in (task.get_name(), task.name, written) if isinstance(name, str)):
+                self.start_task = ""
 
     def v2_runner_on_ok(self, result: TaskResult) -> None:
         if result.is_changed():
@@ -69,7 +94,7 @@ class CallbackModule(CallbackBase):
             return
         report = {
             "matched": self.matches > 0,
-            "skipped_localhost": self.skipped_localhost,
+            "start_task": self.start_task,
             "failed_tasks": self.failed_tasks,
             "changes": [{"task": task, "hosts": sorted(hosts)} for task, hosts in self.changes.items()],
             "hosts": {host: stats.summarize(host) for host in stats.processed},

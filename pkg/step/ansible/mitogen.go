@@ -53,7 +53,7 @@ func (r Run) useMitogen(ctx context.Context, work *workspace, env variables) err
 	env["ANSIBLE_STRATEGY"] = "mitogen_" + strategy
 	env["ANSIBLE_STRATEGY_PLUGINS"] = plugins + ":" + strategyPath(user)
 	env["MCTL_MITOGEN_ROOT"] = mitogenRoot(plugins)
-	if err := os.WriteFile(filepath.Join(work.callbacks(), "mctl_mitogen.py"), []byte(mitogenFix), 0o600); err != nil {
+	if err := addPlugin(work.callbacks(), "mctl_mitogen", mitogenFix); err != nil {
 		return err
 	}
 	// Mitogen looks for a guest's Python by trying ten names, with a login for each, which

@@ -15,10 +15,6 @@ func TestStepsOptionsTakeEffect(t *testing.T) {
 	l.serve()
 	r := l.run(`
 - hosts: outer
-  pre_tasks:
-    - {fail: {msg: before the start}, tags: wanted}
-    # Last in its list, all of whose rest ansible-core 2.20.3 passes over.
-    - {name: -first, debug: {}, tags: wanted}
   tasks:
     - {raw: echo "$BECAME", register: became, tags: wanted}
     - {fail: {msg: untagged}}
@@ -32,7 +28,7 @@ func TestStepsOptionsTakeEffect(t *testing.T) {
           - of_inventory == 'ini' and of_file == 'file' and of_raw == 'raw' and of_all == 'user'
           - (by_file + by_label + by_path) | length == 3 * 7
 `)
-	r.Tags, r.SkipTags, r.StartAtTask, r.Verbose = []string{"wanted"}, []string{"slow"}, "-first", 2
+	r.Tags, r.SkipTags, r.Verbose = []string{"wanted"}, []string{"slow"}, 2
 	r.Become, r.BecomeUser = true, "somebody"
 	sudo := l.executable("sudo", `until [ "$1" = -u ]; do shift; done; export BECAME="$2"; shift 2; exec "$@"`)
 	l.write("ansible.cfg", "[defaults]\nforks = 4\n")

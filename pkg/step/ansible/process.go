@@ -39,8 +39,9 @@ func supervise(ctx context.Context, cmd *exec.Cmd, marker string, stdin *os.File
 	cmd.Stdout, cmd.Stderr = relay.input, relay.input
 
 	// The parent whose death sends this signal is the thread that starts the
-	// command, so that thread must stay until the command has ended.
-	cmd.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{}, syscall.SIGTERM)
+	// command, so that thread must stay until the command has ended. On
+	// SIGTERM, an older Ansible would leave its workers running.
+	cmd.SysProcAttr = system.EndWithParent(&syscall.SysProcAttr{}, syscall.SIGINT)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {

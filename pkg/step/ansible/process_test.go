@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
@@ -24,6 +25,7 @@ const playVariable = "MCTL_TEST_PLAY"
 func TestMain(m *testing.M) {
 	if text, ok := os.LookupEnv(playVariable); ok {
 		r := decode[Run]([]byte(text))
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt) // as mctl does, so that Ansible never inherits it as ignored
 		r.Stdin = os.Stdin
 		check(syscall.SetNonblock(syscall.Stdin, true))
 		// The terminal's other descriptors share that flag.
@@ -87,6 +89,56 @@ func TestAnsibleStopsWhenMctlIsKilled(t *testing.T) {
 	requireEnded(t, r.Command)
 }
 
+func TestKilledMctlLeavesNoFileWithExtraVars(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "lab", "web")
+	l.serve()
+	// The filled-in template lies in Ansible's temporary folder for as long as the guest validates it.
+	l.write("plays/secret.j2", "{{ secret }}")
+	r := l.run(`
+- hosts: all
+  tasks:
+    - template:
+        src: secret.j2
+        dest: "{{ playbook_dir }}/copy"
+        validate: "sh -c 'cd {{ playbook_dir }}; touch busy; while test -e busy; do sleep 0.1; done; false' %s"
+`)
+	r.ExtraVars = model.Vars{"secret": "hunter2"}
+	holders := func() string {
+		found, _ := exec.Command("grep", "-rl", "--devices=skip", "hunter2", r.TempDir, l.home+"/.ansible", l.lab.Dir).Output()
+		return string(found)
+	}
+	cmd, _ := l.onTerminal(r)
+	if !eventually(func() bool { _, err := os.Stat(l.path("plays/busy")); return err == nil }) || holders() == "" {
+		t.Fatalf("Ansible did not get as far as the copy:\n%s", l.output)
+	}
+	defer Sweep(r.TempDir)
+	defer os.Remove(l.path("plays/busy"))
+	check(cmd.Process.Kill())
+	_ = cmd.Wait()
+	if !eventually(func() bool { return holders() == "" }) {
+		t.Errorf("the value is still in %s", holders())
+	}
+}
+
+func TestOutputOfAnAnsibleFromPipxComesAtOnce(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "lab", "fast", "slow")
+	r := l.run(`
+- hosts: all
+  connection: local
+  tasks:
+    - raw: "until test {{ inventory_hostname }} = fast -o -e seen; do sleep 0.1; done"
+`)
+	python := must(r.python(t.Context()))
+	r.Command = l.executable("pipx", "exec "+python[0]+" -E "+r.Command+` "$@"`)
+	result := make(chan error, 1)
+	go func() { result <- r.Play(t.Context()) }()
+	l.output.await(t, "changed: [fast]")
+	l.write("plays/seen", "")
+	check(<-result)
+}
+
 func TestCancellingEndsEveryProcess(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, "lab", "web")
@@ -118,9 +170,7 @@ func TestCancellingEndsEveryProcess(t *testing.T) {
 
 // script returns a Run with a shell script in Ansible's place.
 func (l *testLab) script(text string) Run {
-	r := l.run()
-	r.Command = l.executable("script", text)
-	return r
+	return l.runOf(l.executable("script", text))
 }
 
 func (l *testLab) executable(name, text string) string {

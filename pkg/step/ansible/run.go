@@ -1,8 +1,9 @@
 // Package ansible turns a Roster into an inventory, and runs ansible-playbook
 // over it.
 //
-// The user's own Ansible configuration comes first: what this package prefers
-// (forks, pipelining, a private folder for SSH control sockets) applies only
+// The way to a machine is mctl's own: wrapper.bash decides SSH's command line, and
+// mctl_connection.py the variables. In all else the user's configuration comes
+// first: what this package prefers, such as forks and pipelining, applies only
 // where neither the environment nor ansible.cfg sets a value.
 package ansible
 
@@ -84,6 +85,14 @@ func (r Run) Play(ctx context.Context) error {
 	defer stopWatching()
 
 	env := r.environment(ctx, work)
+	removeTemp, err := r.ownLocalTemp(env)
+	if err != nil {
+		return fmt.Errorf("preparing to run ansible-playbook: %w", err)
+	}
+	defer removeTemp()
+	if err := r.separateFacts(work, env); err != nil {
+		return fmt.Errorf("preparing the fact cache: %w", err)
+	}
 	if r.Accelerate == machinefile.Mitogen {
 		if err := r.useMitogen(ctx, &work, env); err != nil {
 			return cmp.Or(ctx.Err(), err)
@@ -96,8 +105,7 @@ func (r Run) Play(ctx context.Context) error {
 	}
 
 	cmd := exec.Command(r.Command, r.arguments(work)...)
-	cmd.Dir = r.Dir
-	cmd.Env = env.list()
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = r.Dir, env.list(), work.inherited()
 	started := time.Now()
 	err = supervise(ctx, cmd, work.marker(), r.Stdin, r.Output)
 	// Not the arguments, among which the user's own may hold a secret.
@@ -107,15 +115,15 @@ func (r Run) Play(ctx context.Context) error {
 	}
 
 	report, reported := readReport(work.report())
-	if report.SkippedLocalhost && r.Limit != nil && userLimit(r.userArgs()) == "" {
-		r.warn("a play on localhost was skipped: the run is limited to some machines, and another inventory might put " +
-			"localhost into their plays; give that play a step of its own, without `inventories`")
-	}
 	switch exit, failed := errors.AsType[*exec.ExitError](err); {
 	case failed:
 		return newExitError(exit, report.recap())
 	case err != nil:
 		return fmt.Errorf("running ansible-playbook: %w", err)
+	case report.StartTask == startTaskPassedOver:
+		return errors.New("Ansible found the task to start at and then did not run it, as ansible-core 2.20.3 does: use another release, or tags")
+	case report.StartTask == startTaskMissing && r.StartAtTask != "" && r.Limit == nil && len(r.Args) == 0:
+		return fmt.Errorf("no task ran, because none is named %q: correct `start_at_task`, which finds only tasks that are not behind an include", r.StartAtTask)
 	case r.NoChange && !reported:
 		return errors.New("Ansible ended without a recap, so it is not known whether a task made a change")
 	case r.NoChange && len(report.Changes) > 0:

@@ -37,7 +37,7 @@ func TestDefaultsReachAnsibleUnderAMissingLocale(t *testing.T) {
 	}
 }
 
-func TestLimitedRunKeepsPlaysOnLocalhostWhereThatIsSafe(t *testing.T) {
+func TestLimitedRunGivesLocalhostOnlyThePlaysThatNameIt(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		inventory      string
@@ -45,7 +45,7 @@ func TestLimitedRunKeepsPlaysOnLocalhostWhereThatIsSafe(t *testing.T) {
 	}{
 		"implicit": {finished: []string{"a", "localhost"}},
 		"named":    {args: []string{"-l", "all:localhost"}, finished: []string{"a", "localhost"}},
-		"declared": {inventory: "localhost\nforeign\n", finished: []string{"a"}},
+		"declared": {inventory: "localhost\nforeign\n", finished: []string{"a", "localhost"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -56,7 +56,7 @@ func TestLimitedRunKeepsPlaysOnLocalhostWhereThatIsSafe(t *testing.T) {
 				r.Inventories = []string{l.write("more.ini", c.inventory)}
 			}
 			l.play(r)
-			if !slices.Equal(l.played(), c.finished) || l.output.has("a play on localhost was skipped") != (c.inventory != "") {
+			if !slices.Equal(l.played(), c.finished) {
 				t.Errorf("%+v\n%s", l.played(), l.output)
 			}
 		})
@@ -91,6 +91,21 @@ func TestPlayThatMatchesNothingWarns(t *testing.T) {
 	l.play(l.run(`[{hosts: wbe, tasks: [debug: {}]}]`))
 	if !l.output.has("mctl: warning: no play matched") || len(l.played()) > 0 {
 		t.Errorf("%+v\n%s", l.played(), l.output)
+	}
+}
+
+func TestStepPassesOnlyIfItsStartTaskRan(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "lab", "web")
+	r := l.run(`[{hosts: all, tasks: [fail: {}, {name: "-greet {{ 1 }}", debug: {msg: hello}}, debug: {}]}]`)
+	r.StartAtTask = "-greet {{ 1 }}"
+	// ansible-core 2.20.3 passes over it.
+	if err := r.Play(t.Context()); (err == nil) != l.output.has("hello") || err != nil && !strings.Contains(err.Error(), "did not run it") {
+		t.Errorf("got %v\n%s", err, l.output)
+	}
+	r.StartAtTask = "Great"
+	if err := r.Play(t.Context()); err == nil || !strings.Contains(err.Error(), `none is named "Great"`) {
+		t.Errorf("got %v\n%s", err, l.output)
 	}
 }
 

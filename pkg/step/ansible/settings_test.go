@@ -11,8 +11,8 @@ import (
 func TestLimitComesLastInEverySpelling(t *testing.T) {
 	const within = ",!d"
 	for args, want := range map[string]string{
-		"":                     "--limit=a,b.c,localhost",
-		"--list-hosts":         "--list-hosts --limit=a,b.c,localhost",
+		"":                     "--limit=a,b.c",
+		"--list-hosts":         "--list-hosts --limit=a,b.c",
 		"-l x":                 "-l x --limit=x" + within,
 		"-lx":                  "-lx --limit=x" + within,
 		"-bl=x":                "-bl=x --limit=x" + within,
@@ -21,7 +21,7 @@ func TestLimitComesLastInEverySpelling(t *testing.T) {
 		"--limit @retry":       "--limit @retry --limit=@retry" + within,
 		"-vi more":             "-vi more --limit=a,b.c",
 		"--inventory=more -lx": `--inventory=more -lx --limit=x,&~(a|b\.c)$`,
-		"-v -- more.yml":       "-v --limit=a,b.c,localhost -- more.yml",
+		"-v -- more.yml":       "-v --limit=a,b.c -- more.yml",
 	} {
 		r := Run{Inventory: "i", Hosts: []string{"a", "b.c", "d"}, Limit: []string{"a", "b.c"}, Args: strings.Fields(args)}
 		r.Playbooks = []string{"p"}
@@ -36,7 +36,7 @@ func TestPreferencesYieldToTheConfigurationThatAnsibleReads(t *testing.T) {
 	const setsForks, callbacks = "[defaults]\nforks = 2\n", "ANSIBLE_CALLBACK_PLUGINS"
 	for name, c := range map[string]struct {
 		files          map[string]string
-		environ, args  []string
+		environ        []string
 		worldWritable  bool
 		variable, want string // want is empty for a variable that is left unset
 	}{
@@ -54,7 +54,6 @@ func TestPreferencesYieldToTheConfigurationThatAnsibleReads(t *testing.T) {
 		"no pipelining":   {files: map[string]string{"ansible.cfg": "[ssh_connection]\npipelining = no\n"}, variable: pipelining},
 		"its synonym":     {environ: []string{"ANSIBLE_SSH_PIPELINING=0"}, variable: pipelining},
 		"own sockets":     {files: map[string]string{"ansible.cfg": "[ssh_connection]\ncontrol_path_dir = /s\n"}, variable: sockets},
-		"common argument": {args: []string{"--ssh-common-args", "-4"}, variable: "ANSIBLE_SFTP_EXTRA_ARGS", want: "-4"},
 		"usual callbacks": {
 			environ:  []string{"ANSIBLE_HOME=/h"},
 			variable: callbacks, want: "/h/plugins/callback:/usr/share/ansible/plugins/callback:/private/callbacks",
@@ -74,7 +73,7 @@ func TestPreferencesYieldToTheConfigurationThatAnsibleReads(t *testing.T) {
 			if c.worldWritable {
 				check(os.Chmod(l.lab.Dir, 0o777))
 			}
-			r := Run{Dir: l.lab.Dir, Environ: append(c.environ, "HOME="+l.home), Args: c.args}
+			r := Run{Dir: l.lab.Dir, Environ: append(c.environ, "HOME="+l.home)}
 			if got := r.environment(t.Context(), workspace{dir: "/private"})[c.variable]; got != c.want {
 				t.Errorf("%s is %q, want %q", c.variable, got, c.want)
 			}
@@ -94,7 +93,7 @@ func FuzzArguments(f *testing.F) {
 			last = end - 1
 		}
 		limit, isLimit := strings.CutPrefix(got[last], "--limit=")
-		confined := limit == "a" || limit == "a,localhost" || strings.HasSuffix(limit, ",!b") || strings.HasSuffix(limit, ",&~(a)$")
+		confined := limit == "a" || strings.HasSuffix(limit, ",!b") || strings.HasSuffix(limit, ",&~(a)$")
 		if !isLimit || !confined || !slices.Equal(slices.Concat(got[:last], got[last+1:]), r.Args) {
 			t.Errorf("%q became %q", r.Args, got)
 		}

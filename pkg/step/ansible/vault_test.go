@@ -10,6 +10,7 @@ import (
 
 func TestWhateverAnsibleDecryptsIsReported(t *testing.T) {
 	t.Parallel()
+	needAnsible(t)
 	l := newLab(t, "lab", "web")
 	password := l.write("password", "open sesame")
 	vaults := map[string]string{

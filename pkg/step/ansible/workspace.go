@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	_ "embed"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -30,9 +31,12 @@ const (
 type workspace struct {
 	dir  string
 	lock *flock.Flock // held for as long as the run lives
+	// extraVars is a file without a name, or nil if it is not needed. Ansible opens it by extraVarsPath.
+	extraVars     *os.File
+	extraVarsPath string
 	// These are files in dir, or empty if not needed.
-	extraVars, defaults string
-	varsSources         []string
+	defaults    string
+	varsSources []string
 }
 
 func newWorkspace(r Run) (workspace, error) {
@@ -42,7 +46,7 @@ func newWorkspace(r Run) (workspace, error) {
 	}
 	w := workspace{dir: dir}
 	if err = w.takeLock(); err == nil {
-		err = errors.Join(w.addCallback(), w.addExtraVars(r))
+		err = errors.Join(os.Mkdir(w.sockets(), 0o700), w.addCallbacks(r), w.addExtraVars(r))
 	}
 	for _, folder := range append([]string{r.Dir}, r.VarsFrom...) {
 		if err == nil {
@@ -58,6 +62,7 @@ func newWorkspace(r Run) (workspace, error) {
 
 func (w *workspace) sockets() string   { return filepath.Join(w.dir, "s") }
 func (w *workspace) callbacks() string { return filepath.Join(w.dir, "callbacks") }
+func (w *workspace) caches() string    { return filepath.Join(w.dir, "caches") }
 func (w *workspace) report() string    { return filepath.Join(w.dir, "report.json") }
 
 // marker is an environment entry that only this run's processes have.
@@ -75,6 +80,9 @@ func (w *workspace) takeLock() error {
 
 // remove deletes the lock file last, so that Sweep can finish an interrupted removal.
 func (w *workspace) remove() {
+	if w.extraVars != nil {
+		w.extraVars.Close()
+	}
 	entries, _ := os.ReadDir(w.dir)
 	for _, entry := range entries {
 		if entry.Name() != lockName {
@@ -85,8 +93,8 @@ func (w *workspace) remove() {
 	_ = w.lock.Unlock()
 }
 
-// Sweep removes the workspaces of killed runs, which can hold secrets, and
-// closes their SSH connections. It skips folders without the lock file.
+// Sweep removes the workspaces of killed runs, and closes their SSH
+// connections. It skips folders without the lock file.
 func Sweep(tempDir string) {
 	entries, _ := os.ReadDir(tempDir)
 	for _, entry := range entries {
@@ -102,14 +110,29 @@ func Sweep(tempDir string) {
 	}
 }
 
-func (w *workspace) addCallback() error {
-	if err := os.Mkdir(w.callbacks(), 0o700); err != nil {
-		return err
+//go:embed mctl_connection.py
+var connectionCallback string
+
+//go:embed mctl_localhost.py
+var localhostCallback string
+
+func (w *workspace) addCallbacks(r Run) error {
+	err := errors.Join(addPlugin(w.callbacks(), "mctl_report", reportCallback), addPlugin(w.callbacks(), "mctl_connection", connectionCallback))
+	if r.Limit != nil && userLimit(r.userArgs()) == "" {
+		err = errors.Join(err, addPlugin(w.callbacks(), "mctl_localhost", localhostCallback))
 	}
-	return os.WriteFile(filepath.Join(w.callbacks(), "mctl_report.py"), []byte(reportCallback), 0o600)
+	return err
 }
 
-// addExtraVars uses a file because any user can read a command line.
+func addPlugin(folder, name, source string) error {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(folder, name+".py"), []byte(source), 0o600)
+}
+
+// addExtraVars uses a file because any user can read a command line. The file loses its name
+// before it is written, so nothing is left of it however mctl ends.
 func (w *workspace) addExtraVars(r Run) error {
 	if len(r.ExtraVars) == 0 {
 		return nil
@@ -118,8 +141,36 @@ func (w *workspace) addExtraVars(r Run) error {
 	if err != nil {
 		return fmt.Errorf("extra_vars: %w", err)
 	}
-	w.extraVars = filepath.Join(w.dir, "extra-vars.yaml")
-	return os.WriteFile(w.extraVars, text, 0o600)
+	if w.extraVars, err = os.CreateTemp(w.dir, ""); err != nil {
+		return err
+	}
+	if err := os.Remove(w.extraVars.Name()); err != nil {
+		return err
+	}
+	if _, err := w.extraVars.WriteAt(text, 0); err != nil {
+		return err
+	}
+
+	self, err := os.Readlink("/proc/self")
+	if err != nil {
+		w.extraVarsPath = "/dev/fd/3"
+		return nil //nolint:nilerr // macOS has no /proc
+	}
+	// This is mctl's own descriptor, since a step's `command` may close those that it inherits. Ansible
+	// resolves links itself, and would arrive at "NAME (deleted)", so a link of that name leads back.
+	descriptor := fmt.Sprintf("/proc/%s/fd/%d", self, w.extraVars.Fd())
+	if w.extraVarsPath, err = os.Readlink(descriptor); err != nil {
+		return err
+	}
+	return os.Symlink(descriptor, w.extraVarsPath)
+}
+
+// inherited returns the files that Ansible gets beside its standard three.
+func (w *workspace) inherited() []*os.File {
+	if w.extraVars == nil {
+		return nil
+	}
+	return []*os.File{w.extraVars}
 }
 
 // addDefaults makes an inventory without hosts, whose vars lose to all of the user's.

@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
-
-	"mctl/pkg/model"
 )
 
 func TestPlaySweepsTheFoldersOfKilledRunsAndNoOthers(t *testing.T) {
@@ -14,23 +12,22 @@ func TestPlaySweepsTheFoldersOfKilledRunsAndNoOthers(t *testing.T) {
 	l := newLab(t, "lab")
 	labVars := l.write("group_vars/all.yml", "")
 	r := l.script("echo Waiting; exec sleep 600")
-	r.ExtraVars = model.Vars{"secret": "hunter2"}
-	stranger := filepath.Join(r.TempDir, "a1", "extra-vars.yaml")
-	writeFile(stranger, "")
-	secrets := func() []string { return must(filepath.Glob(filepath.Join(r.TempDir, "*", "extra-vars.yaml"))) }
+	stranger := filepath.Join(r.TempDir, "a1")
+	check(os.Mkdir(stranger, 0o700))
+	folders := func() []string { return must(filepath.Glob(filepath.Join(r.TempDir, "*"))) }
 
 	cmd, _ := l.onTerminal(r)
 	l.output.await(t, "Waiting")
 	r.Command = l.executable("quick", "")
 	l.play(r)
-	if got := secrets(); len(got) != 2 {
+	if got := folders(); len(got) != 2 {
 		t.Errorf("with a run alive, there are %q", got)
 	}
 
 	check(cmd.Process.Kill())
 	_ = cmd.Wait()
 	l.play(r)
-	if got := secrets(); !slices.Equal(got, []string{stranger}) || len(must(os.ReadDir(r.TempDir))) != 1 {
+	if got := folders(); !slices.Equal(got, []string{stranger}) {
 		t.Errorf("after it was killed, there are %q", got)
 	}
 	must(os.Stat(labVars))

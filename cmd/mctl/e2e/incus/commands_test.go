@@ -63,6 +63,13 @@ verify:
 	l.ok("provision")
 	l.ok("play", "site.yml")
 	equal(t, "the hosts of the play", l.read("runs"), "2\n")
+
+	tools, _ := os.UserCacheDir()
+	l.write("ansible.cfg", "[defaults]\ncollections_path = "+tools+"/mctl-tools/collections\n"+
+		"[ssh_connection]\nssh_args = -o ProxyCommand=false -o ControlMaster=auto -o ControlPersist=60\ncontrol_path = %(directory)s/%%r\n")
+	l.write("copy.yml", "[{hosts: all, gather_facts: false, tasks: [ansible.posix.synchronize: {src: src/echo.py, dest: '/tmp/for-{{ inventory_hostname }}'}]}]")
+	l.ok("play", "copy.yml")
+	equal(t, "what synchronize brought", l.in("db", "ls /tmp/for-*"), "/tmp/for-db")
 	l.ok("collect", "evidence")
 	contains(t, sh(t, "find", l.dir+"/evidence", "-type", "f", "-size", "+0"), "/web/", "/db/")
 
