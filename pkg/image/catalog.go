@@ -93,7 +93,7 @@ func Catalog() []Release {
 	return []Release{
 		debian("13", "trixie").python(13), debian("12", "bookworm").python(11),
 		ubuntu("26.04", "resolute").python(14), ubuntu("24.04", "noble").python(12), ubuntu("22.04", "jammy").python(10),
-		fedora("45", "1.4").python(14), fedora("44", "1.7").python(14),
+		fedora("45", "1.4").python(15), fedora("44", "1.7").python(14),
 		rocky("10").python(12).avx2(), rocky("9").python(9), rocky("8").python(6),
 		alma("10").python(12).avx2(), alma("9").python(9), alma("8").python(6),
 		stream("10").python(12).avx2(), stream("9").python(9),

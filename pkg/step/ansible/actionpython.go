@@ -7,6 +7,7 @@ import (
 
 	"mctl/pkg/image"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
 // PythonMisfits says which of the machines have a catalog image on whose Python the Ansible of
@@ -26,7 +27,7 @@ func PythonMisfits(ctx context.Context, lab *machinefile.Lab, environ, machines 
 			if _, known := versions[command]; !known {
 				versions[command] = versionOf(ctx, command, lab.Dir, environ)
 			}
-			if misfit := misfitOf(versions[command], release); misfit != "" && !slices.Contains(misfits, misfit) {
+			if misfit := misfitOf(versions[command], release, config.CloudInit); misfit != "" && !slices.Contains(misfits, misfit) {
 				misfits = append(misfits, misfit)
 			}
 		}
@@ -38,7 +39,7 @@ func PythonMisfits(ctx context.Context, lab *machinefile.Lab, environ, machines 
 func versionOf(ctx context.Context, command, dir string, environ []string) Version {
 	path, err := Locate(command)
 	if err != nil {
-		return 0
+		return Version{}
 	}
 	version, _ := Run{Ansible: machinefile.Ansible{Command: path}, Dir: dir, Environ: environ}.Version(ctx)
 	return version
@@ -47,11 +48,11 @@ func versionOf(ctx context.Context, command, dir string, environ []string) Versi
 // DefaultMisfit is PythonMisfits for the image of `mctl init` and the usual Ansible.
 func DefaultMisfit(ctx context.Context, environ []string) string {
 	release, _ := image.FindRelease(image.Default)
-	return misfitOf(versionOf(ctx, "", "", environ), release)
+	return misfitOf(versionOf(ctx, "", "", environ), release, nil)
 }
 
-func misfitOf(version Version, release image.Release) string {
-	if why := version.Misfit(release.Python); why != "" && version != 0 {
+func misfitOf(version Version, release image.Release, cloudInit model.Vars) string {
+	if why := version.Misfit(release, cloudInit); why != "" && version != (Version{}) {
 		return fmt.Sprintf("this Ansible does not fit %s: %s", release.Name, why)
 	}
 	return ""

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -78,9 +79,11 @@ func (c SyntaxCheck) judge(step machinefile.Step, result error, mayBeFetched boo
 	message := strings.ReplaceAll(strings.ReplaceAll(finding.Message, "\n\n", "\n"), "\n", "\n  ")
 	runs := step.Run != machinefile.RunNever && len(step.Hosts) > 0
 	switch {
-	case finding.Missing && Of(step).Galaxy != "":
-		c.Emit.Warn("step %s needs something that may be among the requirements, which `mctl up` installs: %s", step.Name, message)
-	case runs && (finding.Malformed || finding.Missing && !mayBeFetched):
+	case finding.Missing != "" && Of(step).Galaxy != "":
+		c.Emit.Warn("step %s is checked only up to %s, which `mctl up` may install from %s", step.Name, finding.Missing, filepath.Base(Of(step).Galaxy))
+	case finding.Missing != "" && mayBeFetched:
+		c.Emit.Warn("step %s is checked only up to %s, which a hook or an earlier step may fetch", step.Name, finding.Missing)
+	case runs && (finding.Malformed || finding.Missing != ""):
 		return fmt.Errorf("step %s fails Ansible's syntax check: %s", step.Name, message)
 	default:
 		c.Emit.Warn("step %s fails Ansible's syntax check, though that need not stop `mctl up`: %s", step.Name, message)

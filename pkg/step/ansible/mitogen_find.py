@@ -11,6 +11,18 @@ import sys
 
 MISSING, UNFIT = 3, 4
 
+# Older Mitogens refuse an Ansible that they do not know. Newer ones accept any, so this has the first
+# Mitogen that works with each release of ansible-core, the newest first.
+LEAST_MITOGEN = [((2, 21), (0, 3, 50))]
+
+
+def check_versions() -> None:
+    ansible = tuple(map(int, importlib.import_module("ansible.release").__version__.split(".")[:2]))
+    mitogen = importlib.import_module("mitogen").__version__[:3]
+    for release, least in LEAST_MITOGEN:
+        if ansible >= release and mitogen < least:
+            raise ImportError(f"this Ansible needs Mitogen {'.'.join(map(str, least))} or later")
+
 
 def main(mode: str, *folders: str) -> int:
     # A copy that was only unpacked is known by its place in the user's configuration.
@@ -23,6 +35,7 @@ def main(mode: str, *folders: str) -> int:
     if mode == "try":
         try:
             importlib.import_module("ansible_mitogen.loaders")
+            check_versions()
         except Exception as error:  # noqa: BLE001 - a misfit can raise anything
             print(str(error).strip().split("\n\n")[0].replace("\n", " "))
             return UNFIT

@@ -82,4 +82,14 @@ func TestAMitogenThatIsMissingOrDoesNotFitIsNamed(t *testing.T) {
 	says(future, "Mitogen "+string(installed),
 		" and ansible-core 9.9.0 ("+future.Command+") do not work together: Your Ansible version ((9, 9, 0)) is too recent",
 		"`--accelerate none`")
+
+	// A Mitogen that has no check of its own.
+	l.write("future/ansible_mitogen/__init__.py", "")
+	l.write("future/ansible_mitogen/loaders.py", "")
+	l.write("future/mitogen/__init__.py", "__version__ = (0, 3, 49)")
+	says(future, "needs Mitogen 0.3.50 or later")
+	l.write("future/mitogen/__init__.py", "__version__ = (0, 3, 50, 'dev')")
+	if err := future.CheckMitogen(t.Context()); err != nil {
+		t.Error(err)
+	}
 }

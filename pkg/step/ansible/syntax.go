@@ -8,6 +8,7 @@ import (
 	"io"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -19,8 +20,8 @@ type SyntaxError struct {
 	Message string // Ansible's own, of several lines
 	// Malformed says that a file is no valid YAML or no valid playbook.
 	Malformed bool
-	// Missing says that a role, a module or an imported file was not found.
-	Missing bool
+	// Missing names the role, module or imported file that was not found, if that is the error.
+	Missing string
 }
 
 func (e *SyntaxError) Error() string { return e.Message }
@@ -30,7 +31,7 @@ var (
 	errorStart = regexp.MustCompile(`(?m)^(ERROR!|\[ERROR\]:) *`)
 	malformed  = regexp.MustCompile(`(?i)Syntax Error while loading YAML|YAML parsing failed|is not a valid attribute for|` +
 		`conflicting action statements|no module/action detected|playbook must be a list|malformed block`)
-	missing = regexp.MustCompile(`(?i)couldn't resolve module|the role '.*' was not found|Unable to retrieve file contents`)
+	missing = regexp.MustCompile(`(?i)couldn't resolve (module)/action ('.*?')|the (role) ('.*?') was not found|Unable to retrieve (file) contents(?:.*? access ('.*?'))?`)
 )
 
 // CheckSyntax has Ansible read the playbooks without running them. It installs nothing, asks nothing
@@ -48,7 +49,7 @@ func (r Run) CheckSyntax(ctx context.Context) error {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, r.Command, r.arguments(work)...)
-	cmd.Dir, cmd.Env = r.Dir, r.environment(ctx, work).list()
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = r.Dir, r.environment(ctx, work).list(), work.inherited()
 	// In a session of its own it has no terminal, on which ansible.cfg could make it ask for a password.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -65,5 +66,9 @@ func (r Run) CheckSyntax(ctx context.Context) error {
 	}
 	message := cmp.Or(strings.TrimSpace(string(output)), fmt.Sprintf("ansible-playbook ended with %v", err))
 	words := strings.Join(strings.Fields(message), " ")
-	return &SyntaxError{Message: message, Malformed: malformed.MatchString(words), Missing: missing.MatchString(words)}
+	finding := &SyntaxError{Message: message, Malformed: malformed.MatchString(words)}
+	if match := missing.FindStringSubmatch(words); match != nil {
+		finding.Missing = "the " + strings.Join(slices.DeleteFunc(match[1:], func(part string) bool { return part == "" }), " ")
+	}
+	return finding
 }
