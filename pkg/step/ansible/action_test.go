@@ -55,6 +55,7 @@ func TestAPasswordPromptNeedsATerminal(t *testing.T) {
 }
 
 func TestATimeoutEndsAPlay(t *testing.T) {
+	needAnsible(t)
 	b := steptest.New(t, "a")
 	addPlay(b, "slow", `[{hosts: all, tasks: [pause: {minutes: 10}]}]`).Timeout = time.Second
 	b.Fails("it did not end within its timeout of 1s")
@@ -62,6 +63,7 @@ func TestATimeoutEndsAPlay(t *testing.T) {
 }
 
 func TestARetryDoesNotHideAChange(t *testing.T) {
+	needAnsible(t)
 	b := steptest.New(t, "a")
 	addPlay(b, "site", `[{hosts: all, tasks: [{name: touch, debug: {msg: x}, changed_when: true}]}]`).Retries = 1
 	b.Options.NoChange = true
@@ -70,6 +72,7 @@ func TestARetryDoesNotHideAChange(t *testing.T) {
 }
 
 func TestNoChangeNamesTheTasksThatChangedAndSharesTheInventory(t *testing.T) {
+	needAnsible(t)
 	b := steptest.New(t, "a", "b")
 	addPlay(b, "site", `
 - hosts: all
