@@ -74,6 +74,10 @@ func (d Dir) RepairModes() {
 		if entry.IsDir() && filepath.Dir(path) == d.root && path != d.machinesDir() {
 			return fs.SkipDir
 		}
+		// So have Ansible's, among which is a program.
+		if entry.IsDir() && path == d.AnsibleDir(filepath.Base(filepath.Dir(path))) {
+			return fs.SkipDir
+		}
 		return nil
 	})
 }

@@ -174,7 +174,7 @@ func (c connection) install() error {
 // replaceFile leaves a file alone that has the text, and never shows half of one: an Ansible may be running.
 func replaceFile(path, text string, mode fs.FileMode) error {
 	if old, err := os.ReadFile(path); err == nil && string(old) == text {
-		return nil
+		return os.Chmod(path, mode) // which a copy through an archive may have lost
 	}
 	return renameio.WriteFile(path, []byte(text), mode, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
 }

@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -82,6 +83,18 @@ func TestOtherArgumentsApplyAndAMachinesOwnWin(t *testing.T) {
 			t.Errorf("%s is %q, want %q", name, got[name], want)
 		}
 	}
+}
+
+func TestWrapperStaysAProgramWhenModesAreRepairedOrLost(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "lab", "web")
+	must(l.inventory())
+	l.state().RepairModes()
+	l.resolved(t, "web", nil, "127.0.0.1")
+
+	check(os.Chmod(filepath.Join(l.state().AnsibleDir("web"), "ssh"), 0o600))
+	must(l.inventory())
+	l.resolved(t, "web", nil, "127.0.0.1")
 }
 
 func TestControlSocketServesOneLifeOfOneMachine(t *testing.T) {
