@@ -49,7 +49,7 @@ func (r scratchRoot) stub(name, body string) {
 }
 
 func (r scratchRoot) command(texts ...string) *exec.Cmd {
-	text := regexp.MustCompile(`/(usr/etc|usr/libexec|etc|run|var|sys)/`).ReplaceAllString(script(texts...), r.dir+"$0")
+	text := regexp.MustCompile(`/(usr/etc|usr/libexec|usr/local|etc|run|var|sys)/`).ReplaceAllString(script(texts...), r.dir+"$0")
 	shell := exec.Command("dash", "-s")
 	shell.Stdin, shell.Env = strings.NewReader(text), []string{"PATH=" + r.dir + "/bin:/usr/bin:/bin"}
 	return shell
@@ -234,11 +234,27 @@ func TestABoxAsksForDHCPOnTheNICInTheLowestSlotWhateverItsName(t *testing.T) {
 		r.write(device+"/device", "")
 		must(0, os.Symlink(r.dir+device, r.dir+"/sys/class/net/"+name))
 	}
-	r.write("/etc/first-nic", "ens3\n")
-	r.write("/etc/nic.yaml", "ens3 ens30\n")
+	// It is packaged while its first NIC is ens3.
+	r.write("/sys/class/net/ens3/device", "")
+	r.write("/sys/class/net/ens3/address", "m0\n")
+	for _, folder := range []string{"/etc/netplan", "/etc/systemd/system", "/run/systemd/system", "/usr/local/sbin"} {
+		r.write(folder+"/x", "")
+	}
+	r.write("/etc/passwd", "vagrant:x:1:1::"+r.dir+"/vagrant:/bin/sh\n")
+	r.stub("id", "")
+	r.stub("chown", "")
+	g := newGuest()
+	g.Record.MAC = "m0"
+	r.run(r.command(g.boxPart("key").text()))
+	must(0, os.RemoveAll(r.dir+"/sys/class/net/ens3"))
+
+	_, start, _ := strings.Cut(r.read("/etc/systemd/system/sysinit.target.wants/follow-first-nic.service"), "ExecStart=")
 	for range 2 {
-		r.run(r.command(newPart("firstnic", "FILE", "/etc/nic.yaml", "NAMED", "/etc/first-nic").text()))
-		equal(t, []any{r.read("/etc/nic.yaml"), strings.Count(r.read("/calls"), "netplan generate")}, []any{"ens4 ens30\n", 1})
+		boot := exec.Command("sh", "-c", start)
+		boot.Env = []string{"PATH=" + r.dir + "/bin:/usr/bin:/bin"}
+		r.run(boot)
+		equal(t, r.read("/etc/netplan/50-first-nic.yaml"), "network: {version: 2, ethernets: {ens4: {dhcp4: true, dhcp-identifier: mac}}}\n")
+		equal(t, strings.Count(r.read("/calls"), "netplan generate"), 1)
 	}
 }
 
