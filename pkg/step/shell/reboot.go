@@ -90,6 +90,12 @@ func awaitNewBoot(ctx context.Context, env *step.Env, g *step.Guest, before stri
 			if why := env.Guests.WhyUnreachable(ctx, g.Machine); why != nil {
 				return why
 			}
+			// The readiness checks know how long a guest may refuse the key.
+			if errors.Is(err, ssh.ErrDenied) && !errors.Is(err, ssh.ErrBooting) {
+				if err := env.Guests.AwaitReady(ctx, g.Machine); err != nil {
+					return err
+				}
+			}
 		}
 	}
 }
