@@ -24,7 +24,7 @@ func TestTheEtcdExampleLosesItsLeaderElectsAnotherAndHeals(t *testing.T) {
 const sameForAll = lean + `
 networks: {inner: {mode: private, cidr: 10.0.0.0/24}}
 machines:
-  a: {networks: [{name: inner, ip: 10.0.0.1}], ports: ["22"]}
+  a: {networks: [{name: inner, ip: 10.0.0.1}], ports: ["22"], vars: {token: "${env:TOKEN:-none}"}}
   b: {networks: [{name: inner, ip: 10.0.0.2}], autostart: "${env:BOTH:-true}"}
 provision:
   - hosts: a
@@ -38,6 +38,7 @@ func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 		l := newLab(t, b, sameForAll)
 		other := *l
 		other.env = []string{"MCTL_INSTANCE=other", "BOTH=false"}
+		l.env = append(l.env, "TOKEN=plum-orchid")
 		t.Cleanup(func() { other.run("destroy", "-f") })
 		together([]*lab{l, &other}, "up")
 		l.part("nothing collides", func(t *testing.T, l *lab) {
@@ -83,11 +84,13 @@ func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 		})
 		l.part("a pause, a crash and their evidence", func(t *testing.T, l *lab) {
 			port := l.run("port", "a", "22")
-			l.ssh("b", "echo last words | sudo tee /dev/ttyS0")
+			l.ssh("b", "echo last words plum-orchid | sudo tee /dev/ttyS0")
+			l.ssh("a", "echo token plum-orchid | sudo tee /dev/kmsg")
 			l.run("fault", "pause", "b")
 			l.says(0, words("collect evidence"), "b yields only its console")
-			contains(t, l.read("evidence/machines/b/console.log"), "last words")
-			contains(t, l.read("evidence/machines/a/kernel.log"), "Linux version")
+			contains(t, l.read("evidence/machines/b/console.log"), "last words ***")
+			contains(t, l.read("evidence/machines/a/kernel.log"), "Linux version", "token ***")
+			lacks(t, l.read("evidence/run/inventory.yaml"), "orchid")
 			equal(t, "a collected file", l.read("evidence/machines/a/files/var/tmp/instance"), "default\n")
 			equal(t, "a collected key", l.read("evidence/machines/a/files/var/tmp/key.txt"), "[a private key was left out]\n\n")
 			contains(t, l.read("evidence/run/timings.json"), "boot")
