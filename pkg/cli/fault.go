@@ -2,16 +2,13 @@ package cli
 
 import (
 	"context"
-	"math"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"mctl/pkg/fault"
 	"mctl/pkg/lab"
-	"mctl/pkg/model"
-	"mctl/pkg/usage"
 )
 
 func (a *app) faultCommand() *cobra.Command {
@@ -28,32 +25,20 @@ off from the others. Separate several targets by commas.`,
 		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	var jitter time.Duration
-	delay := a.setFault(model.Delay, "TARGET TIME", "Hold back what machines send to the others", "node1 200ms --jitter 50ms", func(f *model.Fault, text string) (err error) {
-		const longest = time.Minute
-		if f.Delay, err = time.ParseDuration(text); err != nil || f.Delay <= 0 || f.Delay > longest {
-			return usage.Errorf("%q is no delay: give a time of up to a minute with its unit, such as 200ms", text)
-		}
-		if f.Jitter = jitter; jitter < 0 || jitter > f.Delay {
-			return usage.Errorf("--jitter must be from zero to the delay")
-		}
-		return nil
+	delay := a.setFault(fault.Delay, "TARGET TIME", "Hold back what machines send to the others", "node1 200ms --jitter 50ms", func(f *fault.Fault, text string) error {
+		return f.SetDelay(text, jitter)
 	})
 	delay.Flags().DurationVar(&jitter, "jitter", 0, "vary each delay by up to this `TIME`, either way")
 	command.AddCommand(
-		a.setFault(model.Partition, "TARGET TARGET", "Cut all traffic between two sets of machines", "node1,node2 node3", func(f *model.Fault, text string) error {
+		a.setFault(fault.Partition, "TARGET TARGET", "Cut all traffic between two sets of machines", "node1,node2 node3", func(f *fault.Fault, text string) error {
 			f.Others = splitTargets(text)
 			return nil
 		}),
-		a.setFault(model.Isolate, "TARGET", "Cut machines off from every other one", "node1", nil),
+		a.setFault(fault.Isolate, "TARGET", "Cut machines off from every other one", "node1", nil),
 		delay,
-		a.setFault(model.Loss, "TARGET PERCENT", "Lose some of what machines send to the others", "node1 10%", func(f *model.Fault, text string) (err error) {
-			if f.Percent, err = strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64); err != nil || math.IsNaN(f.Percent) || f.Percent <= 0 || f.Percent > 100 {
-				return usage.Errorf("%q is no loss: give a percentage above 0 and up to 100, such as 10%%", text)
-			}
-			return nil
-		}),
-		a.setFault(model.Pause, "TARGET", "Stall machines, as a host that hangs would", "node1", nil),
-		a.setFault(model.Crash, "TARGET", "Cut the power of machines", "node1", nil),
+		a.setFault(fault.Loss, "TARGET PERCENT", "Lose some of what machines send to the others", "node1 10%", (*fault.Fault).SetLoss),
+		a.setFault(fault.Pause, "TARGET", "Stall machines, as a host that hangs would", "node1", nil),
+		a.setFault(fault.Crash, "TARGET", "Cut the power of machines", "node1", nil),
 		a.listFaults("list", "List the faults that are in force", lab.Faults),
 		a.listFaults("clear", "End every fault, and power crashed machines on", lab.ClearFaults),
 	)
@@ -69,29 +54,29 @@ func splitTargets(text string) []string {
 }
 
 // setFault returns the command for a kind of fault. second reads its second argument, if it has one.
-func (a *app) setFault(kind model.FaultKind, arguments, short, example string, second func(*model.Fault, string) error) *cobra.Command {
+func (a *app) setFault(kind fault.Kind, arguments, short, example string, second func(*fault.Fault, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use:     string(kind) + " " + arguments,
 		Short:   short,
 		Example: "  mctl fault " + string(kind) + " " + example,
 		Args:    cobra.ExactArgs(len(strings.Fields(arguments))),
 		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, args []string) error {
-			fault := model.Fault{Kind: kind, Machines: splitTargets(args[0])}
+			asked := fault.Fault{Kind: kind, Machines: splitTargets(args[0])}
 			if second != nil {
-				if err := second(&fault, args[1]); err != nil {
+				if err := second(&asked, args[1]); err != nil {
 					return err
 				}
 			}
-			fault, err := lab.AddFault(ctx, f, fault)
+			asked, err := lab.AddFault(ctx, f, asked)
 			if err != nil {
 				return err
 			}
-			return result(a, fault, fault.String()+"\n")
+			return result(a, asked, asked.String()+"\n")
 		}),
 	}
 }
 
-func (a *app) listFaults(name, short string, find func(context.Context, lab.Folder) ([]model.Fault, error)) *cobra.Command {
+func (a *app) listFaults(name, short string, find func(context.Context, lab.Folder) ([]fault.Fault, error)) *cobra.Command {
 	return &cobra.Command{
 		Use:     name,
 		Short:   short,
@@ -102,7 +87,7 @@ func (a *app) listFaults(name, short string, find func(context.Context, lab.Fold
 			if err != nil {
 				return err
 			}
-			return list(a, "faults", faults, []string{"FAULT", "MACHINES", "DETAIL"}, func(f model.Fault) []string {
+			return list(a, "faults", faults, []string{"FAULT", "MACHINES", "DETAIL"}, func(f fault.Fault) []string {
 				return []string{string(f.Kind), strings.Join(f.Machines, ","), f.Detail()}
 			})
 		}),

@@ -101,7 +101,7 @@ func (c *checkup) checkWithoutLab(ctx context.Context) error {
 }
 
 func (c *checkup) checkForLab(ctx context.Context, folder lab.Folder) error {
-	w, err := folder.Open(ctx, lab.Examine)
+	w, err := lab.Open(ctx, folder, lab.Examine)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 
+	"mctl/pkg/fault"
 	"mctl/pkg/model"
 	"mctl/pkg/usage"
 )
@@ -37,7 +38,7 @@ type Capabilities struct {
 	// SetFaults makes the links between the running machines as the faults have them, on every network
 	// and from outside the guests. The way from the client to each guest stays. A kind of fault that the
 	// backend lacks is a usage.Error, and nothing is changed then. RemoveNetworks removes all that it has made.
-	SetFaults func(ctx context.Context, lab model.Topology, faults []model.Fault) error
+	SetFaults func(ctx context.Context, lab model.Topology, faults []fault.Fault) error
 	// StopNetworks ends the processes that carry the networks while machines run.
 	StopNetworks func(ctx context.Context) error
 

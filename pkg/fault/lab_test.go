@@ -28,7 +28,7 @@ func newLab(t *testing.T) *testLab {
 	if err := os.Mkdir(l.Dir.Path(), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	l.SetNetwork = func(_ context.Context, faults []model.Fault) (err error) {
+	l.SetNetwork = func(_ context.Context, faults []Fault) (err error) {
 		if len(l.failures) > 0 {
 			err, l.failures = l.failures[0], l.failures[1:]
 			return err
@@ -36,8 +36,8 @@ func newLab(t *testing.T) *testLab {
 		l.network = fmt.Sprint(faults)
 		return nil
 	}
-	l.Stop = func(_ context.Context, name string, kind model.FaultKind) error {
-		l.Machines[name] = map[model.FaultKind]model.State{model.Pause: model.Paused, model.Crash: model.Stopped}[kind]
+	l.Stop = func(_ context.Context, name string, kind Kind) error {
+		l.Machines[name] = map[Kind]model.State{Pause: model.Paused, Crash: model.Stopped}[kind]
 		return nil
 	}
 	l.Start = func(_ context.Context, names []string) error {
@@ -47,8 +47,8 @@ func newLab(t *testing.T) *testLab {
 	return l
 }
 
-func (l *testLab) add(kind model.FaultKind, machines, others string) error {
-	_, err := l.Add(l.t.Context(), model.Fault{Kind: kind, Machines: strings.Fields(machines), Others: strings.Fields(others)})
+func (l *testLab) add(kind Kind, machines, others string) error {
+	_, err := l.Add(l.t.Context(), Fault{Kind: kind, Machines: strings.Fields(machines), Others: strings.Fields(others)})
 	return err
 }
 
@@ -68,10 +68,10 @@ func (l *testLab) ok(errs ...error) {
 
 func TestAMachineOnBothSidesOfAPartitionIsOnTheSmallerOne(t *testing.T) {
 	l := newLab(t)
-	l.ok(l.add(model.Partition, "a", "a b c"), l.add(model.Partition, "a b c", "c"))
+	l.ok(l.add(Partition, "a", "a b c"), l.add(Partition, "a b c", "c"))
 	const both = "[partition a from b,c partition a,b from c]"
 	l.has(both, both)
-	if err := l.add(model.Partition, "a", "a"); !errors.As(err, new(usage.Error)) {
+	if err := l.add(Partition, "a", "a"); !errors.As(err, new(usage.Error)) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -79,10 +79,10 @@ func TestAMachineOnBothSidesOfAPartitionIsOnTheSmallerOne(t *testing.T) {
 func TestAFaultReplacesItsLikeAndClearEndsThemAll(t *testing.T) {
 	l := newLab(t)
 	for _, delay := range []time.Duration{time.Second, time.Minute} {
-		_, err := l.Add(t.Context(), model.Fault{Kind: model.Delay, Machines: []string{"a"}, Delay: delay})
+		_, err := l.Add(t.Context(), Fault{Kind: Delay, Machines: []string{"a"}, Delay: delay})
 		l.ok(err)
 	}
-	l.ok(l.add(model.Crash, "b", ""))
+	l.ok(l.add(Crash, "b", ""))
 	l.has("[delay a 1m0s crash b]", "[delay a 1m0s]")
 	cleared, err := l.Clear(t.Context())
 	l.ok(err)
@@ -94,12 +94,12 @@ func TestAFaultReplacesItsLikeAndClearEndsThemAll(t *testing.T) {
 
 func TestAFaultEndsWhenItsMachineRunsAgainOrIsGone(t *testing.T) {
 	l := newLab(t)
-	l.ok(l.add(model.Pause, "a", ""), l.add(model.Crash, "b", ""))
+	l.ok(l.add(Pause, "a", ""), l.add(Crash, "b", ""))
 	l.Machines["a"] = model.Running
 	_, err := l.Renew(t.Context())
 	l.Machines["a"] = model.Paused // as for a snapshot
 	l.has("[crash b]", "untouched")
-	l.ok(err, l.add(model.Isolate, "c", ""))
+	l.ok(err, l.add(Isolate, "c", ""))
 	delete(l.Machines, "c")
 	_, err = l.Renew(t.Context())
 	l.ok(err)
@@ -114,7 +114,7 @@ func TestAFaultThatFailsStaysOnRecordOnlyIfItCannotBeUndone(t *testing.T) {
 		{"[isolate a]", "untouched"}: {broken, broken},
 	} {
 		l := newLab(t)
-		if l.failures = failures; l.add(model.Isolate, "a", "") == nil {
+		if l.failures = failures; l.add(Isolate, "a", "") == nil {
 			t.Errorf("%v went unreported", failures)
 		}
 		l.has(want[0], want[1])

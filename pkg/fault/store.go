@@ -10,17 +10,16 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 
-	"mctl/pkg/model"
 	"mctl/pkg/state"
 )
 
 // A record has the faults that have been set and not cleared, the oldest first. It is part of the state's format.
 type record struct {
-	Faults []model.Fault `json:"faults"`
+	Faults []Fault `json:"faults"`
 }
 
 // Recorded returns the faults that were set and not cleared. Some may have ended since: see Lab.InForce.
-func Recorded(dir state.Dir) []model.Fault {
+func Recorded(dir state.Dir) []Fault {
 	var stored record
 	if data, err := os.ReadFile(dir.FaultsFile()); err == nil {
 		_ = json.Unmarshal(data, &stored) // a damaged file must not stop every command
@@ -38,7 +37,7 @@ func Lock(ctx context.Context, dir state.Dir) (unlock func(), err error) {
 	return func() { _ = lock.Close() }, err
 }
 
-func save(dir state.Dir, faults []model.Fault) error {
+func save(dir state.Dir, faults []Fault) error {
 	if len(faults) == 0 {
 		return os.RemoveAll(dir.FaultsFile())
 	}

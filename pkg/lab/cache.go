@@ -32,7 +32,7 @@ func cacheableSteps(p plan.Plan, o UpOptions) []machinefile.Step {
 }
 
 // usesCache reports whether an up asks for the cache, and makes a whole lab from nothing on networks of its own.
-func (l *lab) usesCache(p plan.Plan, o UpOptions) bool {
+func (l *Lab) usesCache(p plan.Plan, o UpOptions) bool {
 	isNew := map[string]bool{}
 	for _, d := range p.Targets {
 		isNew[d.Name] = d.IsNew()
@@ -58,7 +58,7 @@ func (l *lab) usesCache(p plan.Plan, o UpOptions) bool {
 }
 
 // lookUp works out the keys of the lab that a draft makes.
-func (l *lab) lookUp(ctx context.Context, d draft) (*cache.Chain, error) {
+func (l *Lab) lookUp(ctx context.Context, d draft) (*cache.Chain, error) {
 	if !d.cached {
 		return new(cache.Chain), nil
 	}

@@ -44,12 +44,13 @@ func Collect(ctx context.Context, f Folder, o CollectOptions) error {
 		return guest.PlainText(string(console)), err
 	}
 	if !o.NoLogin {
+		guests := l.Guests()
 		c.GuestFiles = func(ctx context.Context, name string, take func(string, io.Reader) error) error {
 			// A guest that has never shown its keys has only its console.
 			if m := l.Machine(name); m.Unreachable() != nil || !m.Record.Secured {
 				return m.Unreachable()
 			}
-			return l.guests.During(ctx, name, func(ctx context.Context) error { return l.guests.Evidence(ctx, name, l.File.Collect, take) })
+			return guests.During(ctx, name, func(ctx context.Context) error { return guests.Evidence(ctx, name, l.File.Collect, take) })
 		}
 	}
 	return c.Collect(ctx)
@@ -62,7 +63,7 @@ func (f Folder) mask() (evidence.Mask, error) {
 }
 
 // rememberSecrets is for a command that may give the machinefile's values to a guest or write them to a log.
-func (l *lab) rememberSecrets() error {
+func (l *Lab) rememberSecrets() error {
 	if l.Record.ID == "" || l.mode == Teardown {
 		return nil
 	}

@@ -80,7 +80,7 @@ func (e escapable) Read(p []byte) (int, error) {
 // Logs shows what machines have printed on their consoles since they last
 // started, and with follow all that they go on to print.
 func Logs(ctx context.Context, f Folder, targets []string, follow bool) error {
-	l, err := openToRead(ctx, f)
+	l, err := Open(ctx, f, Read)
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func Copy(ctx context.Context, f Folder, args []string, sudo bool) error {
 	return l.download(ctx, sources, to.Path, sudo)
 }
 
-func (l reader) upload(ctx context.Context, sources []copy.Location, to copy.Location, sudo bool) error {
+func (l *Lab) upload(ctx context.Context, sources []copy.Location, to copy.Location, sudo bool) error {
 	var paths []string
 	for _, source := range sources {
 		if err := copy.CheckSource(source.Path); err != nil {
@@ -48,7 +48,7 @@ func (l reader) upload(ctx context.Context, sources []copy.Location, to copy.Loc
 	})
 }
 
-func (l reader) download(ctx context.Context, sources []copy.Location, to string, sudo bool) error {
+func (l *Lab) download(ctx context.Context, sources []copy.Location, to string, sudo bool) error {
 	var targets []string
 	for _, source := range sources {
 		targets = append(targets, source.Target)
@@ -75,9 +75,9 @@ func (l reader) download(ctx context.Context, sources []copy.Location, to string
 	})
 }
 
-func (l reader) copyEach(ctx context.Context, machines []plan.Machine, sudo bool, work func(ctx context.Context, name string, g copy.Guest) error) error {
-	err := l.onEach(ctx, plan.Names(machines), "copied", l.Emit, func(ctx context.Context, name string) error {
-		return l.overSSH(ctx, name, func(client *ssh.Client) error {
+func (l *Lab) copyEach(ctx context.Context, machines []plan.Machine, sudo bool, work func(ctx context.Context, name string, g copy.Guest) error) error {
+	err := l.onEach(ctx, plan.Names(machines), "copied", l.Emit, func(ctx context.Context, name string, login overSSH) error {
+		return login(func(client *ssh.Client) error {
 			return work(ctx, name, copy.Guest{Client: client, User: l.Machine(name).Record.User, Privileged: sudo})
 		})
 	}).Err()

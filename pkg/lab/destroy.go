@@ -30,7 +30,7 @@ type DestroyOptions struct {
 // Destroy removes machines with their disks and keys, and with the last of them
 // the lab's networks.
 func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
-	l, err := open(ctx, f, Teardown)
+	l, err := Open(ctx, f, Teardown)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 
 // prepareDestroy returns those of the targets of which anything exists, once the user has agreed and
 // their shared files are on the host.
-func (l *lab) prepareDestroy(ctx context.Context, o DestroyOptions) ([]plan.Machine, error) {
+func (l *Lab) prepareDestroy(ctx context.Context, o DestroyOptions) ([]plan.Machine, error) {
 	if l.Record.ID != "" && l.Record.Site.Pool != "" {
 		conditions, err := engine.FindParts(ctx, l.Engine, l.Label(), l.Emit)
 		if err != nil {
@@ -93,7 +93,7 @@ func (l *lab) prepareDestroy(ctx context.Context, o DestroyOptions) ([]plan.Mach
 	return chosen, l.finalSync(ctx, chosen, o.Discard)
 }
 
-func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine, o DestroyOptions) error {
+func (l *Lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine, o DestroyOptions) error {
 	hooks := l.hooks()
 	err := l.destroy(ctx, chosen, func(ctx context.Context, m plan.Machine, stage func(string)) error {
 		if err := hooks.BeforeDestroy(ctx, m, stage); err != nil {
@@ -113,7 +113,7 @@ func (l *lab) destroyWithHooks(ctx context.Context, chosen []plan.Machine, o Des
 }
 
 // destroy takes dependents first, because a before_destroy hook may need the machines that its own depends on.
-func (l *lab) destroy(ctx context.Context, chosen []plan.Machine, remove job) error {
+func (l *Lab) destroy(ctx context.Context, chosen []plan.Machine, remove job) error {
 	outcomes := l.dependentsFirst(ctx, tasks.Phase{Name: "destroy", Goal: "destroyed"}, chosen, remove)
 	for _, name := range outcomes.Passed() {
 		delete(l.Machines, name)
@@ -122,7 +122,7 @@ func (l *lab) destroy(ctx context.Context, chosen []plan.Machine, remove job) er
 }
 
 // remove takes one machine away. Its record goes last, because that is how a later run finds the rest.
-func (l *lab) remove(ctx context.Context, m plan.Machine, stage func(string)) error {
+func (l *Lab) remove(ctx context.Context, m plan.Machine, stage func(string)) error {
 	stage("removing")
 	if m.Record.UUID != "" {
 		// On a full disk this fails, and removing the machine is the cure.
@@ -136,7 +136,7 @@ func (l *lab) remove(ctx context.Context, m plan.Machine, stage func(string)) er
 
 // tidy removes the lab with its last machine. Otherwise it has the networks and
 // the running machines forget those that are gone.
-func (l *lab) tidy(ctx context.Context) error {
+func (l *Lab) tidy(ctx context.Context) error {
 	switch {
 	case l.Record.ID == "" || l.Keyless():
 		return nil

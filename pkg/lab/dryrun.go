@@ -37,7 +37,7 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) (Preview, error) {
 	if o.Cache == CacheEverything || slices.ContainsFunc(f.File.Steps, func(s machinefile.Step) bool { return s.Cache != nil }) {
 		mode = Examine
 	}
-	l, err := open(ctx, f, mode)
+	l, err := Open(ctx, f, mode)
 	if err != nil {
 		return Preview{}, err
 	}
@@ -70,7 +70,7 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) (Preview, error) {
 
 // previewSource goes the way of an up as far as the choice of the source. The operations of a lab
 // that is not cached depend on none of that.
-func (l *lab) previewSource(ctx context.Context, p plan.Plan, o UpOptions, choices *plan.UpOptions) (err error) {
+func (l *Lab) previewSource(ctx context.Context, p plan.Plan, o UpOptions, choices *plan.UpOptions) (err error) {
 	l.Record.Site.Pool = cmp.Or(l.Record.Site.Pool, l.File.Pool())
 	o.Overcommit = true
 	d := draft{Plan: p, options: o, cached: true, dryRun: true, emit: event.Discard}

@@ -17,14 +17,15 @@ const eachLimit = 64
 
 // onEach does work on the machines side by side, whatever becomes of the others, unless one is
 // lost. It reports each as it ends, in the condition goal or failed.
-func (l reader) onEach(ctx context.Context, machines []string, goal string, emit event.Sink, work func(ctx context.Context, machine string) error) tasks.Outcomes {
+func (l *Lab) onEach(ctx context.Context, machines []string, goal string, emit event.Sink, work func(ctx context.Context, machine string, login overSSH) error) tasks.Outcomes {
+	guests := l.Guests()
 	working, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	return tasks.Phase{Machines: machines, Limit: eachLimit}.Run(working, func(working context.Context, name string, _ func(string)) error {
 		started := time.Now()
 		err := l.Machine(name).Unreachable()
 		if err == nil {
-			err = l.guests.During(working, name, func(ctx context.Context) error { return work(ctx, name) })
+			err = guests.During(working, name, func(ctx context.Context) error { return work(ctx, name, loginTo(ctx, guests, name)) })
 		}
 		if errors.As(err, new(*guest.LostError)) {
 			end(fmt.Errorf("ended early, because %s was lost", name))
@@ -40,12 +41,16 @@ func (l reader) onEach(ctx context.Context, machines []string, goal string, emit
 	})
 }
 
-// overSSH does work over a connection to a machine.
-func (l reader) overSSH(ctx context.Context, machine string, work func(*ssh.Client) error) error {
-	client, err := l.guests.Login(ctx, machine)
-	if err != nil {
-		return fmt.Errorf("cannot log in: %w", err)
+// An overSSH does work over a new connection to one machine.
+type overSSH func(work func(*ssh.Client) error) error
+
+func loginTo(ctx context.Context, guests guest.Lab, machine string) overSSH {
+	return func(work func(*ssh.Client) error) error {
+		client, err := guests.Login(ctx, machine)
+		if err != nil {
+			return fmt.Errorf("cannot log in: %w", err)
+		}
+		defer client.Close()
+		return work(client)
 	}
-	defer client.Close()
-	return work(client)
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // history has one reader for the whole command, so that no file is hashed twice.
-func (l *lab) history() step.History {
+func (l *Lab) history() step.History {
 	if l.inputs == nil {
 		l.inputs = inputs.NewReader(l.File.Dir, l.File.Sources())
 	}
@@ -21,7 +21,7 @@ func (l *lab) history() step.History {
 }
 
 // tellEdits says which steps have other inputs than when the machines passed them, and returns that.
-func (l *lab) tellEdits(ctx context.Context, names []string) []step.Edit {
+func (l *Lab) tellEdits(ctx context.Context, names []string) []step.Edit {
 	var records []state.Machine
 	for _, m := range only(l.named(names), plan.Machine.Made) {
 		records = append(records, m.Record)

@@ -57,8 +57,8 @@ func Exec(ctx context.Context, f Folder, o ExecOptions) ([]ExecResult, error) {
 		emit = event.Discard
 	}
 	names, results := plan.Names(chosen), make([]ExecResult, len(chosen))
-	outcomes := l.onEach(ctx, names, "done", emit, func(ctx context.Context, name string) (err error) {
-		results[slices.Index(names, name)], err = l.execOn(ctx, l.Machine(name), o)
+	outcomes := l.onEach(ctx, names, "done", emit, func(ctx context.Context, name string, login overSSH) (err error) {
+		results[slices.Index(names, name)], err = l.execOn(ctx, l.Machine(name), login, o)
 		return err
 	})
 	var failed []string
@@ -80,7 +80,7 @@ func Exec(ctx context.Context, f Folder, o ExecOptions) ([]ExecResult, error) {
 	return results, fmt.Errorf("the command failed on %s", strings.Join(failed, ", "))
 }
 
-func (l reader) execOn(ctx context.Context, m plan.Machine, o ExecOptions) (ExecResult, error) {
+func (l *Lab) execOn(ctx context.Context, m plan.Machine, login overSSH, o ExecOptions) (ExecResult, error) {
 	job := ssh.ProgramJob(o.Command)
 	if len(o.Command) == 1 {
 		job = ssh.LineJob(o.Command[0])
@@ -97,7 +97,7 @@ func (l reader) execOn(ctx context.Context, m plan.Machine, o ExecOptions) (Exec
 	if o.Sudo {
 		shell = guest.AsRoot(m.Record.User, shell)
 	}
-	err := l.overSSH(ctx, m.Name, func(client *ssh.Client) error { return client.RunJob(ctx, shell, job) })
+	err := login(func(client *ssh.Client) error { return client.RunJob(ctx, shell, job) })
 	return ExecResult{Stdout: stdout.String(), Stderr: stderr.String()}, err
 }
 

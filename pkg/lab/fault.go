@@ -15,8 +15,8 @@ import (
 )
 
 // AddFault sets a fault, whose Machines and Others are targets, and returns it with their machines.
-func AddFault(ctx context.Context, f Folder, asked model.Fault) (set model.Fault, err error) {
-	err = withFaults(ctx, f, func(l reader) (err error) {
+func AddFault(ctx context.Context, f Folder, asked fault.Fault) (set fault.Fault, err error) {
+	err = withFaults(ctx, f, func(l *Lab) (err error) {
 		if asked.Machines, err = l.made(asked.Machines); err != nil {
 			return err
 		}
@@ -35,8 +35,8 @@ func AddFault(ctx context.Context, f Folder, asked model.Fault) (set model.Fault
 }
 
 // Faults returns those that are in force.
-func Faults(ctx context.Context, f Folder) ([]model.Fault, error) {
-	l, err := openToRead(ctx, f)
+func Faults(ctx context.Context, f Folder) ([]fault.Fault, error) {
+	l, err := Open(ctx, f, Read)
 	if err != nil {
 		return nil, err
 	}
@@ -45,9 +45,9 @@ func Faults(ctx context.Context, f Folder) ([]model.Fault, error) {
 }
 
 // ClearFaults ends every fault, and returns them. A machine that was crashed is powered on, and not waited for.
-func ClearFaults(ctx context.Context, f Folder) (cleared []model.Fault, err error) {
-	cleared = []model.Fault{}
-	err = withFaults(ctx, f, func(l reader) (err error) {
+func ClearFaults(ctx context.Context, f Folder) (cleared []fault.Fault, err error) {
+	cleared = []fault.Fault{}
+	err = withFaults(ctx, f, func(l *Lab) (err error) {
 		if l.Record.ID != "" {
 			cleared, err = l.faults().Clear(ctx)
 		}
@@ -57,7 +57,7 @@ func ClearFaults(ctx context.Context, f Folder) (cleared []model.Fault, err erro
 }
 
 // withFaults runs work on a lab with the lock of its faults, and not the lab's own.
-func withFaults(ctx context.Context, f Folder, work func(reader) error) error {
+func withFaults(ctx context.Context, f Folder, work func(*Lab) error) error {
 	if err := f.State.CheckOwner(); err != nil {
 		return usage.Wrap(err)
 	}
@@ -66,7 +66,7 @@ func withFaults(ctx context.Context, f Folder, work func(reader) error) error {
 	if err != nil {
 		return err
 	}
-	l, err := openToRead(ctx, f)
+	l, err := Open(ctx, f, Read)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func withFaults(ctx context.Context, f Folder, work func(reader) error) error {
 }
 
 // made returns the machines that targets stand for, which must all exist.
-func (l reader) made(targets []string) ([]string, error) {
+func (l *Lab) made(targets []string) ([]string, error) {
 	if len(targets) == 0 {
 		return nil, nil
 	}
@@ -89,10 +89,10 @@ func (l reader) made(targets []string) ([]string, error) {
 }
 
 // Faults returns those that are in force.
-func (l *Workspace) Faults() []model.Fault { return l.faults().InForce() }
+func (l *Lab) Faults() []fault.Fault { return l.faults().InForce() }
 
 // RenewFaults brings the faults up to date after machines were started.
-func (l *Workspace) RenewFaults(ctx context.Context) error {
+func (l *Lab) RenewFaults(ctx context.Context) error {
 	if len(fault.Recorded(l.State)) == 0 {
 		return nil
 	}
@@ -111,19 +111,19 @@ func (l *Workspace) RenewFaults(ctx context.Context) error {
 	return err
 }
 
-func (l *Workspace) faults() fault.Lab {
+func (l *Lab) faults() fault.Lab {
 	lab := fault.Lab{Dir: l.State, Machines: map[string]model.State{}}
 	for _, m := range only(l.InOrder(), plan.Machine.Made) {
 		lab.Machines[m.Name] = m.State
 	}
-	lab.SetNetwork = func(ctx context.Context, faults []model.Fault) error {
+	lab.SetNetwork = func(ctx context.Context, faults []fault.Fault) error {
 		if set := l.EngineLab().Capabilities().SetFaults; set != nil {
 			return set(ctx, l.Layout().Topology(), faults)
 		}
 		return engine.Unsupported("network faults")
 	}
-	lab.Stop = func(ctx context.Context, name string, kind model.FaultKind) error {
-		if kind == model.Crash {
+	lab.Stop = func(ctx context.Context, name string, kind fault.Kind) error {
+		if kind == fault.Crash {
 			return l.EngineLab().PowerOff(ctx, l.Machine(name).Record.Spec)
 		}
 		return l.EngineLab().Pause(ctx, l.Machine(name).Record.Spec)
@@ -137,7 +137,7 @@ func (l *Workspace) faults() fault.Lab {
 	return lab
 }
 
-func (l *Workspace) startAfterFault(ctx context.Context, name string, _ func(string)) error {
+func (l *Lab) startAfterFault(ctx context.Context, name string, _ func(string)) error {
 	was := l.Machine(name).Record.Spec
 	now := was
 	if err := l.EngineLab().Start(ctx, now); err != nil {

@@ -20,7 +20,7 @@ type HaltOptions struct {
 
 // Halt shuts machines down, those that depend on others first.
 func Halt(ctx context.Context, f Folder, o HaltOptions) error {
-	l, err := open(ctx, f, Teardown)
+	l, err := Open(ctx, f, Teardown)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func Halt(ctx context.Context, f Folder, o HaltOptions) error {
 	return err
 }
 
-func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
+func (l *Lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 	chosen, err := l.Choose(o.Targets)
 	if err != nil {
 		return 0, err
@@ -78,7 +78,7 @@ func (l *lab) halt(ctx context.Context, o HaltOptions) (int, error) {
 }
 
 // wake resumes a suspended or paused machine, without waiting for the guest.
-func (l *lab) wake(ctx context.Context, m *plan.Machine) error {
+func (l *Lab) wake(ctx context.Context, m *plan.Machine) error {
 	if m.State == model.Running {
 		return nil
 	}
@@ -94,7 +94,7 @@ func (l *lab) wake(ctx context.Context, m *plan.Machine) error {
 }
 
 // takeDown does a job that ends machines' processes, and with the last of them stops the networks.
-func (l *lab) takeDown(ctx context.Context, name string, goal model.State, chosen []plan.Machine, do job) error {
+func (l *Lab) takeDown(ctx context.Context, name string, goal model.State, chosen []plan.Machine, do job) error {
 	outcomes := l.dependentsFirst(ctx, tasks.Phase{Name: name, Goal: string(goal)}, chosen, do)
 	for _, name := range outcomes.Passed() {
 		m := l.Machines[name]

@@ -32,10 +32,10 @@ type foundImage struct {
 	native bool   // it is one of the engine's own, and has only a Digest
 }
 
-func (w *Workspace) findNative(ctx context.Context, config machinefile.Machine, offline bool) (found foundImage, err error) {
-	find := w.EngineLab().Capabilities().FindImage
+func (l *Lab) findNative(ctx context.Context, config machinefile.Machine, offline bool) (found foundImage, err error) {
+	find := l.EngineLab().Capabilities().FindImage
 	if find == nil {
-		return found, usage.Errorf("%s: %s is an image of another engine, and this lab is on %s", config.Name, config.Image, w.Engine.Info().Name)
+		return found, usage.Errorf("%s: %s is an image of another engine, and this lab is on %s", config.Name, config.Image, l.Engine.Info().Name)
 	}
 	found.source, found.native = config.Image, true
 	found.Digest, err = find(ctx, config.Image, config.Kind, offline)
@@ -45,15 +45,15 @@ func (w *Workspace) findNative(ctx context.Context, config machinefile.Machine, 
 	return found, err
 }
 
-func (w *Workspace) resolveImage(ctx context.Context, source string, request image.Request) (_ foundImage, err error) {
+func (l *Lab) resolveImage(ctx context.Context, source string, request image.Request) (_ foundImage, err error) {
 	if request.Ref, err = ref.Parse(source); err != nil {
 		return foundImage{}, err
 	}
-	store, err := w.Store()
+	store, err := l.Store()
 	if err != nil {
 		return foundImage{}, err
 	}
-	request.Getenv = w.Getenv
+	request.Getenv = l.Getenv
 	found, err := store.Resolve(ctx, request)
 	if err != nil {
 		return foundImage{}, err
@@ -64,7 +64,7 @@ func (w *Workspace) resolveImage(ctx context.Context, source string, request ima
 
 // ResolveImages returns the images of a plan's new machines, and refuses the machines that do not suit
 // theirs. Each image is asked for as how says.
-func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Request) (all Images, err error) {
+func (l *Lab) ResolveImages(ctx context.Context, p plan.Plan, how image.Request) (all Images, err error) {
 	type request struct {
 		source string
 		pin    ref.Checksum
@@ -76,28 +76,28 @@ func (w *Workspace) ResolveImages(ctx context.Context, p plan.Plan, how image.Re
 		if !target.IsNew() {
 			continue
 		}
-		config, _ := w.File.Machine(target.Name)
+		config, _ := l.File.Machine(target.Name)
 		asked := request{config.Image, config.Checksum, config.Kind}
 		if _, done := answers[asked]; !done {
-			if err := w.File.CheckFiles(); err != nil {
+			if err := l.File.CheckFiles(); err != nil {
 				return nil, usage.Wrap(err)
 			}
 			how.Pin = config.Checksum
 			if ref.IsNative(config.Image) {
-				answers[asked], err = w.findNative(ctx, config, how.Offline)
+				answers[asked], err = l.findNative(ctx, config, how.Offline)
 			} else {
-				answers[asked], err = w.resolveImage(ctx, config.Image, how)
+				answers[asked], err = l.resolveImage(ctx, config.Image, how)
 			}
 			if err != nil {
 				return nil, err
 			}
 		}
 		found := answers[asked]
-		found.uefi = w.EngineLab().Capabilities().PrefersUEFI
+		found.uefi = l.EngineLab().Capabilities().PrefersUEFI
 		all[config.Name] = found
-		if check := w.EngineLab().Capabilities().CheckImage; check != nil && !found.native {
+		if check := l.EngineLab().Capabilities().CheckImage; check != nil && !found.native {
 			if why := check(all.Record(config.Name)); why != nil {
-				misfits = errors.Join(misfits, fmt.Errorf("%s: %s cannot boot %s: %w", config.Name, w.Engine.Info().Name, found.label(), why))
+				misfits = errors.Join(misfits, fmt.Errorf("%s: %s cannot boot %s: %w", config.Name, l.Engine.Info().Name, found.label(), why))
 			}
 		}
 		if size := model.Size(found.VirtualSize); config.Disk != 0 && config.Disk < size {
@@ -145,13 +145,13 @@ func (i foundImage) label() string {
 	return i.source
 }
 
-// upload returns the engine's names for the image's disks, in order.
-func (w *Workspace) upload(ctx context.Context, machine string, i foundImage) (names []string, err error) {
+// uploadImage returns the engine's names for the image's disks, in order.
+func (l *Lab) uploadImage(ctx context.Context, machine string, i foundImage) (names []string, err error) {
 	if i.native {
 		return []string{i.Digest}, nil
 	}
 	for _, disk := range append([]image.Image{i.Image}, i.Further...) {
-		name, err := w.EngineLab().EnsureImage(ctx, machine, engine.Image{Digest: disk.Digest, Label: i.label(), Size: disk.Size, Open: disk.Open})
+		name, err := l.EngineLab().EnsureImage(ctx, machine, engine.Image{Digest: disk.Digest, Label: i.label(), Size: disk.Size, Open: disk.Open})
 		if err != nil {
 			return nil, err
 		}
@@ -161,13 +161,13 @@ func (w *Workspace) upload(ctx context.Context, machine string, i foundImage) (n
 }
 
 // UploadImages gives the engine the images, and enters its names for them in the records of the new machines.
-func (w *Workspace) UploadImages(ctx context.Context, records []state.Machine, all Images) (err error) {
+func (l *Lab) UploadImages(ctx context.Context, records []state.Machine, all Images) (err error) {
 	names := map[string][]string{}
 	for i, record := range records {
 		digest := record.Image.Digest
 		if !record.HasDisk {
 			if names[digest] == nil {
-				if names[digest], err = w.upload(ctx, record.Name, all[record.Name]); err != nil {
+				if names[digest], err = l.uploadImage(ctx, record.Name, all[record.Name]); err != nil {
 					return err
 				}
 			}
@@ -184,18 +184,18 @@ func (w *Workspace) UploadImages(ctx context.Context, records []state.Machine, a
 }
 
 // RestoreImage uploads again the image that was removed from under a machine.
-func (w *Workspace) RestoreImage(ctx context.Context, m state.Machine, host engine.Host) error {
+func (l *Lab) RestoreImage(ctx context.Context, m state.Machine, host engine.Host) error {
 	was, source := m.Image, m.Image.Source
-	if config, _ := w.File.Machine(m.Name); plan.ImageSource(config) == source {
+	if config, _ := l.File.Machine(m.Name); plan.ImageSource(config) == source {
 		source = config.Image // with its password, if it has one
 	}
-	now, err := w.resolveImage(ctx, source, image.Request{Pin: ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest}, Arch: host.Arch, Emit: w.Emit})
+	now, err := l.resolveImage(ctx, source, image.Request{Pin: ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest}, Arch: host.Arch, Emit: l.Emit})
 	if err != nil && !image.IsOtherContent(err) {
 		return fmt.Errorf("%s cannot be started until the image under its disk is uploaded again: %w\n  Its own disk is kept. Try again once the image can be had.", m.Name, err)
 	}
 	if err == nil {
 		defer now.Release()
-		if names, err := w.upload(ctx, m.Name, now); err != nil || slices.Equal(names, m.Bases()) {
+		if names, err := l.uploadImage(ctx, m.Name, now); err != nil || slices.Equal(names, m.Bases()) {
 			return err
 		}
 	}
@@ -203,11 +203,11 @@ func (w *Workspace) RestoreImage(ctx context.Context, m state.Machine, host engi
 }
 
 // SharedKeys returns the keys that open a box until it has its own.
-func (w *Workspace) SharedKeys(ctx context.Context, record state.Machine) ([]ssh.Signer, error) {
+func (l *Lab) SharedKeys(ctx context.Context, record state.Machine) ([]ssh.Signer, error) {
 	if !record.Image.Box || record.Secured {
 		return nil, nil
 	}
-	config, _ := w.File.Machine(record.Name)
+	config, _ := l.File.Machine(record.Name)
 	if path := cmp.Or(config.SSH.PrivateKey, record.Image.Key); path != "" {
 		key, err := ssh.ReadKeyPair(path)
 		if err != nil {
@@ -215,9 +215,9 @@ func (w *Workspace) SharedKeys(ctx context.Context, record state.Machine) ([]ssh
 		}
 		return []ssh.Signer{key.Signer()}, nil
 	}
-	store, err := w.Store()
+	store, err := l.Store()
 	if err != nil {
 		return nil, err
 	}
-	return store.VagrantKeys(ctx, w.Getenv)
+	return store.VagrantKeys(ctx, l.Getenv)
 }

@@ -2,60 +2,22 @@
 package lab
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	"mctl/pkg/barrier"
-	"mctl/pkg/event"
-	"mctl/pkg/inputs"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
-	"mctl/pkg/step/ansible"
 	"mctl/pkg/step/hook"
 	"mctl/pkg/tasks"
 )
 
-// A lab is an open workspace, and the timings of the one operation that it serves.
-type lab struct {
-	*Workspace
-	started, lapped time.Time
-	timings         []event.Timing
-	stepsDone       int // how many have run or were restored
-	folder          *state.Run
-	roster          barrier.Roster // once the machines have booted, or were checked
-	inputs          *inputs.Reader // once it is needed
-}
-
-// open opens a folder's lab. Unless that is only to read, it first deals with a snapshot or a
-// checkpoint that was cut off while it was saved or restored.
-func open(ctx context.Context, f Folder, mode Mode) (*lab, error) {
-	now := time.Now()
-	w, err := f.Open(ctx, mode)
-	if err != nil {
-		return nil, err
-	}
-	l := &lab{Workspace: w, started: now, lapped: now, folder: w.State.NewRun(now)}
-	if mode == Read || mode == Examine {
-		return l, nil
-	}
-	ansible.Sweep(string(w.Runtime)) // there may never be another play to do it
-	_ = os.RemoveAll(w.State.Scratch())
-	if err := cmp.Or(l.rememberSecrets(), l.recoverFromCutOff(ctx, mode)); err != nil {
-		w.Close()
-		return nil, err
-	}
-	return l, nil
-}
-
 // plan inspects the targets, and returns what an up would do to them. If the storage cannot be read,
 // the plan beside the error takes their disks to be sound.
-func (l *lab) plan(ctx context.Context, in plan.Input) (_ plan.Plan, err error) {
+func (l *Lab) plan(ctx context.Context, in plan.Input) (_ plan.Plan, err error) {
 	in.File, in.Record, in.Machines, in.Keyless = l.File, l.Record, l.Machines, l.Keyless()
 	if len(l.Machines) > 0 {
 		var records []state.Machine
@@ -70,7 +32,7 @@ func (l *lab) plan(ctx context.Context, in plan.Input) (_ plan.Plan, err error) 
 }
 
 // planToShow is plan for a command that only reads. Storage that is stopped, as after a reboot, is no fault then.
-func (l *lab) planToShow(ctx context.Context, in plan.Input) plan.Plan {
+func (l *Lab) planToShow(ctx context.Context, in plan.Input) plan.Plan {
 	p, err := l.plan(ctx, in)
 	if err != nil {
 		l.Emit.Detail("the machines' disks were not checked: %v", err)
@@ -79,7 +41,7 @@ func (l *lab) planToShow(ctx context.Context, in plan.Input) plan.Plan {
 }
 
 // hooks returns a runner whose hooks, when they call mctl, reach this lab.
-func (l *lab) hooks() hook.Runner {
+func (l *Lab) hooks() hook.Runner {
 	environ := slices.Clone(l.Environ)
 	if self, err := os.Executable(); err == nil {
 		environ = append(environ, "PATH="+l.Getenv("PATH")+":"+filepath.Dir(self))
@@ -97,7 +59,7 @@ func (l *lab) hooks() hook.Runner {
 type job func(ctx context.Context, m plan.Machine, stage func(string)) error
 
 // each does a job on machines side by side. A phase without a name emits no events.
-func (l *lab) each(ctx context.Context, phase tasks.Phase, machines []plan.Machine, do job) tasks.Outcomes {
+func (l *Lab) each(ctx context.Context, phase tasks.Phase, machines []plan.Machine, do job) tasks.Outcomes {
 	phase.Machines = plan.Names(machines)
 	if phase.Name != "" {
 		phase.Emit = l.Emit
@@ -108,12 +70,12 @@ func (l *lab) each(ctx context.Context, phase tasks.Phase, machines []plan.Machi
 }
 
 // forEachMachine is each for a job that has no stages to show.
-func (l *lab) forEachMachine(ctx context.Context, machines []plan.Machine, do func(context.Context, plan.Machine) error) error {
+func (l *Lab) forEachMachine(ctx context.Context, machines []plan.Machine, do func(context.Context, plan.Machine) error) error {
 	return l.each(ctx, tasks.Phase{}, machines, func(ctx context.Context, m plan.Machine, _ func(string)) error { return do(ctx, m) }).Err()
 }
 
 // dependentsFirst is each in the order in which machines are taken down.
-func (l *lab) dependentsFirst(ctx context.Context, phase tasks.Phase, machines []plan.Machine, do job) tasks.Outcomes {
+func (l *Lab) dependentsFirst(ctx context.Context, phase tasks.Phase, machines []plan.Machine, do job) tasks.Outcomes {
 	phase.After, phase.Reversed = l.File.Dependents(plan.Names(machines)), true
 	return l.each(ctx, phase, machines, do)
 }
@@ -126,14 +88,14 @@ func only[Item any](items []Item, keep func(Item) bool) []Item {
 func isCreated(m plan.Machine) bool { return m.State != model.NotCreated }
 func isActive(m plan.Machine) bool  { return m.State.Active() }
 
-func (l *lab) anyActive() bool { return slices.ContainsFunc(l.InOrder(), isActive) }
+func (l *Lab) anyActive() bool { return slices.ContainsFunc(l.InOrder(), isActive) }
 
 // named returns those of the lab's machines that have the names, in the lab's order.
-func (l *lab) named(names []string) []plan.Machine {
+func (l *Lab) named(names []string) []plan.Machine {
 	return only(l.InOrder(), func(m plan.Machine) bool { return slices.Contains(names, m.Name) })
 }
 
-func (l *lab) warnOfLeftovers() {
+func (l *Lab) warnOfLeftovers() {
 	if left := l.Leftovers(); len(left) > 0 {
 		l.Emit.Warn("no longer in the machinefile: %s (remove with `mctl destroy %s`)", strings.Join(left, ", "), strings.Join(left, " "))
 	}

@@ -15,41 +15,41 @@ import (
 )
 
 // Label returns what marks the lab's machines and networks.
-func (w *Workspace) Label() engine.Label {
-	label := w.place
-	label.ID, label.Slug, label.Storage = w.Record.ID, w.Record.Slug, w.Record.Site.Pool
-	label.Instance = w.State.Name()
+func (l *Lab) Label() engine.Label {
+	label := l.where
+	label.ID, label.Slug, label.Storage = l.Record.ID, l.Record.Slug, l.Record.Site.Pool
+	label.Instance = l.State.Name()
 	return label
 }
 
 // UpdateLabel records where the lab is now, should it have been moved or renamed. A command that
 // only reads tells prune, and leaves the label: looking at a backup must not take the machines from an
 // original that is merely not mounted.
-func (w *Workspace) UpdateLabel(ctx context.Context) error {
-	stale, unnoted := w.Record.Path != w.File.Dir, w.notePlace()
-	for _, m := range w.Machines {
-		if was := m.Found.Label.Path; m.Found.ID != "" && was != w.place.Path && !w.mode.writes() && unnoted != nil {
-			w.Emit.Warn("this lab was made in %s, and its new folder cannot be noted (%v): until `mctl up` or `mctl halt` has run here, `mctl prune` may take it for abandoned", was, unnoted)
+func (l *Lab) UpdateLabel(ctx context.Context) error {
+	stale, unnoted := l.Record.Path != l.File.Dir, l.notePlace()
+	for _, m := range l.Machines {
+		if was := m.Found.Label.Path; m.Found.ID != "" && was != l.where.Path && !l.mode.writes() && unnoted != nil {
+			l.Emit.Warn("this lab was made in %s, and its new folder cannot be noted (%v): until `mctl up` or `mctl halt` has run here, `mctl prune` may take it for abandoned", was, unnoted)
 			break
 		}
-		stale = stale || (m.Found.ID != "" && m.Found.Label != w.Label())
+		stale = stale || (m.Found.ID != "" && m.Found.Label != l.Label())
 	}
-	if !w.mode.writes() {
+	if !l.mode.writes() {
 		return nil
 	}
 	if stale {
-		if err := w.EngineLab().Relabel(ctx); err != nil {
+		if err := l.EngineLab().Relabel(ctx); err != nil {
 			return err
 		}
 	}
-	return w.SaveRecord()
+	return l.SaveRecord()
 }
 
 // SaveRecord stores the lab's record.
-func (w *Workspace) SaveRecord() error {
-	w.Record.Path, w.Record.File = w.File.Dir, filepath.Base(w.File.File)
-	_ = w.notePlace() // the label says the same
-	return w.State.SaveLab(w.Record)
+func (l *Lab) SaveRecord() error {
+	l.Record.Path, l.Record.File = l.File.Dir, filepath.Base(l.File.File)
+	_ = l.notePlace() // the label says the same
+	return l.State.SaveLab(l.Record)
 }
 
 // NewID returns a random one, for a lab or a snapshot.

@@ -14,66 +14,66 @@ import (
 )
 
 // stopNetworks ends what only running machines need.
-func (w *Workspace) stopNetworks(ctx context.Context) error {
-	if stop := w.EngineLab().Capabilities().StopNetworks; stop != nil {
+func (l *Lab) stopNetworks(ctx context.Context) error {
+	if stop := l.EngineLab().Capabilities().StopNetworks; stop != nil {
 		return stop(ctx)
 	}
 	return nil
 }
 
 // EngineLab returns the lab as its engine has it.
-func (w *Workspace) EngineLab() engine.Lab { return w.Engine.Lab(w.Label()) }
+func (l *Lab) EngineLab() engine.Lab { return l.Engine.Lab(l.Label()) }
 
 // Guests returns the way to the lab's guests as they stand.
-func (w *Workspace) Guests() guest.Lab {
-	return guest.Lab{File: w.File, State: w.State, Engine: w.EngineLab(), Info: w.Engine.Info(), Layout: w.Layout(), Emit: w.Emit}
+func (l *Lab) Guests() guest.Lab {
+	return guest.Lab{File: l.File, State: l.State, Engine: l.EngineLab(), Info: l.Engine.Info(), Layout: l.Layout(), Emit: l.Emit}
 }
 
 // Machine returns what is known of a machine, which need not exist.
-func (w *Workspace) Machine(name string) plan.Machine {
-	w.machinesLock.RLock()
-	defer w.machinesLock.RUnlock()
-	if m, exists := w.Machines[name]; exists {
+func (l *Lab) Machine(name string) plan.Machine {
+	l.machinesLock.RLock()
+	defer l.machinesLock.RUnlock()
+	if m, exists := l.Machines[name]; exists {
 		return m
 	}
 	return plan.Absent(name)
 }
 
 // Leftovers returns the machines that exist and that the file no longer names.
-func (w *Workspace) Leftovers() []string {
-	w.machinesLock.RLock()
-	defer w.machinesLock.RUnlock()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(w.Machines)), func(name string) bool {
-		_, declared := w.File.Machine(name)
+func (l *Lab) Leftovers() []string {
+	l.machinesLock.RLock()
+	defer l.machinesLock.RUnlock()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(l.Machines)), func(name string) bool {
+		_, declared := l.File.Machine(name)
 		return declared
 	})
 }
 
 // Choose returns the machines that targets stand for, leftovers included.
-func (w *Workspace) Choose(targets []string) ([]plan.Machine, error) {
-	all := *w.File
+func (l *Lab) Choose(targets []string) ([]plan.Machine, error) {
+	all := *l.File
 	all.Machines = slices.Clone(all.Machines)
-	for _, name := range w.Leftovers() {
+	for _, name := range l.Leftovers() {
 		all.Machines = append(all.Machines, machinefile.Machine{Name: name})
 	}
 	selected, err := all.Select(targets)
 	chosen := make([]plan.Machine, len(selected))
 	for i, config := range selected {
-		chosen[i] = w.Machine(config.Name)
+		chosen[i] = l.Machine(config.Name)
 	}
 	return chosen, usage.Wrap(err)
 }
 
 // InOrder returns every machine that is declared or exists.
-func (w *Workspace) InOrder() []plan.Machine {
-	all, _ := w.Choose(nil)
+func (l *Lab) InOrder() []plan.Machine {
+	all, _ := l.Choose(nil)
 	return all
 }
 
 // Layout returns the lab's networks and machines as they stand.
-func (w *Workspace) Layout() ipam.Layout {
-	layout := ipam.Layout{Networks: w.Record.Networks}
-	for _, m := range w.InOrder() {
+func (l *Lab) Layout() ipam.Layout {
+	layout := ipam.Layout{Networks: l.Record.Networks}
+	for _, m := range l.InOrder() {
 		if m.Made() {
 			layout.Machines = append(layout.Machines, m.Record)
 		}
@@ -82,12 +82,12 @@ func (w *Workspace) Layout() ipam.Layout {
 }
 
 // DeadHelper says what a running machine has lost with a helper process, or nothing.
-func (w *Workspace) DeadHelper(m plan.Machine) string {
+func (l *Lab) DeadHelper(m plan.Machine) string {
 	// Another user's or client's helpers cannot be seen from here.
-	if !m.Reachable() || m.Found.Starting || m.Found.Label.User != w.place.User || m.Found.Label.Client != w.place.Client {
+	if !m.Reachable() || m.Found.Starting || m.Found.Label.User != l.where.User || m.Found.Label.Client != l.where.Client {
 		return ""
 	}
-	if lost := w.EngineLab().DeadHelper(m.Record.Spec); lost != "" {
+	if lost := l.EngineLab().DeadHelper(m.Record.Spec); lost != "" {
 		return lost + "; `mctl up` starts that again"
 	}
 	return ""

@@ -57,29 +57,29 @@ func firstReleaseKeys(steps []machinefile.Step) map[string]string {
 // upgradeStepKeys gives the unnamed steps that machines passed under the first release their
 // present keys. That has to happen while the old keys still fit the file, so the first command
 // that may write saves the result.
-func (w *Workspace) upgradeStepKeys() error {
-	for name, m := range w.Machines {
-		if w.Salvaged || !slices.ContainsFunc(m.Record.Provisioned, isFirstReleaseKey) {
+func (l *Lab) upgradeStepKeys() error {
+	for name, m := range l.Machines {
+		if l.Salvaged || !slices.ContainsFunc(m.Record.Provisioned, isFirstReleaseKey) {
 			continue
 		}
-		if _, declared := w.File.Machine(name); !declared {
+		if _, declared := l.File.Machine(name); !declared {
 			continue
 		}
-		record := w.withPresentStepKeys(m.Record)
-		if w.mode != Change && w.mode != Create {
+		record := l.withPresentStepKeys(m.Record)
+		if l.mode != Change && l.mode != Create {
 			m.Record = record
-			w.Machines[name] = m
-		} else if err := w.State.SaveMachine(record); err != nil {
+			l.Machines[name] = m
+		} else if err := l.State.SaveMachine(record); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *Workspace) withPresentStepKeys(record state.Machine) state.Machine {
-	oldKeys, renamed := firstReleaseKeys(w.File.Steps), map[string]string{}
+func (l *Lab) withPresentStepKeys(record state.Machine) state.Machine {
+	oldKeys, renamed := firstReleaseKeys(l.File.Steps), map[string]string{}
 	maps.Copy(renamed, record.RenamedSteps)
-	for _, s := range w.File.Steps {
+	for _, s := range l.File.Steps {
 		old := oldKeys[s.Name]
 		if old == "" || renamed[old] != "" {
 			continue
@@ -89,7 +89,7 @@ func (w *Workspace) withPresentStepKeys(record state.Machine) state.Machine {
 		if slices.Contains(record.Provisioned, old) {
 			renamed[old] = s.Key(record.Name)
 		} else if repeated && slices.Contains(record.Provisioned, first) && slices.Contains(s.Hosts, record.Name) {
-			w.Emit.Warn("%s: an earlier mctl could not tell step %s from one like it further up, which counts as done; if that one is the new one, run it with --provision-with", record.Name, s.Name)
+			l.Emit.Warn("%s: an earlier mctl could not tell step %s from one like it further up, which counts as done; if that one is the new one, run it with --provision-with", record.Name, s.Name)
 		}
 	}
 	record.RenamedSteps = renamed

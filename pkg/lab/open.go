@@ -9,12 +9,17 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
+	"mctl/pkg/barrier"
 	"mctl/pkg/engine"
+	"mctl/pkg/event"
+	"mctl/pkg/inputs"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/prune"
 	"mctl/pkg/state"
+	"mctl/pkg/step/ansible"
 	"mctl/pkg/usage"
 )
 
@@ -32,9 +37,9 @@ const (
 
 func (m Mode) writes() bool { return m >= Change }
 
-// A Workspace is a folder with what exists of its lab. It serves one operation. The goroutines of its
+// A Lab is an open lab: a folder with what exists of its machines. It serves one operation. The goroutines of its
 // machines may save their records and call its methods that only read.
-type Workspace struct {
+type Lab struct {
 	Folder
 	Runtime state.Runtime
 	Engine  engine.Engine
@@ -46,69 +51,91 @@ type Workspace struct {
 	machinesLock sync.RWMutex
 
 	mode  Mode
-	place engine.Label // the part of the label that says where the folder is
+	where engine.Label // the part of the label that says where the folder is
 	// adopted says that the lab has lost its records, and was found by its folder.
 	adopted bool
 	unlock  func()
+
+	// These are of the operation that it serves.
+	started, lapped time.Time
+	timings         []event.Timing
+	stepsDone       int // how many have run or were restored
+	folder          *state.Run
+	roster          barrier.Roster // once the machines have booted, or were checked
+	inputs          *inputs.Reader // once it is needed
 }
 
-// Open finds out what exists of the lab. The caller closes the result.
-func (f Folder) Open(ctx context.Context, mode Mode) (_ *Workspace, err error) {
+// Open finds out what exists of a folder's lab. Unless that is only to read, it then deals with a snapshot or a
+// checkpoint that was cut off while it was saved or restored. The caller closes the result.
+func Open(ctx context.Context, f Folder, mode Mode) (*Lab, error) {
 	if err := cmp.Or(f.checkURI(), f.checkOwner(mode)); err != nil {
 		return nil, err
 	}
-	w := &Workspace{Folder: f, mode: mode, place: prune.PlaceOf(f.File.Dir), unlock: func() {}}
-	w.State = f.State.HeldBy(w)
-	defer func() {
-		if err != nil {
-			w.Close()
+	now := time.Now()
+	l := &Lab{Folder: f, mode: mode, where: prune.PlaceOf(f.File.Dir), unlock: func() {}, started: now, lapped: now, folder: f.State.NewRun(now)}
+	err := l.find(ctx)
+	if err == nil && mode.writes() {
+		ansible.Sweep(string(l.Runtime)) // there may never be another play to do it
+		_ = os.RemoveAll(l.State.Scratch())
+		err = cmp.Or(l.rememberSecrets(), l.recoverFromCutOff(ctx, mode))
+	}
+	if err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// openToLogIn opens a lab to read, for the commands that need the machines' keys.
+func openToLogIn(ctx context.Context, f Folder) (*Lab, error) {
+	f.State.RepairModes()
+	return Open(ctx, f, Read)
+}
+
+// find takes the lock, and reads the records and what the engine has.
+func (l *Lab) find(ctx context.Context) error {
+	if err := l.lock(ctx); err != nil {
+		return err
+	}
+	if err := l.readRecords(); err != nil {
+		return err
+	}
+	if err := l.connect(ctx); err != nil {
+		return err
+	}
+	if err := l.findMachines(ctx); err != nil {
+		return err
+	}
+	if l.Record.ID == "" && l.mode == Create {
+		l.Record = state.Lab{ID: NewID(), Slug: slug(l.File.Name), Site: state.Site{Pool: l.File.Pool()}}
+	}
+	if l.mode == Create {
+		if err := l.reclaim(); err != nil {
+			return err
 		}
-	}()
-	if err := w.lock(ctx); err != nil {
-		return nil, err
 	}
-	if err := w.readRecords(); err != nil {
-		return nil, err
-	}
-	if err := w.connect(ctx); err != nil {
-		return nil, err
-	}
-	if err := w.findMachines(ctx); err != nil {
-		return nil, err
-	}
-	if w.Record.ID == "" && mode == Create {
-		w.Record = state.Lab{ID: NewID(), Slug: slug(f.File.Name), Site: state.Site{Pool: f.File.Pool()}}
-	}
-	if mode == Create {
-		if err := w.reclaim(); err != nil {
-			return nil, err
-		}
-	}
-	info := w.Engine.Info()
-	w.Record.Site.URI, w.Record.Site.Home, w.Record.Site.Private = info.URI, info.Home, info.Private
+	info := l.Engine.Info()
+	l.Record.Site.URI, l.Record.Site.Home, l.Record.Site.Private = info.URI, info.Home, info.Private
 	// Machines found only by their folder may be those of a lab that was moved
 	// away from here, which must not come to look like a copy of this one.
-	if len(w.Machines) == 0 || w.Keyless() {
-		return w, nil
+	if len(l.Machines) == 0 || l.Keyless() {
+		return nil
 	}
-	if err := w.UpdateLabel(ctx); err != nil {
-		return nil, err
+	if err := l.UpdateLabel(ctx); err != nil {
+		return err
 	}
-	if err := w.upgradeStepKeys(); err != nil {
-		return nil, err
-	}
-	return w, nil
+	return l.upgradeStepKeys()
 }
 
 // Close lets go of the engine and the lock.
-func (w *Workspace) Close() {
-	if w.Engine != nil {
-		w.Engine.Close()
+func (l *Lab) Close() {
+	if l.Engine != nil {
+		l.Engine.Close()
 	}
-	if w.mode.writes() {
-		w.forgetPlace()
+	if l.mode.writes() {
+		l.forgetPlace()
 	}
-	w.unlock()
+	l.unlock()
 }
 
 // checkOwner lets another user, who can only be root, do no more than look. Even that would
@@ -124,149 +151,149 @@ func (f Folder) checkOwner(mode Mode) error {
 	return usage.Wrap(err)
 }
 
-func (w *Workspace) lock(ctx context.Context) error {
-	if !w.mode.writes() {
+func (l *Lab) lock(ctx context.Context) error {
+	if !l.mode.writes() {
 		return nil
 	}
 	var queue func(string)
-	if w.Wait {
-		queue = func(holder string) { w.Emit.Notice("waiting for %s to finish", holder) }
+	if l.Wait {
+		queue = func(holder string) { l.Emit.Notice("waiting for %s to finish", holder) }
 	}
-	unlock, err := w.State.Lock(ctx, w.Command, queue)
+	unlock, err := l.State.Lock(ctx, l.Command, queue)
 	if err == nil {
-		w.unlock = unlock
+		l.unlock = unlock
 	}
 	return err
 }
 
-func (w *Workspace) readRecords() (err error) {
-	if w.Record, err = w.State.Lab(); errors.Is(err, state.ErrDamaged) {
-		w.Emit.Warn("%v; looking for the lab's machines without it", err)
+func (l *Lab) readRecords() (err error) {
+	if l.Record, err = l.State.Lab(); errors.Is(err, state.ErrDamaged) {
+		l.Emit.Warn("%v; looking for the lab's machines without it", err)
 	} else if err != nil {
 		return err
 	}
-	if w.Record.ID != "" && w.State.IsCopyOf(w.Record.Path, w.Record.ID) {
-		return w.forgetOriginal(w.Record.Path)
+	if l.Record.ID != "" && l.State.IsCopyOf(l.Record.Path, l.Record.ID) {
+		return l.forgetOriginal(l.Record.Path)
 	}
-	if other := filepath.Join(w.File.Dir, w.Record.File); w.Record.File != "" && other != w.File.File {
+	if other := filepath.Join(l.File.Dir, l.Record.File); l.Record.File != "" && other != l.File.File {
 		if _, err := os.Stat(other); err == nil {
-			return usage.Errorf("this folder's machines are those of %s, and a folder holds one lab: use `--file %[1]s`, or move %s to a folder of its own", w.Record.File, filepath.Base(w.File.File))
+			return usage.Errorf("this folder's machines are those of %s, and a folder holds one lab: use `--file %[1]s`, or move %s to a folder of its own", l.Record.File, filepath.Base(l.File.File))
 		}
 	}
-	return w.readMachines()
+	return l.readMachines()
 }
 
-func (w *Workspace) readMachines() error {
-	w.Machines = map[string]plan.Machine{}
-	records, damaged, err := w.State.Machines()
+func (l *Lab) readMachines() error {
+	l.Machines = map[string]plan.Machine{}
+	records, damaged, err := l.State.Machines()
 	for name, record := range records {
-		w.Machines[name] = plan.Machine{Name: name, Record: record, State: model.NotCreated}
+		l.Machines[name] = plan.Machine{Name: name, Record: record, State: model.NotCreated}
 	}
 	for name, why := range damaged {
-		w.Machines[name] = plan.Machine{Name: name, Lost: why, State: model.NotCreated}
+		l.Machines[name] = plan.Machine{Name: name, Lost: why, State: model.NotCreated}
 	}
 	return err
 }
 
 // forgetOriginal makes a copied folder a lab of its own.
-func (w *Workspace) forgetOriginal(original string) error {
-	w.Emit.Notice("this folder is a copy of %s, whose machines stay with it", original)
-	w.Record, w.Machines = state.Lab{}, map[string]plan.Machine{}
-	if !w.mode.writes() {
+func (l *Lab) forgetOriginal(original string) error {
+	l.Emit.Notice("this folder is a copy of %s, whose machines stay with it", original)
+	l.Record, l.Machines = state.Lab{}, map[string]plan.Machine{}
+	if !l.mode.writes() {
 		return nil
 	}
-	return errors.Join(w.State.ForgetPendingHooks(), w.State.Forget())
+	return errors.Join(l.State.ForgetPendingHooks(), l.State.Forget())
 }
 
-func (w *Workspace) connect(ctx context.Context) error {
+func (l *Lab) connect(ctx context.Context) error {
 	purpose := engine.ToListMachines
-	if w.mode == Create || w.mode == Examine || w.Record.ID != "" {
+	if l.mode == Create || l.mode == Examine || l.Record.ID != "" {
 		purpose = engine.ToRunMachines
 	}
-	request, err := w.Request(purpose)
+	request, err := l.Request(purpose)
 	if err != nil {
 		return err
 	}
-	w.Runtime, request.File, request.Recorded = request.Runtime, w.File.Engines, w.Record.Site
-	if w.Engine, err = w.Engines.Open(ctx, request); err != nil {
+	l.Runtime, request.File, request.Recorded = request.Runtime, l.File.Engines, l.Record.Site
+	if l.Engine, err = l.Engines.Open(ctx, request); err != nil {
 		return err
 	}
-	if info := w.Engine.Info(); info.Idle && len(w.Machines) > 0 {
-		return fmt.Errorf("%s has machines but does not say where, and no %s on this host has them: name theirs with --uri, or delete that folder", w.State.Path(), info.Name)
+	if info := l.Engine.Info(); info.Idle && len(l.Machines) > 0 {
+		return fmt.Errorf("%s has machines but does not say where, and no %s on this host has them: name theirs with --uri, or delete that folder", l.State.Path(), info.Name)
 	}
 	return nil
 }
 
 // RecordSaved keeps the copy of a machine's record up to date.
-func (w *Workspace) RecordSaved(record state.Machine) {
-	m := w.Machine(record.Name)
+func (l *Lab) RecordSaved(record state.Machine) {
+	m := l.Machine(record.Name)
 	m.Record = record
-	w.machinesLock.Lock()
-	defer w.machinesLock.Unlock()
-	w.Machines[m.Name] = m
+	l.machinesLock.Lock()
+	defer l.machinesLock.Unlock()
+	l.Machines[m.Name] = m
 }
 
 // askEngine finds out anew which machines the engine has, and in which state.
-func (w *Workspace) askEngine(ctx context.Context) error {
-	for name, m := range w.Machines {
+func (l *Lab) askEngine(ctx context.Context) error {
+	for name, m := range l.Machines {
 		m.Found, m.State = engine.Machine{}, model.NotCreated
-		w.Machines[name] = m
+		l.Machines[name] = m
 	}
-	return w.findMachines(ctx)
+	return l.findMachines(ctx)
 }
 
 // findMachines asks the engine which of the lab's machines exist. A lab without records is
 // recognised by its folder.
-func (w *Workspace) findMachines(ctx context.Context) error {
-	here := w.Label()
-	ours := func(l engine.Label) bool {
-		return l.ID == here.ID || (here.ID == "" && l.Path == here.Path && l.Client == here.Client && l.Instance == here.Instance)
+func (l *Lab) findMachines(ctx context.Context) error {
+	here := l.Label()
+	ours := func(other engine.Label) bool {
+		return other.ID == here.ID || (here.ID == "" && other.Path == here.Path && other.Client == here.Client && other.Instance == here.Instance)
 	}
-	all, err := w.Engine.Machines(ctx, ours)
+	all, err := l.Engine.Machines(ctx, ours)
 	if err != nil {
 		return err
 	}
 	for _, found := range all {
-		if w.Record.ID == "" {
-			w.adopt(found.Label)
+		if l.Record.ID == "" {
+			l.adopt(found.Label)
 		}
-		if found.Label.ID != w.Record.ID {
+		if found.Label.ID != l.Record.ID {
 			continue
 		}
 		// The original may have moved on since this copy of its records was made.
-		if found.Label.Path != here.Path && w.State.IsCopyOf(found.Label.Path, found.Label.ID) {
-			return w.forgetOriginal(found.Label.Path)
+		if found.Label.Path != here.Path && l.State.IsCopyOf(found.Label.Path, found.Label.ID) {
+			return l.forgetOriginal(found.Label.Path)
 		}
-		m := w.Machines[found.Name]
+		m := l.Machines[found.Name]
 		if m.Record.UUID != found.ID && m.Lost == nil {
 			m.Record, m.Lost = state.Machine{}, plan.ErrKeysGone
 		}
 		m.Name, m.Found, m.State = found.Name, found, found.State
-		w.Machines[found.Name] = m
+		l.Machines[found.Name] = m
 	}
-	if w.Record.ID != "" || !w.mode.writes() {
+	if l.Record.ID != "" || !l.mode.writes() {
 		return nil
 	}
 	// A run that was cut off early may have left only networks.
-	labels, err := w.Engine.NetworkLabels(ctx)
+	labels, err := l.Engine.NetworkLabels(ctx)
 	for _, label := range labels {
 		if !ours(label) {
 			continue
 		}
 		// Where a lab has machines, their labels say which folder it is in.
-		if moved, err := w.Engine.Machines(ctx, func(l engine.Label) bool { return l.ID == label.ID }); err == nil && len(moved) == 0 {
-			w.adopt(label)
+		if moved, err := l.Engine.Machines(ctx, func(other engine.Label) bool { return other.ID == label.ID }); err == nil && len(moved) == 0 {
+			l.adopt(label)
 		}
 	}
 	return err
 }
 
-func (w *Workspace) adopt(label engine.Label) {
-	w.adopted = true
-	w.Record = state.Lab{ID: label.ID, Slug: label.Slug, Site: state.Site{Pool: label.Storage}}
+func (l *Lab) adopt(label engine.Label) {
+	l.adopted = true
+	l.Record = state.Lab{ID: label.ID, Slug: label.Slug, Site: state.Site{Pool: label.Storage}}
 }
 
 // Keyless reports whether the lab was found by its folder, and has the keys of none of its machines.
-func (w *Workspace) Keyless() bool {
-	return w.adopted && len(w.Machines) > 0 && !slices.ContainsFunc(w.InOrder(), plan.Machine.Made)
+func (l *Lab) Keyless() bool {
+	return l.adopted && len(l.Machines) > 0 && !slices.ContainsFunc(l.InOrder(), plan.Machine.Made)
 }

@@ -12,12 +12,12 @@ import (
 
 // Package writes a machine's root disk, without its identity, to a file. The machine is halted meanwhile.
 func Package(ctx context.Context, f Folder, o PackageOptions) error {
-	l, err := open(ctx, f, Change)
+	l, err := Open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	job, err := planPackage(l.Workspace, o)
+	job, err := planPackage(l, o)
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func Package(ctx context.Context, f Folder, o PackageOptions) error {
 }
 
 // restart takes machines that were halted to ready again.
-func (l *lab) restart(ctx context.Context, targets []string) error {
+func (l *Lab) restart(ctx context.Context, targets []string) error {
 	if err := l.askEngine(ctx); err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ type PackageOptions struct {
 
 // A packageJob is one machine on its way into a file.
 type packageJob struct {
-	*Workspace
+	*Lab
 	exporter engine.Exporter
 	source   plan.Machine
 	copy     state.Machine
@@ -64,14 +64,14 @@ func (j packageJob) Begin() (*os.File, error) {
 }
 
 // planPackage refuses what can be refused before the machine is touched.
-func planPackage(w *Workspace, o PackageOptions) (j packageJob, err error) {
-	chosen, err := w.File.Select([]string{o.Machine})
+func planPackage(l *Lab, o PackageOptions) (j packageJob, err error) {
+	chosen, err := l.File.Select([]string{o.Machine})
 	if err != nil {
 		return j, usage.Wrap(err)
 	} else if len(chosen) != 1 {
 		return j, usage.Errorf("%s stands for %s: name one", o.Machine, plan.CountMachines(len(chosen)))
 	}
-	m := w.Machine(chosen[0].Name)
+	m := l.Machine(chosen[0].Name)
 	switch {
 	case !m.Made() || m.State == model.NotCreated:
 		return j, m.Unreachable()
@@ -80,10 +80,10 @@ func planPackage(w *Workspace, o PackageOptions) (j packageJob, err error) {
 	case m.State != model.Running && !m.State.Cold():
 		return j, usage.Errorf("%s is %s, so its disk may lack what its memory holds: resume or halt it first", m.Name, m.State)
 	}
-	j = packageJob{Workspace: w, source: m, copy: m.Record, output: w.Abs(cmp.Or(o.Output, m.Name+".qcow2"))}
+	j = packageJob{Lab: l, source: m, copy: m.Record, output: l.Abs(cmp.Or(o.Output, m.Name+".qcow2"))}
 	j.copy.Name, j.copy.UUID, j.copy.Disks, j.copy.Shares = m.Name+copySuffix, uuid.NewString(), nil, nil
 	if o.Output == "" && m.Record.Image.Box {
-		j.output = w.Abs(m.Name + ".box")
+		j.output = l.Abs(m.Name + ".box")
 	}
 	switch ending := filepath.Ext(j.output); {
 	case ending == ".box":
@@ -103,15 +103,15 @@ func planPackage(w *Workspace, o PackageOptions) (j packageJob, err error) {
 		return j, usage.Errorf("%s exists: pass -f to replace it", j.output)
 	}
 	if len(m.Record.Disks) > 0 {
-		w.Emit.Warn("only the root disk of %s is packaged, so its fstab has to mount the others with nofail", m.Name)
+		l.Emit.Warn("only the root disk of %s is packaged, so its fstab has to mount the others with nofail", m.Name)
 	}
 	if m.Record.Image.VirtualBox {
-		w.Emit.Warn("%s was made from a VirtualBox box, and its package is for libvirt: it has to have virtio drivers", m.Name)
+		l.Emit.Warn("%s was made from a VirtualBox box, and its package is for libvirt: it has to have virtio drivers", m.Name)
 	}
 	if m.Record.Firmware == model.UEFI && !m.Record.Image.NeedsUEFI {
-		w.Emit.Notice("%s boots with UEFI, so machines made from its package may need `firmware: uefi`", m.Name)
+		l.Emit.Notice("%s boots with UEFI, so machines made from its package may need `firmware: uefi`", m.Name)
 	}
-	if j.exporter = w.EngineLab().Capabilities().Exporter; j.exporter == nil {
+	if j.exporter = l.EngineLab().Capabilities().Exporter; j.exporter == nil {
 		err = engine.Unsupported("packaging")
 	}
 	return j, err

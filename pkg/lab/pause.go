@@ -14,7 +14,7 @@ import (
 
 // pauseForSave stops every running guest before the first is saved, so that none has seen a message that
 // another has not yet sent. Call endSave if it has left the save on record.
-func (l *lab) pauseForSave(ctx context.Context, saving state.Saving, machines []plan.Machine, withMemory bool) error {
+func (l *Lab) pauseForSave(ctx context.Context, saving state.Saving, machines []plan.Machine, withMemory bool) error {
 	running := only(machines, func(m plan.Machine) bool { return m.State == model.Running })
 	if err := l.forEachMachine(ctx, running, func(ctx context.Context, m plan.Machine) error {
 		if withMemory || m.Record.Kind == model.Container { // whose writes are the host's at once
@@ -37,21 +37,21 @@ func (l *lab) pauseForSave(ctx context.Context, saving state.Saving, machines []
 }
 
 // unpause resumes the guests that the save on record has paused.
-func (l *lab) unpause(ctx context.Context) error {
+func (l *Lab) unpause(ctx context.Context) error {
 	return l.forEachMachine(ctx, only(l.named(l.Record.Saving.Paused), isCreated), func(ctx context.Context, m plan.Machine) error {
 		return l.EngineLab().Unpause(ctx, m.Ref())
 	})
 }
 
 // endSave resumes the guests, and takes the save off the record. That makes a snapshot count.
-func (l *lab) endSave(ctx context.Context) error {
+func (l *Lab) endSave(ctx context.Context) error {
 	if err := l.unpause(ctx); err != nil {
 		return err
 	}
 	return l.recordSave(state.Saving{})
 }
 
-func (l *lab) recordSave(saving state.Saving) error {
+func (l *Lab) recordSave(saving state.Saving) error {
 	before := l.Record.Saving
 	l.Record.Saving = saving
 	err := l.SaveRecord()
@@ -61,7 +61,7 @@ func (l *lab) recordSave(saving state.Saving) error {
 	return err
 }
 
-func (l *lab) recoverFromCutOff(ctx context.Context, mode Mode) error {
+func (l *Lab) recoverFromCutOff(ctx context.Context, mode Mode) error {
 	if l.Record.HalfRestored {
 		return l.discardRestored(ctx)
 	}
@@ -79,7 +79,7 @@ func (l *lab) recoverFromCutOff(ctx context.Context, mode Mode) error {
 	return l.finishRestore(ctx)
 }
 
-func (l *lab) undoAnySave(ctx context.Context) error {
+func (l *Lab) undoAnySave(ctx context.Context) error {
 	switch {
 	case l.Record.Saving.ID == "":
 		return nil

@@ -6,8 +6,8 @@ import (
 )
 
 // PinHostKey pins the host key that a running machine shows, once agree has seen its fingerprint. The caller holds the lock.
-func (w *Workspace) PinHostKey(ctx context.Context, name string, agree func(machine, fingerprint string) error) error {
-	g, err := w.Guests().Guest(name)
+func (l *Lab) PinHostKey(ctx context.Context, name string, agree func(machine, fingerprint string) error) error {
+	g, err := l.Guests().Guest(name)
 	if err != nil {
 		return err
 	}
@@ -19,19 +19,19 @@ func (w *Workspace) PinHostKey(ctx context.Context, name string, agree func(mach
 		return fmt.Errorf("%s: cannot log in: %w", name, err)
 	}
 	if key == g.Keys.Pin(g.Record) {
-		w.Emit.Notice("%s still has its pinned host key, %s", name, fingerprint)
-		return w.State.SavePin(g.Record)
+		l.Emit.Notice("%s still has its pinned host key, %s", name, fingerprint)
+		return l.State.SavePin(g.Record)
 	}
 	if err := agree(name, fingerprint); err != nil {
 		return err
 	}
 	g.Record.TrustedKey = key
-	if err := w.State.SaveMachine(g.Record); err != nil {
+	if err := l.State.SaveMachine(g.Record); err != nil {
 		return err
 	}
-	if err := w.State.SavePin(g.Record); err != nil {
+	if err := l.State.SavePin(g.Record); err != nil {
 		return err
 	}
-	w.Emit.Notice("pinned the host key of %s: %s", name, fingerprint)
+	l.Emit.Notice("pinned the host key of %s: %s", name, fingerprint)
 	return nil
 }

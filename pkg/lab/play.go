@@ -32,7 +32,7 @@ func Play(ctx context.Context, f Folder, o PlayOptions) error {
 	if err := checkSteps(ctx, playing, choice); err != nil {
 		return err
 	}
-	l, err := open(ctx, f, Change)
+	l, err := Open(ctx, f, Change)
 	if err != nil {
 		return err
 	}

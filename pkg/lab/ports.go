@@ -21,7 +21,7 @@ type Port struct {
 
 // Ports returns the ports that are forwarded to running machines.
 func Ports(ctx context.Context, f Folder, targets []string) ([]Port, error) {
-	l, err := openToRead(ctx, f)
+	l, err := Open(ctx, f, Read)
 	if err != nil {
 		return nil, err
 	}

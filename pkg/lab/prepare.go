@@ -23,7 +23,7 @@ import (
 )
 
 // draft plans an up, does the plan's repairs, and finds all that carrying it out needs.
-func (l *lab) draft(ctx context.Context, targets []string, o UpOptions, rejected []*cache.Rejection) (d draft, err error) {
+func (l *Lab) draft(ctx context.Context, targets []string, o UpOptions, rejected []*cache.Rejection) (d draft, err error) {
 	d = draft{options: o, rejected: rejected, emit: l.Emit}
 	if d.host, err = l.checkEngine(ctx); err != nil {
 		return d, err
@@ -40,7 +40,7 @@ func (l *lab) draft(ctx context.Context, targets []string, o UpOptions, rejected
 // prepare has the planner choose the lab's source, and makes, once, what its machines share: the storage,
 // the networks and the images, and each new machine's keys and addresses. All that can be refused is
 // refused before any of that is made. It returns the phase that takes the machines to ready.
-func (l *lab) prepare(ctx context.Context, d draft, targets []string) (source plan.Source, phase boot.Phase, err error) {
+func (l *Lab) prepare(ctx context.Context, d draft, targets []string) (source plan.Source, phase boot.Phase, err error) {
 	source, err = l.makeNetworks(ctx, d)
 	if err != nil {
 		return source, phase, err
@@ -63,7 +63,7 @@ func (l *lab) prepare(ctx context.Context, d draft, targets []string) (source pl
 }
 
 // preflight finds what an up would refuse once machines have been halted or destroyed, before they are.
-func (l *lab) preflight(ctx context.Context, in plan.Input, overcommit bool) error {
+func (l *Lab) preflight(ctx context.Context, in plan.Input, overcommit bool) error {
 	host, err := l.checkEngine(ctx)
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (l *lab) preflight(ctx context.Context, in plan.Input, overcommit bool) err
 	return err
 }
 
-func (l *lab) checkEngine(ctx context.Context) (engine.Host, error) {
+func (l *Lab) checkEngine(ctx context.Context) (engine.Host, error) {
 	if err := l.Engine.Check(ctx, l.File); err != nil {
 		return engine.Host{}, err
 	}
@@ -114,7 +114,7 @@ func (d draft) choices(source plan.Source) plan.UpOptions {
 }
 
 // fillDraft refuses machines that do not fit the host or their images, and works out their records and keys.
-func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
+func (l *Lab) fillDraft(ctx context.Context, d *draft) (err error) {
 	if err := l.checkMemory(ctx, *d); err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func (l *lab) fillDraft(ctx context.Context, d *draft) (err error) {
 }
 
 // place gives each new machine of a draft its member of a cluster.
-func (l *lab) place(ctx context.Context, d *draft) error {
+func (l *Lab) place(ctx context.Context, d *draft) error {
 	place := l.EngineLab().Capabilities().Place
 	if place == nil {
 		return nil
@@ -165,14 +165,14 @@ func (l *lab) place(ctx context.Context, d *draft) error {
 	return err
 }
 
-func (l *lab) checkSharedKeys(ctx context.Context, d draft, record state.Machine) (err error) {
+func (l *Lab) checkSharedKeys(ctx context.Context, d draft, record state.Machine) (err error) {
 	if !d.dryRun {
 		_, err = l.SharedKeys(ctx, record)
 	}
 	return err
 }
 
-func (l *lab) checkMemory(ctx context.Context, d draft) error {
+func (l *Lab) checkMemory(ctx context.Context, d draft) error {
 	var starting []machinefile.Machine
 	for _, record := range d.Starting(l.File) {
 		config, _ := l.File.Machine(record.Name)
@@ -201,7 +201,7 @@ func (l *lab) checkMemory(ctx context.Context, d draft) error {
 }
 
 // chooseSource has the planner choose among the checkpoints that are sound, and refuses ports that are taken.
-func (l *lab) chooseSource(ctx context.Context, d draft) (source plan.Source, err error) {
+func (l *Lab) chooseSource(ctx context.Context, d draft) (source plan.Source, err error) {
 	host, err := l.EngineLab().Survey(ctx, l.File.Networks)
 	for sound := false; !sound && err == nil; {
 		if source, err = plan.ChooseSource(d.request, host, d.cache.Candidates()); err == nil {
@@ -215,7 +215,7 @@ func (l *lab) chooseSource(ctx context.Context, d draft) (source plan.Source, er
 }
 
 // makeNetworks chooses the source, records its layout, and only then makes that.
-func (l *lab) makeNetworks(ctx context.Context, d draft) (plan.Source, error) {
+func (l *Lab) makeNetworks(ctx context.Context, d draft) (plan.Source, error) {
 	// From the survey until its networks exist, a subnet looks free to other labs.
 	unlock, err := l.Runtime.Lock(ctx, "subnets")
 	if err != nil {
@@ -241,7 +241,7 @@ func (l *lab) makeNetworks(ctx context.Context, d draft) (plan.Source, error) {
 }
 
 // record stores what is about to be made, so that a crash cannot lose it.
-func (l *lab) record(ctx context.Context, source plan.Source, from *saved.Held) error {
+func (l *Lab) record(ctx context.Context, source plan.Source, from *saved.Held) error {
 	if from != nil {
 		if err := evidence.Remember(l.State, from.Secrets); err != nil {
 			return err
@@ -262,7 +262,7 @@ func (l *lab) record(ctx context.Context, source plan.Source, from *saved.Held) 
 }
 
 // createMachine stores a new machine's record with its keys. One that comes from a checkpoint keeps its host key.
-func (l *lab) createMachine(record state.Machine, from *saved.Held) error {
+func (l *Lab) createMachine(record state.Machine, from *saved.Held) error {
 	if from == nil {
 		return l.State.CreateMachine(record)
 	}

@@ -30,7 +30,7 @@ func Provision(ctx context.Context, f Folder, o ProvisionOptions) error {
 	if err := errors.Join(checkSteps(ctx, f, o.Choice), CheckSync(f.File, targets)); err != nil {
 		return err
 	}
-	l, err := open(ctx, f, Change)
+	l, err := Open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func Provision(ctx context.Context, f Folder, o ProvisionOptions) error {
 	if err := l.checkTargets(ctx, targets); err != nil {
 		return err
 	}
-	r := &run{lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Options}
+	r := &run{Lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Options}
 	if r.admit(); len(r.ready) == 0 {
 		return l.finish(ctx, l.roster, targets, nil)
 	}

@@ -61,29 +61,29 @@ func (o Options) labList() (prune.List, error) {
 }
 
 // notePlace tells prune where the lab is. Without the note, prune has the label and its search.
-func (w *Workspace) notePlace() error {
-	list, err := w.labList()
-	if err != nil || w.State.CheckOwner() != nil { // root is only looking at a user's lab
+func (l *Lab) notePlace() error {
+	list, err := l.labList()
+	if err != nil || l.State.CheckOwner() != nil { // root is only looking at a user's lab
 		return err
 	}
-	return list.Record(w.Label())
+	return list.Record(l.Label())
 }
 
 // forgetPlace takes a lab whose records are gone out of prune's list.
-func (w *Workspace) forgetPlace() {
-	if record, err := w.State.Lab(); err != nil || record.ID != "" || w.Record.ID == "" {
+func (l *Lab) forgetPlace() {
+	if record, err := l.State.Lab(); err != nil || record.ID != "" || l.Record.ID == "" {
 		return
 	}
-	if list, err := w.labList(); err == nil {
-		list.Forget(w.Record.ID, w.place.Path)
+	if list, err := l.labList(); err == nil {
+		list.Forget(l.Record.ID, l.where.Path)
 	}
 }
 
 // reclaim keeps prune from an expired lab that is brought up again.
-func (w *Workspace) reclaim() error {
-	why, err := prune.Reclaim(w.State, &w.Record)
+func (l *Lab) reclaim() error {
+	why, err := prune.Reclaim(l.State, &l.Record)
 	if why != "" {
-		w.Emit.Notice("this lab is in use again, so `mctl prune` no longer removes it because %s", why)
+		l.Emit.Notice("this lab is in use again, so `mctl prune` no longer removes it because %s", why)
 	}
 	return err
 }

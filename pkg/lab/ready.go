@@ -22,7 +22,7 @@ const (
 
 // toAwait returns the machines that a run takes to ready. Beside the targets, those are the lab's
 // other running machines, so that they learn of new neighbours and the inventory is whole.
-func (l *lab) toAwait(ctx context.Context, layout ipam.Layout, targets []string) (machines []*guest.Machine, err error) {
+func (l *Lab) toAwait(ctx context.Context, layout ipam.Layout, targets []string) (machines []*guest.Machine, err error) {
 	guests := l.Guests()
 	guests.Layout = layout
 	for _, record := range layout.Machines {
@@ -45,7 +45,7 @@ func (l *lab) toAwait(ctx context.Context, layout ipam.Layout, targets []string)
 }
 
 // runBootPhase takes the phase's machines to ready.
-func (l *lab) runBootPhase(ctx context.Context, phase boot.Phase, targets []string) (barrier.Roster, error) {
+func (l *Lab) runBootPhase(ctx context.Context, phase boot.Phase, targets []string) (barrier.Roster, error) {
 	starts := slices.ContainsFunc(phase.Machines, func(m *boot.Machine) bool { return m.From != model.Running })
 	if starts {
 		if err := l.folder.Create(); err != nil {
@@ -56,7 +56,7 @@ func (l *lab) runBootPhase(ctx context.Context, phase boot.Phase, targets []stri
 	return roster, l.afterBoot(ctx, roster, targets, starts)
 }
 
-func (l *lab) afterBoot(ctx context.Context, roster barrier.Roster, targets []string, started bool) error {
+func (l *Lab) afterBoot(ctx context.Context, roster barrier.Roster, targets []string, started bool) error {
 	err := l.warnOfBystanders(ctx, roster, targets)
 	if err == nil && started {
 		err = l.askEngine(ctx)
@@ -68,7 +68,7 @@ func (l *lab) afterBoot(ctx context.Context, roster barrier.Roster, targets []st
 }
 
 // checkTargets gets the roster for a command that starts no machine.
-func (l *lab) checkTargets(ctx context.Context, targets []string) error {
+func (l *Lab) checkTargets(ctx context.Context, targets []string) error {
 	host, err := l.Engine.Host(ctx)
 	if err == nil {
 		l.roster, err = l.check(ctx, targets, host.Parallel)
@@ -79,7 +79,7 @@ func (l *lab) checkTargets(ctx context.Context, targets []string) error {
 
 // check takes the running machines through the readiness checks, and starts none. It also brings
 // their neighbours' names and their clocks up to date. Only the targets are shown.
-func (l *lab) check(ctx context.Context, targets []string, limit int) (barrier.Roster, error) {
+func (l *Lab) check(ctx context.Context, targets []string, limit int) (barrier.Roster, error) {
 	machines, err := l.toAwait(ctx, l.Layout(), targets)
 	if err != nil {
 		return barrier.Roster{}, err
@@ -106,7 +106,7 @@ func (l *lab) check(ctx context.Context, targets []string, limit int) (barrier.R
 }
 
 // refreshGuests is check for its updates alone. A guest that fails is only a warning.
-func (l *lab) refreshGuests(ctx context.Context) error {
+func (l *Lab) refreshGuests(ctx context.Context) error {
 	err := l.askEngine(ctx)
 	if err == nil {
 		_, err = l.check(ctx, nil, tasks.DefaultLimit)
@@ -115,7 +115,7 @@ func (l *lab) refreshGuests(ctx context.Context) error {
 }
 
 // warnOfBystanders returns an error only if the run was interrupted.
-func (l *lab) warnOfBystanders(ctx context.Context, roster barrier.Roster, targets []string) error {
+func (l *Lab) warnOfBystanders(ctx context.Context, roster barrier.Roster, targets []string) error {
 	for _, o := range roster.Outcomes() {
 		if o.Err != nil && !slices.Contains(targets, o.Machine) && ctx.Err() == nil {
 			line, _, _ := strings.Cut(o.Err.Error(), "\n")

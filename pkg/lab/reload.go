@@ -24,7 +24,7 @@ func Reload(ctx context.Context, f Folder, o UpOptions, force bool) error {
 	if err != nil {
 		return err
 	}
-	l, err := open(ctx, f, Create)
+	l, err := Open(ctx, f, Create)
 	if err != nil {
 		return err
 	}

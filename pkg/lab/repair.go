@@ -11,7 +11,7 @@ import (
 )
 
 // planOrRefuse returns a plan in which no target is refused.
-func (l *lab) planOrRefuse(ctx context.Context, in plan.Input) (plan.Plan, error) {
+func (l *Lab) planOrRefuse(ctx context.Context, in plan.Input) (plan.Plan, error) {
 	if len(l.Machines) > 0 {
 		if _, err := l.Engine.OpenStorage(ctx, l.Record.Site.Pool); err != nil {
 			return plan.Plan{}, err
@@ -22,7 +22,7 @@ func (l *lab) planOrRefuse(ctx context.Context, in plan.Input) (plan.Plan, error
 }
 
 // planAndRepair returns a plan, having done its repairs.
-func (l *lab) planAndRepair(ctx context.Context, in plan.Input, host engine.Host) (plan.Plan, error) {
+func (l *Lab) planAndRepair(ctx context.Context, in plan.Input, host engine.Host) (plan.Plan, error) {
 	l.warnOfLeftovers()
 	p, err := l.planOrRefuse(ctx, in)
 	if starts := only(p.Targets, func(d plan.Decision) bool { return d.Repair == plan.EndStart }); err == nil && len(starts) > 0 {
@@ -46,7 +46,7 @@ func (l *lab) planAndRepair(ctx context.Context, in plan.Input, host engine.Host
 	return p, err
 }
 
-func (l *lab) repair(ctx context.Context, d plan.Decision, host engine.Host) error {
+func (l *Lab) repair(ctx context.Context, d plan.Decision, host engine.Host) error {
 	switch d.Repair {
 	case plan.RemoveRemains:
 		return l.removeRemains(ctx, d.Machine)
@@ -65,7 +65,7 @@ func (l *lab) repair(ctx context.Context, d plan.Decision, host engine.Host) err
 	return nil
 }
 
-func (l *lab) removeRemains(ctx context.Context, m plan.Machine) error {
+func (l *Lab) removeRemains(ctx context.Context, m plan.Machine) error {
 	if err := l.remove(ctx, m, func(string) {}); err != nil {
 		return fmt.Errorf("%s: %w", m.Name, err)
 	}
@@ -74,7 +74,7 @@ func (l *lab) removeRemains(ctx context.Context, m plan.Machine) error {
 }
 
 // endStarts powers off the machines whose start the engine does not finish.
-func (l *lab) endStarts(ctx context.Context, decisions []plan.Decision) error {
+func (l *Lab) endStarts(ctx context.Context, decisions []plan.Decision) error {
 	var starting []plan.Machine
 	for _, d := range decisions {
 		starting = append(starting, d.Machine)

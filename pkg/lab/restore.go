@@ -83,7 +83,7 @@ func (r *run) notLoaded(why error) error {
 }
 
 // discardRestored makes the machines of a restore count as never made, so that a plan removes them.
-func (l *lab) discardRestored(ctx context.Context) error {
+func (l *Lab) discardRestored(ctx context.Context) error {
 	if err := l.countAsMade(l.Layout().Machines, false); err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (l *lab) discardRestored(ctx context.Context) error {
 }
 
 // countAsMade saves the records as made or not. If it is cut off, none counts as made.
-func (l *lab) countAsMade(records []state.Machine, made bool) error {
+func (l *Lab) countAsMade(records []state.Machine, made bool) error {
 	l.Record.HalfRestored = true
 	err := l.SaveRecord()
 	for _, m := range records {

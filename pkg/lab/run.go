@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/share"
 	"mctl/pkg/step"
 	"mctl/pkg/step/folders"
 	"mctl/pkg/step/hook"
@@ -19,7 +20,7 @@ import (
 
 // A run is a plan's operations under way.
 type run struct {
-	*lab
+	*Lab
 	targets   []string
 	keepGoing bool
 	options   step.Options
@@ -128,7 +129,7 @@ func (r *run) runSteps(ctx context.Context, ops []plan.Op) error {
 }
 
 // runUnrecorded runs a step that is no part of provisioning, on those of its hosts that are among the machines.
-func (l *lab) runUnrecorded(ctx context.Context, s machinefile.Step, machines []string, o step.Options) ([]event.Timing, error) {
+func (l *Lab) runUnrecorded(ctx context.Context, s machinefile.Step, machines []string, o step.Options) ([]event.Timing, error) {
 	machines = only(s.Hosts, func(name string) bool { return slices.Contains(machines, name) })
 	if len(machines) == 0 {
 		return nil, nil
@@ -139,7 +140,7 @@ func (l *lab) runUnrecorded(ctx context.Context, s machinefile.Step, machines []
 }
 
 // newRunner returns one for the machines of the roster. So no step can run before booting is over.
-func (l *lab) newRunner(o step.Options) step.Runner {
+func (l *Lab) newRunner(o step.Options) step.Runner {
 	return step.Runner{
 		Project: step.Project{File: l.File, Environ: l.hooks().Environ}, Options: o, Hosts: l.roster.Hosts(),
 		Guests: syncedGuests{l.Guests(), l}, State: l.State, Folder: l.folder,
@@ -150,7 +151,7 @@ func (l *lab) newRunner(o step.Options) step.Runner {
 // syncedGuests are a lab's guests with their synced folders.
 type syncedGuests struct {
 	guest.Lab
-	open *lab
+	open *Lab
 }
 
 func (g syncedGuests) Share(ctx context.Context, machines []string) error {
@@ -158,5 +159,5 @@ func (g syncedGuests) Share(ctx context.Context, machines []string) error {
 }
 
 func (g syncedGuests) Sync(ctx context.Context, machines []string) error {
-	return SyncOnce(ctx, g.open.Workspace, machines)
+	return g.open.syncOnce(ctx, machines, share.BothWays)
 }

@@ -17,7 +17,7 @@ import (
 
 // saveLab makes a checkpoint of the lab as it is now. The lab does not depend on that, so a save that
 // has failed is a warning. An error says that the guests could not be made to go on.
-func (l *lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft) (failed bool, _ error) {
+func (l *Lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft) (failed bool, _ error) {
 	if err := l.askEngine(ctx); err != nil {
 		return false, err
 	}
@@ -62,7 +62,7 @@ func describeSaved(lab saved.Lab) string {
 }
 
 // prepareTemplates finds or makes the templates of the machines that are to start warm.
-func (l *lab) prepareTemplates(ctx context.Context, phase boot.Phase) error {
+func (l *Lab) prepareTemplates(ctx context.Context, phase boot.Phase) error {
 	if !slices.ContainsFunc(phase.Machines, func(m *boot.Machine) bool { return m.Warm }) {
 		return nil
 	}

@@ -16,13 +16,13 @@ import (
 	"mctl/pkg/step/ansible"
 )
 
-func (w *Workspace) sharedFolders() share.Lab {
-	return share.Lab{File: w.File, Named: w.runOnHost, State: w.State, Guests: w.Guests(), Runtime: w.Runtime, Environ: w.Environ, Emit: w.Emit}
+func (l *Lab) sharedFolders() share.Lab {
+	return share.Lab{File: l.File, Named: l.runOnHost, State: l.State, Guests: l.Guests(), Runtime: l.Runtime, Environ: l.Environ, Emit: l.Emit}
 }
 
 // runOnHost returns what the machinefile has the host read or run.
-func (w *Workspace) runOnHost() share.Named {
-	file := w.File
+func (l *Lab) runOnHost() share.Named {
+	file := l.File
 	stem := strings.TrimSuffix(strings.TrimSuffix(file.File, ".yaml"), ".yml")
 	named := share.Named{Paths: append(file.Sources(), stem+".local.yaml", stem+".local.yml")}
 	for _, hook := range file.Hooks {
@@ -33,7 +33,7 @@ func (w *Workspace) runOnHost() share.Named {
 	play := machinefile.Step{Action: ansible.Action{Ansible: &file.Ansible}} // for `mctl play`
 	for _, s := range slices.Concat(file.Steps, file.Verify, []machinefile.Step{play}) {
 		if action, ok := s.Action.(step.HostProgram); ok {
-			runs := action.RunsOnHost(w.project())
+			runs := action.RunsOnHost(l.project())
 			named.Paths, named.Commands = append(named.Paths, runs.Paths...), append(named.Commands, runs.Commands...)
 			named.Playbooks = append(named.Playbooks, runs.Playbooks...)
 		}
@@ -42,12 +42,12 @@ func (w *Workspace) runOnHost() share.Named {
 }
 
 // share brings the shared folders of machines that are ready into line.
-func (l *lab) share(ctx context.Context, ready []string) error {
+func (l *Lab) share(ctx context.Context, ready []string) error {
 	return l.shareAs(ctx, ready, share.BothWays)
 }
 
 // shareAs waits for a guest that does not answer to be ready again, since a step may have told it to reboot.
-func (l *lab) shareAs(ctx context.Context, ready []string, mode share.Mode) error {
+func (l *Lab) shareAs(ctx context.Context, ready []string, mode share.Mode) error {
 	folders := l.sharedFolders()
 	result, err := folders.Sync(ctx, ready, mode)
 	if len(result.Silent) > 0 && !slices.ContainsFunc(result.Silent, func(name string) bool { return folders.Guests.AwaitReady(ctx, name) != nil }) {
@@ -59,7 +59,7 @@ func (l *lab) shareAs(ctx context.Context, ready []string, mode share.Mode) erro
 	return ctx.Err()
 }
 
-func (l *lab) hasHooks(event model.HookEvent) bool {
+func (l *Lab) hasHooks(event model.HookEvent) bool {
 	return slices.ContainsFunc(l.File.Hooks, func(h machinefile.Hook) bool { return h.Event == event })
 }
 
@@ -68,7 +68,7 @@ const shareLimit = 5 * time.Minute
 
 // shareBeforeStopping exchanges the shared folders of guests that are about to stand still. They keep
 // their disks, so a failure loses nothing, and is only a warning.
-func (l *lab) shareBeforeStopping(ctx context.Context, machines []plan.Machine) {
+func (l *Lab) shareBeforeStopping(ctx context.Context, machines []plan.Machine) {
 	machines = only(machines, func(m plan.Machine) bool { return m.Reachable() && m.Record.Ready })
 	limited, cancel := context.WithTimeout(ctx, shareLimit)
 	defer cancel()
@@ -92,7 +92,7 @@ func (e unsavedError) Error() string {
 func (e unsavedError) Unwrap() error { return &step.Error{Step: "sync", Err: e.err} }
 
 // withSharedFiles returns those of the machines whose guests may have written to a shared folder.
-func (l *lab) withSharedFiles(machines []plan.Machine) []plan.Machine {
+func (l *Lab) withSharedFiles(machines []plan.Machine) []plan.Machine {
 	folders := l.sharedFolders()
 	return only(machines, func(m plan.Machine) bool {
 		record := m.Record
@@ -106,7 +106,7 @@ func (l *lab) withSharedFiles(machines []plan.Machine) []plan.Machine {
 func isOff(m plan.Machine) bool { return m.State.Cold() || m.State == model.Suspended }
 
 // warnOfStoppedShares says what goes with the disks of machines that are not running.
-func (l *lab) warnOfStoppedShares(machines []plan.Machine) {
+func (l *Lab) warnOfStoppedShares(machines []plan.Machine) {
 	for _, m := range only(l.withSharedFiles(machines), isOff) {
 		since := "they were last exchanged"
 		if _, synced := l.sharedFolders().LastSync(m.Record); !synced.IsZero() {
@@ -118,7 +118,7 @@ func (l *lab) warnOfStoppedShares(machines []plan.Machine) {
 
 // finalSync brings to the host what running and paused guests have written to their shared folders,
 // before their disks are discarded. With discard, it only names what it could not bring.
-func (l *lab) finalSync(ctx context.Context, machines []plan.Machine, discard bool) error {
+func (l *Lab) finalSync(ctx context.Context, machines []plan.Machine, discard bool) error {
 	limited := ctx
 	if discard {
 		var cancel context.CancelFunc

@@ -15,22 +15,22 @@ const (
 )
 
 // ShutDown asks a guest to shut down, until it is off or the named machine's halt_timeout is up.
-func (w *Workspace) ShutDown(ctx context.Context, m model.Spec, name string, stage func(string)) error {
+func (l *Lab) ShutDown(ctx context.Context, m model.Spec, name string, stage func(string)) error {
 	stage("shutting down")
 	limit := defaultHaltTimeout
-	if config, declared := w.File.Machine(name); declared {
+	if config, declared := l.File.Machine(name); declared {
 		limit = config.HaltTimeout
 	}
 	var asked time.Time
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(pollEvery) {
-		if current, err := w.EngineLab().State(ctx, m); err != nil || !current.Active() {
+		if current, err := l.EngineLab().State(ctx, m); err != nil || !current.Active() {
 			return err
 		}
 		if time.Since(asked) >= askEvery {
 			asked = time.Now()
-			_ = w.EngineLab().Shutdown(ctx, m) // the guest may go off just now; the next poll tells
+			_ = l.EngineLab().Shutdown(ctx, m) // the guest may go off just now; the next poll tells
 		}
 	}
-	w.Emit.Warn("%s did not shut down within %s (halt_timeout), so it is powered off", name, limit)
+	l.Emit.Warn("%s did not shut down within %s (halt_timeout), so it is powered off", name, limit)
 	return nil
 }

@@ -37,7 +37,7 @@ func (s snapshotIndex) find(machine, name string) (engine.Snapshot, bool) {
 
 // A snapshotLab is a lab with the machines that a snapshot command is about.
 type snapshotLab struct {
-	*lab
+	*Lab
 	snapshotter engine.Snapshotter
 	chosen      []plan.Machine
 	index       snapshotIndex
@@ -45,7 +45,7 @@ type snapshotLab struct {
 
 // withSnapshots opens a lab for a snapshot command. Without targets, that is about the machines that exist.
 func withSnapshots(ctx context.Context, f Folder, mode Mode, targets []string, command func(snapshotLab) error) error {
-	l, err := open(ctx, f, mode)
+	l, err := Open(ctx, f, mode)
 	if err != nil {
 		return err
 	}
@@ -64,8 +64,8 @@ func withSnapshots(ctx context.Context, f Folder, mode Mode, targets []string, c
 	return command(s)
 }
 
-func (l *lab) readSnapshots(ctx context.Context, chosen []plan.Machine) (s snapshotLab, err error) {
-	s = snapshotLab{lab: l, chosen: chosen, index: snapshotIndex{}}
+func (l *Lab) readSnapshots(ctx context.Context, chosen []plan.Machine) (s snapshotLab, err error) {
+	s = snapshotLab{Lab: l, chosen: chosen, index: snapshotIndex{}}
 	if s.snapshotter = l.EngineLab().Capabilities().Snapshotter; s.snapshotter == nil {
 		return s, engine.Unsupported("snapshots")
 	}

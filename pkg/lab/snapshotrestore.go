@@ -173,7 +173,7 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 }
 
 // finishRestore takes up a restore that was cut off, for those of its machines that are left.
-func (l *lab) finishRestore(ctx context.Context) error {
+func (l *Lab) finishRestore(ctx context.Context) error {
 	pending := l.Record.Restoring
 	l.Emit.Notice("finishing the restore of snapshot %q, which was cut off", pending.Name)
 	s, err := l.readSnapshots(ctx, only(l.named(pending.Machines), plan.Machine.Made))

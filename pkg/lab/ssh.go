@@ -13,29 +13,9 @@ import (
 	"mctl/pkg/usage"
 )
 
-// A reader is a workspace that is open for reading, with the way to its guests.
-type reader struct {
-	*Workspace
-	guests guest.Lab
-}
-
-// openToLogIn is openToRead for the commands that need the machines' keys.
-func openToLogIn(ctx context.Context, f Folder) (reader, error) {
-	f.State.RepairModes()
-	return openToRead(ctx, f)
-}
-
-func openToRead(ctx context.Context, f Folder) (reader, error) {
-	w, err := f.Open(ctx, Read)
-	if err != nil {
-		return reader{}, err
-	}
-	return reader{w, w.Guests()}, nil
-}
-
 // running returns the targets, or with no targets every machine that is running. It returns an error
 // beside the targets if any of them is not.
-func (l reader) running(ctx context.Context, targets []string) ([]plan.Machine, error) {
+func (l *Lab) running(ctx context.Context, targets []string) ([]plan.Machine, error) {
 	chosen, err := l.Choose(targets)
 	if err != nil {
 		return nil, err
@@ -46,10 +26,11 @@ func (l reader) running(ctx context.Context, targets []string) ([]plan.Machine, 
 	if len(chosen) == 0 {
 		return nil, errors.New("no machine is running: run `mctl up`")
 	}
+	guests := l.Guests()
 	for i, m := range chosen {
 		err = errors.Join(err, m.Unreachable())
 		if m.Reachable() {
-			chosen[i].Record = l.guests.LocateSSH(ctx, m.Record)
+			chosen[i].Record = guests.LocateSSH(ctx, m.Record)
 		}
 	}
 	return chosen, err
@@ -57,7 +38,7 @@ func (l reader) running(ctx context.Context, targets []string) ([]plan.Machine, 
 
 // one returns the running machine that target names, which may be left out
 // where one is primary, or only one is running.
-func (l reader) one(ctx context.Context, target []string) (plan.Machine, error) {
+func (l *Lab) one(ctx context.Context, target []string) (plan.Machine, error) {
 	for _, config := range l.File.Machines {
 		if config.Primary && len(target) == 0 {
 			target = []string{config.Name}
@@ -84,13 +65,13 @@ func SSH(ctx context.Context, f Folder, target, args []string, command ssh.Comma
 	if err != nil {
 		return 0, err
 	}
-	config, err := l.State.SaveSSHConfig(m.Name, l.guests.Host(m.Record).SSH.Config(m.Name))
+	config, err := l.State.SaveSSHConfig(m.Name, l.Guests().Host(m.Record).SSH.Config(m.Name))
 	if err != nil {
 		return 0, err
 	}
 	status, err := ssh.Interactive(ctx, config, m.Name, args, command)
 	if status == statusNotRun {
-		if why := l.guests.WhyUnreachable(ctx, m.Name); why != nil {
+		if why := l.Guests().WhyUnreachable(ctx, m.Name); why != nil {
 			l.Emit.Warn("%v", why)
 		}
 	}
@@ -108,9 +89,10 @@ func SSHConfig(ctx context.Context, f Folder, targets []string) (string, error) 
 	if err != nil {
 		return "", err
 	}
+	guests := l.Guests()
 	blocks := make([]string, len(chosen))
 	for i, m := range chosen {
-		blocks[i] = l.guests.Host(m.Record).SSH.Config(m.Name)
+		blocks[i] = guests.Host(m.Record).SSH.Config(m.Name)
 	}
 	return strings.Join(blocks, "\n"), nil
 }
@@ -136,11 +118,12 @@ func Inventory(ctx context.Context, f Folder) ([]byte, error) {
 }
 
 // inventory returns that of the machines that are ready.
-func (l reader) inventory(machines []plan.Machine) ([]byte, error) {
+func (l *Lab) inventory(machines []plan.Machine) ([]byte, error) {
 	var hosts []guest.Host
+	guests := l.Guests()
 	for _, m := range machines {
 		if m.Record.Ready {
-			hosts = append(hosts, l.guests.Host(m.Record))
+			hosts = append(hosts, guests.Host(m.Record))
 		}
 	}
 	return ansible.Inventory(l.File, l.State, hosts)

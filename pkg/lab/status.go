@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"mctl/pkg/fault"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
@@ -20,7 +21,7 @@ type Status struct {
 	Instance       string          `json:"instance,omitempty"`
 	OtherInstances []string        `json:"other_instances,omitempty"`
 	Expires        time.Time       `json:"expires,omitzero"`
-	Faults         []model.Fault   `json:"faults,omitempty"`
+	Faults         []fault.Fault   `json:"faults,omitempty"`
 	Backend        string          `json:"backend,omitempty"`
 	URI            string          `json:"uri,omitempty"`
 	Machines       []MachineStatus `json:"machines"`
@@ -61,7 +62,7 @@ type SSHStatus struct {
 
 // ReadStatus reports on the machines without touching a guest or taking the lock.
 func ReadStatus(ctx context.Context, f Folder, targets []string) (Status, error) {
-	l, err := open(ctx, f, Read)
+	l, err := Open(ctx, f, Read)
 	if err != nil {
 		return Status{}, err
 	}
@@ -100,7 +101,7 @@ func ReadStatus(ctx context.Context, f Folder, targets []string) (Status, error)
 }
 
 // describeLab adds, and tells, what is true of the lab and not of one machine.
-func (l *lab) describeLab(status *Status) {
+func (l *Lab) describeLab(status *Status) {
 	status.Instance, status.Expires, status.Faults = l.State.Name(), l.Record.Expires, l.Faults()
 	for _, other := range l.State.Instances() {
 		if other.Name() != l.State.Name() {
@@ -113,7 +114,7 @@ func (l *lab) describeLab(status *Status) {
 	if !status.Expires.IsZero() {
 		l.Emit.Notice("`mctl prune` may remove this lab after %s", status.Expires.Local().Format(time.DateTime))
 	}
-	for _, fault := range status.Faults {
-		l.Emit.Notice("fault: %s", fault)
+	for _, inForce := range status.Faults {
+		l.Emit.Notice("fault: %s", inForce)
 	}
 }

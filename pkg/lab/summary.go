@@ -22,18 +22,18 @@ func (e NotReadyError) Error() string { return e.Err.Error() }
 func (e NotReadyError) Unwrap() error { return e.Err }
 
 // lap ends one timed part of the operation.
-func (l *lab) lap(name string) {
+func (l *Lab) lap(name string) {
 	l.timings = append(l.timings, event.Timing{Name: name, Elapsed: time.Since(l.lapped)})
 	l.lapped = time.Now()
 }
 
 // summarize ends an operation that takes no machine to ready.
-func (l *lab) summarize(machines int, outcome string) {
+func (l *Lab) summarize(machines int, outcome string) {
 	l.Emit(event.Event{Kind: event.Summary, Message: plan.CountMachines(machines) + " " + outcome, Elapsed: time.Since(l.started)})
 }
 
 // finish sums up one that does, and returns its error.
-func (l *lab) finish(ctx context.Context, roster barrier.Roster, targets []string, stepErr error) error {
+func (l *Lab) finish(ctx context.Context, roster barrier.Roster, targets []string, stepErr error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -66,7 +66,7 @@ func isHeldUp(err error) bool {
 	return errors.As(err, new(*hook.Error)) || errors.As(err, new(*tasks.DependencyError))
 }
 
-func (l *lab) saveTimings(total time.Duration, roster barrier.Roster) {
+func (l *Lab) saveTimings(total time.Duration, roster barrier.Roster) {
 	timings := state.Timings{Total: total.Seconds(), Parts: map[string]float64{}, Machines: map[string]float64{}}
 	for _, t := range l.timings {
 		timings.Parts[t.Name] += t.Elapsed.Seconds()

@@ -16,7 +16,7 @@ import (
 
 // Suspend saves running machines' memory to disk, and frees the host of them.
 func Suspend(ctx context.Context, f Folder, targets []string) error {
-	l, err := open(ctx, f, Change)
+	l, err := Open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func Suspend(ctx context.Context, f Folder, targets []string) error {
 	return nil
 }
 
-func (l *lab) checkSuspendable(ctx context.Context, machines []plan.Machine) error {
+func (l *Lab) checkSuspendable(ctx context.Context, machines []plan.Machine) error {
 	if len(machines) == 0 {
 		return nil
 	}
@@ -74,7 +74,7 @@ func Resume(ctx context.Context, f Folder, targets []string, overcommit bool) er
 	if err != nil {
 		return usage.Wrap(err)
 	}
-	l, err := open(ctx, f, Change)
+	l, err := Open(ctx, f, Change)
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func Resume(ctx context.Context, f Folder, targets []string, overcommit bool) er
 }
 
 // start takes machines that exist to ready, and provisions nothing.
-func (l *lab) start(ctx context.Context, targets []string, o UpOptions) (barrier.Roster, error) {
+func (l *Lab) start(ctx context.Context, targets []string, o UpOptions) (barrier.Roster, error) {
 	o.NoProvision = true
 	d, err := l.draft(ctx, targets, o, nil)
 	if err != nil {

@@ -95,16 +95,12 @@ func Sync(ctx context.Context, f Folder, o SyncOptions) error {
 	case o.Accept:
 		return l.syncOnce(ctx, targets, share.Accept)
 	}
-	return SyncOnce(ctx, l.Workspace, targets)
+	return l.syncOnce(ctx, targets, share.BothWays)
 }
 
-// SyncOnce brings the folders of machines that are running up to date. The shared ones come first,
+// syncOnce brings the folders of machines that are running up to date. The shared ones come first,
 // since the others may send what those bring to the host.
-func SyncOnce(ctx context.Context, open *Workspace, machines []string) error {
-	return reader{open, open.Guests()}.syncOnce(ctx, machines, share.BothWays)
-}
-
-func (l reader) syncOnce(ctx context.Context, machines []string, mode share.Mode) error {
+func (l *Lab) syncOnce(ctx context.Context, machines []string, mode share.Mode) error {
 	l.Emit(event.Event{Kind: event.Phase, Name: "sync", Machines: machines})
 	started := time.Now()
 	_, err := l.sharedFolders().Sync(ctx, machines, mode)
@@ -116,8 +112,8 @@ func (l reader) syncOnce(ctx context.Context, machines []string, mode share.Mode
 	if err != nil {
 		machines = slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(foldersOf(l.File, name, machinefile.Shared)) > 0 })
 	}
-	err = errors.Join(err, l.onEach(ctx, machines, "synced", emit, func(ctx context.Context, name string) error {
-		return l.send(ctx, name, rsynced(l.File, name))
+	err = errors.Join(err, l.onEach(ctx, machines, "synced", emit, func(ctx context.Context, name string, login overSSH) error {
+		return l.send(ctx, name, login, rsynced(l.File, name))
 	}).Err())
 	if err != nil && ctx.Err() == nil {
 		return syncError{err}
@@ -126,12 +122,12 @@ func (l reader) syncOnce(ctx context.Context, machines []string, mode share.Mode
 }
 
 // send syncs folders to a machine, in order.
-func (l reader) send(ctx context.Context, name string, folders []machinefile.Sync) error {
+func (l *Lab) send(ctx context.Context, name string, login overSSH, folders []machinefile.Sync) error {
 	if len(folders) == 0 {
 		return nil
 	}
 	config, _ := l.File.Machine(name)
-	return l.overSSH(ctx, name, func(client *ssh.Client) error {
+	return login(func(client *ssh.Client) error {
 		for _, folder := range folders {
 			leftOut, err := copy.Guest{Client: client, User: l.Machine(name).Record.User}.Sync(ctx, folder, config.Syncs)
 			if err != nil {
@@ -153,7 +149,7 @@ type watched struct {
 	folders map[string][]machinefile.Sync // by machine
 }
 
-func (l reader) watchList(machines []string) []watched {
+func (l *Lab) watchList(machines []string) []watched {
 	var all []watched
 	for _, name := range machines {
 		for _, folder := range rsynced(l.File, name) {
@@ -168,7 +164,7 @@ func (l reader) watchList(machines []string) []watched {
 	return all
 }
 
-func (l reader) keepSynced(ctx context.Context, machines []string) error {
+func (l *Lab) keepSynced(ctx context.Context, machines []string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	if sharing := share.Machines(l.File, machines); len(sharing) > 0 {
 		group.Go(func() error { return l.sharedFolders().Watch(ctx, sharing) })
@@ -177,8 +173,8 @@ func (l reader) keepSynced(ctx context.Context, machines []string) error {
 		l.Emit.Notice("watching %s; Ctrl-C ends it", one.from)
 		group.Go(func() error {
 			return copy.Watch(ctx, one.from, one.exclude, func() bool {
-				return l.onEach(ctx, slices.Sorted(maps.Keys(one.folders)), "synced", l.Emit, func(ctx context.Context, name string) error {
-					return l.send(ctx, name, one.folders[name])
+				return l.onEach(ctx, slices.Sorted(maps.Keys(one.folders)), "synced", l.Emit, func(ctx context.Context, name string, login overSSH) error {
+					return l.send(ctx, name, login, one.folders[name])
 				}).Err() == nil
 			})
 		})

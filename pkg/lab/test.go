@@ -178,7 +178,7 @@ func destroyTest(ctx context.Context, f Folder, claim state.Claim, o DestroyOpti
 
 func runTest(ctx context.Context, f Folder, targets []string, t *test) error {
 	done := t.report.Part("up")
-	l, err := open(ctx, f, Create)
+	l, err := Open(ctx, f, Create)
 	if err != nil {
 		done(err)
 		return err
@@ -200,7 +200,7 @@ func runTest(ctx context.Context, f Folder, targets []string, t *test) error {
 }
 
 // verify runs the steps that only a test runs, one at a time, so that each is a part of its own.
-func (l *lab) verify(ctx context.Context, targets []string, t *test) error {
+func (l *Lab) verify(ctx context.Context, targets []string, t *test) error {
 	run := func(part string, s machinefile.Step, noChange bool) error {
 		done := t.report.Part(part)
 		timings, err := l.runUnrecorded(ctx, s, targets, step.Options{Accelerate: t.Up.Provision.Accelerate, NoChange: noChange})

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"mctl/pkg/event"
-	"mctl/pkg/model"
+	"mctl/pkg/fault"
 	"mctl/pkg/state"
 	"mctl/pkg/step"
 	"mctl/pkg/testenv"
@@ -205,14 +205,14 @@ func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
 	b := upBench(t, twoMachines)
 	unlock, err := state.At(b.dir).Lock(b.Context(), "a play", nil)
 	b.ok(err)
-	add := func(kind model.FaultKind, machines, others string) error {
-		_, err := AddFault(b.Context(), b.folder(), model.Fault{Kind: kind, Machines: strings.Fields(machines), Others: strings.Fields(others)})
+	add := func(kind fault.Kind, machines, others string) error {
+		_, err := AddFault(b.Context(), b.folder(), fault.Fault{Kind: kind, Machines: strings.Fields(machines), Others: strings.Fields(others)})
 		return err
 	}
-	b.ok(add(model.Partition, "db", "all"))
+	b.ok(add(fault.Partition, "db", "all"))
 	b.equal(b.did(), "faults [partition db from web]")
-	b.refused(add(model.Partition, "db", "db"), "the same machines")
-	b.ok(errors.Join(add(model.Pause, "db", ""), add(model.Crash, "web", "")))
+	b.refused(add(fault.Partition, "db", "db"), "the same machines")
+	b.ok(errors.Join(add(fault.Pause, "db", ""), add(fault.Crash, "web", "")))
 	b.equal(b.status(), "db paused, web stopped")
 	b.equal(b.said(event.Notice), "fault: partition db from web; fault: pause db; fault: crash web")
 	unlock()
@@ -227,13 +227,13 @@ func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
 
 	// A fault that could not be made is not listed.
 	b.failOn("faults [isolate db]")
-	b.fails(add(model.Isolate, "db", ""), "injected fault")
+	b.fails(add(fault.Isolate, "db", ""), "injected fault")
 	b.failOn()
 	b.ok(b.halt("web"))
-	b.fails(add(model.Crash, "web", ""), "web is")
+	b.fails(add(fault.Crash, "web", ""), "web is")
 	b.equal(b.status()+b.said(event.Notice), "db running, web stopped")
 
-	b.ok(errors.Join(add(model.Isolate, "db", ""), b.destroy(), b.up(UpOptions{})))
+	b.ok(errors.Join(add(fault.Isolate, "db", ""), b.destroy(), b.up(UpOptions{})))
 	b.equal(b.did("faults"), "")
 }
 

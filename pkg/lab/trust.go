@@ -6,7 +6,7 @@ import (
 
 // Trust pins the host key that a running machine has now, once agree has seen its fingerprint.
 func Trust(ctx context.Context, f Folder, target string, agree func(machine, fingerprint string) error) error {
-	l, err := open(ctx, f, Change)
+	l, err := Open(ctx, f, Change)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func Up(ctx context.Context, f Folder, o UpOptions) error {
 	if err != nil {
 		return err
 	}
-	l, err := open(ctx, f, Create)
+	l, err := Open(ctx, f, Create)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func Up(ctx context.Context, f Folder, o UpOptions) error {
 
 // up plans, prepares what the machines share, and runs the plan's operations. If a checkpoint that
 // the plan has chosen does not load, it plans again without that one.
-func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
+func (l *Lab) up(ctx context.Context, targets []string, o UpOptions) error {
 	l.warnBeforeUp(ctx, targets, o)
 	if o.TTL > 0 {
 		l.Record.Expires = time.Now().Add(o.TTL).UTC() // which is saved before anything is made
@@ -83,7 +83,7 @@ func (l *lab) up(ctx context.Context, targets []string, o UpOptions) error {
 	}
 }
 
-func (l *lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rejected []*cache.Rejection) error {
+func (l *Lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rejected []*cache.Rejection) error {
 	// The action for each machine, its image and its record, and the checkpoints that match.
 	d, err := l.draft(ctx, targets, o, rejected)
 	if err != nil {
@@ -98,7 +98,7 @@ func (l *lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rej
 	}
 	l.lap("prepare")
 
-	r := &run{lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Provision.Options, phase: phase, cache: d.cache}
+	r := &run{Lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Provision.Options, phase: phase, cache: d.cache}
 	err = r.do(ctx, d.Up(d.choices(source)))
 	if len(l.roster.Outcomes()) == 0 { // booting did not come to its end
 		return err
@@ -137,7 +137,7 @@ func (r *run) do(ctx context.Context, ops []plan.Op) (err error) {
 	return nil
 }
 
-func (l *lab) warnBeforeUp(ctx context.Context, targets []string, o UpOptions) {
+func (l *Lab) warnBeforeUp(ctx context.Context, targets []string, o UpOptions) {
 	if !o.NoProvision {
 		created := only(targets, func(name string) bool { return !l.Machine(name).Made() })
 		for _, misfit := range ansible.PythonMisfits(ctx, l.File, l.Environ, created) {

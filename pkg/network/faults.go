@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"mctl/pkg/model"
+	"mctl/pkg/fault"
 )
 
 // faultsFile lies beside a switch's segments.
@@ -20,7 +20,7 @@ const faultsFile = "faults.json"
 
 // SaveFaults stores the faults of the switch whose segments are in a folder. They name guests as
 // PortName does. A switch that runs has taken them up when the next EnsureSwitch returns.
-func SaveFaults(folder string, faults []model.Fault) error {
+func SaveFaults(folder string, faults []fault.Fault) error {
 	data, err := json.Marshal(faults)
 	if err != nil {
 		return err
@@ -31,11 +31,11 @@ func SaveFaults(folder string, faults []model.Fault) error {
 // switchFaults are those in force, for all of a switch's segments.
 type switchFaults struct {
 	path string
-	all  atomic.Pointer[[]model.Fault]
+	all  atomic.Pointer[[]fault.Fault]
 }
 
 func (f *switchFaults) load() {
-	var all []model.Fault
+	var all []fault.Fault
 	data, _ := os.ReadFile(f.path)
 	_ = json.Unmarshal(data, &all) // without the file there are none
 	f.all.Store(&all)
@@ -43,7 +43,7 @@ func (f *switchFaults) load() {
 
 // send passes a frame on to a port, as far as the faults let it.
 func (s *segment) send(ctx context.Context, from, to string, frame []byte) {
-	link, port := model.LinkBetween(*s.faults.all.Load(), guestOf(from), guestOf(to)), s.ports[to]
+	link, port := fault.LinkBetween(*s.faults.all.Load(), guestOf(from), guestOf(to)), s.ports[to]
 	switch {
 	case link.Cut, link.Percent > 0 && 100*rand.Float64() < link.Percent:
 	case link.Delay == 0:

@@ -6,13 +6,13 @@ import (
 	"testing"
 	"time"
 
-	"mctl/pkg/model"
+	"mctl/pkg/fault"
 )
 
 // faultySwitch returns three stations, and how to set their switch's faults.
-func faultySwitch(t *testing.T) (a, b, c *station, set func(...model.Fault)) {
+func faultySwitch(t *testing.T) (a, b, c *station, set func(...fault.Fault)) {
 	dir, segment := startSwitch(t)
-	return plug(t, segment, 1), plug(t, segment, 2), plug(t, segment, 3), func(faults ...model.Fault) {
+	return plug(t, segment, 1), plug(t, segment, 2), plug(t, segment, 3), func(faults ...fault.Fault) {
 		check(t, SaveFaults(filepath.Dir(segment), faults))
 		check(t, EnsureSwitch(t.Context(), dir, testName, []string{segment}))
 	}
@@ -21,7 +21,7 @@ func faultySwitch(t *testing.T) (a, b, c *station, set func(...model.Fault)) {
 func TestAPartitionCutsBothWaysAndNoOtherLink(t *testing.T) {
 	t.Parallel()
 	a, b, c, set := faultySwitch(t)
-	set(model.Fault{Kind: model.Partition, Machines: []string{"port1"}, Others: []string{"port2"}})
+	set(fault.Fault{Kind: fault.Partition, Machines: []string{"port1"}, Others: []string{"port2"}})
 	a.send(broadcast(), "from a")
 	b.send(a.mac, "from b")
 	c.send(broadcast(), "from c")
@@ -36,8 +36,8 @@ func TestAPartitionCutsBothWaysAndNoOtherLink(t *testing.T) {
 func TestADelayKeepsTheOrderAndHoldsUpNoOtherGuest(t *testing.T) {
 	t.Parallel()
 	a, b, c, set := faultySwitch(t)
-	set(model.Fault{Kind: model.Delay, Machines: []string{"port1"}, Delay: 300 * time.Millisecond, Jitter: 100 * time.Millisecond},
-		model.Fault{Kind: model.Delay, Machines: []string{"port3"}, Delay: time.Hour})
+	set(fault.Fault{Kind: fault.Delay, Machines: []string{"port1"}, Delay: 300 * time.Millisecond, Jitter: 100 * time.Millisecond},
+		fault.Fault{Kind: fault.Delay, Machines: []string{"port3"}, Delay: time.Hour})
 	sent := time.Now()
 	c.send(b.mac, "much later")
 	for _, payload := range []string{"1", "2", "3", "4", "5"} {
@@ -52,7 +52,7 @@ func TestADelayKeepsTheOrderAndHoldsUpNoOtherGuest(t *testing.T) {
 func TestALossDropsAboutItsShare(t *testing.T) {
 	t.Parallel()
 	a, b, c, set := faultySwitch(t)
-	set(model.Fault{Kind: model.Loss, Machines: []string{"port1"}, Percent: 25})
+	set(fault.Fault{Kind: fault.Loss, Machines: []string{"port1"}, Percent: 25})
 	for i := range 1000 {
 		a.send(b.mac, fmt.Sprint(i))
 	}

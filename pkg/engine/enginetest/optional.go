@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/fault"
 	"mctl/pkg/guest/guesttest"
 	"mctl/pkg/model"
 	"mctl/pkg/usage"
@@ -35,7 +36,7 @@ func (l lab) suspend(ctx context.Context, m model.Spec) error {
 }
 
 // setFaults has nothing to spoil, as guests in memory send nothing to each other.
-func (l lab) setFaults(ctx context.Context, _ model.Topology, faults []model.Fault) error {
+func (l lab) setFaults(ctx context.Context, _ model.Topology, faults []fault.Fault) error {
 	return l.e.change(ctx, fmt.Sprint("faults ", faults), func() error { return nil })
 }
 

@@ -5,21 +5,22 @@ import (
 	"fmt"
 	"slices"
 
+	"mctl/pkg/fault"
 	"mctl/pkg/model"
 	"mctl/pkg/network"
 	"mctl/pkg/usage"
 )
 
 // setFaults has libvirt's packet filter drop each side's frames at the other's NICs.
-func (b bridged) setFaults(ctx context.Context, layout model.Topology, faults []model.Fault) error {
+func (b bridged) setFaults(ctx context.Context, layout model.Topology, faults []fault.Fault) error {
 	for _, f := range faults {
-		if f.Kind == model.Delay || f.Kind == model.Loss {
+		if f.Kind == fault.Delay || f.Kind == fault.Loss {
 			return usage.Errorf("the %s backend has no %s, which is made in the rootless backend's own switch: make the lab with `--uri qemu:///session`", b.hv.Address().Backend, f.Kind)
 		}
 	}
 	for _, m := range layout.Machines {
 		cutOff := slices.DeleteFunc(slices.Clone(layout.Machines), func(peer model.Spec) bool {
-			return peer.Name == m.Name || !model.LinkBetween(faults, m.Name, peer.Name).Cut
+			return peer.Name == m.Name || !fault.LinkBetween(faults, m.Name, peer.Name).Cut
 		})
 		if err := b.hv.CutOff(ctx, b.owner, m, cutOff); err != nil {
 			return fmt.Errorf("%s: %w", m.Name, err)
@@ -29,7 +30,7 @@ func (b bridged) setFaults(ctx context.Context, layout model.Topology, faults []
 }
 
 // setFaults tells the lab's switch, which knows a machine by the name of its port.
-func (u userMode) setFaults(ctx context.Context, layout model.Topology, faults []model.Fault) error {
+func (u userMode) setFaults(ctx context.Context, layout model.Topology, faults []fault.Fault) error {
 	ports := func(machines []string) (names []string) {
 		for _, machine := range machines {
 			names = append(names, network.Token(machine))

@@ -6,6 +6,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
+	"mctl/pkg/fault"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan/ipam"
@@ -21,7 +22,7 @@ type wiring interface {
 	Dial(ctx context.Context, m model.Spec) (net.Conn, error)
 	DeadHelper(m model.Spec) string
 
-	setFaults(ctx context.Context, layout model.Topology, faults []model.Fault) error
+	setFaults(ctx context.Context, layout model.Topology, faults []fault.Fault) error
 	// refusals names all that the file asks for and the backend cannot do.
 	refusals(file *machinefile.Lab, platform hypervisor.Platform) []string
 	// interfaces returns a machine's NICs for its domain, the first one included.

@@ -1,38 +1,62 @@
-package model
+package fault
 
 import (
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"mctl/pkg/usage"
 )
 
-// A FaultKind is a way in which machines are made to fail.
-type FaultKind string
+// A Kind is a way in which machines are made to fail.
+type Kind string
 
 // The kinds of fault.
 const (
-	Partition FaultKind = "partition"
-	Isolate   FaultKind = "isolate"
-	Delay     FaultKind = "delay"
-	Loss      FaultKind = "loss"
-	Pause     FaultKind = "pause"
-	Crash     FaultKind = "crash"
+	Partition Kind = "partition"
+	Isolate   Kind = "isolate"
+	Delay     Kind = "delay"
+	Loss      Kind = "loss"
+	Pause     Kind = "pause"
+	Crash     Kind = "crash"
 )
 
 // OfNetwork reports whether the fault is in the traffic between machines.
-func (k FaultKind) OfNetwork() bool { return k != Pause && k != Crash }
+func (k Kind) OfNetwork() bool { return k != Pause && k != Crash }
 
 // A Fault is one that the user has asked for. Its JSON form is a contract, and a stored format.
 type Fault struct {
-	Kind     FaultKind `json:"kind"`
-	Machines []string  `json:"machines"`
+	Kind     Kind     `json:"kind"`
+	Machines []string `json:"machines"`
 	// Others are the other side of a partition.
 	Others []string      `json:"others,omitempty"`
 	Delay  time.Duration `json:"delay_ns,omitempty"`
 	Jitter time.Duration `json:"jitter_ns,omitempty"`
 	// Percent is how many of a hundred frames are lost.
 	Percent float64 `json:"percent,omitempty"`
+}
+
+// SetDelay reads a delay as the user has written it.
+func (f *Fault) SetDelay(text string, jitter time.Duration) (err error) {
+	const longest = time.Minute
+	if f.Delay, err = time.ParseDuration(text); err != nil || f.Delay <= 0 || f.Delay > longest {
+		return usage.Errorf("%q is no delay: give a time of up to a minute with its unit, such as 200ms", text)
+	}
+	if f.Jitter = jitter; jitter < 0 || jitter > f.Delay {
+		return usage.Errorf("--jitter must be from zero to the delay")
+	}
+	return nil
+}
+
+// SetLoss reads a percentage as the user has written it.
+func (f *Fault) SetLoss(text string) (err error) {
+	if f.Percent, err = strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64); err != nil || math.IsNaN(f.Percent) || f.Percent <= 0 || f.Percent > 100 {
+		return usage.Errorf("%q is no loss: give a percentage above 0 and up to 100, such as 10%%", text)
+	}
+	return nil
 }
 
 func (f Fault) String() string {
