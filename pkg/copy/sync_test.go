@@ -75,6 +75,16 @@ func TestSyncDeletesOnlyWhenAskedAndNeverWhatIsExcluded(t *testing.T) {
 	})
 }
 
+func TestSyncLeavesASharedFolderInsideItToItsOwnExchange(t *testing.T) {
+	eachGuest(t, func(t *testing.T, folder *syncer) {
+		folder.others = []machinefile.Sync{folder.Sync, {To: folder.To + "/data", Type: machinefile.Shared}}
+		plant(t, folder.From, "code=1", "data/log=older")
+		plant(t, folder.To, "data/log=new")
+		folder.sync()
+		holds(t, folder.To, "code=1", "data/log=new")
+	})
+}
+
 func TestSyncNeverSendsMctlState(t *testing.T) {
 	eachGuest(t, func(t *testing.T, folder *syncer) {
 		folder.Exclude = []string{"!", "+ .mctl/***", "+ *"}

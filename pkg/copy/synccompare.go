@@ -83,11 +83,12 @@ func (c *comparison) strays() (names []string, holdSpared map[string]bool) {
 	return names, holdSpared
 }
 
-// inOtherFolder reports whether an entry belongs to another synced folder that lies inside this one.
-func (c *comparison) inOtherFolder(name string) bool {
+// inOtherFolder reports whether an entry belongs to another synced folder that lies inside this one,
+// and has one of the types if any are given.
+func (c *comparison) inOtherFolder(name string, types ...machinefile.SyncType) bool {
 	return slices.ContainsFunc(c.folders, func(other machinefile.Sync) bool {
 		inside, nested := strings.CutPrefix(other.To, c.folder.To+"/")
-		return nested && strings.HasPrefix(name+"/", inside+"/")
+		return nested && strings.HasPrefix(name+"/", inside+"/") && (len(types) == 0 || slices.Contains(types, other.Type))
 	})
 }
 
@@ -157,6 +158,7 @@ func (c *comparison) changes() (changes, error) {
 			owners[name] = owner
 		}
 		switch {
+		case c.inOtherFolder(name, machinefile.Shared): // which has it from its own exchange, and maybe newer
 		case c.isLoginFile(name):
 			todo.leftOut = append(todo.leftOut, path.Join(c.path, name))
 		case fixed && sameType && mode.IsDir():

@@ -73,7 +73,7 @@ func (p Pruner) whyKeep(ctx context.Context, places []engine.Label, last entry, 
 	near := nearestFolder(cmp.Or(last.Path, places[0].Path))
 	roots := []string{near, filepath.Dir(near), cmp.Or(p.Home, near)}
 	if last.isStillThere() && hasFiles(last.Path) { // so it was cleaned, and not moved
-		roots = []string{last.Path}
+		roots, search = []string{last.Path}, search.anew()
 	}
 	moved, complete := search.find(ctx, places[0], roots)
 	if moved != "" {

@@ -95,6 +95,10 @@ func TestALabGoesOnlyIfNoFolderCanHoldIt(t *testing.T) {
 		"with only its named file":  {"", func(h *host) { h.remove(shop + "/.mctl") }, "its folder is still there"},
 		"renamed":                   {"", func(h *host) { h.move(shop, shop+"2") }, "it has moved to home/work/shop2"},
 		"in a hidden folder":        {"", func(h *host) { h.move(shop, "home/.worktrees/shop") }, "it has moved to home/.worktrees/shop"},
+		"behind a link in the home": {"", func(h *host) {
+			h.move(shop, "data/work/shop")
+			check(h.T, os.Symlink(h.path("data"), h.path("home/data")))
+		}, "it has moved to data/work/shop"},
 		"moved far, and used there": {"", func(h *host) { h.move(shop, "srv/shop"); h.use("srv/shop") }, "in use"},
 		"used far away, and gone":   {"", func(h *host) { h.move(shop, "srv/shop"); h.use("srv/shop"); h.remove("srv/shop") }, "remove"},
 		"not mounted":               {"", func(h *host) { h.remove(shop); h.label.Disk = "another" }, "its disk is not mounted"},

@@ -2,6 +2,7 @@ package prune
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -29,6 +30,9 @@ type search struct {
 	labs     []string // the folders found so far that have a state folder
 	cutShort bool
 }
+
+// anew returns a search that has its whole time, whatever this one has used.
+func (s *search) anew() *search { return &search{emit: s.emit, limit: s.limit} }
 
 // find returns the folder of the lab with that label, if that is in or below one of the roots. Otherwise
 // complete says whether it has seen all of them.
@@ -64,8 +68,10 @@ func (s *search) walk(ctx context.Context, root string) {
 		for _, entry := range entries {
 			if entry.Name() == state.Folder {
 				s.labs = append(s.labs, dir)
-			} else if entry.IsDir() {
-				queue = append(queue, filepath.Join(dir, entry.Name()))
+			} else if path := filepath.Join(dir, entry.Name()); entry.IsDir() {
+				queue = append(queue, path)
+			} else if dir == root && entry.Type() == fs.ModeSymlink { // such as a ~/work that leads to another disk
+				queue = append(queue, resolved(path))
 			}
 		}
 	}

@@ -82,6 +82,27 @@ func TestTheCopyInAnImageChangesNothingInTheCheckoutThatBootsIt(t *testing.T) {
 	}
 }
 
+func TestAnImagesOwnFilesComeHomeUnlessTheHostHasOthers(t *testing.T) {
+	s := plainSharing(t)
+	plant(t, s.host, "index=host")
+	plant(t, s.a, "index=image", "only=image")
+	s.remake(false)
+	s.agree("index=host", "only=image")
+	s.hasKept("-from-a", "index=image")
+}
+
+func TestAFolderThatIsNoLongerSharedChangesNothingOnTheHost(t *testing.T) {
+	s := plainSharing(t)
+	plant(t, s.host, "f=0", "g=0", "same=0")
+	s.sync()
+	shell(t, s.a, "rm f; echo -n a | tee g >new")
+	s.members[0].former = true
+	s.syncAs(Final)
+	holds(t, s.host, "f=0", "g=0", "same=0")
+	s.hasKept("-from-a", "g=a", "new=a")
+	s.told(noLongerShared)
+}
+
 func TestAGuestFromACheckpointBringsItsStepsFilesToAFreshCheckoutOnce(t *testing.T) {
 	s := plainSharing(t)
 	plant(t, s.host, ".git/HEAD=1", ".git/old=1", "source=1")

@@ -28,6 +28,8 @@ type member struct {
 	// created and restored are when the machine was made, and when it last went back to a snapshot.
 	created, restored time.Time
 	fromCheckpoint    bool
+	// former says that the folder is no longer shared, so that the guest's changes only become kept copies.
+	former bool
 	// dir is the host's folder for the machine's ledgers.
 	dir string
 	// shell runs a command in the guest.
@@ -57,7 +59,7 @@ func (x exchange) run(ctx context.Context) (Result, error) {
 	failures := map[string]error{}
 	for _, m := range x.members {
 		from, _ := filepath.EvalSymlinks(m.From)
-		if err := copy.CheckFolder(m.From); err != nil {
+		if err := copy.CheckFolder(m.From); err != nil && !m.former {
 			failures[m.From], result.Failed = err, append(result.Failed, m.machine)
 			continue
 		}
@@ -163,7 +165,7 @@ func (r *round) exchangeChanges(ctx context.Context) error {
 	if err := r.host.readVersions(ctx, r.copies); err != nil {
 		return err
 	}
-	if len(r.host.unreadable) > 0 && slices.ContainsFunc(r.copies, func(c *guestCopy) bool { return c.ledger.First }) {
+	if len(r.host.unreadable) > 0 && r.mode != Final && slices.ContainsFunc(r.copies, r.hasNewUnreadable) {
 		r.emit.Warn("not shared from %s, because you cannot read it: %s", r.host.dir, someOf(r.host.unreadable))
 	}
 	prepared := slices.Clone(r.copies)
@@ -185,6 +187,11 @@ func (r *round) exchangeChanges(ctx context.Context) error {
 		err = errors.Join(err, r.finish(c))
 	}
 	return err
+}
+
+// hasNewUnreadable reports whether the host has unreadable entries that the user has not been told of.
+func (r *round) hasNewUnreadable(c *guestCopy) bool {
+	return c.ledger.Unreadable != r.host.unreadableSum()
 }
 
 // prepare finds out what the guest has, and what it had agreed on.
@@ -251,6 +258,7 @@ func (r *round) finish(c *guestCopy) error {
 		!slices.ContainsFunc(c.names, func(name string) bool { return c.entries[name].fresh }) {
 		c.ledger.GuestSum, c.ledger.HostSum = c.sum, r.host.sum()
 	}
+	c.ledger.Unreadable = r.host.unreadableSum()
 	// A full disk must not keep a machine that has nothing to bring home.
 	if c.ledgerChanged || r.mode != Final {
 		if err := c.saveLedger(); err != nil {

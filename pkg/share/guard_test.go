@@ -22,7 +22,7 @@ func TestAChangeToWhatTheHostWouldRunIsKeptAndNamedUntilItIsAccepted(t *testing.
 	plant(t, s.a, append(theirs, ".mctl/lab.json=a")...)
 	shell(t, s.a, "rm -r hooks Vagrantfile; echo -n a >.git/index")
 	s.sync()
-	s.told(`a: held back`, `".git", "Makefile", "later", "machinefile.local.yaml", "machinefile.yaml", and 1 more`, "--accept", `".mctl/lab.json"`, s.keptDir())
+	s.told(`a: held back`, `".git", "Makefile", "later", "machinefile.local.yaml", "machinefile.yaml", and 1 more`, "--accept", "putting back", `"Vagrantfile", "hooks/up"`, `".mctl/lab.json"`, s.keptDir())
 	s.hasKept("-from-a", append(theirs, ".mctl/lab.json=a")...)
 	plant(t, s.host, "note=1")
 	s.sync()

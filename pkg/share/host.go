@@ -109,9 +109,16 @@ func (h *hostFolder) cannotRead(name string, why error) {
 	// One that has just gone is not taken for removed either: an editor may be about to put it back.
 	h.entries[name] = hostEntry{version: version{kind: kindOther}, fresh: true}
 	if !errors.Is(why, fs.ErrNotExist) {
-		h.entries[name] = hostEntry{version: version{kind: kindOther}}
+		h.entries[name] = hostEntry{version: version{kind: kindOther}, stamp: stampOf([]byte(name))}
 		h.unreadable = append(h.unreadable, name)
 	}
+}
+
+func (h *hostFolder) unreadableSum() (sum stamp) {
+	for _, name := range h.unreadable {
+		sum += stampOf([]byte(name))
+	}
+	return sum
 }
 
 // sum returns the sum of the stamps, or zero if a write could leave that as it is.

@@ -91,7 +91,9 @@ type heading struct {
 	// GuestSum and HostSum are the sums of the two sides' stamps, if the last exchange left nothing to do.
 	GuestSum stamp `json:"guest_sum,omitempty"`
 	HostSum  stamp `json:"host_sum,omitempty"`
-	Entries  int   `json:"entries"`
+	// Unreadable is the sum of the stamps of those names on the host that the user was told cannot be read.
+	Unreadable stamp `json:"unreadable,omitempty"`
+	Entries    int   `json:"entries"`
 }
 
 type ledgerEntry struct {

@@ -109,12 +109,10 @@ func (l Lab) declaredFolders(machine string) (folders []folder) {
 	return folders
 }
 
-// formerFolders returns those of the record that the machinefile no longer has, unless another folder has taken their place.
+// formerFolders returns those of the record that the machinefile no longer has.
 func (l Lab) formerFolders(machine string, rec record) []folder {
 	config, _ := l.File.Machine(machine)
 	return slices.DeleteFunc(slices.Clone(rec.Folders), func(f folder) bool {
-		return slices.ContainsFunc(config.Syncs, func(s machinefile.Sync) bool {
-			return isWithin(s.To, f.To) || isWithin(f.To, s.To) && !slices.Contains(f.Nested, strings.TrimPrefix(s.To, f.To+"/"))
-		})
+		return slices.ContainsFunc(config.Syncs, func(s machinefile.Sync) bool { return s.Type == machinefile.Shared && s.To == f.To })
 	})
 }

@@ -8,6 +8,8 @@ package share
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -91,41 +93,20 @@ func (l Lab) Sync(ctx context.Context, machines []string, mode Mode) (Result, er
 	guarded := l.Named().paths(l.File.Dir)
 	named := slices.Clip(guarded)
 	records, connections := map[string]record{}, []*connection{}
+	var failures error
+	var failed []string
 	for _, name := range machines {
-		machine, err := l.State.Machine(name)
-		if err != nil {
-			return Result{}, err
-		}
-		rec, err := l.readRecord(machine)
-		if err != nil {
-			return Result{}, err
-		}
-		if _, declared := l.File.Machine(name); declared {
-			rec.Guarded = named
-		} else {
-			guarded = append(guarded, rec.Guarded...)
-		}
-		declared := l.declaredFolders(name)
-		rec.Folders = append(declared, l.formerFolders(name, rec)...)
-		if err := l.saveRecord(name, rec); err != nil { // which also makes its folder
-			return Result{}, err
-		}
 		c := &connection{guests: l.Guests, machine: name}
 		defer c.close()
-		records[name], connections = rec, append(connections, c)
-		if mode == Final {
-			declared = rec.Folders
+		rec, members, err := l.membersOf(name, named, mode, c)
+		if err != nil { // as when the machine is destroyed during a watch
+			failures, failed = errors.Join(failures, fmt.Errorf("%s: %w", name, err)), append(failed, name)
+			continue
 		}
-		keys, err := os.Stat(l.State.KeyFile(name)) // which are made with the machine
-		if err != nil {
-			return Result{}, err
+		if _, declared := l.File.Machine(name); !declared {
+			guarded = append(guarded, rec.Guarded...)
 		}
-		for _, f := range declared {
-			x.members = append(x.members, member{
-				folder: f, machine: name, user: machine.User, uuid: machine.UUID, created: keys.ModTime(), restored: rec.Restored,
-				fromCheckpoint: machine.Checkpoint != "", dir: l.State.SharedDir(name), shell: c.run,
-			})
-		}
+		records[name], connections, x.members = rec, append(connections, c), append(x.members, members...)
 	}
 	x.guarded = func(ctx context.Context, folder string) []string {
 		return slices.Concat(guarded, gitFiles(ctx, folder, l.Environ))
@@ -140,7 +121,44 @@ func (l Lab) Sync(ctx context.Context, machines []string, mode Mode) (Result, er
 			_ = l.saveRecord(c.machine, rec) // only a message needs the time
 		}
 	}
-	return result, err
+	result.Failed = append(result.Failed, failed...)
+	return result, errors.Join(failures, err)
+}
+
+// membersOf brings a machine's record up to date, and returns its copies that an exchange is to work on.
+func (l Lab) membersOf(name string, guarded []string, mode Mode, c *connection) (rec record, members []member, err error) {
+	machine, err := l.State.Machine(name)
+	if err == nil {
+		rec, err = l.readRecord(machine)
+	}
+	if err != nil {
+		return rec, nil, err
+	}
+	keys, err := os.Stat(l.State.KeyFile(name)) // which are made with the machine
+	if err != nil {
+		return rec, nil, err
+	}
+	_, declared := l.File.Machine(name)
+	if declared {
+		rec.Guarded = guarded
+	}
+	current := l.declaredFolders(name)
+	rec.Folders = append(current, l.formerFolders(name, rec)...)
+	for i, f := range rec.Folders {
+		m := member{
+			folder: f, machine: name, user: machine.User, uuid: machine.UUID, created: keys.ModTime(), restored: rec.Restored,
+			fromCheckpoint: machine.Checkpoint != "", dir: l.State.SharedDir(name), shell: c.run,
+		}
+		// Of a machine that the machinefile has lost, nobody has said that its folders are no longer shared.
+		m.former = declared && i >= len(current)
+		if _, err := os.Stat(f.From); m.former && err != nil {
+			m.From = m.dir // which then has none of the guest's files
+		}
+		if i < len(current) || mode == Final {
+			members = append(members, m)
+		}
+	}
+	return rec, members, l.saveRecord(name, rec) // which also makes its folder
 }
 
 // Restore runs restore, which takes machines back to a snapshot. What they then have counts as old.

@@ -45,11 +45,12 @@ func weigh(from, to version) weight {
 
 // The reasons for which a guest's change does not go to the host.
 const (
-	hostWouldRun = "this host would run it"
-	leadsOut     = "it is a link that leads out of the shared files"
-	noPlace      = "this host has something in its place that is not shared"
-	isOld        = "it is from before the machine was made or restored"
-	hostHasNewer = "this host has a newer version"
+	hostWouldRun   = "this host would run it"
+	leadsOut       = "it is a link that leads out of the shared files"
+	noPlace        = "this host has something in its place that is not shared"
+	isOld          = "it is from before the machine was made or restored"
+	hostHasNewer   = "this host has a newer version"
+	noLongerShared = "the folder is no longer shared"
 )
 
 // whyHeld says why a guest's change has to stay in the guest, if it has to.
@@ -78,6 +79,8 @@ func (r *round) isOldChange(c *guestCopy, name string) bool {
 	switch {
 	case was.remark == maybeNotTaken && e.version == was.agreed, c.ledger.First && e.absent():
 		return true
+	case c.ledger.First && c.ledger.OldBefore.IsZero(): // what only the image has does come to the host
+		return e.changed < c.created.UnixNano() && !r.host.entries[name].absent() && !r.host.hasNoPlaceFor(name)
 	case c.ledger.OldBefore.IsZero(), was.remark == outputOfCache, r.host.hasNoPlaceFor(name):
 		return false
 	}
@@ -108,6 +111,7 @@ func (r *round) changesOf(c *guestCopy, changes map[string][]change) {
 			c.set(name, ledgerEntry{agreed: e.version, guestStamp: e.lastingStamp()})
 		}
 	}
+	var putBack []string
 	hidden := map[string]bool{} // by a file or a link that stays, in the place of a folder
 	for _, name := range c.names {
 		e, was := c.entries[name], c.ledger.entries[name]
@@ -124,6 +128,8 @@ func (r *round) changesOf(c *guestCopy, changes map[string][]change) {
 		case e.version == r.host.entries[name].version:
 			c.agree(name, r.host.entries[name])
 		case e.version == was.agreed && was.remark != maybeNotTaken:
+		case c.former:
+			keep(name, noLongerShared)
 		case r.isOldChange(c, name):
 			giveUp(name, isOld)
 		case r.whyHeld(name, e) == "" && r.mode == SendOnly:
@@ -131,7 +137,10 @@ func (r *round) changesOf(c *guestCopy, changes map[string][]change) {
 			c.unfinished = true
 		case r.whyHeld(name, e) == "":
 			changes[name] = append(changes[name], change{c, e, weigh(was.agreed, e.version)})
-		case e.absent(): // it is sent again
+		case e.absent():
+			if r.mode != Final && !strings.Contains("/"+name, "/.git/") {
+				putBack = append(putBack, name)
+			}
 		case r.hostHasNewer(c, name):
 			giveUp(name, hostHasNewer)
 		default:
@@ -144,6 +153,9 @@ func (r *round) changesOf(c *guestCopy, changes map[string][]change) {
 		}
 	}
 	r.tellOfKept(c, kept)
+	if len(putBack) > 0 {
+		r.emit.Warn("%s: putting back in %s what it has removed, because %s: %s\nRemove it on this host.", c.machine, c.To, hostWouldRun, someOf(putBack))
+	}
 }
 
 func (r *round) tellOfKept(c *guestCopy, kept map[string][]string) {
