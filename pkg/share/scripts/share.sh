@@ -44,6 +44,7 @@ entries() {
 }
 
 list() {
+	find . -maxdepth 0 -user 0 -exec chown "$owner" {} + 2>/dev/null
 	mark=none
 	if [ -f "$ledger" ]; then
 		read -r program _ _ mark <"$ledger"
