@@ -10,7 +10,7 @@ import (
 
 func TestAFailedDownloadNamesItsProxyWithoutThePassword(t *testing.T) {
 	t.Parallel()
-	server := httptest.NewServer(http.HandlerFunc(http.NotFound))
+	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()
 	proxy := &url.URL{Scheme: "http", Host: server.Listener.Addr().String(), User: url.UserPassword("me", "secret")}
 	for _, scheme := range []string{"http", "https"} { // for https it refuses the tunnel

@@ -36,7 +36,8 @@ func (b *bench) lacks(text, secret string) {
 func (b *bench) writeVault(name, text string) {
 	b.ok(os.WriteFile(b.dir+"/password", []byte("open sesame"), 0o600))
 	encrypt := exec.Command("ansible-vault", "encrypt", "--vault-password-file", "password", "--output", name)
-	encrypt.Dir, encrypt.Stdin, encrypt.Env = b.dir, strings.NewReader(text), append(b.options().Environ, "LC_ALL=C.UTF-8")
+	encrypt.Dir, encrypt.Stdin, encrypt.Env = b.dir, strings.NewReader(text), b.options().Environ
+	encrypt.Env = append(encrypt.Env, "LC_ALL=C.UTF-8")
 	if out, err := encrypt.CombinedOutput(); err != nil {
 		b.Fatalf("%v: %s", err, out)
 	}

@@ -35,6 +35,10 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 		return err
 	}
 	defer l.Close()
+	if claim, killedTest := l.State.ClaimIfAbandoned(); killedTest {
+		claim.Release()
+		o.NoSync = true
+	}
 	chosen, err := l.prepareDestroy(ctx, o)
 	if err != nil {
 		return err

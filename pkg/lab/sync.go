@@ -110,7 +110,13 @@ func (l *Lab) syncOnce(ctx context.Context, machines []string, mode share.Mode) 
 		l.Emit(e)
 	}
 	if err != nil {
-		machines = slices.DeleteFunc(slices.Clone(machines), func(name string) bool { return len(foldersOf(l.File, name, machinefile.Shared)) > 0 })
+		// Their one-way folders are still sent, but they are not reported as synced.
+		report, failed := emit, share.Machines(l.File, machines)
+		emit = func(e event.Event) {
+			if e.Kind != event.Done || !slices.Contains(failed, e.Machine) {
+				report(e)
+			}
+		}
 	}
 	err = errors.Join(err, l.onEach(ctx, machines, "synced", emit, func(ctx context.Context, name string, login overSSH) error {
 		return l.send(ctx, name, login, rsynced(l.File, name))

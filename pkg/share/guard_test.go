@@ -39,7 +39,7 @@ func TestAChangeToWhatTheHostWouldRunIsKeptAndNamedUntilItIsAccepted(t *testing.
 	s.hasKept("-from-a", "machinefile.yaml=a")
 
 	s.syncAs(Accept)
-	accepted := append(theirs[1:], "machinefile.yaml=2", "hooks/up*=1", ".git/config=1", ".git/index=a", "Vagrantfile=1", "note=1")
+	accepted := append([]string{"machinefile.yaml=2", "hooks/up*=1", ".git/config=1", ".git/index=a", "Vagrantfile=1", "note=1"}, theirs[1:]...)
 	holds(t, s.b, accepted...)
 	holds(t, s.host, append(accepted, ".mctl/lab.json=1")...)
 }

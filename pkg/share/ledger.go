@@ -107,7 +107,6 @@ type ledgerEntry struct {
 type remark byte
 
 const (
-	noRemark remark = 0
 	// writtenByGuest says that the agreed version came from this guest.
 	writtenByGuest remark = 'w'
 	// heldBack says that the guest's stamp is not that of the agreed version, but of a change that is held back.

@@ -226,7 +226,7 @@ func (c *guestCopy) pack(w io.Writer, host *hostFolder, u update, packed map[str
 func packFile(archive *tar.Writer, header *tar.Header, name string) (version, error) {
 	file, info, unreadable := openFile(name)
 	if unreadable != nil {
-		return version{}, nil //nolint:nilerr // the next round finds out what has become of the file
+		return version{}, nil // the next round finds out what has become of the file
 	}
 	defer file.Close()
 	header.Typeflag, header.Size, header.Mode, header.ModTime = tar.TypeReg, info.Size(), int64(info.Mode().Perm()), info.ModTime().Truncate(time.Second)

@@ -143,7 +143,7 @@ func (l Lab) membersOf(name string, guarded []string, mode Mode, c *connection) 
 		rec.Guarded = guarded
 	}
 	current := l.declaredFolders(name)
-	rec.Folders = append(current, l.formerFolders(name, rec)...)
+	rec.Folders = slices.Concat(current, l.formerFolders(name, rec))
 	for i, f := range rec.Folders {
 		m := member{
 			folder: f, machine: name, user: machine.User, uuid: machine.UUID, created: keys.ModTime(), restored: rec.Restored,

@@ -112,7 +112,7 @@ func (c *contract) twice(do func() error) {
 	c.ok(do())
 }
 
-func (c *contract) volume(part string) string { return c.Owner.Volume(c.Spec.Spec.Name, part) }
+func (c *contract) volume(part string) string { return c.Owner.Volume(c.Spec.Name, part) }
 
 func (c *contract) ownVolumes() []string {
 	all, err := c.Pool.Volumes(c.Context())
