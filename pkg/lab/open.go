@@ -73,6 +73,7 @@ func Open(ctx context.Context, f Folder, mode Mode) (*Lab, error) {
 	}
 	now := time.Now()
 	l := &Lab{Folder: f, mode: mode, where: prune.PlaceOf(f.File.Dir), unlock: func() {}, started: now, lapped: now, folder: f.State.NewRun(now)}
+	l.State = f.State.HeldBy(l)
 	err := l.find(ctx)
 	if err == nil && mode.writes() {
 		ansible.Sweep(string(l.Runtime)) // there may never be another play to do it
