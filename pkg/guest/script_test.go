@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"mctl/pkg/model"
+	"mctl/pkg/testenv"
 )
 
 func dash(text string) (string, error) {
@@ -90,6 +91,7 @@ func TestHostsGetsOneBlockAndTheHostnameLeavesLoopback(t *testing.T) {
 }
 
 func TestAScriptThatIsCutOffAnywhereRunsNothing(t *testing.T) {
+	testenv.Slow(t)
 	if testing.Short() {
 		t.Skip("it runs a shell for each byte")
 	}

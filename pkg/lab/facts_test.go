@@ -5,9 +5,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"mctl/pkg/testenv"
 )
 
 func TestAMachineThatIsRestoredOrMadeAgainHasNoCachedFacts(t *testing.T) {
+	testenv.Slow(t)
 	b := upBench(t, twoMachines)
 	facts := func(machine string) string { return filepath.Join(b.folder().State.AnsibleDir(machine), "facts") }
 	// known returns the machines that have facts, and then gives both some.

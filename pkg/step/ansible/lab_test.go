@@ -27,6 +27,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/testenv"
 )
 
 // patience only keeps a broken test from hanging.
@@ -109,6 +110,7 @@ func (l *testLab) run(playbooks ...string) Run {
 }
 
 func (l *testLab) runOf(command string, playbooks ...string) Run {
+	testenv.Slow(l.t) // Ansible takes a second to start
 	short := must(os.MkdirTemp("", "m"))
 	l.t.Cleanup(func() { _ = os.RemoveAll(short) })
 	r := Run{
