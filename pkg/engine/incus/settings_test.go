@@ -104,7 +104,7 @@ func TestTheAgentIsInstalledUnlessItRunsAndIsLabelledForSELinux(t *testing.T) {
 	l, m := newContainer(t)
 	must(t, l.Start(t.Context(), m))
 	output, err := l.execute(t.Context(), m, `set -e
-		until systemctl daemon-reload 2>/dev/null; do sleep 0.2; done
+		until systemctl is-system-running 2>/dev/null | grep -qE "running|degraded"; do sleep 0.2; done
 		cd /usr/local/sbin
 		for program in mount umount selinuxenabled; do ln -s /bin/true $program; done
 		mkdir /run/mctl-agent.d
@@ -112,10 +112,10 @@ func TestTheAgentIsInstalledUnlessItRunsAndIsLabelledForSELinux(t *testing.T) {
 		for unit in lxd-agent incus-agent; do
 			printf '[Unit]\nDefaultDependencies=no\n[Service]\nExecStartPre=/bin/true\nExecStart=/bin/sleep infinity\n' >/etc/systemd/system/$unit.service
 		done
-		cat >/tmp/agent.sh <<'END'
+		cat >/root/agent.sh <<'END'
 `+installAgent+`END
-		systemctl start lxd-agent && sh /tmp/agent.sh && echo beside lxd-agent: $(systemctl is-active incus-agent)
-		systemctl stop lxd-agent && sh /tmp/agent.sh && echo alone: $(systemctl is-active incus-agent)
+		systemctl start lxd-agent && sh /root/agent.sh && echo beside lxd-agent: $(systemctl is-active incus-agent)
+		systemctl stop lxd-agent && sh /root/agent.sh && echo alone: $(systemctl is-active incus-agent)
 		systemctl show --property ExecStartPre incus-agent | grep -o 'path=[^ ]*'
 	`)
 	if want := "beside lxd-agent: inactive\ninstalled\nalone: active\npath=/bin/true\npath=/usr/bin/chcon\n"; err != nil || output != want {
@@ -132,6 +132,9 @@ func must(t *testing.T, err error) {
 
 // newContainer returns one that is stopped, and is removed when the test ends.
 func newContainer(t *testing.T) (lab, model.Spec) {
+	if os.Getenv("MCTL_SOAK") == "" {
+		t.Skip("it is part of make soak")
+	}
 	ctx := context.WithoutCancel(t.Context())
 	e, err := Open(ctx, "incus:///", engine.Request{Getenv: os.Getenv, Runtime: state.Runtime(t.TempDir())})
 	must(t, err)
