@@ -160,7 +160,7 @@ func TestAGuestThatLibvirtSavedAtALogoutSleepsUntilUp(t *testing.T) {
 	// This is what the daemon does when the user's session ends.
 	l.virsh(t, "autostart", "--once", l.domain("web"))
 	l.virsh(t, "managedsave", l.domain("web"))
-	pid, _ := strconv.Atoi(sh(t, "sh", "-c", `cat "$0"/.cache/libvirt/*d.pid | head -n 1`, home(userName)))
+	pid, _ := strconv.Atoi(strings.TrimSpace(readFile(t, home(userName)+"/.cache/libvirt/libvirtd.pid")))
 	if pid <= 0 || syscall.Kill(pid, syscall.SIGTERM) != nil {
 		t.Fatal("there is no daemon to end")
 	}
