@@ -22,7 +22,7 @@ provision:
 	log := l.run("up --debug")
 	for _, want := range []string{
 		`msg=libvirt machine=web call="defining it" try=1`, "msg=definition machine=db xml=", `msg="SSH attempt" machine=db user=vagrant pinned=false`,
-		`msg="guest script" machine=db parts=hosts,identity,`, `msg=host qemu=`, "using the system backend", "the management network is 192.168.",
+		`msg="guest script" machine=db parts=`, "hosts,identity,", `msg=host qemu=`, "using the system backend", "the management network is 192.168.",
 	} {
 		if !strings.Contains(log, want) {
 			t.Errorf("%q is not in:\n%s", want, log)

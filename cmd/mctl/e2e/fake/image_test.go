@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -40,7 +41,9 @@ func (l *lab) checkStored(user string, disks int64) {
 		l.t.Errorf("the store holds %d bytes, more than %d disks of %d", size, disks, disk.Size())
 	}
 	l.run("up")
-	l.checkFiles("/etc/passwd", map[string]string{"web": user})
+	if accounts := l.run("exec web -- cat /etc/passwd"); !strings.Contains(accounts, " "+user+":x:") {
+		l.t.Errorf("the guest is not of the image with the user %s:\n%s", user, accounts)
+	}
 }
 
 func TestAKillAtAnyStepOfImageAddIsMadeGood(t *testing.T) {
