@@ -18,7 +18,7 @@ FAKE_SOAK = MCTL_SOAK=1 hack/rig --no-daemon go test -tags rig -count=1 -timeout
 ON_INCUS = go test -tags realincus -count=1 -timeout 2h -p 1 -v ./cmd/mctl/e2e/incus
 INCUS_TESTS = hack/incus/rig $(ON_INCUS) ./pkg/engine/incus
 
-.PHONY: build install dist demo images check test test-unit test-vm test-trixie test-incus test-incus-vm test-host soak soak-vm soak-trixie soak-incus soak-fake fuzz bench lint clean
+.PHONY: build install dist demo images check test test-unit test-vm test-trixie test-incus test-incus-vm test-host soak soak-vm soak-trixie soak-incus soak-fake soak-cache fuzz bench lint clean
 .NOTPARALLEL:
 
 build:
@@ -73,7 +73,10 @@ test-incus-vm: test-images
 test-host: dist test-images
 	hack/hosts/test dist/mctl_*_amd64.deb
 
-soak: soak-trixie soak-vm soak-incus $(if $(TESTFLAGS),,soak-fake fuzz)
+soak: soak-trixie soak-vm soak-incus $(if $(TESTFLAGS),,soak-fake soak-cache fuzz)
+
+soak-cache: test-setup
+	$(WITH_GO) MCTL_SOAK=1 hack/rig --no-daemon go test -count=1 -timeout 4h -run 'RestoredLabEquals|AreRecorded' ./pkg/lab ./pkg/step/ansible
 
 soak-vm: soak-images
 	$(WITH_GO) $(SOAK) -run "$(SOAK_AGAIN)" $(TESTFLAGS)
@@ -102,7 +105,7 @@ bench: build
 	hack/images/build lean cloud container
 	hack/hosts/build incus6
 	hack/rig hack/bench/run $(ROWS)
-	$(WITH_GO) go test -run '^$$' -bench . ./pkg/checkpoint
+	$(WITH_GO) go test -run '^$$' -bench . ./pkg/cache
 
 # The linter's cache holds findings by their paths, and would give one checkout those of another.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/build/lint-cache

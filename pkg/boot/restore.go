@@ -60,3 +60,11 @@ func (p Phase) beforeFirstBoot(ctx context.Context, m *Machine, stage func(strin
 	_, err := p.Hooks.BeforeStart(ctx, plan.Machine{Name: m.Record.Name, Record: m.Record, State: model.NotCreated}, stage)
 	return err
 }
+
+// Restart boots machines that have been powered off, as RunRestored does those of a checkpoint without
+// memory. Their hooks have run already.
+func (p Phase) Restart(ctx context.Context) barrier.Roster {
+	return p.run(ctx, func(ctx context.Context, m *Machine, stage func(string)) (guest.Ready, error) {
+		return m.WithinBootTimeout(ctx, func(ctx context.Context) (guest.Ready, error) { return p.boot(ctx, m, stage) })
+	})
+}

@@ -1,28 +1,27 @@
 package cache
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
-	"mctl/pkg/inputs"
 	"mctl/pkg/saved"
 	"mctl/pkg/state"
 )
 
 // Tell says what is restored, and why the next step has missed.
-func (c *Chain) Tell() {
+func (c *Chain) Tell(ctx context.Context) {
 	if c.from != nil {
 		c.request.Emit.Notice("cache hit: restoring %s (checkpoint %s, saved %s ago)", describeLayer(c.layers[c.passed-1].Step), c.from.ID, Age(c.from.Last().Ran))
 	}
 	// A miss is told of a step, unless the booted lab is all there is.
 	next := max(c.passed, min(1, len(c.layers)-1))
 	if next < len(c.layers) && (c.request.Everything || next > 0) && !c.request.Again {
-		c.request.Emit.Notice("cache miss: %s: %s", c.layers[next].name(), c.whyMissed(next))
+		c.request.Emit.Notice("cache miss: %s: %s", c.layers[next].name(), c.whyMissed(ctx, next))
 	}
 	if c.request.Compatibility.NoMemory != "" && len(c.layers) > 0 {
-		c.request.Emit.Notice("this lab's checkpoints have only its disks, and its machines boot from them (%s)", c.request.Compatibility.NoMemory)
+		c.request.Emit.Notice("this lab's checkpoints have only its disks, and its machines restart after each cached step (%s)", c.request.Compatibility.NoMemory)
 	}
 }
 
@@ -34,11 +33,11 @@ func describeLayer(step string) string {
 }
 
 // whyMissed compares the lab with the most like it of the checkpoints.
-func (c *Chain) whyMissed(missed int) string {
-	all, _ := c.request.Store.List()
+func (c *Chain) whyMissed(ctx context.Context, missed int) string {
+	const mostCompared = 10
 	// A step's own checkpoint says more than a later one, and one of this lab more than another's.
-	likeness := func(candidate saved.Lab) int {
-		score := 4 * min(c.inCommon(candidate), missed+1)
+	likeness := func(candidate saved.Lab, layers int) int {
+		score := 4 * min(layers, missed+1)
 		if candidate.Name == c.request.File.Name {
 			score += 2
 		}
@@ -47,31 +46,32 @@ func (c *Chain) whyMissed(missed int) string {
 		}
 		return score
 	}
-	slices.SortStableFunc(all, func(a, b saved.Lab) int { return likeness(b) - likeness(a) })
-	for _, candidate := range all {
-		n := c.inCommon(candidate)
+	like := slices.DeleteFunc(slices.Clone(c.stored), func(other saved.Lab) bool { return !other.Usable() || !c.isOfThisLab(other) })
+	slices.SortStableFunc(like, func(a, b saved.Lab) int { return likeness(b, c.inCommon(b)) - likeness(a, c.inCommon(a)) })
+	why, best := "it has no checkpoint yet", -1
+	for _, candidate := range like[:min(len(like), mostCompared)] {
+		var v verdict
 		switch {
-		case n > missed && c.passedOver[candidate.ID] != "":
-			return c.passedOver[candidate.ID]
-		case n > missed:
-			return "it has no checkpoint of its own"
-		case !candidate.Usable() || n == len(candidate.Layers) || !c.isOfThisLab(candidate, n):
-			continue
+		case c.passedOver[candidate.ID] != "" && len(candidate.Layers) > missed:
+			v = verdict{missed + 1, c.passedOver[candidate.ID]}
+		case isGuessed(candidate):
+			v.why = "its checkpoint is from an earlier mctl, which did not record what a step reads"
+		case c.recordsOf(candidate) != nil:
+			if v = c.judge(ctx, candidate); v.layers > missed {
+				v.why = "it has no checkpoint of its own"
+			}
 		}
-		var layers map[int]inputs.Set
-		list, _ := c.request.Store.Inputs(candidate.ID)
-		_ = json.Unmarshal(list, &layers) // they serve only to explain a miss
-		if old, listed := layers[n]; listed {
-			return c.layers[n].inputs.ChangesSince(old).String()
+		if score := likeness(candidate, v.layers); v.why != "" && score > best && v.layers >= c.passed {
+			why, best = v.why, score
 		}
 	}
-	return "it has no checkpoint yet"
+	return why
 }
 
-// isOfThisLab reports whether it is of use to compare a checkpoint's layer with the lab's.
-func (c *Chain) isOfThisLab(candidate saved.Lab, layer int) bool {
+// isOfThisLab reports whether it is of use to compare a checkpoint with the lab.
+func (c *Chain) isOfThisLab(candidate saved.Lab) bool {
 	sameMachines := slices.EqualFunc(candidate.Machines, c.request.Machines, func(a, b state.Machine) bool { return a.Name == b.Name })
-	return layer > 0 || sameMachines || candidate.Name == c.request.File.Name
+	return sameMachines || candidate.Name == c.request.File.Name
 }
 
 // Age returns the time since t in its largest unit, such as "3h".

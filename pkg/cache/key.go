@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"mctl/pkg/guest"
@@ -11,46 +10,52 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/state"
 	"mctl/pkg/step"
-	"mctl/pkg/step/folders"
 	"mctl/pkg/step/hook"
 )
 
-// bootSources returns what a lab is made from that has booted, run its hooks and got its synced folders.
-func (r Request) bootSources(ctx context.Context) (inputs.Sources, error) {
-	settings := r.Vars()
-	settings["mctl's set-up of guests"] = inputs.Digest(guest.Recipe())
-	settings["the backend"] = inputs.Digest(inputs.JSON(state.Site{URI: r.Site.URI, Pool: r.Site.Pool, Home: r.Site.Home}))
-	settings["the host's hypervisor or CPU"] = r.Compatibility.Host
-	settings["the list of machines"] = inputs.Digest(machinefile.Names(r.File.Machines)...)
-	settings["the networks"] = inputs.Digest(inputs.JSON(r.File.Networks))
+var bootEvents = []model.HookEvent{model.BeforeBoot, model.AfterReady}
+
+// bootInputs returns what a lab is made from that has booted and run its hooks. It is the same on any
+// host. The synced files are no part of it, because a restored lab is given those that differ.
+func (r Request) bootInputs(ctx context.Context) (all step.Inputs, _ error) {
+	all.Add(inputs.Sources{Settings: map[string]string{
+		"mctl's set-up of guests": inputs.Digest(guest.Recipe()),
+		"the list of machines":    inputs.Digest(machinefile.Names(r.File.Machines)...),
+		"the networks":            inputs.Digest(inputs.JSON(r.File.Networks)),
+	}})
 	for _, m := range r.Machines {
 		config, _ := r.File.Machine(m.Name)
-		settings["the image of "+m.Name] = m.Image.Digest
-		settings["the settings of "+m.Name] = inputs.Digest(inputs.JSON(r.portable(config)), inputs.DigestOfVars(config.CloudInit))
+		name, settings, cloudInit := "the settings of "+m.Name, inputs.JSON(r.portable(config)), inputs.DigestOfVars(config.CloudInit)
+		all.Settings["the image of "+m.Name], all.Settings[name] = m.Image.Digest, inputs.Digest(settings, cloudInit)
+		all.Parts[name] = inputs.PartsOfJSON(settings)
+		all.Parts[name]["cloud_init"] = cloudInit
 	}
-	all := inputs.Sources{Settings: settings, MayHoldOutputs: true}
-	for _, action := range []step.Action{hook.Action{Event: model.BeforeBoot}, hook.Action{Event: model.AfterReady}, folders.Action{Machines: r.names()}} {
-		in, err := action.Inputs(ctx, r.Project)
+	if r.Compatibility.NoMemory != "" {
+		all.Settings["the restart after each cached step"] = "yes"
+	}
+	for _, event := range bootEvents {
+		in, err := hook.Action{Event: event}.Inputs(ctx, r.Project)
 		if err != nil {
 			return all, err
 		}
-		maps.Copy(all.Settings, in.Settings)
-		all.Mounted, all.Synced = append(all.Mounted, in.Mounted...), append(all.Synced, in.Synced...)
+		all.Add(in.Sources)
 	}
 	return all, nil
 }
 
-// sharedSources returns the folders whose files reach the guests after every step.
-func (r Request) sharedSources(ctx context.Context) (inputs.Sources, error) {
-	in, err := folders.Action{Machines: r.names(), TwoWayOnly: true}.Inputs(ctx, r.Project)
-	return in.Sources, err
+// fit returns what a checkpoint needs of the host.
+func (r Request) fit(withMemory bool) inputs.Set {
+	backend := state.Site{URI: r.Site.URI, Pool: r.Site.Pool, Home: r.Site.Home}
+	settings := map[string]string{"the backend": inputs.Digest(inputs.JSON(backend))}
+	if withMemory {
+		settings["the host's hypervisor or CPU"] = r.Compatibility.Host
+	}
+	return inputs.Set{Settings: settings}
 }
 
-func (r Request) names() (names []string) {
-	for _, m := range r.Machines {
-		names = append(names, m.Name)
-	}
-	return names
+// hasHostHooks reports whether commands run on the host between the look-up and the first step.
+func (r Request) hasHostHooks() bool {
+	return slices.ContainsFunc(r.File.Hooks, func(h machinefile.Hook) bool { return !h.InGuest && slices.Contains(bootEvents, h.Event) })
 }
 
 // portable leaves out what is counted elsewhere, and what two copies of a lab have to differ in.

@@ -82,75 +82,76 @@ func (c *checkout) request() Request {
 	file, err := machinefile.Load(c.dir+"/machinefile.yaml", nil, kinds.All)
 	c.ok(err)
 	return Request{
-		Project: step.Project{File: file, Environ: c.environ}, Reader: inputs.NewReader(file.Dir, file.Sources()), Steps: file.Steps,
+		Project: step.Project{File: file, Environ: c.environ}, Reader: inputs.NewReader(step.Project{File: file, Environ: c.environ}.Roots(), file.Sources(), ""), Steps: file.Steps,
 		Machines: []state.Machine{{Spec: model.Spec{Name: "web"}}}, Emit: func(e event.Event) { c.Errorf("it says: %s", e.Message) },
 	}
 }
 
 func (c *checkout) cache() *Chain { return LookUp(c.Context(), c.request()) }
 
-func TestTheKeyChangesWithEachInputAndWithNothingElse(t *testing.T) {
+// What a play reads by itself is recorded, which the tests of packages ansible and lab show.
+func TestWhatIsStatedChangesWithEachInputAndWithNothingElse(t *testing.T) {
 	file := func(name string) func(*checkout) { return func(c *checkout) { c.write(name, "two") } }
 	setting := func(old, now string) func(*checkout) { return func(c *checkout) { c.edit(old, now) } }
 	const same = "same"
 	for name, c := range map[string]struct {
 		edit func(*checkout)
 		// What a miss says with `cache: true`, and with inputs if that differs.
-		guessed, listed string
+		unlisted, listed string
 	}{
 		"nothing":              {edit: func(*checkout) {}},
 		"the playbook":         {file("site.yml"), "site.yml changed", same},
-		"a role":               {file("roles/base/tasks/main.yml"), "roles/base/tasks/main.yml changed", same},
-		"a template":           {file("roles/base/templates/motd.j2"), "roles/base/templates/motd.j2 changed", same},
-		"a role behind a link": {file("../shared/common/tasks/main.yml"), "roles/common/tasks/main.yml changed", same},
-		"a role on the path":   {file("../galaxy/ntp/tasks/main.yml"), ".../galaxy/ntp/tasks/main.yml changed", ""},
-		"group_vars":           {file("group_vars/all.yml"), "group_vars/all.yml changed", same},
-		"new host_vars":        {file("host_vars/web.yml"), "host_vars/web.yml is new", same},
-		"the vault's password": {file("../.vault"), ".../.vault changed", same},
-		"one in ansible.cfg":   {file("../.other-vault"), ".../.other-vault changed", same},
-		"a file in raw_args":   {file("../extra.yml"), ".../extra.yml changed", same},
-		"an inventory in them": {file("../inventory/group_vars/all.yml"), ".../inventory/group_vars/all.yml is new", same},
-		"a plugin on its path": {file("../filters/own.py"), ".../filters/own.py is new", ""},
-		"a synced file":        {file("www/index.html"), "www/index.html changed", same},
-		"one that is excluded": {file("www/x.tmp"), "www/x.tmp is new", ""},
-		"another file":         {file("README.md"), "README.md changed", ""},
+		"a role":               {file("roles/base/tasks/main.yml"), "", "roles/base/tasks/main.yml changed"},
+		"a role behind a link": {file("../shared/common/tasks/main.yml"), "", "roles/common/tasks/main.yml changed"},
+		"new host_vars":        {file("host_vars/web.yml"), "host_vars is new", same},
+		"a synced file":        {file("www/index.html"), "www/index.html changed", ""},
+		"one that is excluded": {edit: file("www/x.tmp")},
+		"another file":         {edit: file("README.md")},
 		"a report": {edit: func(c *checkout) {
 			c.write("www/junit.xml", evidence.ReportHeading+"<testsuites/>")
 			c.write("www/evidence/run/"+evidence.ReportMarker, "")
 			c.write("www/evidence/run/provision.log", "")
 		}},
 		"a file beside a report": {func(c *checkout) {
-			c.write("build/run/"+evidence.ReportMarker, "")
-			c.write("build/app", "")
-		}, "build/app is new", ""},
+			c.write("www/build/run/"+evidence.ReportMarker, "")
+			c.write("www/build/app", "")
+		}, "www/build is new, www/build/app is new", ""},
 		"Git's own":            {edit: file(".git/HEAD")},
 		"mctl's own":           {edit: file(".mctl/lab.json")},
 		"Python's own":         {edit: file("roles/base/library/__pycache__/x.pyc")},
-		"a file that is gone":  {func(c *checkout) { c.ok(os.Remove(c.dir + "/group_vars/all.yml")) }, "group_vars/all.yml is gone", same},
-		"a file made runnable": {func(c *checkout) { c.ok(os.Chmod(c.dir+"/../.vault", 0o755)) }, ".../.vault changed", same},
-		"an Ansible variable":  {func(c *checkout) { c.environ = append(c.environ, "ANSIBLE_FORKS=1") }, "ANSIBLE_FORKS is new", same},
-		"an Ansible option":    {setting("playbook:", "become: true, playbook:"), "the step changed", same},
-		"a variable's type":    {setting("ratio: 1", "ratio: 1.0"), "the vars of web changed", same},
-		"a group":              {setting("{hosts: web}", "{}"), "the groups changed", same},
-		"a machine's setting":  {setting("image:", "memory: 2GiB\n    image:"), "the settings of web changed", same},
-		"a host port":          {edit: setting("8080:", "8081:")},
-		"a comment":            {edit: setting("machines:", "machines: # all of them")},
+		"a file that is gone":  {func(c *checkout) { c.ok(os.Remove(c.dir + "/www/index.html")) }, "www/index.html is gone", ""},
+		"a file made runnable": {func(c *checkout) { c.ok(os.Chmod(c.dir+"/site.yml", 0o755)) }, "site.yml changed", same},
+		"Ansible's display": {edit: func(c *checkout) {
+			c.environ = append(c.environ, "ANSIBLE_FORCE_COLOR=1", "ANSIBLE_STDOUT_CALLBACK=yaml")
+			c.edit("playbook:", "verbose: 2, accelerate: none, playbook:")
+		}},
+		"another folder of the same name": {func(c *checkout) {
+			c.write("../other/www/index.html", "one")
+			c.edit("from: www", "from: ../other/www")
+		}, "the settings of web changed (syncs)", same},
+		"an Ansible variable": {func(c *checkout) { c.environ = append(c.environ, "ANSIBLE_FORKS=1") }, "ANSIBLE_FORKS is new", same},
+		"an Ansible option":   {setting("playbook:", "become: true, playbook:"), "the step changed (become)", same},
+		"a variable's type":   {setting("ratio: 1", "ratio: 1.0"), "the vars of web changed (ratio)", same},
+		"a group":             {setting("{hosts: web}", "{}"), "the groups changed", same},
+		"a machine's setting": {setting("image:", "memory: 2GiB\n    image:"), "the settings of web changed (memory)", same},
+		"a host port":         {edit: setting("8080:", "8081:")},
+		"a comment":           {edit: setting("machines:", "machines: # all of them")},
 	} {
 		if c.listed == same {
-			c.listed = c.guessed
+			c.listed = c.unlisted
 		}
-		for cache, want := range map[string]string{"true": c.guessed, `{inputs: ["roles/**"]}`: c.listed} {
+		for cache, want := range map[string]string{"true": c.unlisted, `{inputs: ["roles/**"]}`: c.listed} {
 			t.Run(name+" with "+cache, func(t *testing.T) {
 				t.Parallel()
 				before, other := newCheckout(t, play+cache).cache().layers, newCheckout(t, play+cache)
 				c.edit(other)
 				after := other.cache().layers
-				got := after[0].inputs.ChangesSince(before[0].inputs).String()
+				got := after[0].Inputs.ChangesSince(before[0].Inputs).String()
 				if got == "" {
-					got = after[1].inputs.ChangesSince(before[1].inputs).String()
+					got = after[1].Inputs.ChangesSince(before[1].Inputs).String()
 				}
-				if got != want || (after[1].Key == before[1].Key) != (want == "") {
-					t.Errorf("got %q with the keys %s and %s, want %q", got, before[1].Key, after[1].Key, want)
+				if got != want || (want == "" && after[1].Settings != before[1].Settings) {
+					t.Errorf("got %q with the keys %s and %s, want %q", got, before[1].Settings, after[1].Settings, want)
 				}
 			})
 		}
@@ -163,28 +164,27 @@ func TestAFileThatIsRewrittenInPlaceIsReadAgain(t *testing.T) {
 	time.Sleep(20 * time.Millisecond) // a tick of the kernel's clock
 	c.write("site.yml", "two")
 	c.write("fetched/kubeconfig", "an output")
-	now, err := cache.read(t.Context(), cache.layers[1].sources)
+	now, _, err := cache.read(t.Context(), cache.layers[1])
 	c.ok(err)
-	if got := now.EditsSince(cache.layers[1].inputs).String(); got != "site.yml changed" {
+	if got := now.EditsSince(cache.layers[1].Inputs).String(); got != "site.yml changed" {
 		t.Errorf("got %q", got)
 	}
 }
 
-func TestANewFileIsAnEditWhereAStepIsSureToReadIt(t *testing.T) {
-	for text, want := range map[string]string{
-		"file: {from: dist, to: /opt}":  "dist/app.tar is new, files/app is new",
-		"ansible: {playbook: site.yml}": "files/app is new",
+func TestABootCountsWhatItsHooksRunAndAreTold(t *testing.T) {
+	for name, c := range map[string]struct{ hook, old, now, want string }{
+		"a script":                {hook: `command: "A=b sh -e ./README.md >>log"`, want: "README.md changed"},
+		"a file that it writes":   {hook: `command: "date >README.md; cp site.yml README.md"`},
+		"a variable":              {hook: `command: "true", in: guest`, old: "ratio: 1", now: "ratio: 2", want: "the vars of web changed (ratio)"},
+		"a port that it is given": {hook: `command: "echo $MCTL_PORT_80", in: guest`, old: "8080:", now: "8081:", want: "a forwarded port changed"},
+		"a port that it is not":   {hook: `command: "true", in: guest`, old: "8080:", now: "8081:"},
 	} {
-		c := newCheckout(t, machines+"  - {cache: true, "+text+"}")
-		c.write("dist/.keep", "")
-		cache := c.cache()
-		l := cache.layers[1]
-		for _, built := range []string{"dist/app.tar", "dist.log", "files/app"} {
-			c.write(built, "by a hook")
-		}
-		now, err := cache.read(t.Context(), l.sources)
-		if got := now.EditsSince(l.inputs).String(); err != nil || got != want {
-			t.Errorf("%s: got %q, %v", text, got, err)
+		lab := newCheckout(t, machines+"  - {shell: date, cache: true}\nhooks: [{event: after_ready, "+c.hook+"}]")
+		before := lab.cache().layers[0].Inputs
+		lab.write("README.md", "two")
+		lab.edit(c.old, c.now)
+		if got := lab.cache().layers[0].Inputs.ChangesSince(before).String(); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
 }
@@ -193,7 +193,7 @@ func TestAPathInAVariableOfAnsiblesCountsWhole(t *testing.T) {
 	key := func(variable string) string {
 		c := newCheckout(t, play+"true")
 		c.environ = append(c.environ, strings.ReplaceAll(variable, "CHECKOUT", filepath.Dir(c.dir)))
-		return c.cache().layers[1].Key
+		return c.cache().layers[1].Settings
 	}
 	if key("ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3") == key("ANSIBLE_PYTHON_INTERPRETER=/opt/venv/bin/python3") {
 		t.Error("two interpreters have one key")
@@ -214,7 +214,7 @@ func TestAPatternMayMatchWhatCountsAlready(t *testing.T) {
 func TestAStepThatAsksForAPasswordIsNotCached(t *testing.T) {
 	c := newCheckout(t, machines+"  - {ansible: {playbook: site.yml, ask_vault_pass: true}, cache: true}")
 	r := c.request()
-	if _, err := r.KeySources(t.Context(), r.Steps[0]); err == nil || !strings.Contains(err.Error(), "asks for a password") {
+	if _, err := r.KeyInputs(t.Context(), r.Steps[0]); err == nil || !strings.Contains(err.Error(), "asks for a password") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -226,11 +226,11 @@ func BenchmarkInputs(b *testing.B) {
 			c := newCheckout(b, machines+"  - {shell: 'true', cache: true}")
 			content := strings.Repeat("0123456789abcdef", 656)
 			for i := range files {
-				c.write(fmt.Sprintf("data/%d/%d", i/100, i), content)
+				c.write(fmt.Sprintf("www/%d/%d", i/100, i), content)
 			}
 			b.SetBytes(int64(files * len(content)))
 			for b.Loop() {
-				if got := len(c.cache().layers[1].inputs.Files); got < files {
+				if got := len(c.cache().layers[1].Inputs.Files); got < files {
 					b.Fatalf("it has hashed %d files", got)
 				}
 			}
@@ -252,8 +252,8 @@ func TestAFileStepsKeyHasItsLinksAndEmptyFolders(t *testing.T) {
 		before := c.cache().layers[1]
 		c.ok(edit(c.dir + "/conf"))
 		after := c.cache().layers[1]
-		if got := after.inputs.ChangesSince(before.inputs).String(); got != want || after.Key == before.Key {
-			t.Errorf("got %q, want %q and another key", got, want)
+		if got := after.Inputs.ChangesSince(before.Inputs).String(); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
+	"mctl/pkg/inputs"
 	"mctl/pkg/plan"
 	"mctl/pkg/saved"
 )
@@ -36,19 +36,9 @@ func (r *Rejection) reason() string {
 
 // Candidates returns the checkpoints that match the lab, those with the most steps first.
 func (c *Chain) Candidates() (candidates []saved.Lab) {
-	if len(c.layers) == 0 {
-		return nil
-	}
-	all, err := c.request.Store.List()
-	if err != nil {
-		c.request.Emit.Warn("the cache cannot be read: %v", err)
-	}
-	for _, candidate := range all {
+	for _, candidate := range c.stored {
 		switch {
-		case c.passedOver[candidate.ID] != "":
-		case candidate.Damage != nil && !candidate.Used.IsZero():
-			c.drop(candidate.ID, candidate.Damage)
-		case !candidate.Usable() || c.inCommon(candidate) < len(candidate.Layers) || (c.request.Again && len(candidate.Layers) > 1):
+		case c.passedOver[candidate.ID] != "", !c.matches(candidate), c.request.Again && len(candidate.Layers) > 1:
 		case c.hasExpired(candidate):
 			c.passedOver[candidate.ID] = "its checkpoint has expired"
 		default:
@@ -59,9 +49,14 @@ func (c *Chain) Candidates() (candidates []saved.Lab) {
 	return candidates
 }
 
+func (c *Chain) matches(candidate saved.Lab) bool {
+	n := len(candidate.Layers)
+	return n > 0 && c.inCommon(candidate) == n && c.verdicts[candidate.ID].layers == n
+}
+
 func (c *Chain) hasExpired(candidate saved.Lab) bool {
 	for i, l := range candidate.Layers {
-		if time.Since(l.Ran) > c.layers[i].maxAge {
+		if time.Since(l.Ran) > c.layers[i].cache.MaxAge {
 			return true
 		}
 	}
@@ -73,11 +68,17 @@ func (c *Chain) hasExpired(candidate saved.Lab) bool {
 func (c *Chain) Hold(ctx context.Context, source plan.Source) (sound bool, err error) {
 	c.Release()
 	c.from, c.passed = nil, 0
-	maps.Copy(c.passedOver, source.PassedOver)
+	for id, why := range source.PassedOver {
+		c.passedOver[id], c.inUse[id] = why+" (destroy the lab that has them, or use the rootless backend, on which copies run side by side)", true
+	}
 	if source.Checkpoint == nil {
 		return true, nil
 	}
-	switch c.from, err = c.request.Store.Hold(ctx, c.request.Engine, *source.Checkpoint); {
+	if c.from, err = c.request.Store.Hold(ctx, c.request.Engine, *source.Checkpoint); err == nil && !c.hasItsOutputs() {
+		c.Release()
+		c.from, err = nil, saved.ErrDamaged
+	}
+	switch {
 	case errors.Is(err, saved.ErrGone):
 		c.passedOver[source.Checkpoint.ID] = unusable
 		return false, nil
@@ -88,14 +89,16 @@ func (c *Chain) Hold(ctx context.Context, source plan.Source) (sound bool, err e
 		return false, err
 	}
 	c.passed = len(c.from.Layers)
-	for i, l := range c.from.Layers {
-		c.layers[i].Ran = l.Ran
-	}
 	return true, nil
 }
 
 // Held returns the checkpoint that the lab comes from, or nil.
 func (c *Chain) Held() *saved.Held { return c.from }
+
+// Trace returns what a step of the checkpoint has read, or nil.
+func (c *Chain) Trace(step string) *inputs.Trace {
+	return c.records[c.from.ID].Layers[slices.Index(c.Keyed(), step)].Inputs.Trace
+}
 
 // Release lets the checkpoint be removed again, once no machine rests on it.
 func (c *Chain) Release() {
@@ -118,30 +121,57 @@ func (c *Chain) Booted(ctx context.Context) error {
 	if len(c.layers) == 0 {
 		return nil
 	}
-	defer c.Release()
+	if !c.NeedsUpdate() { // which reads its outputs
+		defer c.Release()
+	}
 	for _, rejected := range c.request.Rejected {
 		if rejected.NotLoaded {
 			c.drop(rejected.ID, errors.New("the lab has come up without it"))
 		}
 	}
-	c.sharedAtBoot, _ = c.read(ctx, c.request.sharedSources) // Passed reports the error
-	for i, l := range c.layers {
-		now, err := c.read(ctx, l.sources)
-		if i == 0 {
-			c.digestAtBoot = now.Digest()
-		}
-		switch edits := now.EditsSince(l.inputs); {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case i >= c.passed:
-			l.inputs.Restamp(now) // a hook may have written the same again
-		case err != nil:
-			return &Rejection{ID: c.from.ID, Why: err}
-		case len(edits) > 0:
-			return &Rejection{ID: c.from.ID, Why: fmt.Errorf("during the boot, %s", edits)}
-		case i == 0 && c.digestAtBoot != c.from.Synced:
-			return &Rejection{ID: c.from.ID, Why: errors.New("the hooks have left other synced files than when its checkpoint was saved")}
+	if err := c.readAfterHooks(ctx); err != nil {
+		return err
+	}
+	if c.from != nil {
+		for i, was := range c.records[c.from.ID].Layers {
+			c.layers[i].record, c.layers[i].Key, c.layers[i].Ran = was, c.from.Layers[i].Key, c.from.Layers[i].Ran
 		}
 	}
-	return nil
+	var err error
+	if c.sent, err = c.readSent(ctx); err != nil && c.from != nil && ctx.Err() == nil {
+		return &Rejection{ID: c.from.ID, Why: err}
+	}
+	if err == nil && c.passed < len(c.layers) {
+		c.mounted, err = c.readMounted(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		c.giveUp(err.Error())
+	}
+	return ctx.Err()
+}
+
+// readAfterHooks takes the inputs as the hooks have left them, since that is how the steps find them.
+func (c *Chain) readAfterHooks(ctx context.Context) error {
+	if !c.request.hasHostHooks() {
+		return nil
+	}
+	for i := range c.layers {
+		l := &c.layers[i]
+		now, _, err := c.read(ctx, *l)
+		if err != nil && i < c.passed && ctx.Err() == nil {
+			return &Rejection{ID: c.from.ID, Why: err}
+		} else if err != nil || i == 0 { // a hook's script that has changed since is an edit
+			continue
+		}
+		for _, change := range inputs.CompareFiles(l.Inputs.Files, now.Files).And(now.WritesSince(l.Inputs)) {
+			l.ByHooks = append(l.ByHooks, change.Name)
+		}
+		l.Inputs = now
+	}
+	if c.from != nil {
+		if v := c.compare(ctx, c.from.Lab, true); v.why != "" && ctx.Err() == nil {
+			return &Rejection{ID: c.from.ID, Why: fmt.Errorf("during the boot, %s", v.why)}
+		}
+	}
+	return ctx.Err()
 }

@@ -7,17 +7,22 @@ import (
 	"mctl/pkg/event"
 )
 
-func TestNoCheckpointIsSavedOnceASharedFileHasChanged(t *testing.T) {
-	for written, want := range map[string]bool{"www/index.html": false, "www/ticket": true, "README.md": true} {
-		c := newCheckout(t, strings.Replace(machines, "to: /srv,", "to: /srv, type: shared,", 1)+"  - {name: base, shell: date, cache: {inputs: [site.yml]}}")
-		r := c.request()
-		r.Emit = event.Discard
-		chain := LookUp(t.Context(), r)
-		c.ok(chain.Booted(t.Context()))
-		chain.Passed(t.Context(), "")
-		c.write(written, "two")
-		if got := chain.Passed(t.Context(), "base"); got != want {
-			t.Errorf("after a write to %s, a checkpoint is due: %t", written, got)
+func TestAChangeToASharedFileIsAnOutputOnlyIfAGuestHasMadeIt(t *testing.T) {
+	for _, written := range []string{"www/index.html", "www/ticket"} {
+		for _, byGuest := range []bool{true, false} {
+			c := newCheckout(t, strings.Replace(machines, "to: /srv,", "to: /srv, type: shared,", 1)+"  - {name: base, shell: date, cache: true}")
+			r := c.request()
+			r.Emit = event.Discard
+			chain := LookUp(t.Context(), r)
+			c.ok(chain.Booted(t.Context()))
+			chain.Passed(t.Context(), "")
+			if byGuest {
+				chain.Taking(r.File.Dir + "/" + written)
+			}
+			c.write(written, "two")
+			if got := chain.Passed(t.Context(), "base"); got != byGuest || chain.Outputs().Has(written) != byGuest {
+				t.Errorf("after a write to %s (by a guest: %t), a checkpoint is due: %t", written, byGuest, got)
+			}
 		}
 	}
 }

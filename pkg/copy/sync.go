@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -34,17 +36,23 @@ func CheckFolder(from string) error {
 // rsync on neither side. folders are all the machine's, of any type: one that lies inside this one is
 // safe from its deletes. leftOut names the guest's files that it did not replace, because logins need them.
 func (g Guest) Sync(ctx context.Context, folder machinefile.Sync, folders []machinefile.Sync) (leftOut []string, err error) {
+	return g.Update(ctx, folder, folders, nil)
+}
+
+// Update is Sync for a guest whose other files are to stay as they are. only has the names that the host
+// has changed, added or removed, with false if only the mode has changed. If it is nil, all are synced.
+func (g Guest) Update(ctx context.Context, folder machinefile.Sync, folders []machinefile.Sync, only map[string]bool) (leftOut []string, err error) {
 	if err := CheckFolder(folder.From); err != nil {
 		return nil, err
 	}
-	c, err := g.sync(ctx, folder, folders)
+	c, err := g.sync(ctx, folder, folders, only)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("syncing %s: %w", folder.To, err))
 	}
 	return c.leftOut, nil
 }
 
-func (g Guest) sync(ctx context.Context, folder machinefile.Sync, folders []machinefile.Sync) (changes, error) {
+func (g Guest) sync(ctx context.Context, folder machinefile.Sync, folders []machinefile.Sync, only map[string]bool) (changes, error) {
 	files, err := listHost(folder)
 	if err != nil {
 		return changes{}, err
@@ -56,7 +64,12 @@ func (g Guest) sync(ctx context.Context, folder machinefile.Sync, folders []mach
 	if folder.Delete && d.isSystemFolder(".") {
 		return changes{}, errors.New("`delete` would remove what the guest needs to run and to let mctl log in: leave it out, or sync to a folder further down")
 	}
-	c := comparison{destination: d, files: files, folder: folder, folders: folders}
+	c := comparison{destination: d, files: files, folder: folder, folders: folders, only: only}
+	if only != nil {
+		if err := c.narrow(ctx); err != nil {
+			return changes{}, err
+		}
+	}
 	if err := c.readGuest(ctx); err != nil {
 		return changes{}, err
 	}
@@ -65,6 +78,26 @@ func (g Guest) sync(ctx context.Context, folder machinefile.Sync, folders []mach
 		return changes{}, err
 	}
 	return todo, d.apply(ctx, todo)
+}
+
+// narrow removes from the guest those of c.only that the host no longer has, and keeps the comparison
+// to the others and the folders around them.
+func (c *comparison) narrow(ctx context.Context) error {
+	gone, around := maps.Clone(c.only), map[string]bool{".": true}
+	c.needed = map[string]bool{".": true}
+	for _, file := range c.files {
+		delete(gone, file.name)
+		sent, listed := c.only[file.name]
+		for name := file.name; listed && name != "."; name = path.Dir(name) {
+			around[name], c.needed[name] = true, c.needed[name] || sent
+		}
+	}
+	c.files, c.folder.Delete = slices.DeleteFunc(c.files, func(file hostFile) bool { return !around[file.name] }), false
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(gone)), func(name string) bool {
+		return c.isLoginFile(name) || c.keepsAttributes(name) || c.inOtherFolder(name)
+	})
+	slices.Reverse(names) // what is inside a folder goes before it, and a folder stays if a step has put something there
+	return c.forEach(ctx, names, nil, "sh", "-c", `for name; do if [ -d "$name" ] && [ ! -L "$name" ]; then rmdir "$name" 2>/dev/null; else rm -f "$name" || exit; fi; done; exit 0`, "sh")
 }
 
 // A hostFile is a file, folder or link that a sync sends, by its path inside the synced folder.

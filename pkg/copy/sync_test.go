@@ -143,7 +143,7 @@ func TestSyncSendsNothingThatIsUnchanged(t *testing.T) {
 		check(t, os.Chtimes(folder.From+"/a", time.Time{}, time.Unix(1e9, 5e8)))
 		folder.sync()
 		check(t, os.Chmod(folder.From+"/a", 0o666))
-		todo, err := folder.guest.sync(t.Context(), folder.Sync, nil)
+		todo, err := folder.guest.sync(t.Context(), folder.Sync, nil, nil)
 		check(t, err)
 		if len(todo.send) > 0 || mode(t, folder.To+"/a") != 0o666 {
 			t.Errorf("it sent %v, and the mode is %v", todo.send, mode(t, folder.To+"/a"))

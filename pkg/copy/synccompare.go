@@ -21,7 +21,9 @@ type comparison struct {
 	folder  machinefile.Sync
 	folders []machinefile.Sync // all the machine's
 	files   []hostFile
-	present map[string]guestFile
+	// only is as in Update, and needed has those of its names that are sent, with the folders around them.
+	only, needed map[string]bool
+	present      map[string]guestFile
 	// sameContent has the files whose times leave a doubt, and whose checksums agree.
 	sameContent map[string]bool
 }
@@ -151,7 +153,7 @@ func (c *comparison) changes() (changes, error) {
 		if exists {
 			owner = theirs.owner
 		}
-		if name == "." && !fixed && c.Privileged && owner.uid != c.user.uid {
+		if name == "." && c.only == nil && !fixed && c.Privileged && owner.uid != c.user.uid {
 			owner, todo.takeFolder = c.user, true
 		}
 		if mode.IsDir() {
@@ -159,12 +161,16 @@ func (c *comparison) changes() (changes, error) {
 		}
 		switch {
 		case c.inOtherFolder(name, machinefile.Shared): // which has it from its own exchange, and maybe newer
+		case c.only != nil && !c.only[name] && (exists || !c.needed[name]):
+			if _, listed := c.only[name]; listed && sameType && !fixed && !c.isLoginFile(name) && mode.Type() != fs.ModeSymlink {
+				todo.modes[mode.Perm()] = append(todo.modes[mode.Perm()], name)
+			}
 		case c.isLoginFile(name):
 			todo.leftOut = append(todo.leftOut, path.Join(c.path, name))
 		case fixed && sameType && mode.IsDir():
 		case fixed:
 			return changes{}, fmt.Errorf("%s would take the place of %s, which the guest needs to let mctl log in: leave it out with `exclude`", file.path, path.Join(c.path, name))
-		case sameType && (mode.IsDir() || c.sameContent[name] || (theirs.size == file.info.Size() && theirs.modified.Equal(file.info.ModTime()))):
+		case sameType && (mode.IsDir() || c.sameContent[name] || (c.only == nil && theirs.size == file.info.Size() && theirs.modified.Equal(file.info.ModTime()))):
 			if mode.Type() != fs.ModeSymlink && theirs.mode.Perm() != mode.Perm() {
 				todo.modes[mode.Perm()] = append(todo.modes[mode.Perm()], name)
 			}

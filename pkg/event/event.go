@@ -48,6 +48,9 @@ const (
 	Summary Kind = "summary"
 )
 
+// OfCache is the Name of the notices and warnings that say what the cache has done, and why.
+const OfCache = "cache"
+
 // An Event is one thing that happened.
 type Event struct {
 	Kind        Kind

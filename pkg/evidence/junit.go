@@ -50,9 +50,14 @@ type junitFailure struct {
 // NewJUnit returns an empty report.
 func NewJUnit(name string) *JUnit { return &JUnit{suite: junitSuite{Name: name}, started: time.Now()} }
 
-// Tap returns a sink that keeps what the steps print, and passes every event on.
+// Tap returns a sink that keeps what the steps print and what the cache says, and passes every event on.
 func (j *JUnit) Tap(next event.Sink) event.Sink {
 	return func(e event.Event) {
+		if (e.Kind == event.Notice || e.Kind == event.Warning) && e.Name == event.OfCache {
+			j.mu.Lock()
+			j.output = append(j.output, "mctl: "+e.Message+"\n"...)
+			j.mu.Unlock()
+		}
 		if e.Kind == event.Output {
 			j.mu.Lock()
 			if e.Machine != "" {

@@ -1,28 +1,35 @@
 package inputs
 
 import (
+	"context"
 	"fmt"
-	"path/filepath"
+	"os"
 	"slices"
 	"strings"
 )
 
 // Changes are the differences between two sets.
-type Changes []change
+type Changes []Change
 
-type change struct {
-	name, how string
-	setting   bool
+// A Change is to one setting or file.
+type Change struct {
+	// Name is the setting's, or the file's label.
+	Name    string
+	how     string
+	setting bool
 }
 
 const changed, added, removed = "changed", "is new", "is gone"
+
+// IsRemoval reports whether the file is gone.
+func (c Change) IsRemoval() bool { return c.how == removed }
 
 // String returns a clause such as "site.yml changed", or nothing if there is no change.
 func (all Changes) String() string {
 	const most = 3
 	var clauses []string
 	for _, c := range all[:min(most, len(all))] {
-		clauses = append(clauses, c.name+" "+c.how)
+		clauses = append(clauses, c.Name+" "+c.how)
 	}
 	if len(all) > most {
 		clauses = append(clauses, fmt.Sprintf("and %d more", len(all)-most))
@@ -30,66 +37,97 @@ func (all Changes) String() string {
 	return strings.Join(clauses, ", ")
 }
 
-// WithoutNew leaves out what was added.
-func (all Changes) WithoutNew() Changes {
-	return slices.DeleteFunc(all, func(c change) bool { return c.how == added })
+// And adds those of further changes that are about something else.
+func (all Changes) And(further Changes) Changes {
+	named := map[string]bool{}
+	for _, c := range all {
+		named[c.Name] = true
+	}
+	return append(all, slices.DeleteFunc(further, func(c Change) bool { return named[c.Name] })...)
 }
 
-// ChangesSince returns every difference, those of the settings first.
+// WithoutFiles leaves out the files whose labels skip is true of.
+func (all Changes) WithoutFiles(skip func(label string) bool) Changes {
+	return slices.DeleteFunc(all, func(c Change) bool { return !c.setting && skip(c.Name) })
+}
+
+// ChangesSince returns every difference in what is stated, those of the settings first.
 func (s Set) ChangesSince(old Set) Changes {
-	settings := compare(old.Settings, s.Settings, func(digest string) string { return digest })
-	for i := range settings {
-		settings[i].setting = true
+	settings := compareSettings(old.Settings, s.Settings)
+	for i, c := range settings {
+		var parts []string
+		for _, part := range compareSettings(old.Parts[c.Name], s.Parts[c.Name]) {
+			parts = append(parts, part.Name)
+		}
+		if c.how == changed && old.Format == Format && len(parts) > 0 {
+			settings[i].how += " (" + strings.Join(parts, ", ") + ")"
+		}
 	}
-	return append(settings, compare(old.Files, s.Files, func(f File) string { return f.Digest })...)
+	return append(settings, CompareFiles(old.Files, s.Files)...)
+}
+
+func compareSettings(old, now map[string]string) Changes {
+	changes := compare(old, now, func(digest string) string { return digest })
+	for i := range changes {
+		changes[i].setting = true
+	}
+	return changes
+}
+
+// CompareFiles returns the differences between two lists of files.
+func CompareFiles(old, now map[string]File) Changes {
+	return compare(old, now, func(f File) string { return f.Digest })
 }
 
 func compare[Value string | File](old, now map[string]Value, digest func(Value) string) (changes Changes) {
 	for name, value := range now {
 		if was, existed := old[name]; !existed {
-			changes = append(changes, change{name: name, how: added})
+			changes = append(changes, Change{Name: name, how: added})
 		} else if digest(was) != digest(value) {
-			changes = append(changes, change{name: name, how: changed})
+			changes = append(changes, Change{Name: name, how: changed})
 		}
 	}
 	for name := range old {
 		if _, exists := now[name]; !exists {
-			changes = append(changes, change{name: name, how: removed})
+			changes = append(changes, Change{Name: name, how: removed})
 		}
 	}
-	slices.SortFunc(changes, func(a, b change) int { return strings.Compare(a.name, b.name) })
-	return changes
+	return changes.sorted()
+}
+
+func (all Changes) sorted() Changes {
+	slices.SortFunc(all, func(a, b Change) int { return strings.Compare(a.Name, b.Name) })
+	return all
 }
 
 // EditsSince is ChangesSince without what is no edit of an input: a machine that came or went, and a
-// new file that a hook or a play may have written.
+// file that came or went in a synced folder, which the lab itself may have written.
 func (s Set) EditsSince(old Set) Changes {
-	return slices.DeleteFunc(s.ChangesSince(old), func(c change) bool {
-		// A step that has got `inputs`, or lost them, has other files for that reason alone.
-		if c.setting || s.MayHoldOutputs != old.MayHoldOutputs {
-			return c.how != changed
-		}
-		return c.how == added && s.MayHoldOutputs && !s.isSurelyRead(c.name)
+	return slices.DeleteFunc(s.ChangesSince(old), func(c Change) bool {
+		return (c.how == added || c.how == removed) && (c.setting || s.Files[c.Name].Synced || old.Files[c.Name].Synced)
 	})
-}
-
-// isSurelyRead reports whether the action names a file or its folder, or Ansible reads that folder by its name.
-func (s Set) isSurelyRead(label string) bool {
-	folders := strings.Split(filepath.Dir(label), "/")
-	return slices.ContainsFunc(s.named, func(named string) bool { return strings.HasPrefix(label+"/", named+"/") }) ||
-		slices.ContainsFunc([]string{"roles", "group_vars", "host_vars", "files", "templates", "vars"}, func(name string) bool { return slices.Contains(folders, name) })
 }
 
 // WritesSince returns the files that have been written to, even if they have their old content again.
 func (s Set) WritesSince(old Set) Changes {
-	return slices.DeleteFunc(compare(old.Files, s.Files, func(f File) string { return fmt.Sprint(f.Stamp) }), func(c change) bool { return c.how != changed })
+	return slices.DeleteFunc(compare(old.Files, s.Files, func(f File) string { return fmt.Sprint(f.Stamp) }), func(c Change) bool { return c.how != changed })
 }
 
-// Restamp takes over the stamps of the files whose content is still the same.
-func (s Set) Restamp(now Set) {
-	for name, file := range s.Files {
-		if now.Files[name].Digest == file.Digest {
-			s.Files[name] = now.Files[name]
+// AsGuessed returns a set that can be compared with one of the second release: it has the settings of
+// now, and the files that the old one lists, as they are today.
+func (r *Reader) AsGuessed(ctx context.Context, now, old Set) Set {
+	now.Files = map[string]File{}
+	for label, was := range old.Files {
+		path := r.roots.Path(label)
+		if info, err := os.Stat(path); strings.HasPrefix(label, ".../") || ctx.Err() != nil { // which does not say where the file is
+			now.Files[label] = was
+		} else if err == nil {
+			file, _ := r.fileOf(path, info, executable)
+			if file.HasContentOf(was) {
+				file = was
+			}
+			now.Files[label] = file
 		}
 	}
+	return now
 }

@@ -7,8 +7,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 
 	"mctl/pkg/model"
 	"mctl/pkg/yaml11"
@@ -18,6 +19,8 @@ import (
 type Sources struct {
 	// Settings are digests. They go by how a message names them, such as "the image of web".
 	Settings map[string]string
+	// Parts has digests of the parts of some settings, so that a message can say which has changed.
+	Parts map[string]map[string]string
 	// Named are the files and folders that the action is sure to read. Links are followed.
 	Named []string
 	// Sent are those that it copies as they are, with their modes, their links and their empty folders.
@@ -26,10 +29,8 @@ type Sources struct {
 	Mounted []string
 	// Synced are folders of which only some files are sent.
 	Synced []Listing
-	// Folders are those that it may read, and Patterns match further files from the lab's folder.
-	Folders, Patterns []string
-	// MayHoldOutputs says that nobody has listed the files, so that some may be what the run itself writes.
-	MayHoldOutputs bool
+	// Patterns match further files from the lab's folder.
+	Patterns []string
 }
 
 // A Listing is some of the files in a folder, by their paths from it. A folder comes before what is in it.
@@ -40,21 +41,32 @@ type Listing struct {
 
 // A Set is what was found at some Sources. It has digests, and no content. Its JSON form is a stored format.
 type Set struct {
-	Settings map[string]string `json:"settings"`
+	// Format is zero in a set of the second release, whose files were guessed.
+	Format   int                          `json:"format,omitempty"`
+	Settings map[string]string            `json:"settings"`
+	Parts    map[string]map[string]string `json:"parts,omitempty"`
 	// Files go by their labels.
-	Files          map[string]File `json:"files"`
-	MayHoldOutputs bool            `json:"guessed,omitempty"`
-	// AsSent says that the set has links and empty folders. The second release did not list those.
-	AsSent bool `json:"as_sent,omitempty"`
-	// named has the labels of the files and folders that the action is sure to read.
-	named []string
+	Files map[string]File `json:"files"`
+	// Trace is what the action was seen to read beside these, once it has run.
+	Trace *Trace `json:"trace,omitempty"`
 }
+
+// Format is the version of a Set.
+const Format = 2
 
 // A File is one among the inputs.
 type File struct {
 	Digest string `json:"digest"`
 	// Stamp changes with any write to the file, so that an unchanged one need not be read again.
 	Stamp uint64 `json:"stamp,omitempty"`
+	// Synced says that it counts only because it is in a synced folder.
+	Synced bool `json:"synced,omitempty"`
+}
+
+// HasContentOf reports whether two files, folders or links exist, and differ at most in their modes.
+func (f File) HasContentOf(other File) bool {
+	content, _, exists := strings.Cut(f.Digest, " ")
+	return exists && strings.HasPrefix(other.Digest, content+" ")
 }
 
 // Digest returns one of all the inputs.
@@ -65,6 +77,9 @@ func (s Set) Digest() string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Files)) {
 		fmt.Fprintf(sum, "file %q %s\n", name, s.Files[name].Digest)
+	}
+	if s.Trace != nil {
+		fmt.Fprintln(sum, "trace", s.Trace.digest())
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:16])
 }
@@ -87,15 +102,38 @@ func DigestOfVars(vars model.Vars) string {
 	return Digest(string(text))
 }
 
-// Label returns what a path is called among the inputs of the lab in dir. It is the same in every
-// checkout: the path from dir, or for a file outside it ".../" and its name.
-func Label(dir, path string) string {
-	if !filepath.IsAbs(path) {
-		return path
+// PartsOfVars returns the digest of each variable.
+func PartsOfVars(vars model.Vars) map[string]string {
+	parts := map[string]string{}
+	for name, value := range vars {
+		parts[name] = DigestOfVars(model.Vars{name: value})
 	}
-	relative, _ := filepath.Rel(dir, path)
-	if filepath.IsLocal(relative) || filepath.Base(relative) == ".." {
-		return relative
+	return parts
+}
+
+var wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
+
+// PartsOfJSON returns the digest of each field of a struct, under a name like that of its key in the machinefile.
+func PartsOfJSON(object string) map[string]string {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal([]byte(object), &fields) // anything else has no parts
+	parts := map[string]string{}
+	for name, value := range fields {
+		parts[strings.ToLower(wordStart.ReplaceAllString(name, "${1}_$2"))] = Digest(string(value))
 	}
-	return ".../" + filepath.Base(path)
+	return parts
+}
+
+// Add adds the other's sources.
+func (s *Sources) Add(other Sources) {
+	if s.Settings == nil {
+		s.Settings = map[string]string{}
+	}
+	if s.Parts == nil {
+		s.Parts = map[string]map[string]string{}
+	}
+	maps.Copy(s.Settings, other.Settings)
+	maps.Copy(s.Parts, other.Parts)
+	s.Named, s.Sent, s.Mounted = append(s.Named, other.Named...), append(s.Sent, other.Sent...), append(s.Mounted, other.Mounted...)
+	s.Synced, s.Patterns = append(s.Synced, other.Synced...), append(s.Patterns, other.Patterns...)
 }

@@ -11,7 +11,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"slices"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -21,63 +21,102 @@ import (
 // A Reader finds and hashes a lab's inputs. It reads a file once, and again only after a write to it.
 // It belongs to one goroutine.
 type Reader struct {
-	dir string
+	roots Roots
 	// A folder's inputs leave out the machinefile, which counts by what it says, and the files that
 	// mctl's own output goes to.
 	machinefiles, outputs fileSet
+	machinefilePaths      []string
 	digests               map[uint64]string // by stamp
+	large                 *largeFiles
 	buffer                []byte
 }
 
-// NewReader returns one for the lab in dir.
-func NewReader(dir string, machinefiles []string) *Reader {
+// NewReader returns one for a lab. It keeps the digests of large files from one command to the next
+// in the file memo, unless that is empty.
+func NewReader(roots Roots, machinefiles []string, memo string) *Reader {
 	return &Reader{
-		dir: dir, machinefiles: fileSetOf(machinefiles...), outputs: fileSetOf("/dev/stdout", "/dev/stderr"),
-		digests: map[uint64]string{}, buffer: make([]byte, 64<<10),
+		roots: roots, machinefiles: fileSetOf(machinefiles...), outputs: fileSetOf("/dev/stdout", "/dev/stderr"), machinefilePaths: machinefiles,
+		digests: map[uint64]string{}, large: &largeFiles{path: memo}, buffer: make([]byte, 64<<10),
 	}
 }
+
+// Roots returns those from which the labels count.
+func (r *Reader) Roots() Roots { return r.roots }
 
 // Read returns what is at the sources now.
 func (r *Reader) Read(ctx context.Context, from Sources) (Set, error) {
-	return r.read(ctx, from, len(from.Sent) > 0)
-}
-
-// ReadAgain is Read for a comparison with an earlier set. It lists the files in the way that the
-// earlier one does, and does not open those that have not been written to since.
-func (r *Reader) ReadAgain(ctx context.Context, from Sources, earlier Set) (Set, error) {
-	for _, file := range earlier.Files {
-		if content, _, _ := strings.Cut(file.Digest, " "); file.Stamp != 0 {
-			r.digests[file.Stamp] = content
-		}
-	}
-	return r.read(ctx, from, earlier.AsSent)
-}
-
-func (r *Reader) read(ctx context.Context, from Sources, asSent bool) (Set, error) {
-	set := Set{Settings: map[string]string{}, Files: map[string]File{}, MayHoldOutputs: from.MayHoldOutputs, AsSent: asSent}
+	set := Set{Format: Format, Settings: map[string]string{}, Parts: from.Parts, Files: map[string]File{}}
 	maps.Copy(set.Settings, from.Settings)
-	for _, path := range slices.Concat(from.Named, from.Sent) {
-		set.named = append(set.named, Label(r.dir, path))
+	newWalk := func(modes fs.FileMode, asSent bool) walk {
+		return walk{Reader: r, ctx: ctx, into: set, modes: modes, asSent: asSent, seen: map[visit]*visited{}}
 	}
-	read := walk{Reader: r, ctx: ctx, into: set, modes: executable, seen: map[string]bool{}}
-	whole := read
-	whole.modes = allModes
-	sent := whole
-	sent.asSent = asSent
-	err := errors.Join(read.addAll(from.Named...), sent.addAll(from.Sent...), whole.addAll(from.Mounted...), read.addAll(from.Folders...))
-	for _, listing := range from.Synced {
-		err = errors.Join(err, whole.addListed(listing))
-	}
+	err := errors.Join(newWalk(allModes, true).addAll(from.Sent...), newWalk(allModes, true).addAll(from.Mounted...), newWalk(executable, false).addAll(from.Named...))
 	for _, pattern := range from.Patterns {
-		err = errors.Join(err, read.addMatches(pattern))
+		err = errors.Join(err, newWalk(executable, false).addMatches(pattern))
+	}
+	for _, listing := range from.Synced {
+		err = errors.Join(err, newWalk(allModes, true).addListed(listing))
 	}
 	return set, err
 }
 
-func (r *Reader) hash(path string, stamp uint64) (string, error) {
-	if digest, known := r.digests[stamp]; known {
-		return digest, nil
+// ReadListed returns every file of a listing by its name, also those that count as no input.
+func (r *Reader) ReadListed(ctx context.Context, folder Listing) (map[string]File, error) {
+	files := map[string]File{}
+	for _, name := range folder.Names {
+		path := filepath.Join(folder.Root, name)
+		info, err := os.Lstat(path)
+		if err == nil && name != "." {
+			files[name], err = r.fileOf(path, info, allModes)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
 	}
+	return files, ctx.Err()
+}
+
+// Learn takes over the digests of an earlier set, so that the files which have not been written to since are not opened.
+func (r *Reader) Learn(earlier Set) {
+	r.LearnFiles(earlier.Files)
+	if earlier.Trace != nil {
+		for _, seen := range earlier.Trace.Paths {
+			r.learn(seen.File)
+		}
+	}
+}
+
+// LearnFiles is Learn for what ReadListed has returned.
+func (r *Reader) LearnFiles(files map[string]File) {
+	for _, file := range files {
+		r.learn(file)
+	}
+}
+
+func (r *Reader) learn(file File) {
+	if content, _, _ := strings.Cut(file.Digest, " "); file.Stamp != 0 {
+		r.digests[file.Stamp] = content
+	}
+}
+
+func (r *Reader) hash(path string, info fs.FileInfo) (digest string, err error) {
+	stamp, isLarge := stampOf(info), info.Size() >= largeSize
+	if digest = r.digests[stamp]; digest == "" && isLarge {
+		digest = r.large.digest(stamp)
+	}
+	if digest == "" {
+		if digest, err = hashFile(path, r.buffer); err != nil {
+			return "", err
+		}
+		if isLarge {
+			r.large.add(stamp, digest)
+		}
+	}
+	r.digests[stamp] = digest
+	return digest, nil
+}
+
+func hashFile(path string, buffer []byte) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -85,16 +124,20 @@ func (r *Reader) hash(path string, stamp uint64) (string, error) {
 	defer file.Close()
 	sum := sha256.New()
 	// Given the file itself, io would make a new buffer for each.
-	if _, err := io.CopyBuffer(sum, struct{ io.Reader }{file}, r.buffer); err != nil {
+	if _, err := io.CopyBuffer(sum, struct{ io.Reader }{file}, buffer); err != nil {
 		return "", err
 	}
-	r.digests[stamp] = hex.EncodeToString(sum.Sum(nil)[:16])
-	return r.digests[stamp], nil
+	return hex.EncodeToString(sum.Sum(nil)[:16]), nil
+}
+
+func identityOf(info fs.FileInfo) (device, inode uint64) {
+	stat, _ := info.Sys().(*syscall.Stat_t)
+	return uint64(stat.Dev), stat.Ino //nolint:unconvert // it has another type on macOS
 }
 
 // stampOf includes the time of the inode's last change, which no tool can set back.
 func stampOf(info fs.FileInfo) uint64 {
-	stat, _ := info.Sys().(*syscall.Stat_t)
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %d", stat.Dev, stat.Ino, stat.Size, info.ModTime().UnixNano(), system.ChangeTime(info)))
+	device, inode := identityOf(info)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %d", device, inode, info.Size(), info.ModTime().UnixNano(), system.ChangeTime(info)))
 	return binary.BigEndian.Uint64(sum[:])
 }

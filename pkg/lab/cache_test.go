@@ -119,7 +119,7 @@ func TestAFreshCheckoutIsRestoredAndRunsOnlyTheLaterSteps(t *testing.T) {
 
 	pruned, err := PruneCache(b.Context(), b.options(), true)
 	b.ok(err)
-	b.equal(b.checkpoints(), "after app")
+	b.equal(b.checkpoints(), "")
 	if len(pruned) != 2 || len(pruned[1].UsedBy) != 2 {
 		t.Errorf("got %+v, want one removed and one kept", pruned)
 	}
@@ -146,7 +146,7 @@ func TestAnEditIsAMissFromItsStepOnAndIsNamed(t *testing.T) {
 		"no input":       {func(b *bench) { b.write("README.md", "") }, "cache hit", "last"},
 		"a step":         {func(b *bench) { b.edit(strings.Replace(cachedSteps, "app.sh}", "app.sh, args: x}", 1)) }, "app: the step changed", "app last"},
 		"a machine":      {func(b *bench) { b.edit(strings.Replace(cachedSteps, "db: {}", "db: {cpus: 3}", 1)) }, "base: the settings of db changed", "base app last"},
-		"a variable":     {func(b *bench) { b.edit(strings.Replace(cachedSteps, "db: {}", "db: {vars: {a: 1}}", 1)) }, "base: the vars of db changed", "base app last"},
+		"a variable":     {func(b *bench) { b.edit(strings.Replace(cachedSteps, "db: {}", "db: {vars: {a: 1}}", 1)) }, "cache hit", "last"},
 		"the lab's name": {func(b *bench) { b.edit("name: other\n" + cachedSteps) }, "cache hit", "last"},
 		"a shorter max_age": {
 			func(b *bench) { b.edit(strings.Replace(cachedSteps, "inputs: []", "inputs: [], max_age: 1ns", 1)) }, "app: its checkpoint has expired", "app last",
@@ -225,13 +225,6 @@ func TestAStepThatIsNotCachedEndsTheRunOfCachedOnes(t *testing.T) {
 	b.ok(b.up(UpOptions{}))
 	b.has(b.said(event.Warning), `base is not cached: its input "cnof/**" matches no file`)
 	b.equal(b.checkpoints(), "")
-}
-
-func TestAnEditDuringTheRunSavesNoCheckpointUnderTheOldKey(t *testing.T) {
-	b := cacheBench(t, cachedSteps+"hooks: [{event: after_ready, hosts: db, command: 'printf \"echo new > /app\" >app.sh'}]\n")
-	b.ok(b.up(UpOptions{}))
-	b.has(b.said(event.Notice), "no checkpoint is saved from app on, because during this run app.sh changed")
-	b.equal(b.checkpoints(), "after base")
 }
 
 func TestARestoredLabRunsItsHooksAsANewOneDoes(t *testing.T) {
@@ -460,7 +453,7 @@ func TestWhatAHookBuildsCountsAsItIsAfterTheHook(t *testing.T) {
 	b.equal(b.ran()+": "+b.exec("web", "cat /app"), "app last: new")
 }
 
-func TestAnEditThatIsUndoneDuringAStepSavesNoCheckpoint(t *testing.T) {
+func TestAnEditDuringTheRunSavesNoCheckpointEvenIfItIsUndone(t *testing.T) {
 	b := cacheBench(t, cachedSteps)
 	b.fault = func(change string) error {
 		if change == "checkpoint db" {
@@ -470,6 +463,7 @@ func TestAnEditThatIsUndoneDuringAStepSavesNoCheckpoint(t *testing.T) {
 		return nil
 	}
 	b.ok(b.up(UpOptions{}))
+	b.has(b.said(event.Notice), "no checkpoint is saved from app on, because during this run app.sh changed")
 	b.equal(b.checkpoints(), "after base")
 }
 

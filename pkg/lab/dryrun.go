@@ -59,6 +59,7 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) (Preview, error) {
 				l.Emit.Notice("the cache cannot be looked up: %v", err)
 			}
 		}
+		choices.Restarts, _ = l.restarts(ctx, p, o) // the look-up has told of the error
 		preview.Operations = p.Up(choices)
 	}
 	for _, d := range p.Targets {
@@ -83,7 +84,7 @@ func (l *Lab) previewSource(ctx context.Context, p plan.Plan, o UpOptions, choic
 	defer d.cache.Release()
 	source, err := l.chooseSource(ctx, d)
 	if err == nil {
-		d.cache.Tell()
+		d.cache.Tell(ctx)
 		*choices = d.choices(source)
 	}
 	return err

@@ -2,9 +2,11 @@ package lab
 
 import (
 	"context"
+	"path/filepath"
 
 	"al.essio.dev/pkg/shellescape"
 
+	"mctl/pkg/image"
 	"mctl/pkg/inputs"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
@@ -15,7 +17,12 @@ import (
 // history has one reader for the whole command, so that no file is hashed twice.
 func (l *Lab) history() step.History {
 	if l.inputs == nil {
-		l.inputs = inputs.NewReader(l.File.Dir, l.File.Sources())
+		roots, memo := l.project().Roots(), ""
+		roots.State = l.State.Path()
+		if home, err := image.Home(l.Getenv); err == nil {
+			memo = filepath.Join(home, "digests")
+		}
+		l.inputs = inputs.NewReader(roots, l.File.Sources(), memo)
 	}
 	return step.History{Project: l.project(), Reader: l.inputs, State: l.State}
 }

@@ -18,6 +18,7 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/prune"
+	"mctl/pkg/share"
 	"mctl/pkg/state"
 	"mctl/pkg/step/ansible"
 	"mctl/pkg/usage"
@@ -50,6 +51,9 @@ type Lab struct {
 	// machinesLock guards that map while machines are worked on side by side.
 	machinesLock sync.RWMutex
 
+	// cached is what the exchange of shared folders and the cache tell each other, during an up.
+	cached share.Cache
+
 	mode  Mode
 	where engine.Label // the part of the label that says where the folder is
 	// adopted says that the lab has lost its records, and was found by its folder.
@@ -63,6 +67,7 @@ type Lab struct {
 	folder          *state.Run
 	roster          barrier.Roster // once the machines have booted, or were checked
 	inputs          *inputs.Reader // once it is needed
+	cacheLog        []string       // what the cache has said, and the run's log does not have yet
 }
 
 // Open finds out what exists of a folder's lab. Unless that is only to read, it then deals with a snapshot or a

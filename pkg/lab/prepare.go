@@ -33,7 +33,9 @@ func (l *Lab) draft(ctx context.Context, targets []string, o UpOptions, rejected
 		return d, err
 	}
 	d.cached = l.usesCache(d.Plan, o)
-	err = l.fillDraft(ctx, &d)
+	if err = l.fillDraft(ctx, &d); err == nil {
+		d.restarts, err = l.restarts(ctx, d.Plan, o)
+	}
 	return d, err
 }
 
@@ -45,7 +47,7 @@ func (l *Lab) prepare(ctx context.Context, d draft, targets []string) (source pl
 	if err != nil {
 		return source, phase, err
 	}
-	d.cache.Tell()
+	d.cache.Tell(ctx)
 	for _, network := range source.Networks {
 		if network.CIDR.IsValid() {
 			l.Emit.Detail("the %s network is %s", cmp.Or(network.Name, "management"), network.CIDR)
@@ -106,11 +108,16 @@ type draft struct {
 	images  Images
 	request ipam.Request
 	cache   *cache.Chain
+	// restarts is as in plan.UpOptions.
+	restarts []string
 }
 
 // choices returns what decides on the operations, once the source is chosen.
 func (d draft) choices(source plan.Source) plan.UpOptions {
-	return plan.UpOptions{Checkpoint: source.Checkpoint, Warm: d.options.Warm, Keyed: d.cache.Keyed(), SaveBooted: d.options.Cache == CacheEverything}
+	return plan.UpOptions{
+		Checkpoint: source.Checkpoint, Warm: d.options.Warm, Keyed: d.cache.Keyed(), SaveBooted: d.options.Cache == CacheEverything,
+		Update: d.cache.NeedsUpdate(), Restarts: d.restarts,
+	}
 }
 
 // fillDraft refuses machines that do not fit the host or their images, and works out their records and keys.

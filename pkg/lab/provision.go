@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"mctl/pkg/cache"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan"
 	"mctl/pkg/step"
@@ -46,7 +47,7 @@ func Provision(ctx context.Context, f Folder, o ProvisionOptions) error {
 	if err := l.checkTargets(ctx, targets); err != nil {
 		return err
 	}
-	r := &run{Lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Options}
+	r := &run{Lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Options, cache: new(cache.Chain)}
 	if r.admit(); len(r.ready) == 0 {
 		return l.finish(ctx, l.roster, targets, nil)
 	}

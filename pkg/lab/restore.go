@@ -1,13 +1,18 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"mctl/pkg/boot"
 	"mctl/pkg/cache"
+	"mctl/pkg/event"
+	"mctl/pkg/model"
+	"mctl/pkg/plan"
 	"mctl/pkg/saved"
+	"mctl/pkg/share"
 	"mctl/pkg/state"
 	"mctl/pkg/step/hook"
 	"mctl/pkg/tasks"
@@ -34,6 +39,12 @@ func (r *run) restore(ctx context.Context) error {
 	if err := r.countAsMade(records, true); err != nil {
 		return err
 	}
+	// Until its files are up to date, the lab is not what its records say. If it gets no further, the next up begins again.
+	if r.Record.HalfRestored = r.cache.NeedsUpdate(); r.Record.HalfRestored {
+		if err := r.SaveRecord(); err != nil {
+			return err
+		}
+	}
 	if err := (tasks.Phase{Machines: r.targets}).Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
 		return r.EngineLab().Unpause(ctx, byName[name].Record.Spec)
 	}).Err(); err != nil {
@@ -57,6 +68,74 @@ func (r *run) restore(ctx context.Context) error {
 	return err
 }
 
+// update gives the guests of a restored lab the synced files that have changed since the save, and the
+// host what the saved steps wrote.
+func (r *run) update(ctx context.Context) error {
+	if len(r.ready) < len(r.targets) {
+		r.Emit.Notice("nothing is provisioned, because a restored lab needs all its machines")
+		r.ready = nil
+		return nil
+	}
+	defer r.lap("sync")
+	if err := r.onEach(ctx, r.targets, "synced", event.Discard, func(ctx context.Context, name string, login overSSH) error {
+		return r.sendOnly(ctx, name, login, rsynced(r.File, name), r.cache.Outdated)
+	}).Err(); err != nil {
+		return cmp.Or(ctx.Err(), error(syncError{err}))
+	}
+	if err := r.cache.WriteOutputs(ctx); err != nil {
+		return err
+	}
+	during := r.cached
+	r.cached = share.Cache{Wrote: r.cache.SharedOutputs()}
+	err := r.share(ctx, r.ready)
+	if r.cached = during; err != nil {
+		return err
+	}
+	r.Record.HalfRestored = false
+	return r.SaveRecord()
+}
+
+// restart cuts the guests' power and boots them, which is what a checkpoint without memory does to them.
+func (r *run) restart(ctx context.Context) error {
+	if len(r.ready) < len(r.targets) {
+		return nil
+	}
+	defer r.lap("restart")
+	if err := r.askEngine(ctx); err != nil {
+		return err
+	}
+	if err := r.forEachMachine(ctx, r.named(r.targets), func(ctx context.Context, m plan.Machine) error {
+		if m.Record.Kind == model.Container { // whose writes are the host's at once
+			return nil
+		}
+		return r.Guests().Flush(ctx, m.Name)
+	}); err != nil {
+		return err
+	}
+	if err := r.forEachMachine(ctx, r.named(r.targets), func(ctx context.Context, m plan.Machine) error { return r.EngineLab().PowerOff(ctx, m.Ref()) }); err != nil {
+		return err
+	}
+	machines, err := r.toAwait(ctx, r.Layout(), r.targets)
+	if err != nil {
+		return err
+	}
+	r.phase.Machines = nil
+	for _, m := range machines {
+		next := &boot.Machine{Machine: m, From: model.Running}
+		if slices.Contains(r.targets, m.Record.Name) {
+			next.Target, next.From = true, model.Stopped
+		}
+		r.phase.Machines = append(r.phase.Machines, next)
+	}
+	roster := r.phase.Restart(ctx)
+	if err := r.afterBoot(ctx, roster, r.targets, true); err != nil {
+		return err
+	}
+	r.roster = roster
+	r.admit()
+	return nil
+}
+
 // countAsDone gives the machines' records what had run in the guests when they were saved: those steps,
 // and the after_ready hooks.
 func (r *run) countAsDone(ctx context.Context, steps []saved.Layer) {
@@ -67,7 +146,7 @@ func (r *run) countAsDone(ctx context.Context, steps []saved.Layer) {
 		if !slices.ContainsFunc(steps, func(l saved.Layer) bool { return l.Step == s.Name }) {
 			continue
 		}
-		inputs := r.history().Record(ctx, s)
+		inputs := r.history().AddTrace(r.history().Record(ctx, s), r.cache.Trace(s.Name))
 		for _, m := range r.phase.Machines {
 			if slices.Contains(s.Hosts, m.Record.Name) {
 				m.Record.Pass(s.Key(m.Record.Name), inputs)

@@ -9,10 +9,12 @@ import (
 	"mctl/pkg/cache"
 	"mctl/pkg/event"
 	"mctl/pkg/guest"
+	"mctl/pkg/inputs"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/share"
+	"mctl/pkg/state"
 	"mctl/pkg/step"
 	"mctl/pkg/step/folders"
 	"mctl/pkg/step/hook"
@@ -24,9 +26,8 @@ type run struct {
 	targets   []string
 	keepGoing bool
 	options   step.Options
-	// Only an up has these two.
-	phase boot.Phase
-	cache *cache.Chain
+	phase     boot.Phase // of an up
+	cache     *cache.Chain
 
 	// Once booting is over, ready are the targets that are provisioned, and runner runs the actions on them.
 	ready  []string
@@ -101,7 +102,7 @@ func (r *run) act(ctx context.Context, action step.Action, machines []string) er
 
 func (r *run) sync(ctx context.Context, op plan.Op) error {
 	defer r.lap("sync")
-	return r.act(ctx, folders.Action{Machines: op.Machines, TwoWayOnly: op.Kind == plan.Share}, r.readyOf(op))
+	return r.act(ctx, folders.Action{}, r.readyOf(op))
 }
 
 // runHooks runs the hooks of one of the lab's events, and passes on what they have written to shared folders.
@@ -120,12 +121,40 @@ func (r *run) runSteps(ctx context.Context, ops []plan.Op) error {
 	var jobs []step.Job
 	for _, op := range ops {
 		if machines := r.readyOf(op); len(machines) > 0 {
-			jobs = append(jobs, step.Job{Step: op.Step, Machines: machines, Recorded: true, Inputs: r.history().Record(ctx, op.Step)})
+			jobs = append(jobs, step.Job{Step: op.Step, Machines: machines, Recorded: true, Inputs: r.history().Record(ctx, op.Step), Recording: new(inputs.Recording)})
 		}
 	}
 	timings, err := r.runner.Run(ctx, jobs...)
 	r.timings, r.stepsDone = append(r.timings, timings...), r.stepsDone+len(timings)
+	for _, job := range jobs {
+		if err == nil {
+			err = r.resolve(ctx, job)
+		}
+	}
 	return err
+}
+
+// resolve gives what a step has really read to the cache, and to the records of the machines that have passed it.
+func (r *run) resolve(ctx context.Context, job step.Job) error {
+	if !slices.Contains(r.cache.Keyed(), job.Step.Name) {
+		job.Recording.Unseen = nil // only a checkpoint is worth the search for what a program has written
+	}
+	result := r.history().Resolve(ctx, job.Step, job.Recording, r.cache.Outputs())
+	r.cache.Did(job.Step.Name, result)
+	if result.Trace == nil {
+		return nil
+	}
+	digest := r.history().AddTrace(job.Inputs, result.Trace)
+	for _, name := range job.Machines {
+		if err := r.State.UpdateMachine(name, func(m *state.Machine) {
+			if key := job.Step.Key(name); m.Inputs[key] == job.Inputs && job.Inputs != "" {
+				m.Inputs[key] = digest
+			}
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // runUnrecorded runs a step that is no part of provisioning, on those of its hosts that are among the machines.

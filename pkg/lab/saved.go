@@ -88,13 +88,41 @@ func ListCheckpoints(o Options) ([]saved.Listed, error) {
 
 // PruneCache removes the checkpoints that are due, or all.
 func PruneCache(ctx context.Context, o Options, all bool) ([]saved.Pruned, error) {
-	store, err := saved.Open(o.Getenv)
-	if err != nil {
-		return nil, err
-	}
-	request, err := o.Request(engine.ToListImages)
+	store, request, err := openCache(o)
 	if err != nil {
 		return nil, err
 	}
 	return store.Prune(ctx, o.Engines, request, all)
+}
+
+// ForeignCheckpoints returns those on this host's engines that the user's cache has no record of.
+func ForeignCheckpoints(ctx context.Context, o Options) ([]saved.Foreign, error) {
+	store, request, err := openCache(o)
+	if err != nil {
+		return nil, err
+	}
+	return store.Foreign(ctx, o.Engines, request)
+}
+
+// RemoveCheckpoints removes checkpoints for good.
+func RemoveCheckpoints(ctx context.Context, o Options, ids []string) ([]saved.Pruned, error) {
+	store, request, err := openCache(o)
+	if err != nil {
+		return nil, err
+	}
+	return store.Discard(ctx, o.Engines, request, ids)
+}
+
+func openCache(o Options) (store saved.Store, request engine.Request, err error) {
+	if store, err = saved.Open(o.Getenv); err == nil {
+		request, err = o.Request(engine.ToListImages)
+	}
+	return store, request, err
+}
+
+// tidyCache removes the checkpoints that stayed only because these machines, which are gone, rested on them.
+func (l *Lab) tidyCache(ctx context.Context, gone []plan.Machine) {
+	if store, err := saved.Open(l.Getenv); err == nil && slices.ContainsFunc(gone, func(m plan.Machine) bool { return m.Record.Checkpoint != "" }) {
+		store.Tidy(ctx, l.Engine, l.Emit)
+	}
 }

@@ -129,13 +129,19 @@ func (l *Lab) syncOnce(ctx context.Context, machines []string, mode share.Mode) 
 
 // send syncs folders to a machine, in order.
 func (l *Lab) send(ctx context.Context, name string, login overSSH, folders []machinefile.Sync) error {
+	return l.sendOnly(ctx, name, login, folders, func(machinefile.Sync) map[string]bool { return nil })
+}
+
+// sendOnly is send for some names in each folder, as copy.Guest.Update takes them.
+func (l *Lab) sendOnly(ctx context.Context, name string, login overSSH, folders []machinefile.Sync, names func(machinefile.Sync) map[string]bool) error {
+	folders = only(folders, func(folder machinefile.Sync) bool { some := names(folder); return some == nil || len(some) > 0 })
 	if len(folders) == 0 {
 		return nil
 	}
 	config, _ := l.File.Machine(name)
 	return login(func(client *ssh.Client) error {
 		for _, folder := range folders {
-			leftOut, err := copy.Guest{Client: client, User: l.Machine(name).Record.User}.Sync(ctx, folder, config.Syncs)
+			leftOut, err := copy.Guest{Client: client, User: l.Machine(name).Record.User}.Update(ctx, folder, config.Syncs, names(folder))
 			if err != nil {
 				return err
 			}

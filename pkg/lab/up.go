@@ -10,6 +10,7 @@ import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/share"
 	"mctl/pkg/step"
 	"mctl/pkg/step/ansible"
 	"mctl/pkg/usage"
@@ -99,6 +100,8 @@ func (l *Lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rej
 	l.lap("prepare")
 
 	r := &run{Lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Provision.Options, phase: phase, cache: d.cache}
+	l.cached = share.Cache{Taking: d.cache.Taking}
+	defer func() { l.cached = share.Cache{} }()
 	err = r.do(ctx, d.Up(d.choices(source)))
 	if len(l.roster.Outcomes()) == 0 { // booting did not come to its end
 		return err
@@ -119,8 +122,12 @@ func (r *run) do(ctx context.Context, ops []plan.Op) (err error) {
 			err = r.boot(ctx, batch)
 		case plan.Load:
 			err = r.restore(ctx)
-		case plan.Sync, plan.Share:
+		case plan.Sync:
 			err = r.sync(ctx, op)
+		case plan.Update:
+			err = r.update(ctx)
+		case plan.Restart:
+			err = r.restart(ctx)
 		case plan.RunStep:
 			err = r.runSteps(ctx, batch)
 		case plan.RunHooks:
@@ -130,7 +137,7 @@ func (r *run) do(ctx context.Context, ops []plan.Op) (err error) {
 		case plan.Save:
 			err = r.save(ctx, op.Name)
 		}
-		if err != nil || len(r.ready) == 0 {
+		if r.logCache(); err != nil || len(r.ready) == 0 {
 			return err
 		}
 	}

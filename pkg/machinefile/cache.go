@@ -14,10 +14,12 @@ func cacheReader() Reader[*Cache] {
 	type c = Cache
 	start := func(*node) c { return c{MaxAge: DefaultMaxAge} }
 	full := object(start,
-		field("inputs", "Patterns for the files that the step reads, beside those that it names. Default: every file in the lab's folder.",
+		field("inputs", "Patterns for the synced files that matter to the step, and for what its programs read on the host. Default: every synced file.",
 			list(checked("a pattern", checkInputPattern)), func(c *c, v []string) { c.Inputs = append([]string{}, v...) }),
 		field("max_age", "How long the checkpoint serves, such as 12h or 30d. Default: 7d.",
 			scalar("a time", ParseAge), func(c *c, v time.Duration) { c.MaxAge = v }),
+		field("memory", "Whether the guests' memory is saved too. Without it, the machines restart after the step. Default: true.",
+			boolean(), func(c *c, v bool) { c.DisksOnly = !v }),
 	)
 	return Reader[*c]{full.as(mapOrScalarForm).shape, func(s scope, from *node) (*c, bool) {
 		if from.kind != scalarNode {

@@ -218,10 +218,12 @@ type Step struct {
 
 // Cache asks for a checkpoint of the lab after a step.
 type Cache struct {
-	// Inputs are patterns for the files that the step reads, as the file gives them. If it is nil, the
-	// step may read every file in the lab's folder.
+	// Inputs are patterns, as the file gives them, for what the step reads where mctl cannot see it: in
+	// a guest, or in a program on the host. If it is nil, every synced file counts.
 	Inputs []string
 	MaxAge time.Duration
+	// DisksOnly saves no memory, and has the machines restart after the step.
+	DisksOnly bool
 }
 
 // DefaultMaxAge is how long a checkpoint serves, unless its step says otherwise.

@@ -31,9 +31,12 @@ const (
 	Boot  OpKind = "boot"
 	Clone OpKind = "clone"
 	Load  OpKind = "restore"
-	// Sync brings all synced folders up to date, and Share only the two-way ones.
-	Sync  OpKind = "sync"
-	Share OpKind = "share"
+	// Sync brings all synced folders up to date. Update is for a restored lab: its guests get the synced
+	// files that have changed since the save, and the host gets what the saved steps wrote.
+	Sync   OpKind = "sync"
+	Update OpKind = "update"
+	// Restart boots the machines from their disks, as a checkpoint without memory does.
+	Restart OpKind = "restart"
 
 	RunStep  OpKind = "step"
 	RunHooks OpKind = "hooks"
@@ -102,6 +105,10 @@ type UpOptions struct {
 	Keyed []string
 	// SaveBooted asks for a checkpoint before the first step too.
 	SaveBooted bool
+	// Update says that the checkpoint has synced folders or outputs.
+	Update bool
+	// Restarts are the points, named as in Keyed, at which a checkpoint would have no memory.
+	Restarts []string
 }
 
 // Up returns the operations of an up.
@@ -109,18 +116,23 @@ func (p Plan) Up(o UpOptions) []Op {
 	var ops []Op
 	steps := p.steps
 	if o.Checkpoint != nil {
-		// A one-way sync would undo what the restored steps have done to the guests' folders.
-		ops = append([]Op{{Kind: Load, Name: o.Checkpoint.ID, Machines: p.names()}}, p.syncOp(Share, machinefile.Shared)...)
+		ops = []Op{{Kind: Load, Name: o.Checkpoint.ID, Machines: p.names()}}
+		if o.Update {
+			ops = append(ops, Op{Kind: Update, Machines: p.names()})
+		}
 		steps = slices.Clone(steps[len(o.Checkpoint.Layers)-1:])
 		if len(steps) > 0 {
 			steps[0].Parallel = false
 		}
 	} else {
-		ops = append(p.bootOps(o.Warm), p.syncOp(Sync, machinefile.Rsync, machinefile.Shared)...)
+		ops = append(p.bootOps(o.Warm), p.syncOp()...)
 		if len(o.Keyed) > 0 && o.SaveBooted {
 			ops = append(ops, Op{Kind: Save, Machines: p.names()})
 		} else if len(o.Keyed) > 0 {
 			ops = append(ops, Op{Kind: CheckInputs, Machines: p.names()})
+		}
+		if slices.Contains(o.Restarts, "") {
+			ops = append(ops, Op{Kind: Restart, Machines: p.names()})
 		}
 	}
 	for batch := range Batches(steps) {
@@ -128,6 +140,9 @@ func (p Plan) Up(o UpOptions) []Op {
 		// The lab is never as it would be between two steps that run side by side.
 		if last := batch[len(batch)-1].Name; slices.Contains(o.Keyed, last) {
 			ops = append(ops, Op{Kind: Save, Name: last, Machines: p.names()})
+		}
+		if slices.ContainsFunc(batch, func(op Op) bool { return slices.Contains(o.Restarts, op.Name) }) {
+			ops = append(ops, Op{Kind: Restart, Machines: p.names()})
 		}
 	}
 	return slices.Concat(ops, p.afterProvision(), p.hooksOp(model.AfterUp))
@@ -138,7 +153,7 @@ func (p Plan) Provision(changesNothing bool) []Op {
 	if changesNothing {
 		return p.steps
 	}
-	return slices.Concat(p.syncOp(Sync, machinefile.Rsync, machinefile.Shared), p.steps, p.afterProvision())
+	return slices.Concat(p.syncOp(), p.steps, p.afterProvision())
 }
 
 func (p Plan) names() (names []string) {
@@ -161,16 +176,16 @@ func (p Plan) bootOps(allWarm bool) []Op {
 	return slices.DeleteFunc([]Op{boot, clone}, func(op Op) bool { return len(op.Machines) == 0 })
 }
 
-// syncOp returns an operation for the targets that have a folder of one of the types, if any does.
-func (p Plan) syncOp(kind OpKind, types ...machinefile.SyncType) []Op {
+// syncOp returns an operation for the targets that have a folder which is copied, if any does.
+func (p Plan) syncOp() []Op {
 	machines := slices.DeleteFunc(p.names(), func(name string) bool {
 		config, _ := p.file.Machine(name)
-		return !slices.ContainsFunc(config.Syncs, func(s machinefile.Sync) bool { return slices.Contains(types, s.Type) })
+		return !slices.ContainsFunc(config.Syncs, func(s machinefile.Sync) bool { return s.Type != machinefile.VirtioFS })
 	})
 	if len(machines) == 0 {
 		return nil
 	}
-	return []Op{{Kind: kind, Machines: machines}}
+	return []Op{{Kind: Sync, Machines: machines}}
 }
 
 func (p Plan) afterProvision() []Op {

@@ -100,7 +100,7 @@ func TestARestoredLabSkipsItsSavedStepsAndTheOneWaySync(t *testing.T) {
 	from := &saved.Lab{Layers: []saved.Layer{{}, {Step: "base"}, {Step: "data"}}}
 	from.ID = "1f"
 	p := plan.Make(newShop(t))
-	wantOps(t, p.Up(plan.UpOptions{Checkpoint: from, Keyed: []string{"", "base", "data", "site"}}), "restore 1f, share on web, step site on web, save site, "+theRest)
+	wantOps(t, p.Up(plan.UpOptions{Checkpoint: from, Update: true, Keyed: []string{"", "base", "data", "site"}}), "restore 1f, update, step site on web, save site, "+theRest)
 	if d := p.Targets[0].RestoredFrom(from); d.Action != plan.Restore || strings.Join(d.Steps, " ") != "notify last" {
 		t.Errorf("db is to %s, and to run %v", d.Action, d.Steps)
 	}
@@ -137,4 +137,10 @@ func TestTheSourceIsTheFirstCandidateWhoseAddressesAreFree(t *testing.T) {
 			t.Errorf("db is not as it was saved: %+v", m)
 		}
 	}
+}
+
+func TestTheMachinesRestartWhereACheckpointHasNoMemoryAlsoIfNoneIsSaved(t *testing.T) {
+	p := plan.Make(newShop(t))
+	wantOps(t, p.Up(plan.UpOptions{Warm: true, Keyed: []string{"", "base"}, Restarts: []string{"base", "data"}}),
+		"clone, sync, check-inputs, step base, save base, restart, step data on db & step site on web, restart, "+theRest)
 }

@@ -36,6 +36,8 @@ func (s Store) on(e engine.Engine) ([]Lab, error) {
 	return slices.DeleteFunc(all, func(lab Lab) bool { return lab.Format > format || (lab.Damage == nil && !lab.IsOn(e.Info())) }), err
 }
 
+const wasDropped = "it was removed, replaced or found damaged"
+
 // whyRemove says why one of an engine's saved labs is to go, or nothing.
 func (s Store) whyRemove(lab Lab, among []Lab, all bool) string {
 	var total int64
@@ -45,6 +47,8 @@ func (s Store) whyRemove(lab Lab, among []Lab, all bool) string {
 		}
 	}
 	switch {
+	case !lab.Usable() && lab.Damage == nil && lab.Digests[lab.ID] != "":
+		return wasDropped
 	case !lab.Usable():
 		return "it is incomplete or damaged"
 	case lab.IsTemplate():
@@ -100,6 +104,11 @@ func (s Store) Collect(ctx context.Context, e engine.Engine, all bool) (removed 
 			holders[lab.ID] = []string{"a running mctl"}
 		}
 		labs[i] = s.read(lab.ID)
+		if all && !lab.IsTemplate() { // also one that has to stay serves no new lab
+			if err := s.Drop(lab.ID); err != nil {
+				return nil, err
+			}
+		}
 	}
 	for {
 		copies, err := e.ListSaved(ctx)

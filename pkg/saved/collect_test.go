@@ -135,9 +135,9 @@ func TestACheckpointStaysWhileItIsHeldOrAMachineRestsOnIt(t *testing.T) {
 	if _, err := b.Hold(t.Context(), other, held.Lab); !errors.Is(err, ErrGone) {
 		t.Errorf("holding one that was dropped: %v", err)
 	}
-	b.equal(b.collect(false), "base: it is incomplete or damaged web")
+	b.equal(b.collect(false), "base: "+wasDropped+" web")
 	b.ok(other.Remove(t.Context(), copied, []string{"root"}))
-	b.equal(b.collect(false), "base: it is incomplete or damaged")
+	b.equal(b.collect(false), "base: "+wasDropped)
 	b.equal(b.left(), "0 in the store, 0 on the engine")
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -22,14 +23,14 @@ import (
 
 // A Draft is a running lab that is to be saved.
 type Draft struct {
-	// Name, Layers, Synced and Expires go into the manifest as they are.
+	// Name, Layers and Expires go into the manifest as they are.
 	Name    string
 	Layers  []Layer
-	Synced  string
 	Expires time.Time
 	Memory  bool
-	// Inputs are kept beside the manifest, to explain a later miss.
-	Inputs []byte
+	// Inputs are kept beside the manifest, and so are copies of the files in Outputs, which go by their digests.
+	Inputs  []byte
+	Outputs map[string]string
 
 	State    state.Dir
 	Record   state.Lab
@@ -49,7 +50,7 @@ func (s Store) Save(ctx context.Context, e engine.Lab, d Draft, pause func(engin
 	}
 	lab := Lab{
 		Source: engine.Source{ID: s.newID("", engine.CheckpointIDLength), Memory: d.Memory},
-		Name:   d.Name, Layers: d.Layers, Synced: d.Synced, Expires: d.Expires, Digests: map[string]string{},
+		Name:   d.Name, Layers: d.Layers, Expires: d.Expires, Digests: map[string]string{},
 		Site: d.Record.Site, MACSeed: cmp.Or(d.Record.MACSeed, d.Record.ID), Networks: d.Record.Networks, Secrets: secrets,
 	}
 	for _, m := range d.Machines {
@@ -67,11 +68,30 @@ func (s Store) Save(ctx context.Context, e engine.Lab, d Draft, pause func(engin
 			}
 			files[m.Name+clientKeyFile], files[m.Name+hostKeyFile] = []byte(keys.Client.Private()), []byte(keys.Host.Private())
 		}
+		for digest, path := range d.Outputs {
+			if err := copyFile(path, s.Output(lab.ID, digest)); err != nil {
+				return nil, err
+			}
+		}
 		if err := pause(lab.Source); err != nil {
 			return nil, err
 		}
 		return files, e.Capabilities().Saver.Save(ctx, lab.Source, state.Specs(d.Machines))
 	})
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(target, source)
+	return errors.Join(err, target.Close())
 }
 
 // add is the one way into the store. fill has the engine save the machines, and returns the files that

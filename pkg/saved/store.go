@@ -38,6 +38,8 @@ const format = 1
 const (
 	manifestFile = "checkpoint.json"
 	inputsFile   = "inputs.json"
+	// outputPrefix and a digest make the name of a file that a step wrote on the host.
+	outputPrefix = "output-"
 	// completeFile is empty. It is made last and removed first, and its time is that of the last use.
 	completeFile = "complete"
 	// A machine's name and these make the names of its keys, and of the lock for restoring it.
@@ -55,7 +57,7 @@ type Lab struct {
 	Name string `json:"lab"`
 	// Layers are the booted lab, and then each step that had run.
 	Layers []Layer `json:"layers"`
-	// Synced is the digest of the booted lab's inputs once its hooks had run, which may have added to them.
+	// Synced was written by the second release.
 	Synced  string     `json:"synced"`
 	Expires time.Time  `json:"expires"`
 	Site    state.Site `json:"backend"`
@@ -78,9 +80,12 @@ type Lab struct {
 
 // A Layer is the booted lab, or a step, in a checkpoint.
 type Layer struct {
-	Step string    `json:"step,omitempty"`
-	Key  string    `json:"key"`
-	Ran  time.Time `json:"ran"`
+	Step string `json:"step,omitempty"`
+	// Key is a digest of all that the lab was made from up to here. Settings is one of the part that
+	// is known without reading a file. The second release had none, and its keys were guesses.
+	Key      string    `json:"key"`
+	Settings string    `json:"settings,omitempty"`
+	Ran      time.Time `json:"ran"`
 }
 
 // Last returns the layer after which the checkpoint was saved.
@@ -183,6 +188,11 @@ func (s Store) read(id string) (c Lab) {
 
 // Inputs returns what a lab was saved with as Draft.Inputs.
 func (s Store) Inputs(id string) ([]byte, error) { return os.ReadFile(s.path(id, inputsFile)) }
+
+// Output returns the path of the copy of one of Draft.Outputs.
+func (s Store) Output(id, digest string) string {
+	return s.path(id, outputPrefix+filepath.Base(digest))
+}
 
 func (s Store) keys(id, machine string) (keys state.Keys, err error) {
 	if keys.Client, err = ssh.ReadKeyPair(s.path(id, machine+clientKeyFile)); err == nil {

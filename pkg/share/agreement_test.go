@@ -105,11 +105,11 @@ func TestAFolderThatIsNoLongerSharedChangesNothingOnTheHost(t *testing.T) {
 
 func TestAGuestFromACheckpointBringsItsStepsFilesToAFreshCheckoutOnce(t *testing.T) {
 	s := plainSharing(t)
-	plant(t, s.host, ".git/HEAD=1", ".git/old=1", "source=1")
+	plant(t, s.host, ".git/HEAD=1", ".git/old=1", "source=1", "dropped/since=1")
 	s.sync()
 	plant(t, s.a, "out/ticket=1")
 	s.sync()
-	shell(t, s.host, "rm -r out .git/old; echo -n 2 >.git/HEAD")
+	shell(t, s.host, "rm -r out .git/old dropped; echo -n 2 >.git/HEAD")
 	s.remake(true)
 	*s.messages = nil
 	s.agree(".git/HEAD=2", "out/ticket=1", "source=1")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -49,6 +50,7 @@ type exchange struct {
 	authors *authors
 	runtime state.Runtime
 	emit    event.Sink
+	cache   Cache
 }
 
 // run exchanges each folder of the host. A guest or a file that fails holds back no other.
@@ -170,6 +172,7 @@ func (r *round) exchangeChanges(ctx context.Context) error {
 	}
 	prepared := slices.Clone(r.copies)
 	r.onEach(func(c *guestCopy) error {
+		r.markOutputs(c)
 		c.findShared(r.host.entries)
 		return r.fetch(ctx, c)
 	})
@@ -196,8 +199,8 @@ func (r *round) hasNewUnreadable(c *guestCopy) bool {
 
 // prepare finds out what the guest has, and what it had agreed on.
 func (r *round) prepare(ctx context.Context, c *guestCopy) error {
-	fromCheckpoint, err := c.chooseLedger()
-	if err != nil {
+	var err error
+	if c.justRestored, err = c.chooseLedger(); err != nil {
 		return err
 	}
 	c.ledger.GuestSum, c.ledger.HostSum = 0, 0
@@ -210,12 +213,6 @@ func (r *round) prepare(ctx context.Context, c *guestCopy) error {
 		return err
 	}
 	c.readEntries()
-	for name, e := range c.entries {
-		// This host's folder never had what the cached steps wrote, so it has not removed that.
-		if fromCheckpoint && r.host.entries[name].absent() && !r.guard.covers(name, e.kind) {
-			c.set(name, ledgerEntry{remark: outputOfCache})
-		}
-	}
 	if !c.hasRootsFiles() {
 		return nil
 	}
@@ -226,6 +223,36 @@ func (r *round) prepare(ctx context.Context, c *guestCopy) error {
 	err = c.list(ctx, "chown_and_list")
 	c.readEntries()
 	return err
+}
+
+// markOutputs makes what the cached steps wrote count as the guest's change, since this host has never
+// run them. Whatever else differs is the host's doing.
+func (r *round) markOutputs(c *guestCopy) {
+	if !c.justRestored {
+		return
+	}
+	outputs := map[string]bool{}
+	for written := range r.cache.Wrote {
+		if name, inside := strings.CutPrefix(written, c.From+"/"); inside {
+			outputs[name] = true
+		}
+	}
+	// The cache has not seen what another process brought to the host, such as a hook's `mctl sync`.
+	for name, was := range c.ledger.entries {
+		if was.remark == writtenByGuest && r.host.entries[name].absent() {
+			outputs[name] = true
+		}
+	}
+	for name := range maps.Clone(outputs) {
+		for folder := path.Dir(name); folder != "." && r.host.entries[folder].absent(); folder = path.Dir(folder) {
+			outputs[folder] = true
+		}
+	}
+	for name := range outputs {
+		if !r.guard.covers(name, c.entries[name].kind) {
+			c.set(name, ledgerEntry{agreed: r.host.entries[name].version, remark: outputOfCache})
+		}
+	}
 }
 
 func (c *guestCopy) hasRootsFiles() bool {

@@ -31,6 +31,8 @@ type guestCopy struct {
 	ledger   ledger
 	// ledgerChanged says that the guest's copy of the ledger is behind.
 	ledgerChanged bool
+	// justRestored says that this is the first exchange of a guest that has come from a checkpoint.
+	justRestored bool
 	listing
 	entries map[string]guestEntry
 	// names are those that are shared with this guest and that any side has or had, a folder before what is in it.

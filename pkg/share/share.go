@@ -57,6 +57,15 @@ type Lab struct {
 	Runtime state.Runtime
 	Environ []string
 	Emit    event.Sink
+	Cache   Cache
+}
+
+// Cache is what an exchange and the cache tell each other. Paths are the host's, and either may be nil.
+type Cache struct {
+	// Taking is called before a guest's change is made on the host.
+	Taking func(path string)
+	// Wrote has what the cached steps changed, for guests that have just come from a checkpoint.
+	Wrote map[string]bool
 }
 
 // Machines returns those of the machines to which the machinefile gives a shared folder.
@@ -86,7 +95,7 @@ func (l Lab) Sync(ctx context.Context, machines []string, mode Mode) (Result, er
 		return Result{}, err
 	}
 	defer unlock()
-	x := exchange{mode: mode, labDir: l.File.Dir, runtime: l.Runtime, emit: l.Emit}
+	x := exchange{mode: mode, labDir: l.File.Dir, runtime: l.Runtime, emit: l.Emit, cache: l.Cache}
 	if x.authors, err = loadAuthors(filepath.Join(state.At(l.File.Dir).Path(), "authors.json"), l.State.Name()); err != nil {
 		return Result{}, err
 	}

@@ -289,6 +289,9 @@ func (r *round) take(ctx context.Context, name string, best change, alike []chan
 	}
 	err := errors.Join(ctx.Err(), best.by.err)
 	skipped := err != nil || r.inConflict(name)
+	if !skipped && r.cache.Taking != nil {
+		r.cache.Taking(path.Join(best.by.From, name))
+	}
 	switch {
 	case skipped:
 	case best.absent():

@@ -40,7 +40,7 @@ func historyOfEveryKind(t *testing.T) step.History {
 		t.Fatal(err)
 	}
 	project := step.Project{File: file, Environ: []string{"HOME=" + dir + "/none", "ANSIBLE_CONFIG=" + file.Dir + "/site.yml"}}
-	return step.History{Project: project, Reader: inputs.NewReader(file.Dir, file.Sources()), State: state.At(dir)}
+	return step.History{Project: project, Reader: inputs.NewReader(project.Roots(), file.Sources(), ""), State: state.At(dir)}
 }
 
 func TestALabOfTheSecondReleaseHasPassedItsStepsAndHasNoEdits(t *testing.T) {
@@ -61,8 +61,21 @@ func TestALabOfTheSecondReleaseHasPassedItsStepsAndHasNoEdits(t *testing.T) {
 			t.Errorf("step %s has the new key %s, and would run again", s.Name, s.Key("web"))
 		}
 	}
+	lists, _ := filepath.Glob("../../testdata/inputs-v1/*")
+	for _, path := range lists {
+		list, err := os.ReadFile(path)
+		if err := errors.Join(err, h.State.SaveInputs(filepath.Base(path), list)); err != nil {
+			t.Fatal(err)
+		}
+	}
 	if edits := h.Edits(t.Context(), h.File.Steps, []state.Machine{record}); len(edits) > 0 {
 		t.Errorf("nothing was edited, and it tells of %v", edits)
+	}
+	if err := os.WriteFile(h.File.Dir+"/roles/a/tasks/main.yml", []byte("two"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if edits := h.Edits(t.Context(), h.File.Steps, []state.Machine{record}); len(edits) != 3 || edits[0].Change != "roles/a/tasks/main.yml changed" {
+		t.Errorf("after an edit of a role, it tells of %v", edits)
 	}
 }
 

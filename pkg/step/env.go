@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"mctl/pkg/event"
+	"mctl/pkg/inputs"
 	"mctl/pkg/state"
 )
 
@@ -20,6 +21,9 @@ type Env struct {
 
 // Name returns the step's.
 func (e *Env) Name() string { return e.job.Step.Name }
+
+// Recording returns where the action is to note what it reads and writes on the host, or nil if nobody asks.
+func (e *Env) Recording() *inputs.Recording { return e.job.Recording }
 
 var colors = regexp.MustCompile("\x1b\\[[0-9;]*m")
 

@@ -5,39 +5,109 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
+	"mctl/pkg/copy"
 	"mctl/pkg/inputs"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 )
 
-// Vars returns the digests of the variables of the lab's machines and groups, as settings.
-func (p Project) Vars() map[string]string {
-	settings := map[string]string{}
+// Vars returns the variables of the lab's machines and groups, as settings.
+func (p Project) Vars() inputs.Sources {
+	all := inputs.Sources{Settings: map[string]string{}, Parts: map[string]map[string]string{}}
+	add := func(name string, vars model.Vars) {
+		if all.Settings[name] = inputs.DigestOfVars(vars); len(vars) > 0 {
+			all.Parts[name] = inputs.PartsOfVars(vars)
+		}
+	}
 	for _, m := range p.File.Machines {
-		settings["the vars of "+m.Name] = inputs.DigestOfVars(m.Vars)
+		add("the vars of "+m.Name, m.Vars)
 	}
 	for _, g := range p.File.Groups {
-		settings["the vars of group "+g.Name] = inputs.DigestOfVars(g.Vars)
+		add("the vars of group "+g.Name, g.Vars)
 	}
-	return settings
+	return all
 }
 
-// sources returns where a step's inputs are, and the further settings of its checkpoint.
-func (p Project) sources(ctx context.Context, s machinefile.Step) (sources inputs.Sources, keySettings map[string]string, err error) {
-	in, err := actionOf(s).Inputs(ctx, p)
-	sources = in.Sources
-	sources.Settings = map[string]string{"the step": inputs.Digest(inputs.Digest(storedForm(s, in.Definition)), inputs.DigestOfVars(in.Vars))}
-	maps.Copy(sources.Settings, in.Settings)
-	switch {
-	case s.Cache == nil:
-		sources.Folders = in.Likely
-	case s.Cache.Inputs == nil:
-		sources.Folders, sources.MayHoldOutputs = append([]string{p.File.Dir}, in.Searched...), true
-	default:
-		sources.Patterns = s.Cache.Inputs
+// Groups returns the digest of the groups and their members.
+func (p Project) Groups() string {
+	groups := slices.Clone(p.File.Groups)
+	for i := range groups {
+		groups[i].Vars = nil
 	}
-	return sources, in.KeySettings, err
+	return inputs.Digest(inputs.JSON(groups))
+}
+
+// ForwardedPorts is the name of the setting that Ports returns.
+const ForwardedPorts = "a forwarded port"
+
+// Ports returns the digest of the forwarded ports, and whether the machinefile fixes them all.
+func (p Project) Ports() (digest string, fixed bool) {
+	var all []model.Port
+	for _, m := range p.File.Machines {
+		all = append(all, m.Ports...)
+	}
+	return inputs.Digest(inputs.JSON(all)), !slices.ContainsFunc(all, func(port model.Port) bool { return port.Auto })
+}
+
+// Mounted returns the folders that the machines read and write in place.
+func (p Project) Mounted() (folders []string) {
+	for _, m := range p.File.Machines {
+		for _, folder := range m.Syncs {
+			if folder.Type == machinefile.VirtioFS {
+				folders = append(folders, folder.From)
+			}
+		}
+	}
+	return folders
+}
+
+// Synced returns the files that the machines get through their synced folders.
+func (p Project) Synced() (all inputs.Sources, _ error) {
+	all.Mounted = p.Mounted()
+	seen := map[string]bool{}
+	for _, m := range p.File.Machines {
+		for _, folder := range m.Syncs {
+			source := fmt.Sprintf("%q %q", folder.From, folder.Exclude)
+			if seen[source] || folder.Type == machinefile.VirtioFS {
+				continue
+			}
+			seen[source] = true
+			names, err := copy.SyncedNames(folder)
+			if err != nil {
+				return all, fmt.Errorf("listing %s: %w", folder.From, err)
+			}
+			all.Synced = append(all.Synced, inputs.Listing{Root: folder.From, Names: names})
+		}
+	}
+	return all, nil
+}
+
+// stated returns what a step says that it reads. mctl cannot see what a guest reads, so a cached
+// step reads all the synced files, unless it has `inputs`.
+func (p Project) stated(ctx context.Context, s machinefile.Step) (Inputs, error) {
+	in, err := actionOf(s).Inputs(ctx, p)
+	const name = "the step"
+	parts := inputs.PartsOfJSON(in.Definition)
+	for variable, digest := range inputs.PartsOfVars(in.Vars) {
+		parts["the variable "+variable] = digest
+	}
+	in.Add(inputs.Sources{
+		Settings: map[string]string{name: inputs.Digest(inputs.Digest(storedForm(s, in.Definition)), inputs.DigestOfVars(in.Vars))},
+		Parts:    map[string]map[string]string{name: parts},
+	})
+	switch {
+	case s.Cache == nil || err != nil:
+	case s.Cache.Inputs == nil:
+		var synced inputs.Sources
+		synced, err = p.Synced()
+		in.Add(synced)
+	default:
+		in.Patterns = s.Cache.Inputs
+	}
+	return in, err
 }
 
 // storedForm returns the text of which the records of running labs have a digest. Any change to it
@@ -50,16 +120,20 @@ func storedForm(s machinefile.Step, definition string) string {
 	return before + field + definition + after
 }
 
-// KeySources returns all that the checkpoint after a step depends on, or why it can have none.
-func (p Project) KeySources(ctx context.Context, s machinefile.Step) (inputs.Sources, error) {
+// KeyInputs returns all that a step states of what the checkpoint after it depends on, or why it can have none.
+func (p Project) KeyInputs(ctx context.Context, s machinefile.Step) (Inputs, error) {
 	switch {
 	case s.Kind.ChangesHost:
-		return inputs.Sources{}, errors.New("it runs on the host, and a checkpoint holds only the guests")
+		return Inputs{}, errors.New("it runs on the host, and a checkpoint holds only the guests")
 	case prompts(s):
-		return inputs.Sources{}, errors.New("it asks for a password, which a checkpoint would get around")
+		return Inputs{}, errors.New("it asks for a password, which a checkpoint would get around")
 	}
-	sources, keySettings, err := p.sources(ctx, s)
-	maps.Copy(sources.Settings, keySettings)
-	sources.Settings["the step's hosts"] = inputs.Digest(s.Hosts...)
-	return sources, err
+	in, err := p.stated(ctx, s)
+	maps.Copy(in.Settings, in.KeySettings)
+	in.Settings["the step's hosts"] = inputs.Digest(s.Hosts...)
+	if s.Cache != nil {
+		in.Settings["the step's cache"] = inputs.Digest(inputs.JSON(s.Cache.Inputs), fmt.Sprint(s.Cache.DisksOnly))
+		in.Parts["the step's cache"] = map[string]string{"inputs": inputs.JSON(s.Cache.Inputs), "memory": fmt.Sprint(s.Cache.DisksOnly)}
+	}
+	return in, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"mctl/pkg/event"
 	"mctl/pkg/guest"
+	"mctl/pkg/inputs"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
@@ -54,6 +55,8 @@ type Job struct {
 	// Recorded says that the machines' records are to have the result, with Inputs as the digest of the step's inputs.
 	Recorded bool
 	Inputs   string
+	// Recording, if set, gets what an action that can tell has read and written on the host, over all its tries.
+	Recording *inputs.Recording
 }
 
 // Run runs jobs side by side, and returns how long each took. Afterwards it passes on what they have

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 
@@ -64,10 +66,28 @@ func actionOf(s machinefile.Step) Action { return s.Action.(Action) }
 type Project struct {
 	File    *machinefile.Lab
 	Environ []string
+	// ForRecord asks for an action's Definition in the form of which running labs have a digest.
+	ForRecord bool
+}
+
+// Roots returns the folders from which the lab's paths count.
+func (p Project) Roots() inputs.Roots {
+	roots := inputs.Roots{Lab: p.File.Dir}
+	for _, entry := range p.Environ {
+		if home, found := strings.CutPrefix(entry, "HOME="); found && filepath.IsAbs(home) {
+			roots.Home = filepath.Clean(home)
+		}
+	}
+	return roots
 }
 
 // Label returns what a path is called in every checkout.
-func (p Project) Label(path string) string { return inputs.Label(p.File.Dir, path) }
+func (p Project) Label(path string) string {
+	if p.ForRecord {
+		return inputs.ShortLabel(p.File.Dir, path)
+	}
+	return p.Roots().Label(path)
+}
 
 // Inputs are an action's statement of what it reads.
 type Inputs struct {
@@ -76,12 +96,10 @@ type Inputs struct {
 	// variables among them. Running labs have a digest of both, so a new setting needs `omitzero`.
 	Definition string
 	Vars       model.Vars
-	// Likely are the folders that a step usually reads. They count unless it is cached.
-	Likely []string
-	// Searched are all the folders beside the lab's that it may read. They count if it is cached without `inputs`.
-	Searched []string
 	// KeySettings count for a checkpoint, and are no edit of a step that has run.
 	KeySettings map[string]string
+	// Recorded is set by an action that fills Env.Recording with what it reads beside these.
+	Recorded *inputs.Context
 }
 
 // Check finds what the steps lack on this host.

@@ -7,7 +7,7 @@ machines:
 provision:
   - name: etcd
     ansible: {playbook: site.yml, become: true}
-    cache: {inputs: [roles]}
+    cache: true
   - name: healthy
     hosts: node1
     shell: until etcdctl endpoint health --cluster; do sleep 1; done

@@ -196,7 +196,10 @@ func (l lab) Connect(_ context.Context, m *model.Spec) error {
 	return l.e.Before("forward ports to " + m.Name)
 }
 
-func (lab) Connection(m model.Spec) engine.Connection {
+func (l lab) Connection(m model.Spec) engine.Connection {
+	if l.e.loopback != nil {
+		return engine.Connection{SSH: l.e.loopback.endpoint(l, m)}
+	}
 	return engine.Connection{SSH: ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort())}}
 }
 

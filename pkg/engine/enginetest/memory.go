@@ -37,6 +37,8 @@ type Memory struct {
 	saved    map[part]guesttest.Files   // the root disks in checkpoints and templates, whose ids stand for the lab
 	under    map[part]string            // the checkpoint that a root disk, saved or not, rests on
 	serving  sync.WaitGroup
+
+	loopback *loopback // nil unless ServeOnLoopback was called
 }
 
 // A part is a disk of a lab's machine, or its claim on an image.

@@ -71,7 +71,7 @@ func (l lab) checkRoomToSave(ctx context.Context, pool hypervisor.Pool, as engin
 		return err
 	}
 	if _, err := l.hv.CheckSpace(ctx, l.owner.Storage, memory+written+spareRoom); lacksSpace(err) {
-		return fmt.Errorf("the disk is too full for up to %s more: %w", memory+written, err)
+		return fmt.Errorf("the disk is too full for up to %s more, of which %s is room for the guests to go on: %w", memory+written+spareRoom, spareRoom, err)
 	}
 	return nil
 }

@@ -84,6 +84,7 @@ func (a Action) Run(ctx context.Context, env *step.Env) (err error) {
 	if len(env.Machines) < len(play.Hosts) || play.Confined {
 		play.Limit = env.Machines
 	}
+	play.Recorder = Recorder{Into: env.Recording(), Hosts: env.Hosts}
 	err = playWatched(ctx, env, play)
 	if errors.As(err, new(*ChangedError)) {
 		return step.Final(err)

@@ -3,11 +3,14 @@ package ansible
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"mctl/pkg/inputs"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/step"
 )
 
@@ -19,21 +22,39 @@ func (a Action) Identity(paths func(...string) string) []string {
 	}
 }
 
-// Inputs are the files that the step names, the folders in which Ansible looks for more, and the lab's variables.
+// Inputs are the step's settings, the lab's variables, and the files that are not read by ansible-playbook
+// itself. All else is recorded while it runs.
 func (a Action) Inputs(_ context.Context, p step.Project) (step.Inputs, error) {
 	play := a.in(p)
+	ports, _ := p.Ports()
 	in := step.Inputs{
-		Sources:    inputs.Sources{Settings: p.Vars(), Named: play.Files()},
-		Definition: a.definition(p), Vars: a.ExtraVars, KeySettings: keySettings(p),
+		Sources: p.Vars(), Definition: a.definition(p), Vars: a.ExtraVars, KeySettings: keySettings(p),
+		Recorded: &inputs.Context{Environ: p.Environ, Settings: map[string]string{step.ForwardedPorts: ports}},
 	}
-	for _, playbook := range a.Playbooks {
-		in.Searched = append(in.Searched, filepath.Dir(playbook))
-		for _, folder := range []string{"roles", "tasks", "handlers", "templates", "files", "vars"} {
-			in.Likely = append(in.Likely, filepath.Join(filepath.Dir(playbook), folder))
+	in.Named = slices.Concat(a.Playbooks, play.requirements())
+	in.KeySettings["Ansible's program"], in.Recorded.Program = installation(p, a.Command)
+	// mctl looks for these, and shows Ansible those that exist.
+	for _, folder := range append([]string{p.File.Dir}, a.VarsFrom...) {
+		for _, name := range []string{"group_vars", "host_vars"} {
+			if info, err := os.Stat(filepath.Join(folder, name)); err == nil && info.IsDir() {
+				target, _ := filepath.EvalSymlinks(filepath.Join(folder, name))
+				in.KeySettings[p.Label(filepath.Join(folder, name))] = inputs.Digest(p.Label(target))
+			}
 		}
 	}
-	in.Searched = append(in.Searched, play.SearchedFolders()...)
 	return in, nil
+}
+
+// installation returns a digest of the step's ansible-playbook, and the folder in which that is
+// installed. The digest is the same wherever the folder is.
+func installation(p step.Project, command string) (digest, folder string) {
+	path, _ := Locate(command) // the step's check reports one that is missing
+	path, _ = filepath.EvalSymlinks(path)
+	script, _ := os.ReadFile(path)
+	if folder = filepath.Dir(filepath.Dir(path)); filepath.Base(filepath.Dir(path)) != "bin" || inputs.IsWithin(p.File.Dir, folder) || folder == p.Roots().Home || interpreter(path) == nil {
+		return inputs.Digest(p.Label(path), string(script)), ""
+	}
+	return inputs.Digest(strings.ReplaceAll(string(script), folder, "")), folder
 }
 
 // RunsOnHost returns the playbooks, and all that Ansible reads beside them.
@@ -62,18 +83,27 @@ func (a Action) definition(p step.Project) string {
 	for i, id := range a.VaultIDs {
 		portable.VaultIDs[i].Source = p.Label(id.Source)
 	}
+	if !p.ForRecord { // what only changes the display is no reason to build
+		portable.Verbose, portable.RawArgs = 0, slices.DeleteFunc(append([]string{}, a.RawArgs...), displayOption.MatchString)
+		if portable.Accelerate != machinefile.Mitogen {
+			portable.Accelerate = ""
+		}
+	}
 	return inputs.JSON(portable)
 }
 
-// keySettings returns the groups, and Ansible's variables of the environment.
+var (
+	displayOption = regexp.MustCompile(`^(-[vD]+|--verbose|--diff)$`)
+	// onlyDisplays matches the variables of the environment that decide only on what Ansible prints or logs.
+	onlyDisplays = regexp.MustCompile(`^(NO_COLOR|EDITOR|PAGER|ANSIBLE_(FORCE_COLOR|NOCOLOR|COLOR_\w+|NOCOWS|COW_\w+|STDOUT_CALLBACK|` +
+		`CALLBACK_(RESULT_\w+|FORMAT_PRETTY)|VERBOSITY|VERBOSE_TO_STDERR|DEBUG|DISPLAY_\w+|SHOW_\w+|DIFF_\w+|LOG_\w+|\w+_WARNINGS?))$`)
+)
+
+// keySettings returns the groups, and the variables of the environment that Ansible reads as it starts.
 func keySettings(p step.Project) map[string]string {
-	groups := slices.Clone(p.File.Groups)
-	for i := range groups {
-		groups[i].Vars = nil
-	}
-	settings := map[string]string{"the groups": inputs.Digest(inputs.JSON(groups))}
+	settings := map[string]string{"the groups": p.Groups()}
 	for name, value := range parseEnviron(p.Environ) {
-		if strings.HasPrefix(name, "ANSIBLE_") {
+		if (strings.HasPrefix(name, "ANSIBLE_") && !onlyDisplays.MatchString(name)) || name == "PYTHONPATH" {
 			paths := filepath.SplitList(value) // if that is what it holds
 			for i, path := range paths {
 				paths[i] = pathInVariable(p, name, path)

@@ -1,13 +1,11 @@
 package ansible
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	_ "embed"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -110,12 +108,8 @@ func (r Run) runPython(ctx context.Context, python []string, script string, args
 
 // python returns the command that runs Ansible's Python.
 func (r Run) python(ctx context.Context) ([]string, error) {
-	if script, err := os.Open(r.Command); err == nil {
-		defer script.Close()
-		line, _ := bufio.NewReader(script).ReadString('\n')
-		if interpreter, found := strings.CutPrefix(line, "#!"); found && strings.Contains(interpreter, "python") {
-			return strings.Fields(interpreter), nil
-		}
+	if python := interpreter(r.Command); python != nil {
+		return python, nil
 	}
 	// It is a wrapper, so Ansible has to be asked, which takes longer.
 	cmd := exec.CommandContext(ctx, r.Command, "--version")

@@ -52,6 +52,7 @@ type Run struct {
 	Output io.Writer
 	// Decrypted, if set, is given each file or value that Ansible decrypts, before a task can use it.
 	Decrypted func(plaintext []byte) error
+	Recorder  Recorder
 }
 
 // Play installs the step's requirements, runs the playbooks and waits for them.
@@ -104,7 +105,7 @@ func (r Run) Play(ctx context.Context) error {
 		}
 	}
 
-	cmd := exec.Command(r.Command, r.arguments(work)...)
+	cmd := r.command(work, env)
 	cmd.Dir, cmd.Env, cmd.ExtraFiles = r.Dir, env.list(), work.inherited()
 	started := time.Now()
 	err = supervise(ctx, cmd, work.marker(), r.Stdin, r.Output)
@@ -113,6 +114,7 @@ func (r Run) Play(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	r.readRecord(work, env)
 
 	report, reported := readReport(work.report())
 	switch exit, failed := errors.AsType[*exec.ExitError](err); {

@@ -91,7 +91,6 @@ func testEtcdCheckpoint(t *testing.T, b backend) {
 		sh(t, "chmod", "600", l.path("old-key"))
 		l.write("old-config", strings.ReplaceAll(l.run("ssh-config", "node2"), l.path(".mctl/machines/node2/id_ed25519"), l.path("old-key")))
 		contains(t, l.startProgram(l.program("ssh", "-F", "old-config", "-o", "BatchMode=yes", "node2", "true")).exits(255).output(), "Permission denied")
-		contains(t, l.run("cache", "prune", "--all"), "removed ", "it is in use by "+l.domain("node1"))
 	})
 	l.part("an edit", func(t *testing.T, l *lab) {
 		const template = "roles/etcd/templates/start-etcd.j2"
@@ -99,6 +98,7 @@ func testEtcdCheckpoint(t *testing.T, b backend) {
 		l.says(0, words("status"), "since step etcd ran, "+template+" changed")
 		lacks(t, l.says(0, words("up"), "since step etcd ran"), "step etcd:")
 		l.says(0, words("up --recreate --dry-run"), "cache miss: etcd: "+template+" changed")
+		contains(t, l.run("cache", "prune", "--all"), "removed ", "it is in use by "+l.domain("node1"))
 	})
 	l.part("a snapshot, a halt and a package", func(t *testing.T, l *lab) {
 		l.ssh("node3", "echo before >mark")
