@@ -2,7 +2,8 @@
 # The cache that hack/images/build and hack/hosts/build share. Each sets $recipes to its
 # own folder, and sources this file.
 
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/mctl-images
+# A rig reaches the cache through a link, and an entry may have the path of another in its key.
+cache=$(readlink -m "${XDG_CACHE_HOME:-$HOME/.cache}/mctl-images")
 # shellcheck disable=SC2034 # for the scripts that source this
 mirror=${DEBIAN_MIRROR:-http://deb.debian.org/debian}
 run_step=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/steps/run
