@@ -137,8 +137,16 @@ func TestEveryValueOfAVaultIsASecret(t *testing.T) {
 		{"plum-orchid\n", "a plum-orchid", "a ***"},
 		{"plum: or#", "a plum: or#", "a ***"},
 		{"# settings\nexport TOKEN='plum-orchid'\nPORT=80\n", "Bearer plum-orchid on 80", "Bearer *** on 80"},
+		{"TOKEN=plum-orchid\n", "Bearer plum-orchid", "Bearer ***"},
 	} {
 		equal(t, NewMask(Fingerprints(inVault([]byte(c.vault)))).Text(c.text), c.want)
+	}
+}
+
+func TestAnArchiveInAVaultHasFewFingerprintsWhateverItsSize(t *testing.T) {
+	archive := strings.Repeat("\xff\x00plum-orchid", 100_000)
+	if n := len(Fingerprints(inVault([]byte(archive)))); n == 0 || n > longestSpelledOut/longestPiece {
+		t.Errorf("it has %d", n)
 	}
 }
 

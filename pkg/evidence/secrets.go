@@ -34,6 +34,8 @@ const (
 	shortestSecret = 6
 	// longestPiece is the length of the pieces of a long value, so that one which is cut off is masked too.
 	longestPiece = 64
+	// longestSpelledOut bounds the cost of an archive or a dump in a vault, whose spellings would take many times its size.
+	longestSpelledOut = 64 << 10
 	// anyVariable is the Variable of a value whose variable is not known.
 	anyVariable = "*"
 )
@@ -109,8 +111,14 @@ var assignment = regexp.MustCompile(`^\s*(?:export\s+)?[\w.-]+\s*[:=](.*)`)
 
 // spellings returns the texts that give a value away. Each line counts by itself, since a log puts a prefix before it.
 func spellings(value string) []string {
+	switch {
+	case len(value) > longestSpelledOut && !utf8.ValidString(value):
+		return []string{value[:longestSpelledOut]}
+	case len(value) > longestSpelledOut:
+		return []string{value}
+	}
 	all := slices.Concat(escaped(value), escaped(strings.TrimSpace(value)), inBase64(value), []string{hex.EncodeToString([]byte(value))})
-	if !strings.Contains(strings.TrimSpace(value), "\n") || !utf8.ValidString(value) {
+	if !utf8.ValidString(value) {
 		return all
 	}
 	for line := range strings.Lines(value) {
