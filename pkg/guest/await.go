@@ -1,15 +1,18 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/tasks"
 )
 
 // Ready says that a machine has passed the readiness checks. Only they can fill one.
@@ -86,8 +89,11 @@ func (m *Machine) Await(ctx context.Context, stage func(string)) (Ready, error) 
 	}
 	for {
 		err := m.awaitOnce(ctx, stage)
-		if forget := m.Lab.Engine.Capabilities().ForgetHostKeys; err == nil && forget != nil {
-			err = forget(ctx, m.Record.Spec)
+		// A guest that has shown its host key has installed it, even if it fails a later check.
+		if forget := m.Lab.Engine.Capabilities().ForgetHostKeys; forget != nil && m.Record.Secured {
+			cleanup, cancel := tasks.Cleanup(ctx, time.Second)
+			err = cmp.Or(err, forget(cleanup, m.Record.Spec))
+			cancel()
 		}
 		if err == nil {
 			return Ready{m.Lab.Host(m.Record)}, nil

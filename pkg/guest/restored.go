@@ -12,6 +12,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
+	"mctl/pkg/state"
 	"mctl/pkg/tasks"
 )
 
@@ -27,7 +28,7 @@ const catchUpLimit = 30 * time.Second
 func CatchUp(ctx context.Context, running []*Machine) (done func()) {
 	behind, phase := map[string]*Machine{}, tasks.Phase{Limit: len(running)}
 	for _, m := range running {
-		if m.Record.Secured && (m.Record.ClockBehind || m.Record.MayHaveSavedKey) {
+		if m.Record.Secured && isBehind(m.Record) {
 			behind[m.Record.Name], phase.Machines = m, append(phase.Machines, m.Record.Name)
 		}
 	}
@@ -41,6 +42,8 @@ func CatchUp(ctx context.Context, running []*Machine) (done func()) {
 		}
 	}
 }
+
+func isBehind(m state.Machine) bool { return m.ClockBehind || m.TimersBehind || m.MayHaveSavedKey }
 
 func (m *Machine) catchUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, min(catchUpLimit, m.Config.BootTimeout))
@@ -66,26 +69,29 @@ func (m *Machine) catchUp(ctx context.Context) error {
 
 // catchUp does for one guest what CatchUp does, if that is still to be done.
 func (w *wait) catchUp(ctx context.Context) (err error) {
-	if !w.Record.ClockBehind && !w.Record.MayHaveSavedKey {
+	if !isBehind(w.Record) {
 		return nil
 	}
 	var output string
-	asRoot := w.Record.Kind != model.Container // which has the host's clock and kernel
-	if asRoot {
+	isContainer := w.Record.Kind == model.Container // which has the host's clock and kernel
+	if isContainer {
+		output, err = w.run(ctx, w.client, AsRoot(w.Record.User, "sh -s"), script(newPart("timers").text(), "stop_timers\nstart_timers\n", w.rekey()))
+	} else {
 		output, err = w.setClock(ctx, w.client, reseed(w.Record.MayHaveSavedKey), w.rekey())
-		if rootRefused(err) {
-			w.emit(event.Warning, fmt.Sprintf("its clock is behind, and stays so without sudo: %v", err))
-			asRoot, err = false, nil
-		}
 	}
-	if !asRoot && w.mayHaveSavedKey() {
-		output, err = w.run(ctx, w.client, "sh -s", script(w.rekey()))
+	if rootRefused(err) {
+		if !isContainer && (w.Record.ClockBehind || w.Record.MayHaveSavedKey) {
+			w.emit(event.Warning, fmt.Sprintf("its clock is behind, and stays so without sudo: %v", err))
+		}
+		if err = nil; w.mayHaveSavedKey() {
+			output, err = w.run(ctx, w.client, "sh -s", script(w.rekey()))
+		}
 	}
 	if err == nil && parseFacts(output).keyInDoubt {
 		err = w.settleKey(ctx)
 	}
 	if err == nil {
-		w.Record.ClockBehind, w.Record.MayHaveSavedKey = false, false
+		w.Record.ClockBehind, w.Record.TimersBehind, w.Record.MayHaveSavedKey = false, false, false
 	}
 	return w.setUpResult(err)
 }

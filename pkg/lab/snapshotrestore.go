@@ -212,7 +212,7 @@ func restored(now state.Machine, snapshot engine.Snapshot) (then state.Machine, 
 	if err := json.Unmarshal(snapshot.Record, &then); err != nil {
 		return then, fmt.Errorf("reading the record of %s in snapshot %q: %w", now.Name, snapshot.Name, err)
 	}
-	then.Private, then.ClockBehind = now.Private, snapshot.Memory
+	then.Private, then.ClockBehind, then.TimersBehind = now.Private, snapshot.Memory, true
 	then.Provisioned, then.RenamedSteps = now.RenameSteps(then.Provisioned), now.RenamedSteps
 	return then, nil
 }

@@ -50,6 +50,8 @@ type Machine struct {
 	DiskRaised bool `json:"disk_raised,omitempty"`
 	// ClockBehind says that the guest has stood still since its clock was right.
 	ClockBehind bool `json:"clock_behind,omitempty"`
+	// TimersBehind says that its disk has come from an earlier time, so that systemd would make up for what lies between.
+	TimersBehind bool `json:"timers_behind,omitempty"`
 }
 
 // Specs returns the specs of records.

@@ -121,4 +121,13 @@ systemctl start apt-daily-upgrade.timer
 	l.run("suspend")
 	l.run("resume")
 	check("a resume")
+
+	// The boot finds the timer overdue. Its delay is now a fixed share of ten years, so that mctl comes first.
+	l.ssh("web", `sudo sh -ec 'printf "RandomizedDelaySec=10y\nFixedRandomDelay=true\n" >>/etc/systemd/system/apt-daily-upgrade.timer.d/now.conf
+systemctl enable apt-daily-upgrade.timer; touch -d 2020-01-01 /var/lib/systemd/timers/stamp-apt-daily-upgrade.timer'`)
+	l.run("halt")
+	l.run("snapshot", "save", "off")
+	l.run("snapshot", "restore", "off")
+	l.run("up")
+	lacks(t, l.ssh("web", "date -r /var/lib/systemd/timers/stamp-apt-daily-upgrade.timer +%Y"), "2020")
 }
