@@ -78,6 +78,7 @@ func Nearest(box string) (nearest Substitute, found bool) {
 		version, _ := ref.ParseVersion(name)
 		switch {
 		case !ofSystem:
+		case wanted == nil && r.Python >= 15: // on which the modules of ansible-core 2.19 to 2.21 crash
 		case version == nil && (!found || strings.Contains(box, name)): // it has no versions, such as tumbleweed
 			return Substitute{r, true}, true
 		case !found || wanted != nil && version != nil && version.Compare(wanted) >= 0:

@@ -15,6 +15,7 @@ func TestAWellKnownBoxLeadsToTheNearestImageOfTheCatalog(t *testing.T) {
 		"bento/centos-stream-10": "centos-stream/10", "fedora/41-cloud-base": "fedora/44", "generic/alpine319": "alpine/3.23",
 		"archlinux/archlinux": "arch/latest", "generic/arch": "arch/latest", "opensuse/Leap-15.6.x86_64": "opensuse/16.0",
 		"opensuse/Tumbleweed.x86_64": "opensuse/tumbleweed", "generic/freebsd14": "", "acme/search": "",
+		"acme/fedora": "fedora/44", "fedora/45-cloud-base": "fedora/45",
 	} {
 		if got, _ := Nearest(box); got.Name != want {
 			t.Errorf("%s gave %q, want %q", box, got.Name, want)
