@@ -26,6 +26,7 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
+	"mctl/pkg/system"
 	"mctl/pkg/usage"
 )
 
@@ -130,7 +131,8 @@ func digest(parts ...string) string {
 // that what the engine has left of them.
 func (s Store) mark() string {
 	host, _ := os.Hostname()
-	return digest(host, fmt.Sprint(os.Geteuid()), s.root)[:8]
+	id, _ := system.HostID() // many clients of one hypervisor are called "localhost"
+	return digest(host, string(id), fmt.Sprint(os.Geteuid()), s.root)[:8]
 }
 
 // newID returns one of that length. image is empty for a checkpoint.
