@@ -264,8 +264,9 @@ provision: [{shell: {inline: "echo step > conf", privileged: false}, cache: true
 
 func TestADryRunListsTheOperationsThatTheUpThenRuns(t *testing.T) {
 	b := cacheBench(t, cachedSteps)
+	var o UpOptions
 	operations := func() string {
-		preview, err := DryRun(b.Context(), b.folder(), UpOptions{})
+		preview, err := DryRun(b.Context(), b.folder(), o)
 		b.ok(err)
 		var all []string
 		for _, op := range preview.Operations {
@@ -284,6 +285,9 @@ func TestADryRunListsTheOperationsThatTheUpThenRuns(t *testing.T) {
 	b.ok(b.up(UpOptions{}))
 	b.equal(planned, "restore "+b.record("web").Checkpoint+", step app, save app, step last")
 	b.equal(b.ran(), "app last")
+
+	o.Recreate = agree
+	b.has(operations(), "destroy, restore ")
 }
 
 func TestALabWhoseAddressesAreTakenIsSavedBesideTheOther(t *testing.T) {

@@ -60,7 +60,10 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) (Preview, error) {
 			}
 		}
 		choices.Restarts, _ = l.restarts(ctx, p, o) // the look-up has told of the error
-		preview.Operations = p.Up(choices)
+		if old := only(in.Recreate, func(name string) bool { return l.Machine(name).Made() }); len(old) > 0 {
+			preview.Operations = append(preview.Operations, plan.Op{Kind: plan.Destroy, Machines: old})
+		}
+		preview.Operations = append(preview.Operations, p.Up(choices)...)
 	}
 	for _, d := range p.Targets {
 		d = d.RestoredFrom(choices.Checkpoint)

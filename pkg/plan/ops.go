@@ -26,6 +26,8 @@ type OpKind string
 
 // The kinds of operation.
 const (
+	// Destroy removes the machines that are to be recreated. The rest is planned once they are gone.
+	Destroy OpKind = "destroy"
 	// Boot takes machines to ready, from whatever state they are in. Clone makes new ones from
 	// templates instead, and Load makes all from a checkpoint.
 	Boot  OpKind = "boot"
