@@ -33,7 +33,11 @@ const (
 )
 
 // A LostError says that a guest was given up in the middle of some work.
-type LostError struct{ Machine, Why string }
+type LostError struct {
+	Machine, Why string
+	// CutOff says that the guest runs, and that mctl's own connection to it has died.
+	CutOff bool
+}
 
 func (e *LostError) Error() string { return e.Machine + " was lost: " + e.Why }
 
@@ -148,7 +152,7 @@ func (l Lab) awaitLoss(ctx context.Context, machine string, waitedFor func() boo
 		case why != "":
 			return &LostError{Machine: machine, Why: why}
 		case looksWaited == looksAtADeadConnection:
-			return &LostError{Machine: machine, Why: dead.Error()}
+			return &LostError{Machine: machine, Why: dead.Error(), CutOff: true}
 		default:
 			looksWaited++
 		}

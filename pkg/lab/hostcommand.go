@@ -15,6 +15,7 @@ import (
 	"mctl/pkg/event"
 	"mctl/pkg/ssh"
 	"mctl/pkg/step"
+	"mctl/pkg/step/ansible"
 	"mctl/pkg/system"
 )
 
@@ -89,6 +90,10 @@ func withLabFiles(ctx context.Context, f Folder, environ []string) ([]string, er
 	if err != nil {
 		return nil, err
 	}
+	forAnsible, err := ansible.ForCommand(f.Dir, environ, inventoryPath)
+	if err != nil {
+		return nil, err
+	}
 	configPath, err := f.State.SaveForCommand("ssh_config", []byte(config))
-	return append(slices.Clip(environ), "MCTL_INVENTORY="+inventoryPath, "MCTL_SSH_CONFIG="+configPath, "MCTL_FILE="+f.File.File), err
+	return append(slices.Concat(environ, forAnsible), "MCTL_SSH_CONFIG="+configPath, "MCTL_FILE="+f.File.File), err
 }

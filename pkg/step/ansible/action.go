@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"mctl/pkg/evidence"
+	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/state"
 	"mctl/pkg/step"
@@ -84,6 +85,8 @@ func (a Action) Run(ctx context.Context, env *step.Env) (err error) {
 	if len(env.Machines) < len(play.Hosts) || play.Confined {
 		play.Limit = env.Machines
 	}
+	play.ForWholeLab = len(env.Machines) == len(env.File.Machines) && userLimit(play.userArgs()) == "" &&
+		!slices.ContainsFunc(env.File.Groups, func(g machinefile.Group) bool { return len(g.Hosts)+len(g.Children) == 0 })
 	play.Recorder = Recorder{Into: env.Recording(), Hosts: env.Hosts}
 	err = playWatched(ctx, env, play)
 	if errors.As(err, new(*ChangedError)) {
@@ -111,14 +114,17 @@ func playWatched(ctx context.Context, env *step.Env, play Run) error {
 	for _, host := range env.Hosts {
 		watchers.Go(func() {
 			var earlier []int
-			lost := env.Guests.AwaitLoss(playing, host.Name, func() bool {
-				now := Connections(host.SSH)
-				lasting := slices.ContainsFunc(now, func(pid int) bool { return slices.Contains(earlier, pid) })
-				earlier = now
-				return lasting
-			})
-			if lost != nil {
-				end(lost)
+			for playing.Err() == nil {
+				err := env.Guests.AwaitLoss(playing, host.Name, func() bool {
+					now := Connections(host.SSH)
+					lasting := slices.ContainsFunc(now, func(pid int) bool { return slices.Contains(earlier, pid) })
+					earlier = now
+					return lasting
+				})
+				// A play that has set up a firewall may have connected anew.
+				if lost, isLost := errors.AsType[*guest.LostError](err); isLost && (!lost.CutOff || !mastersAnswer(playing, play.TempDir, env.State.AnsibleDir(host.Name))) {
+					end(lost)
+				}
 			}
 		})
 	}

@@ -16,11 +16,29 @@ import (
 //go:embed mctl_facts.py
 var factsPlugin string
 
+const (
+	factsPluginName = "mctl_facts"
+	// userCacheVariable has the user's own plugin, for an mctl that runs under another's settings.
+	userCacheVariable = "MCTL_ANSIBLE_USER_CACHE"
+)
+
+// ForCommand returns what to add to the environment of a user's command that runs in dir, so that
+// an Ansible which it starts finds the inventory and caches facts as a step does.
+func ForCommand(dir string, environ []string, inventory string) ([]string, error) {
+	added := variables{"MCTL_INVENTORY": inventory}
+	err := Run{Dir: dir, Environ: environ, Inventory: inventory}.separateFacts(filepath.Join(filepath.Dir(inventory), "fact-cache"), added)
+	return added.list(), err
+}
+
 // separateFacts has Ansible cache each machine's facts in the machine's own folder, if the user caches
 // facts at all. They then last as long as the machine does, and no other host can meet them.
-func (r Run) separateFacts(work workspace, env variables) error {
+// The plugin and its settings go into folder.
+func (r Run) separateFacts(folder string, env variables) error {
 	user := r.userConfig()
 	plugin, _ := user.get("ANSIBLE_CACHE_PLUGIN", "defaults.fact_caching")
+	if plugin == factsPluginName {
+		plugin = user.env[userCacheVariable]
+	}
 	if slices.Contains([]string{"", "memory", "ansible.builtin.memory", "ansible.legacy.memory"}, plugin) {
 		return nil
 	}
@@ -39,10 +57,10 @@ func (r Run) separateFacts(work workspace, env variables) error {
 	// Inventory plugins would take the fact cache's plugin for their own cache too.
 	env["ANSIBLE_INVENTORY_CACHE_PLUGIN"], _ = user.get(
 		"ANSIBLE_INVENTORY_CACHE_PLUGIN", "ANSIBLE_CACHE_PLUGIN", "inventory.cache_plugin", "defaults.fact_caching")
-	env["ANSIBLE_CACHE_PLUGIN"] = "mctl_facts"
-	env["ANSIBLE_CACHE_PLUGINS"] = cachePath(user) + ":" + work.caches()
-	env["MCTL_ANSIBLE_FACTS"] = filepath.Join(work.dir, "facts.json")
-	if err := addPlugin(work.caches(), "mctl_facts", factsPlugin); err != nil {
+	env["ANSIBLE_CACHE_PLUGIN"], env[userCacheVariable] = factsPluginName, plugin
+	env["ANSIBLE_CACHE_PLUGINS"] = cachePath(user) + ":" + folder
+	env["MCTL_ANSIBLE_FACTS"] = filepath.Join(folder, "facts.json")
+	if err := addPlugin(folder, factsPluginName, factsPlugin); err != nil {
 		return err
 	}
 	return os.WriteFile(env["MCTL_ANSIBLE_FACTS"], settings, 0o600)

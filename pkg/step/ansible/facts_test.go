@@ -2,6 +2,7 @@ package ansible
 
 import (
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"mctl/pkg/model"
@@ -54,4 +55,22 @@ func TestCachedFactsLastAsLongAsTheirMachine(t *testing.T) {
 	writeFile(other.Inventory, string(must(Inventory(&l.lab, l.state().Instance("other"), l.hosts()))))
 	other.ExtraVars = model.Vars{"remembered": []any{}}
 	l.play(other)
+}
+
+func TestACommandsAnsibleHasTheMachinesFactsAndNotThoseOfItsName(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "lab", "web")
+	l.write("ansible.cfg", "[defaults]\nfact_caching = jsonfile\nfact_caching_connection = facts\n")
+	earlier := l.run(`[{hosts: all, tasks: [set_fact: {origin: predecessor, cacheable: true}]}]`)
+	l.tool(earlier, "ansible-playbook", earlier.Playbooks...)
+
+	r := l.run(`[{hosts: all, tasks: [assert: {that: origin is undefined}, set_fact: {origin: command, cacheable: true}]}]`)
+	environ := slices.Concat(r.Environ, must(ForCommand(r.Dir, r.Environ, r.Inventory)))
+	r.Environ = environ
+	l.tool(r, "ansible-playbook", r.Playbooks...)
+
+	// The command may run `mctl play` too.
+	nested := l.run(`[{hosts: all, tasks: [assert: {that: "origin == 'command'"}]}]`)
+	nested.Environ = environ
+	l.play(nested)
 }

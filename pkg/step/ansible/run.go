@@ -40,6 +40,8 @@ type Run struct {
 	Limit   []string
 	Args    []string // the user's further arguments, which win over the above
 	Environ []string // the whole environment, as from os.Environ
+	// ForWholeLab says that nothing narrows the run and no group is empty, so that playbooks which match no host are a mistake.
+	ForWholeLab bool
 	// NoChange makes Play return a *ChangedError if a task reports a change.
 	NoChange bool
 	// TempDir is a private folder, short enough to hold sockets, in which Play
@@ -91,7 +93,7 @@ func (r Run) Play(ctx context.Context) error {
 		return fmt.Errorf("preparing to run ansible-playbook: %w", err)
 	}
 	defer removeTemp()
-	if err := r.separateFacts(work, env); err != nil {
+	if err := r.separateFacts(work.caches(), env); err != nil {
 		return fmt.Errorf("preparing the fact cache: %w", err)
 	}
 	if r.Accelerate == machinefile.Mitogen {
@@ -130,6 +132,8 @@ func (r Run) Play(ctx context.Context) error {
 		return errors.New("Ansible ended without a recap, so it is not known whether a task made a change")
 	case r.NoChange && len(report.Changes) > 0:
 		return &ChangedError{report.Changes}
+	case reported && !report.Matched && r.ForWholeLab:
+		return errors.New("no play matched any machine: compare each play's `hosts` with `mctl inventory`")
 	case reported && !report.Matched:
 		r.warn("no play matched any machine, so nothing was done: compare each play's `hosts` with `mctl inventory`")
 	}

@@ -85,12 +85,17 @@ func TestEmptyLimitRunsNothing(t *testing.T) {
 	}
 }
 
-func TestPlayThatMatchesNothingWarns(t *testing.T) {
+func TestPlayThatMatchesNothingFailsUnlessItIsForAPartOfTheLab(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, "lab", "web")
-	l.play(l.run(`[{hosts: wbe, tasks: [debug: {}]}]`))
+	r := l.run(`[{hosts: wbe, tasks: [debug: {}]}]`)
+	l.play(r)
 	if !l.output.has("mctl: warning: no play matched") || len(l.played()) > 0 {
 		t.Errorf("%+v\n%s", l.played(), l.output)
+	}
+	r.ForWholeLab = true
+	if err := r.Play(t.Context()); err == nil || !strings.Contains(err.Error(), "no play matched") {
+		t.Errorf("got %v", err)
 	}
 }
 

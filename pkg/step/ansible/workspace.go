@@ -2,17 +2,11 @@ package ansible
 
 import (
 	_ "embed"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/gofrs/flock"
 
@@ -205,44 +199,4 @@ func (w *workspace) addVarsSource(folder string) error {
 	source := filepath.Join(dir, "lab-vars.yaml")
 	w.varsSources = append(w.varsSources, source)
 	return os.WriteFile(source, []byte("all: {}\n"), 0o600)
-}
-
-// Numbers from OpenSSH's PROTOCOL.mux.
-const (
-	muxHello     = 0x00000001
-	muxTerminate = 0x10000005
-	muxVersion   = 4
-)
-
-// masterWait bounds the wait for a master that does not answer.
-const masterWait = 2 * time.Second
-
-// closeMasters ends the SSH ControlMasters that listen in dir. They have left
-// Ansible's process tree, and would linger for as long as ControlPersist says.
-func closeMasters(dir string) {
-	entries, _ := os.ReadDir(dir)
-	var wg sync.WaitGroup
-	for _, entry := range entries {
-		if entry.Type() == fs.ModeSocket {
-			wg.Go(func() { closeMaster(filepath.Join(dir, entry.Name())) })
-		}
-	}
-	wg.Wait()
-}
-
-// closeMaster does what `ssh -O exit` does, without a process for each machine,
-// and then waits for the master to hang up.
-func closeMaster(socket string) {
-	conn, err := net.DialTimeout("unix", socket, masterWait)
-	if err != nil {
-		return
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(masterWait))
-
-	const length, requestID = 8, 1
-	messages := []uint32{length, muxHello, muxVersion, length, muxTerminate, requestID}
-	if binary.Write(conn, binary.BigEndian, messages) == nil {
-		_, _ = io.Copy(io.Discard, conn)
-	}
 }

@@ -44,9 +44,13 @@ func (a Action) Run(ctx context.Context, env *step.Env) error {
 	if err != nil {
 		return err
 	}
+	forAnsible, err := ansible.ForCommand(env.File.Dir, env.Environ, inventory)
+	if err != nil {
+		return err
+	}
 	output := &ssh.Lines{Each: func(line string) { env.Show("", line) }}
 	defer output.Flush()
-	variables := append(hook.Variables(env.File, "step", env.Machines), "MCTL_INVENTORY="+inventory)
+	variables := append(hook.Variables(env.File, "step", env.Machines), forAnsible...)
 	err = hook.OnHost(ctx, env.Project, a.Command, variables, output)
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
