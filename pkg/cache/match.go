@@ -102,7 +102,8 @@ func (c *Chain) compare(ctx context.Context, candidate saved.Lab, hooksHaveRun b
 		was, soFar := old.Layers[i], old.outputs(i+1)
 		changes := l.Inputs.ChangesSince(was.Inputs).WithoutFiles(func(label string) bool {
 			// A later step's output is in a synced folder only because that step has run here before.
-			return soFar.Has(label) || (all.Has(label) && (l.Inputs.Files[label].Synced || was.Inputs.Files[label].Synced))
+			return soFar.Has(label) || slices.ContainsFunc(old.Layers, func(r record) bool { return r.Inputs.Trace.IsLog(label) }) ||
+				(all.Has(label) && (l.Inputs.Files[label].Synced || was.Inputs.Files[label].Synced))
 		})
 		if was.Inputs.Trace != nil && l.recorded != nil {
 			changes = changes.And(c.request.Reader.Check(ctx, was.Inputs.Trace, *l.recorded, soFar))

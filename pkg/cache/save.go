@@ -95,7 +95,10 @@ func (c *Chain) whyNotSaved(ctx context.Context, l layer) string {
 		return err.Error()
 	}
 	edits := now.ChangesSince(l.Inputs).And(now.WritesSince(l.Inputs)).And(mounted.ChangesSince(c.mounted))
-	if edits = edits.WithoutFiles(c.Outputs().Then(l.Outputs).Has); len(edits) > 0 {
+	edits = edits.WithoutFiles(c.Outputs().Then(l.Outputs).Has).WithoutFiles(func(label string) bool {
+		return slices.ContainsFunc(c.layers, func(other layer) bool { return other.Inputs.Trace.IsLog(label) })
+	})
+	if len(edits) > 0 {
 		return "during this run " + edits.String()
 	}
 	return ""

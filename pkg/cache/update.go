@@ -117,9 +117,12 @@ func (c *Chain) WriteOutputs(ctx context.Context) (err error) {
 	for _, label := range slices.Concat(removals, labels) {
 		o, path := outputs[label], c.request.Reader.Roots().Path(label)
 		now := c.request.Reader.VersionOf(path)
-		onlyMode := o.Before.SameContent(o.After) && o.After.Kind == inputs.Plain && now.Mode != o.After.Mode
 		switch {
-		case o.Shared, now.SameContent(o.After) && !onlyMode:
+		case o.Shared:
+		case now.SameContent(o.After):
+			if o.Before.SameContent(o.After) && now.Mode != o.After.Mode { // the step has changed only that
+				err = errors.Join(err, os.Chmod(path, o.After.Mode))
+			}
 		case !c.mayReplace(label, o, c.records[c.from.ID]):
 			c.request.Emit.Warn("%s is not restored, because it has changed during this run", label)
 			c.giveUp(label + " has changed")

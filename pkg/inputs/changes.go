@@ -100,11 +100,11 @@ func (all Changes) sorted() Changes {
 	return all
 }
 
-// EditsSince is ChangesSince without what is no edit of an input: a machine that came or went, and a
+// EditsSince is ChangesSince without what is no edit of an input: a log, a machine that came or went, and a
 // file that came or went in a synced folder, which the lab itself may have written.
 func (s Set) EditsSince(old Set) Changes {
 	return slices.DeleteFunc(s.ChangesSince(old), func(c Change) bool {
-		return (c.how == added || c.how == removed) && (c.setting || s.Files[c.Name].Synced || old.Files[c.Name].Synced)
+		return old.Trace.IsLog(c.Name) || (c.how == added || c.how == removed) && (c.setting || s.Files[c.Name].Synced || old.Files[c.Name].Synced)
 	})
 }
 

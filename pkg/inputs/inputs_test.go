@@ -167,3 +167,21 @@ func TestAPatternMatchesFilesAndWholeFolders(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOutputBesideALabInTheHomeTiesTheStepToThatLab(t *testing.T) {
+	home := t.TempDir()
+	roots := Roots{Lab: home + "/project", Home: home}
+	rec := new(Recording)
+	rec.Writing(home+"/kubeconfig-web", Output{})
+	if err := os.WriteFile(home+"/kubeconfig-web", nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got := NewReader(roots, nil, "").Resolve(t.Context(), rec, Context{}, nil); got.Trace.Settings[LabFolder] == "" {
+		t.Errorf("it would be restored beside any other lab: %+v", got)
+	}
+	for lab, want := range map[string]string{"/home/me/work/repo/tests": "/home/me/work", "/builds/repo/tests": "/builds/repo", "/home/me": "/home/me", "/lab": "/lab"} {
+		if got := (Roots{Lab: lab, Home: "/home/me"}).Checkout(); got != want {
+			t.Errorf("the checkout of %s is %s, want %s", lab, got, want)
+		}
+	}
+}

@@ -50,7 +50,9 @@ func (r *Reader) Read(ctx context.Context, from Sources) (Set, error) {
 	newWalk := func(modes fs.FileMode, asSent bool) walk {
 		return walk{Reader: r, ctx: ctx, into: set, modes: modes, asSent: asSent, seen: map[visit]*visited{}}
 	}
-	err := errors.Join(newWalk(allModes, true).addAll(from.Sent...), newWalk(allModes, true).addAll(from.Mounted...), newWalk(executable, false).addAll(from.Named...))
+	copied := newWalk(allModes, true)
+	copied.everything = true
+	err := errors.Join(copied.addAll(from.Sent...), newWalk(allModes, true).addAll(from.Mounted...), newWalk(executable, false).addAll(from.Named...))
 	for _, pattern := range from.Patterns {
 		err = errors.Join(err, newWalk(executable, false).addMatches(pattern))
 	}

@@ -74,11 +74,14 @@ type Result struct {
 // Resolve reads the files of a recording whose action has just ended. earlier are the outputs of the actions before it.
 func (r *Reader) Resolve(ctx context.Context, rec *Recording, in Context, earlier Outputs) Result {
 	// A folder that is made although it exists stays as it is.
-	maps.DeleteFunc(rec.Writes, func(path string, o Output) bool { return o.Before.Kind == Folder && isFolder(path) })
+	maps.DeleteFunc(rec.Writes, func(path string, o Output) bool { return o.Before.Kind == Folder && o.Before == r.VersionOf(path) })
 	x := resolver{Reader: r, rec: rec, roots: r.rootsIn(in), used: slices.Clone(rec.Used)}
 	trace := &Trace{Paths: map[string]Seen{}, Environment: map[string]string{}, Settings: map[string]string{}}
 	outputs, outputsIn := x.outputs(in), map[string][]string{}
-	for label := range earlier.Then(outputs) {
+	for _, path := range rec.Logs {
+		trace.Logs = append(trace.Logs, x.roots.Label(path))
+	}
+	for _, label := range slices.AppendSeq(slices.Clone(trace.Logs), maps.Keys(earlier.Then(outputs))) {
 		path := x.roots.Path(label)
 		outputsIn[filepath.Dir(path)] = append(outputsIn[filepath.Dir(path)], filepath.Base(path))
 	}
@@ -203,12 +206,12 @@ func (x *resolver) looks() map[string]How {
 	}
 	looks := map[string]How{}
 	for _, l := range x.rec.Looks {
-		if x.isOwn(l.Path) || slices.Contains(x.rec.Logs, l.Path) || (l.How&Entries == 0 && (IsWithin(x.roots.Lab, l.Path) || (aroundWrites[l.Path] && isFolder(l.Path)))) {
+		if x.isOfOwnWork(l) || slices.Contains(x.rec.Logs, l.Path) || (l.How&Entries == 0 && (IsWithin(x.roots.Lab, l.Path) || (aroundWrites[l.Path] && isFolder(l.Path)))) {
 			continue
 		}
 		looks[l.Path] |= l.How
 		// Another Ansible may be filling the installation's __pycache__.
-		if hasChanged(l, withWrites[l.Path] || IsWithin(l.Path, x.roots.Program)) {
+		if _, written := x.rec.Writes[l.Path]; !written && hasChanged(l, withWrites[l.Path] || IsWithin(l.Path, x.roots.Program)) {
 			x.obstacle = cmp.Or(x.obstacle, x.roots.Label(l.Path)+" changed while it ran")
 		}
 	}
@@ -220,14 +223,15 @@ func isFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-// isOwn reports whether the action has written a path, or made a folder above it.
-func (x *resolver) isOwn(path string) bool {
-	if _, written := x.rec.Writes[path]; written {
-		return true
+// isOfOwnWork reports whether a look can have shown the action only what it has made itself. A user
+// may add to a folder that it has made, so a listing of that counts, and so does a look for what is not in it.
+func (x *resolver) isOfOwnWork(l Look) bool {
+	if _, written := x.rec.Writes[l.Path]; written {
+		return l.How != Entries || !isFolder(l.Path)
 	}
-	for ; path != "/"; path = filepath.Dir(path) {
+	for path := l.Path; path != "/"; path = filepath.Dir(path) {
 		if o, written := x.rec.Writes[path]; written && o.Before.Kind == Absent {
-			return true
+			return !isFolder(path) || l.Stamp != "" || hasChanged(l, false)
 		}
 	}
 	return false
@@ -304,7 +308,7 @@ func (x *resolver) labels(path string) []string {
 		if inHome, found := strings.CutPrefix(branch, x.roots.Home+"/"); found {
 			spellings = append(spellings, "~/"+inHome, "HOME/"+inHome, "HOME}/"+inHome)
 		}
-		named = slices.Contains(x.rec.Environment, "HOME") && IsWithin(path, x.roots.Home) && shared != x.roots.Lab
+		named = shared != x.roots.Lab && (x.roots.staysBehind(shared) || slices.Contains(x.rec.Environment, "HOME") && IsWithin(path, x.roots.Home))
 		for _, spelling := range spellings {
 			named = named || slices.ContainsFunc(x.texts, func(text []byte) bool { return bytes.Contains(text, []byte(spelling)) })
 		}

@@ -32,6 +32,19 @@ func commonFolder(a, b string) string {
 	return a
 }
 
+// Checkout returns the highest folder above the lab that may move with it. The home does not, and nor does one such as /tmp.
+func (r Roots) Checkout() string {
+	top := r.Lab
+	for above := filepath.Dir(top); !r.staysBehind(above); above = filepath.Dir(top) {
+		top = above
+	}
+	return top
+}
+
+func (r Roots) staysBehind(folder string) bool {
+	return IsWithin(r.Home, folder) || filepath.Dir(folder) == filepath.Dir(filepath.Dir(folder))
+}
+
 // Label returns what a path is called. One that shares a folder with the lab is taken to be of the same checkout.
 func (r Roots) Label(path string) string {
 	switch shared := commonFolder(path, r.Lab); {

@@ -20,6 +20,13 @@ type Trace struct {
 	// Environment has the variables that it has looked up, and Settings what it has used of its Context.
 	Environment map[string]string `json:"environment,omitempty"`
 	Settings    map[string]string `json:"settings,omitempty"`
+	// Logs has the labels of the files and folders that only display the run.
+	Logs []string `json:"logs,omitempty"`
+}
+
+// IsLog reports whether a label is that of a log, or of a file in a folder of logs. The trace may be nil.
+func (t *Trace) IsLog(label string) bool {
+	return t != nil && slices.ContainsFunc(t.Logs, func(log string) bool { return IsWithin(label, log) })
 }
 
 // Seen is what an action found at a path. The digest is empty if there was nothing.
@@ -120,7 +127,8 @@ func (r *Reader) Check(ctx context.Context, t *Trace, in Context, outputs Output
 	roots := r.rootsIn(in)
 	var files, folders Changes
 	for label, was := range t.Paths {
-		if outputs.Has(label) {
+		// An output is the actions' own, but for what else has come into a folder.
+		if outputs.Has(label) && (was.How&Entries == 0 || !isFolder(roots.Path(label))) {
 			continue
 		}
 		now := r.look(roots.Path(label), was.How, was.Without)

@@ -56,6 +56,8 @@ type walk struct {
 	into   Set
 	modes  fs.FileMode
 	asSent bool // links inside a folder count as links, and folders count too
+	// everything says that only mctl's own folders are left out, as from a copy.
+	everything bool
 	// seen has the folders that were entered. No folder is entered twice, however many links lead to it.
 	seen   map[visit]*visited
 	filter *filter // may be nil
@@ -155,7 +157,7 @@ func (w walk) add(path, label string, above fileSet) error {
 	if above.has(info) || w.outputs.has(info) || (len(above) > 0 && evidence.IsReport(path, info)) {
 		return nil
 	}
-	if len(above) > 0 && filter == nil && w.machinefiles.has(info) {
+	if len(above) > 0 && filter == nil && !w.everything && w.machinefiles.has(info) {
 		return nil
 	}
 	if sent || (whole && !info.IsDir()) {
@@ -183,7 +185,7 @@ func (w walk) addEntries(path, label string, folders fileSet) error {
 	w.seen[here] = first
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
-		if name := entry.Name(); err == nil && !isSkipped(name) {
+		if name := entry.Name(); err == nil && (!isSkipped(name) || w.everything && name != state.Folder) {
 			err = w.add(filepath.Join(path, name), filepath.Join(label, name), folders)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"mctl/pkg/event"
 	"mctl/pkg/state"
+	"mctl/pkg/testenv"
 )
 
 func (b *bench) read(name string) string {
@@ -193,4 +194,35 @@ func TestAMissIsInTheRunsLogAndInTheReport(t *testing.T) {
 	for _, name := range []string{"junit.xml", strings.TrimPrefix(logs[0], b.dir)} {
 		b.has(b.read(name), "mctl: cache miss: app: app.sh changed")
 	}
+}
+
+func TestAnsiblesLogInASyncedFolderAndAPasswordFileOfEachJobAreNoMiss(t *testing.T) {
+	testenv.Slow(t)
+	b := newBench(t, `
+machines: {db: {sync: {from: ., to: /project, type: shared}}}
+provision: [{name: site, ansible: {playbook: site.yml}, cache: true}]`)
+	b.write("ansible.cfg", "[defaults]\nlog_path = ansible.log\n")
+	b.write("site.yml", "[{hosts: all, gather_facts: false, tasks: [debug: ]}]")
+	job := func(password string) {
+		path := filepath.Join(t.TempDir(), "password")
+		b.ok(os.WriteFile(path, []byte(password), 0o600))
+		b.env = []string{"ANSIBLE_VAULT_PASSWORD_FILE=" + path}
+	}
+	job("one")
+	b.ok(errors.Join(b.up(UpOptions{}), b.destroy()))
+	b.write("ansible.log", "more")
+	job("one")
+	b.equal(b.dryRun(UpOptions{}), "db restore")
+	job("two")
+	b.dryRun(UpOptions{})
+	b.has(b.said(event.Notice), "cache miss: site: vault password 1 changed")
+}
+
+func TestAFileStepDependsOnTheRepositoryThatItSends(t *testing.T) {
+	b := newBench(t, "machines: {db: {}}\nprovision: [{name: send, file: {from: app, to: /app}, cache: true}]")
+	b.write("app/.git/HEAD", "one")
+	b.ok(errors.Join(b.up(UpOptions{}), b.destroy()))
+	b.write("app/.git/HEAD", "two")
+	b.dryRun(UpOptions{})
+	b.has(b.said(event.Notice), "cache miss: send: app/.git/HEAD changed")
 }

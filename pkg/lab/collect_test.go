@@ -97,7 +97,7 @@ provision:
 	b.ok(b.destroy())
 	b.checkOut("fresh")
 	b.ok(b.up(UpOptions{}))
-	b.equal(b.said(event.Step), "") // both are restored
+	b.has(b.said(event.Notice), "cache hit: restoring the lab after step shell")
 	b.ok(Collect(b.Context(), b.folder(), CollectOptions{Dir: b.dir + "/out"}))
 	b.has(b.uploaded(b.dir+"/out"), "seen ***")
 }

@@ -33,23 +33,46 @@ func (a Action) Inputs(_ context.Context, p step.Project) (step.Inputs, error) {
 	}
 	in.Named = slices.Concat(a.Playbooks, play.requirements())
 	in.KeySettings["Ansible's program"], in.Recorded.Program = installation(p, a.Command)
+	// CI makes these anew for each job, so they count by their content alone.
+	for i, path := range play.passwordFiles() {
+		in.KeySettings[fmt.Sprint("vault password ", i+1)] = inputs.Digest(inputs.VersionOf(realPath(path)).Content)
+	}
 	// mctl looks for these, and shows Ansible those that exist.
 	for _, folder := range append([]string{p.File.Dir}, a.VarsFrom...) {
 		for _, name := range []string{"group_vars", "host_vars"} {
 			if info, err := os.Stat(filepath.Join(folder, name)); err == nil && info.IsDir() {
-				target, _ := filepath.EvalSymlinks(filepath.Join(folder, name))
-				in.KeySettings[p.Label(filepath.Join(folder, name))] = inputs.Digest(p.Label(target))
+				in.KeySettings[p.Label(filepath.Join(folder, name))] = inputs.Digest(p.Label(realPath(filepath.Join(folder, name))))
 			}
 		}
 	}
 	return in, nil
 }
 
+// realPath is empty if there is nothing at the path.
+func realPath(path string) string {
+	target, _ := filepath.EvalSymlinks(path)
+	return target
+}
+
+const passwordVariable = "ANSIBLE_VAULT_PASSWORD_FILE"
+
+// passwordFiles returns those that the step or the environment names.
+func (r Run) passwordFiles() []string {
+	paths, user := []string{r.VaultPasswordFile}, r.userConfig()
+	for _, id := range r.VaultIDs {
+		paths = append(paths, id.Source)
+	}
+	if path := user.env[passwordVariable]; path != "" {
+		paths = append(paths, user.resolve(path, r.Dir))
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return !filepath.IsAbs(path) })
+}
+
 // installation returns a digest of the step's ansible-playbook, and the folder in which that is
 // installed. The digest is the same wherever the folder is.
 func installation(p step.Project, command string) (digest, folder string) {
 	path, _ := Locate(command) // the step's check reports one that is missing
-	path, _ = filepath.EvalSymlinks(path)
+	path = realPath(path)
 	script, _ := os.ReadFile(path)
 	if folder = filepath.Dir(filepath.Dir(path)); filepath.Base(filepath.Dir(path)) != "bin" || inputs.IsWithin(p.File.Dir, folder) || folder == p.Roots().Home || interpreter(path) == nil {
 		return inputs.Digest(p.Label(path), string(script)), ""
@@ -85,6 +108,10 @@ func (a Action) definition(p step.Project) string {
 	}
 	if !p.ForRecord { // what only changes the display is no reason to build
 		portable.Verbose, portable.RawArgs = 0, slices.DeleteFunc(append([]string{}, a.RawArgs...), displayOption.MatchString)
+		portable.VaultPasswordFile = ""
+		for i := range portable.VaultIDs {
+			portable.VaultIDs[i].Source = ""
+		}
 		if portable.Accelerate != machinefile.Mitogen {
 			portable.Accelerate = ""
 		}
@@ -103,7 +130,7 @@ var (
 func keySettings(p step.Project) map[string]string {
 	settings := map[string]string{"the groups": p.Groups()}
 	for name, value := range parseEnviron(p.Environ) {
-		if (strings.HasPrefix(name, "ANSIBLE_") && !onlyDisplays.MatchString(name)) || name == "PYTHONPATH" {
+		if (strings.HasPrefix(name, "ANSIBLE_") && !onlyDisplays.MatchString(name) && name != passwordVariable) || name == "PYTHONPATH" {
 			paths := filepath.SplitList(value) // if that is what it holds
 			for i, path := range paths {
 				paths[i] = pathInVariable(p, name, path)
@@ -118,7 +145,7 @@ func keySettings(p step.Project) map[string]string {
 func pathInVariable(p step.Project, name, path string) string {
 	top, _, _ := strings.Cut(strings.TrimPrefix(p.File.Dir, "/"), "/")
 	switch {
-	case name == "ANSIBLE_CONFIG" || name == "ANSIBLE_VAULT_PASSWORD_FILE": // these count by their content
+	case name == "ANSIBLE_CONFIG": // which counts by its content
 		return p.Label(path)
 	case strings.HasPrefix(path, "/"+top+"/"): // it may be elsewhere in the checkout
 		path, _ = filepath.Rel(p.File.Dir, path)

@@ -15,6 +15,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from itertools import islice
 from types import FrameType
 from typing import Union
 
@@ -33,6 +34,7 @@ SCRATCH = re.compile(r"/(ansible-(tmp|local|moduletmp)-\d|ansible_[^/]*payload_|
 NOT_FILES = ("/proc/", "/sys/", "/dev/")
 BYTECODE = re.compile(r"/__pycache__/([^/]+?)\.[^/.]+(\.opt-\d)?\.pyc$")
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+NAMELESS = getattr(os, "O_TMPFILE", -1)  # the path of such a file is only the folder for temporary ones
 
 # These functions of os.path answer only with a path's type.
 ASKS_FOR_TYPE = {"exists", "lexists", "isfile", "isdir", "islink", "ismount", "realpath", "_joinrealpath", "samefile"}
@@ -68,7 +70,7 @@ def write(kind: str, subject: str = "", detail: str = "") -> None:
     if (kind, subject, detail) in written:
         return
     written.add((kind, subject, detail))
-    line = (json.dumps({"kind": kind, "subject": subject, "detail": detail, "task": task}) + "\n").encode()
+    line = (json.dumps({"kind": kind, "subject": subject, "detail": detail, "task": task, "module": TOKEN is not None}) + "\n").encode()
     log = os.open(LOG, os.O_WRONLY | os.O_APPEND)
     try:
         if os.write(log, line) < len(line):
@@ -95,7 +97,7 @@ def note(work: Callable[..., None], *args: object) -> None:
 
 
 def frames() -> Iterator[FrameType]:
-    """Yields the callers of the recorder, the nearest first."""
+    """Yields the callers of the recorder, the nearest first. There are none while Python opens its script."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if frame.f_globals is not globals():
@@ -182,8 +184,10 @@ def version_of(name: str) -> str:
         mode = real_lstat(name).st_mode
         if stat.S_ISLNK(mode):
             return json.dumps({"kind": "link", "content": os.readlink(name)})
+        if stat.S_ISDIR(mode):
+            return json.dumps({"kind": "folder", "mode": mode & 0o777})
         if not stat.S_ISREG(mode):
-            return json.dumps({"kind": "folder" if stat.S_ISDIR(mode) else "other"})
+            return json.dumps({"kind": "other"})
         digest = hashlib.sha256()
         with open(name, "rb") as file:
             while block := file.read(1 << 20):
@@ -214,18 +218,20 @@ def change(path: Path, folder: int | None = None, follow: bool = False, kind: st
 
 
 def on_open(path: Path, _mode: object, flags: int) -> None:
+    if flags & NAMELESS == NAMELESS:
+        return
     if flags & WRITING:
         if flags & os.O_RDWR and not flags & os.O_TRUNC:
             read("type", path)
         change(path, follow=True)
     # The event does not have the folder from which rmtree opens a name.
-    elif not next(frames()).f_code.co_name.startswith("_rmtree"):
+    elif not any(frame.f_code.co_name.startswith("_rmtree") for frame in islice(frames(), 1)):
         read("content", path)
 
 
 def on_list(path: Path) -> None:
     # An import lists each folder on the search path, and on_import records what it was looking for.
-    if "importlib._bootstrap" not in next(frames()).f_code.co_filename:
+    if not any("importlib._bootstrap" in frame.f_code.co_filename for frame in islice(frames(), 1)):
         read("entries", path)
 
 

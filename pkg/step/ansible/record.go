@@ -62,9 +62,10 @@ func (rec Recorder) pickedPorts() (forwarded, ssh []string) {
 	return forwarded, ssh
 }
 
-func (rec Recorder) marks(dir string) []inputs.Mark {
+func (rec Recorder) marks(dir, home string) []inputs.Mark {
+	checkout := inputs.Roots{Lab: dir, Home: home}.Checkout()
 	marks := []inputs.Mark{
-		{Name: inputs.LabFolder, Pattern: regexp.MustCompile(regexp.QuoteMeta(strings.ToValidUTF8(dir, "")) + `([^\w-]|$)`)},
+		{Name: inputs.LabFolder, Pattern: regexp.MustCompile(regexp.QuoteMeta(strings.ToValidUTF8(checkout, "")) + `([^\w-]|$)`)},
 		{Name: statePath, Pattern: regexp.MustCompile(regexp.QuoteMeta(strings.ToValidUTF8(filepath.Join(dir, state.Folder), "") + "/"))},
 	}
 	if ports := slices.Concat(rec.pickedPorts()); len(ports) > 0 {
@@ -84,7 +85,7 @@ func (r Run) command(work workspace, env variables) *exec.Cmd {
 		rec.Began = time.Now()
 	}
 	var patterns []string
-	for _, mark := range r.Recorder.marks(r.Dir) {
+	for _, mark := range r.Recorder.marks(r.Dir, env["HOME"]) {
 		rec.Marks, patterns = append(rec.Marks, mark), append(patterns, mark.Pattern.String())
 	}
 	if err := errors.Join(
@@ -126,7 +127,11 @@ func interpreter(script string) []string {
 }
 
 // A logEntry is a line of the recorder's log.
-type logEntry struct{ Kind, Subject, Detail, Task string }
+type logEntry struct {
+	Kind, Subject, Detail, Task string
+	// Module says that it comes from a module on the host, which does not know its task.
+	Module bool
+}
 
 var looks = map[string]inputs.How{
 	"type": inputs.Type, "link": inputs.AsLink, "details": inputs.Details, "entries": inputs.Entries,
@@ -149,6 +154,8 @@ type logReader struct {
 	// of the modules that were recorded, and the hosts whose facts are this host's, or were used.
 	read, modules, gathered, factsUsed map[string]bool
 	expected                           []logEntry
+	// firstLook has the task that has first looked at each path.
+	firstLook map[string]string
 }
 
 // readRecord adds what the run has logged to its recording.
@@ -159,9 +166,10 @@ func (r Run) readRecord(work workspace, env variables) {
 	user := r.userConfig()
 	l := logReader{
 		Run: r, rec: r.Recorder.Into, home: user.resolve(user.home(), r.Dir),
-		read: map[string]bool{}, modules: map[string]bool{}, gathered: map[string]bool{}, factsUsed: map[string]bool{},
+		firstLook: map[string]string{}, read: map[string]bool{}, modules: map[string]bool{}, gathered: map[string]bool{}, factsUsed: map[string]bool{},
 	}
 	l.own = []string{r.TempDir, env["ANSIBLE_LOCAL_TEMP"], l.home + "/tmp", l.home + "/cp", user.resolve("~/.ansible/tmp", r.Dir), r.GalaxyDir, filepath.Dir(r.Inventory)}
+	l.own = append(l.own, r.passwordFiles()...) // which are stated
 	if remote, set := user.get("ANSIBLE_REMOTE_TEMP", "ANSIBLE_REMOTE_TMP", "defaults.remote_tmp"); set {
 		l.remoteTemp = user.resolve(remote, r.Dir)
 	}
@@ -220,6 +228,9 @@ func (l *logReader) unseen(task, does string) {
 }
 
 func (l *logReader) add(e logEntry) error {
+	if e.Module {
+		e.Task = l.task
+	}
 	switch e.Kind {
 	case "failed":
 		return errors.New(e.Subject)
@@ -284,6 +295,9 @@ func (l *logReader) addLook(e logEntry) {
 	case how != inputs.Entries && slices.ContainsFunc(l.own, func(folder string) bool { return inputs.IsWithin(folder, e.Subject) }):
 	case !l.isInState(e.Subject):
 		l.rec.Looks = append(l.rec.Looks, inputs.Look{Path: e.Subject, How: how, Stamp: e.Detail})
+		if _, looked := l.firstLook[e.Subject]; !looked {
+			l.firstLook[e.Subject] = e.Task
+		}
 		l.read[e.Subject] = l.read[e.Subject] || (e.Kind == "content" && e.Detail != "")
 	case how == inputs.Content && e.Detail != "" && !isFactCache(e.Subject): // such as a machine's key
 		l.rec.Used = append(l.rec.Used, statePath)
@@ -295,7 +309,9 @@ func (l *logReader) addWrite(e logEntry) error {
 	if l.isOwn(path) || (l.isInState(path) && !isFactCache(path)) {
 		return nil
 	}
-	o := inputs.Output{Read: l.read[path]}
+	// The task that writes a path looks at it to see whether it has to. Any other goes by what it finds.
+	task, looked := l.firstLook[path]
+	o := inputs.Output{Read: l.read[path] || (looked && task != e.Task)}
 	if err := json.Unmarshal([]byte(e.Detail), &o.Before); err != nil {
 		return err
 	}

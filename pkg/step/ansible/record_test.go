@@ -86,13 +86,16 @@ const readsEverything = `
           {{ lookup('password', playbook_dir ~ '/../secret') }} {{ from_group }}
     - script: ../run.sh
     - fetch: {src: "~/motd", dest: ../out/motd, flat: true}
+    - debug: {msg: "{{ query('fileglob', playbook_dir ~ '/../out/*') }} {{ (playbook_dir ~ '/../made/own.yml') is exists }}"}
 `
 
 func TestARunsReadsAndWritesAreRecordedHoweverAnsibleIsStarted(t *testing.T) {
 	t.Parallel()
 	ways := map[string]func(*testLab, *Run){
-		"as pipx does it": func(l *testLab, r *Run) { r.Command = asFromPipx(l, r.Command) },
-		"with Mitogen":    func(_ *testLab, r *Run) { r.Accelerate = machinefile.Mitogen },
+		"as pipx does it, without pipelining": func(l *testLab, r *Run) {
+			r.Command, r.Environ = asFromPipx(l, r.Command), append(r.Environ, "ANSIBLE_PIPELINING=false")
+		},
+		"with Mitogen": func(_ *testLab, r *Run) { r.Accelerate = machinefile.Mitogen },
 	}
 	if os.Getenv("MCTL_SOAK") != "" {
 		ways["as it is"] = func(*testLab, *Run) {}
@@ -116,7 +119,7 @@ func TestARunsReadsAndWritesAreRecordedHoweverAnsibleIsStarted(t *testing.T) {
 				l.write(name, text)
 			}
 			r := l.run(readsEverything)
-			r.Environ = append(r.Environ, "RELEASE=1", "EXPANDED=1", "OTHER=1")
+			r.Environ = append(r.Environ, "RELEASE=1", "EXPANDED=1", "OTHER=1", "TMPDIR="+filepath.Dir(l.write("../../job/tmp/other", "")))
 			start(l, &r)
 			got := l.record(r)
 			if got.Obstacle != "" || len(got.Unseen) > 0 || len(got.Trace.Settings) > 0 || got.changes() != "" {
@@ -128,6 +131,7 @@ func TestARunsReadsAndWritesAreRecordedHoweverAnsibleIsStarted(t *testing.T) {
 				"roles/base/files/plain": "changed", "by-module.txt": "changed", "run.sh": "changed", "group_vars/all.yml": "changed",
 				collection + "roles/hello/tasks/main.yml": "changed", collection + "plugins/filter/own.py": "changed",
 				"missing.txt": "is new", "conf/b.cfg": "conf has other entries", "roles/base/defaults/main.yml": "roles/base/defaults is new",
+				"out/mine": "out has other entries", "made/own.yml": "is new",
 				"README.md": "", "NOTES.md": "", "../README.md": "", "roles/base/templates/unused.j2": "", "roles/other/tasks/main.yml": "", "conf/a.cfg": "",
 				"group_vars/absent.yml": "", collection + "roles/idle/tasks/main.yml": "", "ansible.log": "", ".pytest_cache/v": "",
 			} {
@@ -160,6 +164,7 @@ func TestARunsReadsAndWritesAreRecordedHoweverAnsibleIsStarted(t *testing.T) {
 			check(os.Rename(l.path(".."), moved))
 			l.lab.Dir = moved + "/lab"
 			l.shell("rm -r out made secret")
+			check(os.RemoveAll(l.home + "/../job"))
 			if changes := got.changes(); changes != "" {
 				t.Errorf("in a fresh checkout, %s", changes)
 			}
@@ -196,6 +201,26 @@ func TestWhatTheRecorderCannotSeeOrWhatIsOfOneLabIsNamed(t *testing.T) {
 	l.shell("rm plays/left-behind")
 	if changes := got.changes(); changes != "plays/left-behind is gone" {
 		t.Errorf("without what a program has written: %q", changes)
+	}
+}
+
+func TestAnOutputDependsOnWhatOtherTasksFoundThereAndOnThePathsInIt(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, "home/repo/lab")
+	l.write("certs/README", "")
+	check(os.Chmod(l.path("certs"), 0o755))
+	got := l.record(l.run(`
+- hosts: localhost
+  tasks:
+    - {name: look, stat: {path: "{{ playbook_dir }}/../marker"}}
+    - {name: mark, copy: {content: "{{ playbook_dir | dirname | dirname }}/roles", dest: "{{ playbook_dir }}/../marker"}}
+    - {name: close, file: {path: "{{ playbook_dir }}/../certs", mode: "0700"}}
+`))
+	if marker := got.Outputs["marker"]; marker.Accepts(marker.After) || !marker.Accepts(inputs.Version{}) {
+		t.Errorf("the marker is %+v", marker)
+	}
+	if certs := got.Outputs["certs"]; certs.After.Mode != 0o700 || got.Trace.Settings[inputs.LabFolder] == "" {
+		t.Errorf("the folder is %+v, and the play uses %v", certs, got.Trace.Settings)
 	}
 }
 
