@@ -122,7 +122,7 @@ func (d *Daemon) pass(s Step) bool {
 }
 
 // Calls returns how many calls the daemon has had, but for questions about a
-// domain's state, whose number depends on how long a client waits.
+// domain's state and activity, whose number depends on how long a client waits.
 func (d *Daemon) Calls() int64 { return d.calls.Load() }
 
 // Objects returns a sorted line for each domain, snapshot, network and volume:

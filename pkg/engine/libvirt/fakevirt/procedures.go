@@ -10,8 +10,10 @@ const (
 	remoteProgram = 0x20008086
 	qemuProgram   = 0x20008087
 	procMonitor   = 1 // of qemuProgram
-	// With these two, a client watches a domain.
+	// With these, a client watches a domain.
 	procLookUpDomain = 24
+	procDiskStats    = 64
+	procNICStats     = 65
 	procDomainState  = 212
 )
 
