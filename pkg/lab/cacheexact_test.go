@@ -196,7 +196,7 @@ func TestAMissIsInTheRunsLogAndInTheReport(t *testing.T) {
 	}
 }
 
-func TestAnsiblesLogInASyncedFolderAndAPasswordFileOfEachJobAreNoMiss(t *testing.T) {
+func TestAnsiblesLogAndAJobsPasswordFileAreNoMiss(t *testing.T) {
 	testenv.Slow(t)
 	b := newBench(t, `
 machines: {db: {sync: {from: ., to: /project, type: shared}}}

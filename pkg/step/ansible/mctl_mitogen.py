@@ -1,4 +1,4 @@
-"""Lets Mitogen send Ansible's marked text.
+"""Lets Mitogen send Ansible's marked text, and gives its sockets short paths.
 
 This is a callback plugin only so that Ansible loads it before the strategy.
 
@@ -11,12 +11,14 @@ keep their marks, and what a guest answers is marked as before.
 
 import os
 import sys
+import uuid
 
 from ansible.plugins.callback import CallbackBase
 
 if os.environ["MCTL_MITOGEN_ROOT"] not in sys.path:
     sys.path.insert(0, os.environ["MCTL_MITOGEN_ROOT"])
 
+import mitogen.unix
 from mitogen.core import Kwargs, Message
 
 
@@ -47,3 +49,6 @@ def pickled_plain(*values: object, **fields: object) -> object:
 
 pickled = Message.pickled
 Message.pickled = staticmethod(pickled_plain)
+
+# Mitogen waits for ever if the path is too long, as it is under a TMPDIR deep in a CI job's workspace.
+mitogen.unix.make_socket_path = lambda: os.environ["MCTL_MITOGEN_SOCKETS"] + "/" + uuid.uuid4().hex[:8]

@@ -30,14 +30,15 @@ TOKEN_VARIABLE = "MCTL_ANSIBLE_RECORD_TOKEN"
 TOKEN = os.environ.get(TOKEN_VARIABLE)
 
 # What Ansible makes for one task and removes again.
-SCRATCH = re.compile(r"/(ansible-(tmp|local|moduletmp)-\d|ansible_[^/]*payload_|ansible_mitogen_|mitogen_unix_)")
+SCRATCH = re.compile(r"/(ansible-(tmp|local|moduletmp)-\d|ansible_[^/]*payload_|ansible_mitogen_)")
 NOT_FILES = ("/proc/", "/sys/", "/dev/")
 BYTECODE = re.compile(r"/__pycache__/([^/]+?)\.[^/.]+(\.opt-\d)?\.pyc$")
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 NAMELESS = getattr(os, "O_TMPFILE", -1)  # the path of such a file is only the folder for temporary ones
 
-# These functions of os.path answer only with a path's type.
+# These functions of os.path and pathlib answer only with a path's type.
 ASKS_FOR_TYPE = {"exists", "lexists", "isfile", "isdir", "islink", "ismount", "realpath", "_joinrealpath", "samefile"}
+ASKS_FOR_TYPE |= {"is_file", "is_dir", "is_symlink"}
 
 # Ansible's own modules ask these about the host or a file's attributes. They read no file of the user's.
 HARMLESS_PROGRAMS = {"chattr", "file", "getfacl", "ldconfig", "locale", "lsattr", "uname"}
@@ -312,6 +313,8 @@ class Watched:
         if asker.f_code.co_name in ("realpath", "_joinrealpath") and not os.path.islink(path) and os.path.isdir(path):
             return  # a folder on the way to a path counts only through what is read in it
         read("type" if follows else "link", path, folder)
+        while asker.f_code.co_name in ("stat", "lstat") and module_of(asker).startswith("pathlib") and asker.f_back:
+            asker = asker.f_back
         if self.details and not (asker.f_code.co_name in ASKS_FOR_TYPE and is_standard(asker.f_code.co_filename)):
             read("details", path, folder)
 

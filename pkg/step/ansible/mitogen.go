@@ -50,7 +50,7 @@ func (r Run) useMitogen(ctx context.Context, work *workspace, env variables) err
 	}
 	env["ANSIBLE_STRATEGY"] = "mitogen_" + strategy
 	env["ANSIBLE_STRATEGY_PLUGINS"] = plugins + ":" + strategyPath(user)
-	env["MCTL_MITOGEN_ROOT"] = mitogenRoot(plugins)
+	env["MCTL_MITOGEN_ROOT"], env["MCTL_MITOGEN_SOCKETS"] = mitogenRoot(plugins), work.dir
 	if err := addPlugin(work.callbacks(), "mctl_mitogen", mitogenFix); err != nil {
 		return err
 	}
