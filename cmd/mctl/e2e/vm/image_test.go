@@ -143,7 +143,7 @@ func TestARebuiltImageOrACutUploadNeverChangesABase(t *testing.T) {
 	sh(t, "chmod", "666", foreign)
 	l.run("image", "add", "kept", "disk.img")
 	l.destroy()
-	l.says(0, words("image prune --dry-run"), "would remove kept")
+	l.says(0, words("image prune --dry-run"), "would remove mctl's copies of kept")
 	equal(t, "copies after a dry run", len(l.listed(secondDigest).Copies), 1)
 	l.says(0, words("image prune"), "stays in the store")
 	kept := l.listed(secondDigest)

@@ -142,7 +142,8 @@ func TestPruneSparesEveryLabThatMayStillBeWanted(t *testing.T) {
 		changed.moveAway()
 		changed.run("halt")
 		system.virsh(t, "undefine", changed.domain("web"))
-		sh(t, "rm", "-r", stateless.path(".mctl"), otherClients.path(".mctl"), otherClients.path("machinefile.yaml"), otherUsers.path(".mctl"), otherUsers.path("machinefile.yaml"))
+		sh(t, "rm", "-r", stateless.path(".mctl"))
+		sh(t, "find", otherClients.dir, otherUsers.dir, "-mindepth", "1", "-delete")
 		sh(t, "umount", mount)
 		// Another lab, with a machine of the same name, now lives where this one did.
 		successor := newPatientLab(t, system, file)

@@ -42,7 +42,7 @@ func testCtrlC(t *testing.T, l *lab, machine string) {
 	quiet := holdings(t)
 	run := l.onTerminal("up", machine, "--provision-with", "long")
 	l.ssh(machine, "until [ -e /tmp/begun ]; do sleep 0.2; done")
-	contains(t, holdings(t), "ansible-playboo", "ssh")
+	contains(t, holdings(t), "python3", "ssh")
 	pressed := time.Now()
 	run.types("\x03")
 	run.exits(130)
