@@ -12,7 +12,7 @@ import (
 
 func (l lab) Pause(ctx context.Context, m model.Spec) error { return l.hv.Pause(ctx, m.UUID) }
 func (l lab) Unpause(ctx context.Context, m model.Spec) error {
-	if err := l.hv.StopCopies(ctx, m); err != nil {
+	if err := l.hv.StopCopies(ctx, m.UUID); err != nil {
 		return err
 	}
 	return l.hv.Unpause(ctx, m.UUID)

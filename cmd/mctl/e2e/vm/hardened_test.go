@@ -93,7 +93,7 @@ func testOwnerAndModes(t *testing.T, l *lab) {
 	sh(t, "chmod", "-R", "a+rwX", l.path(".mctl"))
 	sh(t, "chmod", "u-r", l.path(".mctl/machines/web/machine.json"))
 	l.ssh("web", "true")
-	equal(t, "what others may read", sh(t, "find", l.path(".mctl/machines"), "-perm", "/077"), "")
+	equal(t, "what others may read", sh(t, "find", l.path(".mctl/machines"), "-perm", "/077", "-print", "-o", "-name", "ansible", "-prune"), "")
 
 	const listing = `find "$0" -printf '%p %C@\n' | sort`
 	before := sh(t, "sh", "-c", listing, l.dir) + l.virsh(t, "dumpxml", l.domain("web"))

@@ -63,7 +63,7 @@ func (s Saved) CopyDisk(ctx context.Context, m model.Spec, disk Disk, under Back
 		return err
 	}
 	return h.onDomainFor(ctx, streamLimit, m.UUID, "copying its disk "+disk.Device, func(l *libvirt.Libvirt, handle libvirt.Domain, _ model.State) error {
-		if err := stopCopy(l, handle, disk); err != nil { // that of an earlier try
+		if err := stopCopy(l, handle, disk.Device); err != nil { // that of an earlier try
 			return err
 		}
 		const flags = libvirt.DomainBlockCopyShallow | libvirt.DomainBlockCopyReuseExt | libvirt.DomainBlockCopyTransientJob
@@ -85,20 +85,27 @@ func (s Saved) CopyDisk(ctx context.Context, m model.Spec, disk Disk, under Back
 	})
 }
 
-func stopCopy(l *libvirt.Libvirt, handle libvirt.Domain, disk Disk) error {
-	running, _, _, _, _, err := l.DomainGetBlockJobInfo(handle, disk.Device, 0)
+func stopCopy(l *libvirt.Libvirt, handle libvirt.Domain, device string) error {
+	running, _, _, _, _, err := l.DomainGetBlockJobInfo(handle, device, 0)
 	if err != nil || running == 0 {
 		return err
 	}
-	return l.DomainBlockJobAbort(handle, disk.Device, 0)
+	return l.DomainBlockJobAbort(handle, device, 0)
 }
 
-// StopCopies ends any copy of a domain's disks.
-func (h *Hypervisor) StopCopies(ctx context.Context, m model.Spec) error {
-	return h.onDomain(ctx, m.UUID, "ending the copy of its disks", func(l *libvirt.Libvirt, handle libvirt.Domain, state model.State) (err error) {
-		for _, disk := range Disks(m) {
-			if state.Active() && err == nil {
-				err = stopCopy(l, handle, disk)
+// StopCopies ends any copy of a domain's disks. It asks which those are, since a snapshot may have brought back others.
+func (h *Hypervisor) StopCopies(ctx context.Context, id string) error {
+	return h.onDomain(ctx, id, "ending the copy of its disks", func(l *libvirt.Libvirt, handle libvirt.Domain, state model.State) error {
+		if !state.Active() {
+			return nil
+		}
+		live, err := definitionOf(l, handle)
+		if err != nil {
+			return err
+		}
+		for _, disk := range live.Devices.Disks {
+			if disk.Device != "cdrom" {
+				err = errors.Join(err, stopCopy(l, handle, disk.Target.Dev))
 			}
 		}
 		return err
