@@ -2,6 +2,7 @@ package fakevirt
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/digitalocean/go-libvirt"
 )
@@ -12,7 +13,6 @@ const (
 	procMonitor   = 1 // of qemuProgram
 	// With these, a client watches a domain.
 	procLookUpDomain = 24
-	procDiskStats    = 64
 	procNICStats     = 65
 	procDomainState  = 212
 )
@@ -36,6 +36,7 @@ func (d *Daemon) table() map[uint32]procedure {
 
 		procLookUpDomain: query(d.lookUpDomain),
 		procDomainState:  query(d.domainState),
+		procNICStats:     query(busyNIC),
 
 		14:  query(d.domainXML),
 		231: change(d.undefineDomain),
@@ -99,4 +100,9 @@ func (d *Daemon) table() map[uint32]procedure {
 		282: query(d.listVolumes),
 		378: query(d.volumeInfoWithFlags),
 	}
+}
+
+// busyNIC says that a guest has sent more packets each time that it is asked.
+func busyNIC(libvirt.DomainInterfaceStatsArgs) (libvirt.DomainInterfaceStatsRet, error) {
+	return libvirt.DomainInterfaceStatsRet{TxPackets: time.Now().UnixNano()}, nil
 }

@@ -105,7 +105,7 @@ func (d *Daemon) serveClient(conn net.Conn) {
 }
 
 func (c *client) answer(call socket.Header, arguments []byte) error {
-	if !slices.Contains([]uint32{procLookUpDomain, procDomainState, procDiskStats, procNICStats}, call.Procedure) {
+	if !slices.Contains([]uint32{procLookUpDomain, procDomainState, procNICStats}, call.Procedure) {
 		c.calls.Add(1)
 	}
 	p, known := c.procedures[call.Procedure]
