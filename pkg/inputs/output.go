@@ -88,11 +88,11 @@ func (o Output) Accepts(now Version) bool {
 type Outputs map[string]Output
 
 // Then returns the outputs of two actions in a row.
-func (first Outputs) Then(second Outputs) Outputs {
+func (all Outputs) Then(later Outputs) Outputs {
 	both := Outputs{}
-	maps.Copy(both, first)
-	for label, o := range second {
-		if earlier, written := first[label]; written {
+	maps.Copy(both, all)
+	for label, o := range later {
+		if earlier, written := all[label]; written {
 			o.Before, o.Read, o.Overwritten = earlier.Before, earlier.Read, earlier.Overwritten
 		}
 		both[label] = o

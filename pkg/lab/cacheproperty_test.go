@@ -239,7 +239,8 @@ func (p *project) checkSeenEdit(edit string, build bool) {
 		said = p.said(event.Notice)
 	}
 	folder, _, _ := strings.Cut(name, "/")
-	if !strings.Contains(said, "cache miss") || !(strings.Contains(said, name) || (edit[0] == '+' || edit[0] == '-') && strings.Contains(said, folder)) {
+	named := strings.Contains(said, name) || (edit[0] == '+' || edit[0] == '-') && strings.Contains(said, folder)
+	if !strings.Contains(said, "cache miss") || !named {
 		p.Errorf("after the edit %s: %s", edit, said)
 	}
 }
