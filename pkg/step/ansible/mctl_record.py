@@ -337,9 +337,9 @@ def on_variable(name: str | bytes) -> None:
 
 def install() -> None:
     environment = type(os.environ)
-    get_variable: Callable[..., str] = environment.__getitem__
+    get_variable: Callable[..., object] = environment.__getitem__
 
-    def get_and_record(self: os._Environ[str], name: str) -> str:
+    def get_and_record(self: os._Environ[str], name: str) -> object:
         if isinstance(name, (str, bytes)):
             note(on_variable, name)
         return get_variable(self, name)
