@@ -21,7 +21,7 @@ linters:
     depguard:
       rules:
         libvirt:
-          files: ["!**/pkg/engine/libvirt/hypervisor/**", "!**/fakevirt/**", "!$test"]
+          files: ["!**/pkg/engine/libvirt/hypervisor/**", "!**/fakevirt/**", "!**/ocitest/**", "!$test"]
           deny:
             - {pkg: github.com/digitalocean/go-libvirt, desc: only package hypervisor speaks to libvirt}
             - {pkg: libvirt.org/go/libvirtxml, desc: only package hypervisor speaks to libvirt}
@@ -31,11 +31,12 @@ linters:
             - {pkg: mctl/pkg/engine/libvirt, desc: "only package connect knows an engine; use package engine"}
             - {pkg: mctl/pkg/engine/incus, desc: "only package connect knows an engine; use package engine"}
         test-helpers:
-          files: ["!**/enginetest/**", "!**/steptest/**", "!**/fakevirt/**", "!$test"]
+          files: ["!**/enginetest/**", "!**/steptest/**", "!**/fakevirt/**", "!**/ocitest/**", "!$test"]
           deny:
             - {pkg: mctl/pkg/engine/enginetest, desc: it is for tests}
             - {pkg: mctl/pkg/engine/libvirt/fakevirt, desc: it is for tests}
             - {pkg: mctl/pkg/guest/guesttest, desc: it is for tests}
+            - {pkg: mctl/pkg/oci/ocitest, desc: it is for tests}
             - {pkg: mctl/pkg/ssh/sshtest, desc: it is for tests}
             - {pkg: mctl/pkg/testenv, desc: it is for tests}
             - {pkg: mctl/pkg/step/steptest, desc: it is for tests}
