@@ -66,7 +66,7 @@ func parseArgument(dir, text string) (ref.Ref, error) {
 		return ref.Ref{}, fmt.Errorf("%s is in Incus's own store, which `incus image` manages", text)
 	}
 	r, err := ref.Parse(text)
-	if err != nil || r.Kind == ref.URL {
+	if err != nil || r.Kind == ref.URL || r.Kind == ref.OCI {
 		return r, err
 	}
 	path := r.Target

@@ -12,6 +12,7 @@ import (
 
 	"mctl/pkg/event"
 	"mctl/pkg/image/ref"
+	"mctl/pkg/oci"
 )
 
 // The architectures, as catalogs of boxes call them.
@@ -90,8 +91,11 @@ func (j job) resolve(ctx context.Context) (Image, error) {
 	if image, err := j.findStored(ctx); !errors.Is(err, errNotFound) {
 		return image, err
 	}
-	if j.Ref.Kind == ref.URL {
+	switch j.Ref.Kind {
+	case ref.URL:
 		return j.resolveURL(ctx)
+	case ref.OCI:
+		return j.resolveOCI(ctx)
 	}
 	return j.resolveName(ctx)
 }
@@ -125,6 +129,9 @@ func (j job) unknownName() error {
 
 func (j job) resolvePath(ctx context.Context) (Image, error) {
 	path := j.Ref.Target
+	if oci.IsFolder(path) {
+		return j.resolveOCI(ctx)
+	}
 	if !isCatalogFile(path) {
 		if err := j.checkUnversioned(); err != nil {
 			return Image{}, err

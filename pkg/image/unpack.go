@@ -144,6 +144,12 @@ func inspectBox(ctx context.Context, meta metadata, dir string) (box manifest, e
 
 // keepDisks checks the disks that the metadata names, and drops any other.
 func (u *unpacker) keepDisks(ctx context.Context) (m manifest, err error) {
+	if file := u.containerDisk(); file != "" {
+		if err := os.Rename(file, diskIn(u.dir, 0)); err != nil {
+			return manifest{}, err
+		}
+		return inspectUnpacked(ctx, diskIn(u.dir, 0), Cloud)
+	}
 	meta := metadata{provider: virtualBox} // the oldest boxes have no metadata
 	switch {
 	case u.meta != nil:

@@ -13,6 +13,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"mctl/pkg/oci"
 )
 
 // Kind says where an image is to be looked for.
@@ -26,6 +28,8 @@ const (
 	URL
 	// Incus is one of Incus's own images: incus:ALIAS, or incus:REMOTE:ALIAS.
 	Incus
+	// OCI is an image in a registry.
+	OCI
 )
 
 // IncusPrefix begins the name of one of Incus's own images.
@@ -51,6 +55,10 @@ func Parse(text string) (Ref, error) {
 		}
 		return Ref{Kind: Incus, Target: text}, nil
 	}
+	if strings.HasPrefix(text, oci.Scheme) {
+		_, err := oci.Parse(text, "")
+		return Ref{Kind: OCI, Target: text}, err
+	}
 	target, constraint := cutConstraint(text)
 	r := Ref{Target: target}
 	if len(target) < len(text) {
@@ -73,7 +81,7 @@ func Parse(text string) (Ref, error) {
 	case address.Scheme == "file":
 		r.Target = strings.TrimPrefix(address.Host, "localhost") + address.Path
 	case address.Scheme != "http" && address.Scheme != "https":
-		return Ref{}, fmt.Errorf("mctl cannot fetch %s:// URLs: use http, https or a path", address.Scheme)
+		return Ref{}, fmt.Errorf("mctl cannot fetch %s:// URLs: use http, https, oci or a path", address.Scheme)
 	case address.Hostname() == "":
 		return Ref{}, errors.New("the URL names no host")
 	default:
