@@ -2,6 +2,7 @@ package boot
 
 import (
 	"context"
+	"fmt"
 
 	"mctl/pkg/barrier"
 	"mctl/pkg/guest"
@@ -31,8 +32,13 @@ func (p Phase) Load(ctx context.Context, from *saved.Held) error {
 			return err
 		}
 		m.Record.HasDisk, m.From = true, model.Stopped
-		if from.Memory {
+		if from.HasMemory(name) {
 			m.From = model.Running // as soon as it is unpaused
+		}
+		if from.Parcel() != nil { // QEMU may hang on the memory of another host
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, m.Config.BootTimeout, fmt.Errorf("it was not restored within its boot_timeout, %s", m.Config.BootTimeout))
+			defer cancel()
 		}
 		return from.Restore(ctx, spec)
 	}).Err()

@@ -42,6 +42,8 @@ type Request struct {
 	ReadOnly bool
 	// Rejected are the checkpoints that earlier plans of this run have tried.
 	Rejected []*Rejection
+
+	Locations Locations
 }
 
 // A Chain is the layers of one new lab, each of which rests on the one before it. The zero Chain is
@@ -55,6 +57,8 @@ type Chain struct {
 	stored   []saved.Lab
 	records  map[string]*records
 	verdicts map[string]verdict
+	// parcels are those of them that only a location has.
+	parcels map[string]*saved.Parcel
 	// passedOver says why checkpoints that match are of no use to this lab, by their ids. inUse has
 	// those of them that are sound, and whose addresses another lab has.
 	passedOver map[string]string
@@ -119,6 +123,7 @@ func LookUp(ctx context.Context, r Request) *Chain {
 	}
 	c.addLayers(ctx)
 	c.judgeCandidates(ctx)
+	c.askLocation(ctx)
 	return c
 }
 

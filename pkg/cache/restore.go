@@ -74,7 +74,7 @@ func (c *Chain) Hold(ctx context.Context, source plan.Source) (sound bool, err e
 	if source.Checkpoint == nil {
 		return true, nil
 	}
-	if c.from, err = c.request.Store.Hold(ctx, c.request.Engine, *source.Checkpoint); err == nil && !c.hasItsOutputs() {
+	if c.from, err = c.hold(ctx, *source.Checkpoint); err == nil && c.from.Parcel() == nil && !c.hasItsOutputs() {
 		c.Release()
 		c.from, err = nil, saved.ErrDamaged
 	}

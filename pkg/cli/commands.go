@@ -33,6 +33,7 @@ func (a *app) addCommands(root *cobra.Command) {
 		a.suspendCommand(),
 		a.resumeCommand(),
 		a.snapshotCommand(),
+		a.exportCommand(),
 		a.destroyCommand(),
 	)
 	group("Work in machines",

@@ -14,13 +14,15 @@ import (
 	"mctl/pkg/image"
 	"mctl/pkg/lab"
 	"mctl/pkg/model"
+	"mctl/pkg/oci"
 	"mctl/pkg/ui"
+	"mctl/pkg/usage"
 )
 
 func (a *app) imageCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "image",
-		Short: "Add, list and remove images",
+		Short: "Add, push, list and remove images",
 		Long: `Images are kept in MCTL_HOME, and copied into the storage of each libvirt that
 runs them. These commands work in any folder. They use this host's system and
 rootless daemons and that of the current lab, or only the one that --uri names.`,
@@ -30,7 +32,7 @@ rootless daemons and that of the current lab, or only the one that --uri names.`
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
-	command.AddCommand(a.imageAddCommand(), a.imageListCommand(), a.imageRemoveCommand(), a.imagePruneCommand())
+	command.AddCommand(a.imageAddCommand(), a.imagePushCommand(), a.imageListCommand(), a.imageRemoveCommand(), a.imagePruneCommand())
 	return command
 }
 
@@ -93,6 +95,37 @@ For a file, it defaults to the file's name.`,
 	command.Flags().StringVar(&add.Checksum, "checksum", "", "refuse a file that does not have this `DIGEST` (sha256:HEX or sha512:HEX)")
 	command.Flags().StringVar(&add.Arch, "arch", "", "the `ARCHITECTURE` to get, amd64 or arm64 (default: this host's)")
 	command.Flags().BoolVarP(&add.Force, "force", "f", false, "look for a newer image, and replace the image of that name")
+	return command
+}
+
+func (a *app) imagePushCommand() *cobra.Command {
+	var push image.PushOptions
+	command := &cobra.Command{
+		Use:   "push IMAGE LOCATION",
+		Short: "Upload an image to a registry",
+		Long: `IMAGE is what a machinefile's image may be. LOCATION is oci://REGISTRY/REPOSITORY[:TAG],
+or a folder, and a machinefile can then name that as its image. The image is not
+encrypted. A cloud image becomes a containerdisk.`,
+		Example: `  mctl image push golden oci://registry.example/team/base:2`,
+		Args:    cobra.ExactArgs(2),
+		RunE: withoutLab(a, func(ctx context.Context, o lab.Options, args []string) (pushed image.Pushed, err error) {
+			if push.To, err = oci.Parse(args[1], o.Dir); err != nil {
+				return pushed, usage.Wrap(err)
+			}
+			store, err := o.Store()
+			if err != nil {
+				return pushed, err
+			}
+			push.Source, push.Dir, push.Getenv, push.Emit = args[0], o.Dir, o.Getenv, o.Emit
+			return store.Push(ctx, push)
+		}, func(pushed image.Pushed, err error) error {
+			if err != nil {
+				return err
+			}
+			return result(a, pushed, "pushed "+pushed.Image+"\n")
+		}),
+	}
+	command.Flags().StringVar(&push.Arch, "arch", "", "the image's `ARCHITECTURE`, amd64 or arm64 (default: this host's)")
 	return command
 }
 

@@ -30,9 +30,10 @@ It exits 4 if a step or the command fails.`,
 		},
 	}
 	cacheUse := cacheFlags(command)
+	travel := travelFlags(command)
 	command.RunE = a.withOptions(func(ctx context.Context, o lab.Options, args []string) error {
 		a.IgnoreClosedPipes()
-		t.Command, t.Up.Cache = args, cacheUse()
+		t.Command, t.Up.Cache, t.Up.Travel = args, cacheUse(), travel(o)
 		if t.Artifacts != "" {
 			t.Artifacts = o.Abs(t.Artifacts)
 		}
@@ -47,6 +48,7 @@ It exits 4 if a step or the command fails.`,
 	flags := command.Flags()
 	flags.StringVar(&t.JUnit, "junit", "", "write a JUnit report to `FILE`")
 	flags.StringVar(&t.Artifacts, "artifacts", "", "put the evidence of a failure into `DIR` (default: .mctl/artifacts/INSTANCE)")
+	flags.StringVar(&t.SaveFailure, "save-failure", "", "export the lab to this `LOCATION` at the moment of a failure")
 	flags.BoolVar(&t.Keep, "keep", false, "leave the lab running")
 	flags.BoolVar(&t.Idempotent, "idempotent", false, "run the Ansible steps again, and fail if a task changes anything")
 	flags.BoolVar(&t.Up.Warm, "warm", false, "clone new machines from a template that has booted already")

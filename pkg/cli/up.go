@@ -20,6 +20,7 @@ import (
 func (a *app) upCommand() *cobra.Command {
 	var recreate, force, discard, dryRun, timings bool
 	var ttl time.Duration
+	var from string
 	command := &cobra.Command{
 		Use:   "up [TARGET...]",
 		Short: "Create, boot and provision machines",
@@ -33,9 +34,11 @@ all. The machines that a target depends on are started too.`,
   mctl up --parallel=4 --keep-going
   mctl up --warm --timings
   mctl up --cache
+  mctl up --from oci://registry.example/team/labs:split-brain
   mctl up db --recreate`,
 	}
 	options, cacheUse := upFlags(command), cacheFlags(command)
+	travel := travelFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		o := options(args)
 		o.TTL, o.Cache = ttl, cacheUse()
@@ -43,8 +46,14 @@ all. The machines that a target depends on are started too.`,
 			o.Recreate = a.confirm(command.Context(), force, "Recreate")
 			o.Discard = discard
 		}
+		if command.Flags().Changed("from") && len(args) > 0 {
+			return usage.Errorf("--from makes the whole lab, and takes no targets")
+		}
 		if dryRun {
-			return a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error { return a.dryRun(ctx, f, o) })(command, args)
+			return a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error {
+				o.Travel = travel(f.Options)
+				return a.dryRun(ctx, f, o)
+			})(command, args)
 		}
 		var timeline *ui.Timeline
 		err := a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error {
@@ -52,6 +61,9 @@ all. The machines that a target depends on are started too.`,
 			if timings && !a.json {
 				timeline = ui.NewTimeline()
 				f.Emit = timeline.Tap(f.Emit)
+			}
+			if o.Travel = travel(f.Options); command.Flags().Changed("from") {
+				return lab.UpFrom(ctx, f, from, o)
 			}
 			return lab.Up(ctx, f, o)
 		})(command, args)
@@ -70,6 +82,7 @@ all. The machines that a target depends on are started too.`,
 		ttl, err = machinefile.ParseAge(text)
 		return err
 	})
+	fromFlag(command, &from)
 	return command
 }
 

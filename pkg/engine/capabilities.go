@@ -61,6 +61,7 @@ type Capabilities struct {
 	Saver    Saver
 	Cloner   Cloner
 	Exporter Exporter
+	Mover    Mover
 }
 
 // Unsupported returns the refusal of a feature whose capability the backend lacks.

@@ -30,7 +30,8 @@ func (s Source) IsTemplate() bool { return len(s.ID) == TemplateIDLength }
 type Saver interface {
 	// Save copies the disks of paused machines, and their memory if the source is to have it. They stay
 	// paused, and Unpause ends what a failed Save has left running. The copies rest on the checkpoint
-	// that their machine rests on, if any. Saving a template ends its machine, which need not be paused.
+	// that their machine rests on, if any. A machine that is off has only its disks copied. Saving a
+	// template ends its machine, which need not be paused.
 	Save(ctx context.Context, as Source, machines []model.Spec) error
 	// Digest changes when a part of what is saved is removed, cut short or, if it is a disk, written to.
 	// It also returns the room that the parts take.

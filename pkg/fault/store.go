@@ -47,3 +47,6 @@ func save(dir state.Dir, faults []Fault) error {
 	}
 	return renameio.WriteFile(dir.FaultsFile(), append(data, '\n'), 0o600, renameio.WithTempDir(dir.Path()))
 }
+
+// Record stores the faults of the lab that a new one is made from. Renew sets them.
+func Record(dir state.Dir, faults []Fault) error { return save(dir, faults) }

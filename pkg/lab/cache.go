@@ -106,6 +106,7 @@ func (l *Lab) lookUp(ctx context.Context, d draft) (*cache.Chain, error) {
 		Project: l.project(), Reader: l.history().Reader, Engine: l.EngineLab(), Emit: l.tellOfCache,
 		Site: l.Record.Site, Machines: d.request.Machines, Steps: cacheableSteps(d.Plan, d.options),
 		Everything: d.options.Cache == CacheEverything, Again: d.options.Provision.Again, ReadOnly: d.dryRun, Rejected: d.rejected,
+		Locations: l.locations,
 	}
 	r.Site.Pool = l.File.Pool() // the record has it only once the storage is open
 	saver := r.Engine.Capabilities().Saver

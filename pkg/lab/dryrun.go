@@ -42,6 +42,9 @@ func DryRun(ctx context.Context, f Folder, o UpOptions) (Preview, error) {
 		return Preview{}, err
 	}
 	defer l.Close()
+	if err := l.openLocations(o); err != nil {
+		return Preview{}, err
+	}
 	l.warnOfLeftovers()
 	in := o.planInput(l.File, targets)
 	if o.Recreate != nil {

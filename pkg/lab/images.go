@@ -78,6 +78,9 @@ func (l *Lab) ResolveImages(ctx context.Context, p plan.Plan, how image.Request)
 		}
 		config, _ := l.File.Machine(target.Name)
 		asked := request{config.Image, config.Checksum, config.Kind}
+		if found, isExported := l.exported[config.Name]; isExported {
+			answers[asked] = found
+		}
 		if _, done := answers[asked]; !done {
 			if err := l.File.CheckFiles(); err != nil {
 				return nil, usage.Wrap(err)
@@ -189,7 +192,7 @@ func (l *Lab) RestoreImage(ctx context.Context, m state.Machine, host engine.Hos
 	if config, _ := l.File.Machine(m.Name); plan.ImageSource(config) == source {
 		source = config.Image // with its password, if it has one
 	}
-	now, err := l.resolveImage(ctx, source, image.Request{Pin: ref.Checksum{Algorithm: ref.SHA256, Hex: was.Digest}, Arch: host.Arch, Emit: l.Emit})
+	now, err := l.resolveImage(ctx, source, pinned(was, host, l.Emit))
 	if err != nil && !image.IsOtherContent(err) {
 		return fmt.Errorf("%s cannot be started until the image under its disk is uploaded again: %w\n  Its own disk is kept. Try again once the image can be had.", m.Name, err)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mctl/pkg/barrier"
+	"mctl/pkg/cache"
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
 	"mctl/pkg/inputs"
@@ -53,6 +54,9 @@ type Lab struct {
 
 	// cached is what the exchange of shared folders and the cache tell each other, during an up.
 	cached share.Cache
+	// locations are the cache's, during an up. exported has the images of a lab that comes from an export.
+	locations cache.Locations
+	exported  Images
 
 	mode  Mode
 	where engine.Label // the part of the label that says where the folder is
@@ -135,6 +139,8 @@ func (l *Lab) find(ctx context.Context) error {
 
 // Close lets go of the engine and the lock.
 func (l *Lab) Close() {
+	l.locations.From.Close()
+	l.locations.To.Close()
 	if l.Engine != nil {
 		l.Engine.Close()
 	}

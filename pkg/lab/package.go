@@ -1,13 +1,18 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
+	"strings"
 
 	"mctl/pkg/guest"
+	"mctl/pkg/image"
 	"mctl/pkg/model"
+	"mctl/pkg/oci"
 	"mctl/pkg/tasks"
+	"mctl/pkg/usage"
 )
 
 // Package writes a machine's root disk, without its identity, to a file. The machine is halted meanwhile.
@@ -17,10 +22,58 @@ func Package(ctx context.Context, f Folder, o PackageOptions) error {
 		return err
 	}
 	defer l.Close()
+	if strings.HasPrefix(o.Output, oci.Scheme) {
+		return l.packageAndPush(ctx, o)
+	}
+	job, err := planPackage(l, o)
+	if err == nil {
+		err = l.packageToFile(ctx, job)
+	}
+	if err == nil {
+		l.summarize(1, "packaged as "+job.Output())
+	}
+	return err
+}
+
+// packageAndPush goes by way of a file in the image store, which is of the kind of the machine's image.
+func (l *Lab) packageAndPush(ctx context.Context, o PackageOptions) error {
+	location, err := l.location(o.Output)
+	if err = cmp.Or(err, usage.Wrap(location.CheckWritable())); err != nil {
+		return err
+	}
+	store, err := l.Store()
+	if err != nil {
+		return err
+	}
+	dir, remove, err := store.TempDir(ctx, l.Record.ID)
+	if err != nil {
+		return err
+	}
+	defer remove()
+	o.Output, o.folder = "", dir
 	job, err := planPackage(l, o)
 	if err != nil {
 		return err
 	}
+	// First, so that a registry which does not work halts nothing.
+	if err := oci.Probe(ctx, location, l.Getenv); err != nil {
+		return aboutLocation(location, err)
+	}
+	if err := l.packageToFile(ctx, job); err != nil {
+		return err
+	}
+	host, err := l.Engine.Host(ctx)
+	if err != nil {
+		return err
+	}
+	pushed, err := store.Push(ctx, image.PushOptions{Source: job.Output(), To: location, Arch: host.Arch, Getenv: l.Getenv, Emit: l.Emit})
+	if err == nil {
+		l.summarize(1, "packaged as "+pushed.Image)
+	}
+	return err
+}
+
+func (l *Lab) packageToFile(ctx context.Context, job packageJob) error {
 	// The file is begun first, so that a folder that cannot be written to halts nothing.
 	file, err := job.Begin()
 	if err != nil {
@@ -42,9 +95,6 @@ func Package(ctx context.Context, f Folder, o PackageOptions) error {
 	}
 	if running && ctx.Err() == nil {
 		err = errors.Join(err, l.restart(ctx, targets))
-	}
-	if err == nil {
-		l.summarize(1, "packaged as "+job.Output())
 	}
 	return err
 }

@@ -30,10 +30,12 @@ const copySuffix = "~package"
 // PackageOptions are the choices of `mctl package`.
 type PackageOptions struct {
 	Machine string
-	// Output ends in .box or .qcow2. By default it is named after the machine, and
-	// is of its image's kind.
+	// Output ends in .box or .qcow2, or is the location of a registry. By default it is named after
+	// the machine, and is of its image's kind.
 	Output string
 	Force  bool
+
+	folder string // takes the file of the default name, if that is only on its way to a registry
 }
 
 // A packageJob is one machine on its way into a file.
@@ -43,6 +45,7 @@ type packageJob struct {
 	source   plan.Machine
 	copy     state.Machine
 	output   string
+	toPush   bool
 	boxKey   *ssh.KeyPair // nil for a plain disk
 }
 
@@ -80,10 +83,10 @@ func planPackage(l *Lab, o PackageOptions) (j packageJob, err error) {
 	case m.State != model.Running && !m.State.Cold():
 		return j, usage.Errorf("%s is %s, so its disk may lack what its memory holds: resume or halt it first", m.Name, m.State)
 	}
-	j = packageJob{Lab: l, source: m, copy: m.Record, output: l.Abs(cmp.Or(o.Output, m.Name+".qcow2"))}
+	j = packageJob{Lab: l, source: m, copy: m.Record, output: l.Abs(cmp.Or(o.Output, filepath.Join(o.folder, m.Name+".qcow2"))), toPush: o.folder != ""}
 	j.copy.Name, j.copy.UUID, j.copy.Disks, j.copy.Shares = m.Name+copySuffix, uuid.NewString(), nil, nil
 	if o.Output == "" && m.Record.Image.Box {
-		j.output = l.Abs(m.Name + ".box")
+		j.output = l.Abs(filepath.Join(o.folder, m.Name+".box"))
 	}
 	switch ending := filepath.Ext(j.output); {
 	case ending == ".box":
@@ -141,7 +144,7 @@ func (j packageJob) Run(ctx context.Context, file *os.File, stage func(string)) 
 		return err
 	}
 	_ = os.Remove(j.output + image.ChecksumSuffix) // a kill must not leave an old checksum beside the new file
-	if err := os.Rename(file.Name(), j.output); err != nil {
+	if err := os.Rename(file.Name(), j.output); err != nil || j.toPush {
 		return err
 	}
 	sum, err := image.WriteChecksum(ctx, j.output)

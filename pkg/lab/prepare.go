@@ -108,6 +108,8 @@ type draft struct {
 	images  Images
 	request ipam.Request
 	cache   *cache.Chain
+	// given is the saved lab that the lab has to come from, in place of one that the cache finds.
+	given *saved.Held
 	// restarts is as in plan.UpOptions.
 	restarts []string
 }
@@ -210,6 +212,9 @@ func (l *Lab) checkMemory(ctx context.Context, d draft) error {
 // chooseSource has the planner choose among the checkpoints that are sound, and refuses ports that are taken.
 func (l *Lab) chooseSource(ctx context.Context, d draft) (source plan.Source, err error) {
 	host, err := l.EngineLab().Survey(ctx, l.File.Networks)
+	if d.given != nil && d.given.Parcel() != nil && err == nil {
+		return l.sourceOfExport(d, host)
+	}
 	for sound := false; !sound && err == nil; {
 		if source, err = plan.ChooseSource(d.request, host, d.cache.Candidates()); err == nil {
 			sound, err = d.cache.Hold(ctx, source)
@@ -235,7 +240,7 @@ func (l *Lab) makeNetworks(ctx context.Context, d draft) (plan.Source, error) {
 			err = l.EngineLab().RemoveNetworks(ctx, source.Kept...)
 		}
 		if err == nil {
-			err = l.record(ctx, source, d.cache.Held())
+			err = l.record(ctx, source, cmp.Or(d.given, d.cache.Held()))
 		}
 		if err == nil {
 			err = l.EngineLab().EnsureNetworks(ctx, source.Topology())

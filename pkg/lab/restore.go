@@ -91,8 +91,7 @@ func (r *run) update(ctx context.Context) error {
 	if r.cached = during; err != nil {
 		return err
 	}
-	r.Record.HalfRestored = false
-	return r.SaveRecord()
+	return r.endHalfRestored()
 }
 
 // restart cuts the guests' power and boots them, which is what a checkpoint without memory does to them.
@@ -163,14 +162,29 @@ func (r *run) notLoaded(why error) error {
 
 // discardRestored makes the machines of a restore count as never made, so that a plan removes them.
 func (l *Lab) discardRestored(ctx context.Context) error {
-	if err := l.countAsMade(l.Layout().Machines, false); err != nil {
+	if err := l.saveHalfRestored(l.Layout().Machines, false); err != nil {
 		return err
 	}
-	return l.askEngine(ctx)
+	if err := l.askEngine(ctx); err != nil {
+		return err
+	}
+	// The faults of an export end with its machines.
+	if err := l.RenewFaults(ctx); err != nil {
+		return err
+	}
+	return l.endHalfRestored()
 }
 
 // countAsMade saves the records as made or not. If it is cut off, none counts as made.
 func (l *Lab) countAsMade(records []state.Machine, made bool) error {
+	if err := l.saveHalfRestored(records, made); err != nil {
+		return err
+	}
+	return l.endHalfRestored()
+}
+
+// saveHalfRestored saves the records, which the next command discards unless endHalfRestored follows.
+func (l *Lab) saveHalfRestored(records []state.Machine, made bool) error {
 	l.Record.HalfRestored = true
 	err := l.SaveRecord()
 	for _, m := range records {
@@ -179,9 +193,10 @@ func (l *Lab) countAsMade(records []state.Machine, made bool) error {
 			err = l.State.SaveMachine(m)
 		}
 	}
-	if err != nil {
-		return err
-	}
+	return err
+}
+
+func (l *Lab) endHalfRestored() error {
 	l.Record.HalfRestored = false
 	return l.SaveRecord()
 }

@@ -122,7 +122,14 @@ func openCache(o Options) (store saved.Store, request engine.Request, err error)
 
 // tidyCache removes the checkpoints that stayed only because these machines, which are gone, rested on them.
 func (l *Lab) tidyCache(ctx context.Context, gone []plan.Machine) {
-	if store, err := saved.Open(l.Getenv); err == nil && slices.ContainsFunc(gone, func(m plan.Machine) bool { return m.Record.Checkpoint != "" }) {
+	if slices.ContainsFunc(gone, func(m plan.Machine) bool { return m.Record.Checkpoint != "" }) {
+		l.tidySaved(ctx)
+	}
+}
+
+// tidySaved removes the saved labs that are due, such as one that was not received whole.
+func (l *Lab) tidySaved(ctx context.Context) {
+	if store, err := saved.Open(l.Getenv); err == nil {
 		store.Tidy(ctx, l.Engine, l.Emit)
 	}
 }

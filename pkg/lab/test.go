@@ -29,6 +29,8 @@ type TestOptions struct {
 	Artifacts string
 	// JUnit is where a report goes, if one is wanted.
 	JUnit string
+	// SaveFailure is the location to which the lab is exported if the test fails.
+	SaveFailure string
 }
 
 // A test is one under way.
@@ -70,6 +72,9 @@ func (t *test) run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	if t.SaveFailure, err = checkSaveFailure(f, t.SaveFailure, t.Up.Unencrypted); err != nil {
+		return err
+	}
 	removeAbandonedTests(ctx, f)
 	claim, err := claimInstance(f)
 	if err != nil {
@@ -86,8 +91,9 @@ func (t *test) run(ctx context.Context, o Options) error {
 	if t.mask, err = f.mask(); err != nil {
 		t.report, failure = evidence.NewJUnit("mctl"), errors.Join(failure, err)
 	}
-	var dir string
+	var dir, exported string
 	if failure != nil {
+		exported = saveFailure(ctx, f, t.SaveFailure, "", t.Up.Unencrypted)
 		dir = collectEvidence(ctx, f, t.Artifacts)
 	}
 	if t.Keep {
@@ -102,7 +108,7 @@ func (t *test) run(ctx context.Context, o Options) error {
 	}
 	if failure != nil {
 		left, _ := f.State.Lab()
-		failure = testFailure{failure, dir, left.ID == ""}
+		failure = testFailure{failure, dir, exported, left.ID == ""}
 	}
 	return errors.Join(failure, err)
 }
@@ -183,7 +189,12 @@ func runTest(ctx context.Context, f Folder, targets []string, t *test) error {
 		done(err)
 		return err
 	}
-	err = l.up(ctx, targets, t.Up)
+	if t.SaveFailure != "" {
+		_, err = l.mover("--save-failure")
+	}
+	if err == nil {
+		err = l.up(ctx, targets, t.Up)
+	}
 	done(err)
 	if err == nil {
 		err = l.verify(ctx, targets, t)
@@ -231,6 +242,7 @@ func (l *Lab) verify(ctx context.Context, targets []string, t *test) error {
 type testFailure struct {
 	error
 	evidence  string
+	exported  string // the line about --save-failure
 	destroyed bool
 }
 
@@ -243,6 +255,9 @@ func (e testFailure) Error() string {
 	}
 	if text += "\n  The evidence is in " + e.evidence; e.destroyed {
 		text += "\n  The test has destroyed its lab. With --keep it stays."
+	}
+	if e.exported != "" {
+		text += "\n  " + e.exported
 	}
 	return text
 }

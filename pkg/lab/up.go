@@ -11,6 +11,7 @@ import (
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/share"
+	"mctl/pkg/state"
 	"mctl/pkg/step"
 	"mctl/pkg/step/ansible"
 	"mctl/pkg/usage"
@@ -28,6 +29,7 @@ type UpOptions struct {
 	NoProvision bool
 	Provision   step.Choice
 	Cache       CacheUse
+	Travel
 	// TTL, if set, is how long from now `mctl prune` has to leave the lab alone.
 	TTL time.Duration
 	// Recreate, if set, has the targets destroyed first, once it has agreed.
@@ -66,6 +68,9 @@ func Up(ctx context.Context, f Folder, o UpOptions) error {
 // up plans, prepares what the machines share, and runs the plan's operations. If a checkpoint that
 // the plan has chosen does not load, it plans again without that one.
 func (l *Lab) up(ctx context.Context, targets []string, o UpOptions) error {
+	if err := l.openLocations(o); err != nil {
+		return err
+	}
 	l.warnBeforeUp(ctx, targets, o)
 	if o.TTL > 0 {
 		l.Record.Expires = time.Now().Add(o.TTL).UTC() // which is saved before anything is made
@@ -98,6 +103,12 @@ func (l *Lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rej
 		return err
 	}
 	l.lap("prepare")
+	if downloaded, err := d.cache.Receive(ctx, l.Record.Site, state.Specs(source.Machines)); err != nil {
+		l.tidySaved(ctx)
+		return err
+	} else if downloaded {
+		l.lap("download")
+	}
 
 	r := &run{Lab: l, targets: targets, keepGoing: o.KeepGoing, options: o.Provision.Options, phase: phase, cache: d.cache}
 	l.cached = share.Cache{Taking: d.cache.Taking}
@@ -105,6 +116,11 @@ func (l *Lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rej
 	err = r.do(ctx, d.Up(d.choices(source)))
 	if len(l.roster.Outcomes()) == 0 { // booting did not come to its end
 		return err
+	}
+	// Also after a step has failed, so that the next job begins at that step.
+	if l.lapped = time.Now(); ctx.Err() == nil && d.cache.Send(ctx, l.Record.Site, state.Specs(source.Machines)) {
+		l.logCache()
+		l.lap("upload")
 	}
 	return l.finish(ctx, l.roster, targets, err)
 }
@@ -193,5 +209,5 @@ func checkUp(ctx context.Context, f Folder, o UpOptions) (named, targets []strin
 	if !o.NoProvision {
 		err = checkSteps(ctx, f, o.Provision)
 	}
-	return named, targets, errors.Join(err, CheckSync(f.File, targets))
+	return named, targets, errors.Join(err, CheckSync(f.File, targets), f.checkTravel(o.Travel))
 }

@@ -47,6 +47,12 @@ func isClaimed(c saved.Lab, host ipam.Host, built ipam.Layout) bool {
 
 // layOutAsSaved gives a new lab the subnets, addresses, MACs and identities that a checkpoint was saved with.
 func layOutAsSaved(c saved.Lab, r ipam.Request, host ipam.Host) (layout ipam.Layout, free bool) {
+	layout, err := planAsSaved(c, r, host)
+	return layout, err == nil && slices.Equal(layout.Networks, c.Networks) && isAsSaved(layout, c)
+}
+
+// planAsSaved asks for those, and may get others.
+func planAsSaved(c saved.Lab, r ipam.Request, host ipam.Host) (ipam.Layout, error) {
 	then := ipam.Layout{Machines: c.Machines}
 	r.Networks, r.MACSeed, r.Machines = c.Networks, c.MACSeed, slices.Clone(r.Machines)
 	for i := range r.Machines {
@@ -56,7 +62,13 @@ func layOutAsSaved(c saved.Lab, r ipam.Request, host ipam.Host) (layout ipam.Lay
 		m.Checkpoint, m.SavedAs, m.Secured, m.MayHaveSavedKey = c.ID, was.Identity(), true, true
 	}
 	layout, _, err := ipam.Plan(r, host)
-	return layout, err == nil && slices.Equal(layout.Networks, c.Networks) && !slices.ContainsFunc(layout.Machines, func(m state.Machine) bool {
+	return layout, err
+}
+
+// isAsSaved reports whether a layout's machines have the NICs that they were saved with.
+func isAsSaved(layout ipam.Layout, c saved.Lab) bool {
+	then := ipam.Layout{Machines: c.Machines}
+	return !slices.ContainsFunc(layout.Machines, func(m state.Machine) bool {
 		was := then.Machine(m.Name)
 		return m.IP != was.IP || m.MAC != was.MAC || !slices.Equal(m.NICs, was.NICs)
 	})

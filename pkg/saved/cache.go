@@ -89,6 +89,7 @@ func (s Store) foreignOn(ctx context.Context, engines []engine.Engine) (found []
 func (s Store) Prune(ctx context.Context, connector engine.Connector, request engine.Request, all bool) ([]Pruned, error) {
 	engines, err := s.openEngines(ctx, connector, request)
 	defer engine.CloseAll(engines)
+	s.sweepTransfers(0)
 	pruned, failure := s.collectOn(ctx, engines, all)
 	return pruned, errors.Join(err, failure)
 }

@@ -36,17 +36,22 @@ func (s Store) on(e engine.Engine) ([]Lab, error) {
 	return slices.DeleteFunc(all, func(lab Lab) bool { return lab.Format > format || (lab.Damage == nil && !lab.IsOn(e.Info())) }), err
 }
 
-const wasDropped = "it was removed, replaced or found damaged"
+const (
+	wasDropped = "it was removed, replaced or found damaged"
+	testIsOver = "it served only the scenarios of one test"
+)
 
 // whyRemove says why one of an engine's saved labs is to go, or nothing.
 func (s Store) whyRemove(lab Lab, among []Lab, all bool) string {
 	var total int64
 	for _, other := range among {
-		if !other.IsTemplate() {
+		if !other.IsTemplate() && !other.Temporary {
 			total += other.Size
 		}
 	}
 	switch {
+	case lab.Temporary:
+		return testIsOver
 	case !lab.Usable() && lab.Damage == nil && lab.Digests[lab.ID] != "":
 		return wasDropped
 	case !lab.Usable():
@@ -76,7 +81,7 @@ func (s Store) Tidy(ctx context.Context, e engine.Engine, emit event.Sink) {
 		emit.Warn("pruning the cache: %v", err)
 	}
 	for _, p := range pruned {
-		if len(p.UsedBy) == 0 {
+		if len(p.UsedBy) == 0 && p.Reason != testIsOver {
 			emit.Notice("removed checkpoint %s (%s): %s", p.ID, model.Size(p.Size), p.Reason)
 		}
 	}

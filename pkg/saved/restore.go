@@ -26,11 +26,17 @@ type Held struct {
 	store  Store
 	engine engine.Lab
 	lock   *flock.Flock
+
+	// parcel is set if it comes from a location, and lower then has the locks on those that it rests on.
+	parcel *Parcel
+	lower  []*flock.Flock
+	// PassOver has the ids of the store's checkpoints that Receive is not to take for this one.
+	PassOver []string
 }
 
 // Hold checks a saved lab, and keeps it for machines to be restored from. It changes nothing.
 func (s Store) Hold(ctx context.Context, e engine.Lab, lab Lab) (*Held, error) {
-	h := &Held{lab, s, e, lockOn(s.path(lab.ID))}
+	h := &Held{Lab: lab, store: s, engine: e, lock: lockOn(s.path(lab.ID))}
 	if err := h.check(ctx); err != nil {
 		h.Release()
 		return nil, err
@@ -42,12 +48,8 @@ func (h *Held) check(ctx context.Context) error {
 	if _, err := h.lock.TryRLockContext(ctx, lockPoll); err != nil || !h.store.read(h.ID).Usable() {
 		return cmp.Or(ctx.Err(), ErrGone)
 	}
-	for id, want := range h.Digests {
-		if now, _, err := h.engine.Capabilities().Saver.Digest(ctx, id); err != nil {
-			return err
-		} else if now != want {
-			return ErrDamaged
-		}
+	if err := h.checkDigests(ctx); err != nil {
+		return err
 	}
 	for _, m := range h.Machines {
 		if _, err := h.Keys(m.Name); err != nil {
@@ -57,11 +59,31 @@ func (h *Held) check(ctx context.Context) error {
 	return nil
 }
 
+func (h *Held) checkDigests(ctx context.Context) error {
+	for id, want := range h.Digests {
+		if now, _, err := h.engine.Capabilities().Saver.Digest(ctx, id); err != nil {
+			return err
+		} else if now != want {
+			return ErrDamaged
+		}
+	}
+	return nil
+}
+
 // Release lets the saved lab be removed again, once no machine rests on it. It may be repeated.
-func (h *Held) Release() { _ = h.lock.Close() }
+func (h *Held) Release() {
+	for _, lock := range append(h.lower, h.lock) {
+		_ = lock.Close()
+	}
+}
 
 // Keys returns those that a machine was saved with.
-func (h *Held) Keys(machine string) (state.Keys, error) { return h.store.keys(h.ID, machine) }
+func (h *Held) Keys(machine string) (state.Keys, error) {
+	if h.parcel != nil {
+		return h.parcel.Keys[machine].parse()
+	}
+	return h.store.keys(h.ID, machine)
+}
 
 // Restore creates a machine from the saved lab, as engine.Definition has it for From.
 func (h *Held) Restore(ctx context.Context, spec engine.Definition) error {
@@ -76,6 +98,6 @@ func (h *Held) Restore(ctx context.Context, spec engine.Definition) error {
 	}
 	now := time.Now()
 	_ = os.Chtimes(h.store.path(h.ID, completeFile), now, now) // it only orders the removals
-	spec.From = h.Source
+	spec.From = engine.Source{ID: h.ID, Memory: h.HasMemory(spec.Machine.Name)}
 	return h.engine.Create(ctx, spec)
 }

@@ -73,6 +73,9 @@ type Lab struct {
 	// restored lab runs no play that would tell of a vault's.
 	Secrets []evidence.Fingerprint `json:"secrets,omitempty"`
 
+	// Temporary says that it serves only the process that has saved it, and goes once that lets go of it.
+	Temporary bool `json:"temporary,omitempty"`
+
 	// Used is when it was last saved or restored. It is zero unless the checkpoint is complete.
 	Used time.Time `json:"-"`
 	// Damage says why the manifest cannot be read.
@@ -150,10 +153,10 @@ func (s Store) owns(id string) bool {
 // List returns the checkpoints, usable or not, the last used first.
 func (s Store) List() ([]Lab, error) {
 	all, err := s.all()
-	return slices.DeleteFunc(all, Lab.IsTemplate), err
+	return slices.DeleteFunc(all, func(lab Lab) bool { return lab.IsTemplate() || lab.Temporary }), err
 }
 
-// all is List with the templates.
+// all is List with the templates and the temporary ones.
 func (s Store) all() ([]Lab, error) {
 	entries, err := os.ReadDir(s.root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -60,11 +60,17 @@ func ReadKeyPair(path string) (KeyPair, error) {
 	if err != nil {
 		return KeyPair{}, err
 	}
-	signer, err := ssh.ParsePrivateKey(data)
+	key, err := ParseKeyPair(data)
 	if err != nil {
 		return KeyPair{}, fmt.Errorf("%s is not a private key without a passphrase: %w", path, err)
 	}
-	return KeyPair{signer, data}, nil
+	return key, nil
+}
+
+// ParseKeyPair reads what Private returns.
+func ParseKeyPair(data []byte) (KeyPair, error) {
+	signer, err := ssh.ParsePrivateKey(data)
+	return KeyPair{signer, data}, err
 }
 
 // Signer returns the key for logging in.

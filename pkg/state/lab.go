@@ -62,6 +62,11 @@ type Site struct {
 	Private json.RawMessage `json:"session,omitempty"`
 }
 
+// IsSame reports whether two sites are the same storage of the same daemon.
+func (s Site) IsSame(other Site) bool {
+	return s.URI == other.URI && s.Home == other.Home && s.Pool == other.Pool
+}
+
 func (d Dir) labFile() string { return filepath.Join(d.root, "lab.json") }
 
 // Lab returns the lab's record, which is zero if there is none.

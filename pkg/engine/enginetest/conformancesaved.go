@@ -1,7 +1,10 @@
 package enginetest
 
 import (
+	"bytes"
 	"context"
+	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -74,6 +77,9 @@ func (c *contract) checkpoints() {
 	c.ok(other.lab().Capabilities().Saver.Save(ctx, cold, []model.Spec{other.web}))
 	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))
 	equal(c, "its users, which are now the later checkpoint", len(c.saved(live).UsedBy), 1)
+	if other.lab().Capabilities().Mover != nil {
+		cold = other.move(cold, live)
+	}
 	other.createFrom(cold, nil, model.Stopped)
 	other.becomes(model.Running, other.lab().Start)
 	c.ok(other.lab().Remove(ctx, other.web, other.inspect()["web"].Parts))
@@ -83,6 +89,36 @@ func (c *contract) checkpoints() {
 	equal(c, "its users at last", len(c.saved(live).UsedBy), 0)
 	c.deleteSaved(live)
 	other.web.Image.Digest = strings.Repeat("0", 64) // the image is the first lab's to remove
+}
+
+// move replaces a checkpoint without memory by one that is made of its parts.
+func (c *contract) move(from, under engine.Source) engine.Source {
+	ctx, mover := c.Context(), c.lab().Capabilities().Mover
+	to := engine.Source{ID: strings.ReplaceAll(uuid.NewString(), "-", "")[:engine.CheckpointIDLength]}
+	read := func(s engine.Source, p engine.Part) []byte {
+		file, err := os.CreateTemp(c.TempDir(), "")
+		c.ok(err)
+		defer file.Close()
+		c.ok(mover.ReadPart(ctx, s.ID, p, 0, p.Size, file))
+		data, err := io.ReadAll(file)
+		c.ok(err)
+		return data
+	}
+	parts, err := mover.Parts(ctx, from.ID)
+	c.ok(err)
+	for _, p := range parts {
+		data := read(from, p)
+		equal(c, "what a part rests on", p.Under, under.ID)
+		equal(c, "a part names what it rests on", bytes.Contains(data, []byte(under.ID)), false)
+		c.ok(mover.WritePart(ctx, to.ID, c.web, p, func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }))
+		equal(c, "a part reads the same after it has moved", bytes.Equal(read(to, p), data), true)
+	}
+	moved, err := mover.Parts(ctx, to.ID)
+	c.ok(err)
+	equal(c, "the parts after they have moved", moved, parts)
+	c.deleteSaved(from)
+	equal(c, "the users of what they rest on", len(c.saved(under).UsedBy), 1)
+	return to
 }
 
 func (c *contract) templates() {

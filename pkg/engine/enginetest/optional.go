@@ -21,7 +21,7 @@ func (l lab) Capabilities() engine.Capabilities {
 	return engine.Capabilities{
 		Suspend: l.suspend, SetFaults: l.setFaults,
 		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
-		Saver: l, Cloner: l, Exporter: l,
+		Saver: l, Cloner: l, Exporter: l, Mover: l,
 	}
 }
 

@@ -37,7 +37,7 @@ func (l lab) Save(ctx context.Context, as engine.Source, machines []model.Spec) 
 	}
 	return engine.ForEach(ctx, machines, func(ctx context.Context, spec model.Spec) error {
 		return l.on(ctx, "checkpoint", spec, func(m *machine) error {
-			if m.State != model.Paused {
+			if m.State != model.Paused && !m.State.Cold() {
 				return errors.New("it is not paused")
 			}
 			saved := part{as.ID, m.Name, rootDisk}

@@ -26,7 +26,7 @@ func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
 		Suspend: l.suspend, Console: l.console, EndStuckStart: l.endStuckStart, SetFaults: l.setFaults,
 		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
-		Saver: l, Cloner: l, Exporter: l,
+		Saver: l, Cloner: l, Exporter: l, Mover: l,
 	}
 	if rootless, is := l.wiring.(userMode); is {
 		can.StopNetworks = rootless.stopSwitch

@@ -42,6 +42,11 @@ func (l lab) Save(ctx context.Context, as engine.Source, machines []model.Spec) 
 		return err
 	}
 	return engine.ForEach(ctx, machines, func(ctx context.Context, m model.Spec) error {
+		if now, err := l.hv.State(ctx, m.UUID); err != nil {
+			return err
+		} else if now.Cold() {
+			return saved.CopyIdleDisks(ctx, l.owner, m)
+		}
 		for _, disk := range hypervisor.Disks(m) {
 			if err := saved.CopyDisk(ctx, m, disk, backing(pool, m, disk, m.Checkpoint)); err != nil {
 				return err

@@ -33,6 +33,7 @@ provision:
 		t.Errorf("the members have %s machines", spread)
 	}
 	equal(t, "who is logged in", l.in("machine3", `echo "$(id -un) on $(hostname)"`), "mctl on machine3")
+	contains(t, l.fails(2, "export", "exported"), "saved labs cannot leave or enter Incus")
 
 	instance := l.status()["machine3"].EngineName
 	incus(t, "exec", instance, "--", "sh", "-c", "rm /etc/ssh/ssh_host_* && ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key && systemctl restart ssh")

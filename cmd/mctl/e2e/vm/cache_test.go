@@ -19,7 +19,7 @@ import (
 // made later are destroyed and it is pruned. The image store stays the user's.
 func (l *lab) withOwnCache() *lab {
 	own, store := filepath.Join(filepath.Dir(l.dir), "home"), filepath.Join(home(l.user), ".local/share/mctl/store")
-	l.startProgram(l.program("sh", "-ec", `mkdir -p "$1" "$2"; ln -s "$2" "$1/store"`, "sh", own, store)).exits(0)
+	l.startProgram(l.program("sh", "-ec", `mkdir -p "$1/checkpoints" "$2"; ln -s "$2" "$1/store"`, "sh", own, store)).exits(0)
 	l.env = append(l.env, "MCTL_HOME="+own)
 	l.t.Cleanup(func() {
 		l.destroy()

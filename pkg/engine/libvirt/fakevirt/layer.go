@@ -1,6 +1,8 @@
 package fakevirt
 
 import (
+	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"maps"
 
@@ -27,10 +29,41 @@ func (d *Daemon) filesIn(v *volume) guesttest.Files {
 	return files
 }
 
-// content returns the bytes of a volume's file.
+// content returns the bytes of a volume's file, without an overlay's header.
 func (d *Daemon) content(v *volume) []byte {
 	if v.files == nil {
 		return v.data
 	}
 	return v.files.Changes(d.filesIn(d.volumeAt(v.backing)))
+}
+
+// To a client, an overlay's file begins with as much of a qcow2 header as names the backing file.
+const (
+	layerMagic                                 = "QFI\xfb\x00\x00\x00\x03"
+	layerHeaderSize, backingNameAt             = 4096, 512
+	offsetField, lengthField, clusterBitsField = 8, 16, 20
+)
+
+// file returns the bytes that a client downloads.
+func (d *Daemon) file(v *volume) []byte {
+	if v.backing == "" {
+		return d.content(v)
+	}
+	header := make([]byte, layerHeaderSize)
+	copy(header, layerMagic)
+	binary.BigEndian.PutUint64(header[offsetField:], backingNameAt)
+	binary.BigEndian.PutUint32(header[lengthField:], uint32(len(v.backing)))
+	binary.BigEndian.PutUint32(header[clusterBitsField:], 16)
+	copy(header[backingNameAt:], v.backing)
+	return append(header, d.content(v)...)
+}
+
+// probe takes an uploaded file for an overlay if its header says so, as libvirt does.
+func (v *volume) probe() {
+	if v.backing = ""; len(v.data) < layerHeaderSize || !bytes.HasPrefix(v.data, []byte(layerMagic)) {
+		return
+	}
+	if at, length := binary.BigEndian.Uint64(v.data[offsetField:]), binary.BigEndian.Uint32(v.data[lengthField:]); at > 0 {
+		v.backing, v.data = string(v.data[at:][:length]), v.data[layerHeaderSize:]
+	}
 }

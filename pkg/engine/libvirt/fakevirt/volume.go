@@ -127,7 +127,7 @@ func (d *Daemon) volumeInfo(a libvirt.StorageVolGetInfoArgs) (r libvirt.StorageV
 func (d *Daemon) volumeInfoWithFlags(a libvirt.StorageVolGetInfoFlagsArgs) (libvirt.StorageVolGetInfoRet, error) {
 	r, err := d.volumeInfo(libvirt.StorageVolGetInfoArgs{Vol: a.Vol})
 	if err == nil && a.Flags == uint32(libvirt.StorageVolGetPhysical) {
-		r.Allocation = uint64(len(d.content(d.pools[a.Vol.Pool].volumes[a.Vol.Name])))
+		r.Allocation = uint64(len(d.file(d.pools[a.Vol.Pool].volumes[a.Vol.Name])))
 	}
 	return r, err
 }
@@ -137,8 +137,9 @@ func (d *Daemon) uploadVolume(a libvirt.StorageVolUploadArgs) (upload, error) {
 	v, err := d.volume(a.Vol)
 	at := int(a.Offset)
 	return func(chunk []byte) {
-		v.replace(d.content(v))
+		v.replace(d.file(v))
 		v.write(at, chunk)
+		v.probe()
 		at += len(chunk)
 	}, err
 }
@@ -148,7 +149,7 @@ func (d *Daemon) downloadVolume(a libvirt.StorageVolDownloadArgs) (download, err
 	if err != nil {
 		return nil, err
 	}
-	rest := d.content(v)
+	rest := d.file(v)
 	rest = rest[min(a.Offset, uint64(len(rest))):]
 	if a.Length > 0 {
 		rest = rest[:min(a.Length, uint64(len(rest)))]
@@ -161,7 +162,7 @@ func (d *Daemon) volumeXML(a libvirt.StorageVolGetXMLDescArgs) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	size := &libvirtxml.StorageVolumeSize{Unit: "bytes", Value: uint64(len(d.content(v)))}
+	size := &libvirtxml.StorageVolumeSize{Unit: "bytes", Value: uint64(len(d.file(v)))}
 	times := &libvirtxml.StorageVolumeTargetTimestamps{Mtime: fmt.Sprintf("%d.%09d", v.modified.Unix(), v.modified.Nanosecond())}
 	def := libvirtxml.StorageVolume{Name: a.Vol.Name, Allocation: size, Physical: size, Target: &libvirtxml.StorageVolumeTarget{Timestamps: times}}
 	if v.backing != "" {

@@ -44,16 +44,26 @@ func (p Pool) Flatten(ctx context.Context, name, from string, clusters model.Siz
 
 // Download copies a volume's file, and reports that under label, if there is one.
 func (p Pool) Download(ctx context.Context, name string, to io.WriterAt, label string) error {
+	size, err := ask(ctx, p.h, changeLimit, "downloading volume "+name, func(l *libvirt.Libvirt) (size uint64, err error) {
+		volume, err := l.StorageVolLookupByName(p.handle, name)
+		if err == nil {
+			_, _, size, err = l.StorageVolGetInfoFlags(volume, uint32(libvirt.StorageVolGetPhysical))
+		}
+		return size, err
+	})
+	if err != nil {
+		return err
+	}
+	return p.downloadRange(ctx, name, 0, int64(size), to, label)
+}
+
+func (p Pool) downloadRange(ctx context.Context, name string, offset, length int64, to io.WriterAt, label string) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	stalled := time.AfterFunc(changeLimit, func() { abort(errors.New("libvirt stopped sending data")) })
 	defer stalled.Stop()
 	return p.h.rpc.call(ctx, streamLimit, "downloading volume "+name, func(l *libvirt.Libvirt) error {
 		volume, err := l.StorageVolLookupByName(p.handle, name)
-		if err != nil {
-			return err
-		}
-		_, _, size, err := l.StorageVolGetInfoFlags(volume, uint32(libvirt.StorageVolGetPhysical))
 		if err != nil {
 			return err
 		}
@@ -66,12 +76,12 @@ func (p Pool) Download(ctx context.Context, name string, to io.WriterAt, label s
 			}
 			done += int64(n)
 			if label != "" {
-				p.h.emit(event.Event{Kind: event.Progress, Name: label, Done: done, Total: int64(size)})
+				p.h.emit(event.Event{Kind: event.Progress, Name: label, Done: done, Total: length})
 			}
 			return n, err
-		}), 0, size, 0)
-		if err == nil && done != int64(size) {
-			return fmt.Errorf("%d of %d bytes came: %w", done, size, libvirt.ErrInterrupted)
+		}), uint64(offset), uint64(length), 0)
+		if err == nil && done != length {
+			return fmt.Errorf("%d of %d bytes came: %w", done, length, libvirt.ErrInterrupted)
 		}
 		return err
 	})

@@ -30,7 +30,7 @@ func (s savedMemory) assign(ctx context.Context, spec Spec) error {
 	if err != nil {
 		return err
 	}
-	data, err := s.head(ctx, binary.Size(saveHeader{}))
+	data, err := s.pool.head(ctx, s.volume, binary.Size(saveHeader{}))
 	if err != nil {
 		return err
 	}
@@ -45,17 +45,18 @@ func (s savedMemory) assign(ctx context.Context, spec Spec) error {
 	if err := s.pool.overwrite(ctx, s.volume, bytes.NewReader(start), int64(len(start))); err != nil {
 		return err
 	}
-	stored, err := s.head(ctx, len(start))
+	stored, err := s.pool.head(ctx, s.volume, len(start))
 	if err == nil && !bytes.Equal(stored, start) {
 		err = errors.New("libvirt did not store the machine's definition beside the saved memory")
 	}
 	return err
 }
 
-func (s savedMemory) head(ctx context.Context, size int) ([]byte, error) {
-	return ask(ctx, s.pool.h, queryLimit, "reading the saved memory", func(l *libvirt.Libvirt) ([]byte, error) {
+// head returns the first bytes of a volume.
+func (p Pool) head(ctx context.Context, name string, size int) ([]byte, error) {
+	return ask(ctx, p.h, queryLimit, "reading volume "+name, func(l *libvirt.Libvirt) ([]byte, error) {
 		var data bytes.Buffer
-		volume, err := l.StorageVolLookupByName(s.pool.handle, s.volume)
+		volume, err := l.StorageVolLookupByName(p.handle, name)
 		if err == nil {
 			err = l.StorageVolDownload(volume, &data, 0, uint64(size), 0)
 		}

@@ -80,15 +80,14 @@ func (s Saved) Clone(ctx context.Context, spec Spec, mailbox []byte) error {
 	if state, err := s.pool.h.State(ctx, spec.UUID); err != nil || state.Active() {
 		return err
 	}
-	if err := s.copyRootTo(ctx, spec.Owner.Volume(spec.Name, RootVolume)); err != nil {
+	if err := s.copyLayer(ctx, s.templateVolume(RootVolume), spec.Owner.Volume(spec.Name, RootVolume)); err != nil {
 		return err
 	}
 	return s.restore(ctx, TemplateMachine, spec, mailbox)
 }
 
-// copyRootTo gives an overlay what the template wrote while it booted, so that the
-// clone rests on the base alone. libvirt's own copy would flatten it.
-func (s Saved) copyRootTo(ctx context.Context, to string) error {
+// copyLayer gives an overlay what another has over the same backing. libvirt's own copy would flatten it.
+func (s Saved) copyLayer(ctx context.Context, from, to string) error {
 	spool, err := os.CreateTemp("", "mctl-")
 	if err != nil {
 		return err
@@ -97,7 +96,7 @@ func (s Saved) copyRootTo(ctx context.Context, to string) error {
 	if err := os.Remove(spool.Name()); err != nil {
 		return err
 	}
-	if err := s.pool.Download(ctx, s.templateVolume(RootVolume), spool, ""); err != nil {
+	if err := s.pool.Download(ctx, from, spool, ""); err != nil {
 		return err
 	}
 	info, err := spool.Stat()
