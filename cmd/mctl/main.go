@@ -12,11 +12,13 @@ import (
 
 	"mctl/pkg/cli"
 	"mctl/pkg/connect"
+	"mctl/pkg/lab"
 	"mctl/pkg/network"
 )
 
 func main() {
 	ctx := untilSignal()
+	_ = os.Unsetenv(lab.CommandMarker)
 	if len(os.Args) > 1 {
 		switch os.Args[1] {
 		case network.Command:

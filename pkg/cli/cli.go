@@ -50,7 +50,7 @@ type app struct {
 func Run(ctx context.Context, p Process) int {
 	a := &app{Process: p}
 	root := a.root()
-	root.SetArgs(joinParallel(p.Args))
+	root.SetArgs(protectOffset(joinParallel(p.Args)))
 	command, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.started {
 		err = usage.Errorf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), command.CommandPath())

@@ -46,6 +46,7 @@ func (a *app) addCommands(root *cobra.Command) {
 	)
 	group("Test the lab",
 		a.testCommand(),
+		a.verifyCommand(),
 		a.collectCommand(),
 		a.faultCommand(),
 	)

@@ -44,7 +44,11 @@ func report(ctx context.Context, stderr io.Writer, err error) int {
 	case err == nil:
 		return exitDone
 	case ctx.Err() != nil:
-		fmt.Fprintln(stderr, "mctl: interrupted; the same command again finishes the job")
+		if test, ok := errors.AsType[lab.InterruptedTest](err); ok {
+			fmt.Fprintln(stderr, "mctl:", test)
+		} else {
+			fmt.Fprintln(stderr, "mctl: interrupted; the same command again finishes the job")
+		}
 		return ExitInterrupted
 	case has[machinefile.Problems](err):
 		fmt.Fprintln(stderr, err) // each line begins with a position, as editors expect

@@ -59,7 +59,7 @@ func TestEveryCommandHasAGroupASummaryAndExamplesThatParse(t *testing.T) {
 			t.Errorf("%s is in no group", path)
 		}
 		for _, line := range invocation.FindAllString(quoted.ReplaceAllString(command.Example, "text"), -1) {
-			if err := parse(strings.Fields(line)[1:]); err != nil {
+			if err := parse(protectOffset(strings.Fields(line)[1:])); err != nil {
 				t.Errorf("%s: the example `%s`: %v", path, line, err)
 			}
 		}

@@ -14,17 +14,22 @@ func (a *app) testCommand() *cobra.Command {
 	var t lab.TestOptions
 	command := &cobra.Command{
 		Use:   "test [-- COMMAND...]",
-		Short: "Make a lab of its own, verify it, and destroy it",
-		Long: `Brings up a new instance, and runs the machinefile's verify steps and then COMMAND on
-this host. That gets MCTL_INSTANCE, MCTL_INVENTORY and MCTL_SSH_CONFIG. After a failure
-it collects the evidence. It destroys the lab in any case, also after a signal.
+		Short: "Make labs of its own, verify them, and destroy them",
+		Long: `Brings up a new instance for each leg of the machinefile's matrix, and runs the verify
+steps. Each scenario, and COMMAND on this host, then begins from that provisioned lab.
+COMMAND gets MCTL_INSTANCE, MCTL_INVENTORY and MCTL_SSH_CONFIG. After a failure it collects
+the evidence. It destroys the labs in any case, also after a signal.
 It exits 4 if a step or the command fails.`,
 		Example: `  mctl test
   mctl test --cache --idempotent --junit report.xml --artifacts evidence
+  mctl test --scenario failover --keep
   mctl test -- pytest tests/`,
 		Args: func(command *cobra.Command, args []string) error {
 			if own, _ := splitAtDash(command, args); len(own) > 0 {
 				return errors.New("put the command after --, as in `mctl test -- pytest`")
+			}
+			if command.Flags().Changed("scenario") && len(t.Scenarios) == 0 {
+				return errors.New("--scenario needs a name")
 			}
 			return nil
 		},
@@ -43,12 +48,16 @@ It exits 4 if a step or the command fails.`,
 		view := a.view(ui.Options{JSON: a.json, Heartbeat: true})
 		defer view.Close()
 		o.Emit = view.Emit
-		return lab.Test(ctx, o, t)
+		results, err := lab.Test(ctx, o, t)
+		view.Close()
+		return a.reportTest(o, results, err)
 	})
 	flags := command.Flags()
 	flags.StringVar(&t.JUnit, "junit", "", "write a JUnit report to `FILE`")
 	flags.StringVar(&t.Artifacts, "artifacts", "", "put the evidence of a failure into `DIR` (default: .mctl/artifacts/INSTANCE)")
 	flags.StringVar(&t.SaveFailure, "save-failure", "", "export the lab to this `LOCATION` at the moment of a failure")
+	flags.StringSliceVar(&t.Scenarios, "scenario", nil, "run only the scenarios with these `NAMES`, separated by commas")
+	flags.Var((*parallelism)(&t.Jobs), "jobs", "have at most this many labs at once; auto suits the host's cores")
 	flags.BoolVar(&t.Keep, "keep", false, "leave the lab running")
 	flags.BoolVar(&t.Idempotent, "idempotent", false, "run the Ansible steps again, and fail if a task changes anything")
 	flags.BoolVar(&t.Up.Warm, "warm", false, "clone new machines from a template that has booted already")

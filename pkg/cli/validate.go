@@ -23,7 +23,7 @@ func (a *app) validateCommand() *cobra.Command {
 stop a run, such as a role that is yet to be installed, is only a warning.`,
 		Example: `  mctl validate --file staging.yaml`,
 		Args:    cobra.NoArgs,
-		RunE: a.withResult(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error {
+		RunE: a.withResult(loadEachLeg, func(ctx context.Context, f lab.Folder, _ []string) error {
 			tellOfLocalFile(f)
 			if err := f.Validate(); err != nil {
 				return err
@@ -43,6 +43,20 @@ stop a run, such as a role that is yet to be installed, is only a warning.`,
 			}{f.File.Name, f.File.File, machines}, fmt.Sprintf("Lab %s is valid: %s\n", f.File.Name, strings.Join(machines, ", ")))
 		}),
 	}
+}
+
+// loadEachLeg checks the machinefile with every combination of its matrix, and returns it with the first.
+func loadEachLeg(o lab.Options) (f lab.Folder, err error) {
+	legs, variables := lab.Legs(o)
+	for i, leg := range slices.Backward(legs) {
+		if f, err = lab.Load(leg); err == nil && len(legs) > 1 {
+			err = f.Validate()
+		}
+		if err != nil && len(legs) > 1 {
+			return f, fmt.Errorf("with %s:\n%w", strings.Join(variables[i], " "), err)
+		}
+	}
+	return f, err
 }
 
 // tellOfLocalFile names the file that is merged over the machinefile, because it is easily forgotten.

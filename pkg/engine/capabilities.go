@@ -39,6 +39,13 @@ type Capabilities struct {
 	// and from outside the guests. The way from the client to each guest stays. A kind of fault that the
 	// backend lacks is a usage.Error, and nothing is changed then. RemoveNetworks removes all that it has made.
 	SetFaults func(ctx context.Context, lab model.Topology, faults []fault.Fault) error
+	// CheckFault returns that usage.Error for a kind that SetFaults lacks. It does no I/O.
+	CheckFault func(kind fault.Kind) error
+	// LimitDisks bounds what each disk of a running or paused machine reads and writes in a second, until
+	// the machine is off. Zero lifts the limit. It does nothing to a machine that is off.
+	LimitDisks func(ctx context.Context, m model.Spec, rate model.Size) error
+	// SeparateNetworks says that a lab's networks are not on the host, so that several labs can have the same addresses.
+	SeparateNetworks bool
 	// StopNetworks ends the processes that carry the networks while machines run.
 	StopNetworks func(ctx context.Context) error
 
@@ -60,6 +67,7 @@ type Capabilities struct {
 
 	Saver    Saver
 	Cloner   Cloner
+	Copier   Copier
 	Exporter Exporter
 	Mover    Mover
 }
@@ -67,12 +75,17 @@ type Capabilities struct {
 // Unsupported returns the refusal of a feature whose capability the backend lacks.
 func Unsupported(feature string) error { return usage.Errorf("this backend has no %s", feature) }
 
-// An Exporter gives out a machine's root disk.
-type Exporter interface {
+// A Copier starts a machine's root disk without changing it.
+type Copier interface {
 	// StartCopy boots a copy of a stopped machine, with only its root disk and on no network. The
 	// copy is a machine of the lab with that spec's name and UUID, and only DialCopy reaches it.
 	StartCopy(ctx context.Context, source string, copied model.Spec) error
 	DialCopy(ctx context.Context, copied model.Spec) (net.Conn, error)
+}
+
+// An Exporter gives out a machine's root disk.
+type Exporter interface {
+	Copier
 	// Export writes a stopped machine's root disk as a qcow2 file that stands alone, and reports
 	// its progress under label.
 	Export(ctx context.Context, m model.Spec, to io.WriterAt, label string) error

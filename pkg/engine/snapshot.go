@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"mctl/pkg/fault"
 	"mctl/pkg/model"
 )
 
@@ -36,6 +37,8 @@ type Snapshot struct {
 	Boot bool `json:"boot,omitempty"`
 	// Pushed says that it is on the stack of push and pop.
 	Pushed bool `json:"pushed,omitempty"`
+	// Faults are those of the lab that were in force.
+	Faults []fault.Fault `json:"faults,omitempty"`
 	// Record is the machine's record of then, which the engine stores and does not read.
 	Record json.RawMessage `json:"machine"`
 }

@@ -46,6 +46,10 @@ const (
 	// Summary ends an operation that took Elapsed, with its outcome in Message
 	// and the time of each part in Timings.
 	Summary Kind = "summary"
+	// Begin comes before the other events of its Scope, and End after them. End has the outcome in Name
+	// ("passed", "failed", "skipped") and the time in Elapsed, and why it has not passed in Message.
+	Begin Kind = "begin"
+	End   Kind = "end"
 )
 
 // OfCache is the Name of the notices and warnings that say what the cache has done, and why.
@@ -61,6 +65,8 @@ type Event struct {
 	Done, Total int64
 	Elapsed     time.Duration
 	Timings     []Timing
+	// Scope names the leg or scenario, in a test that has any.
+	Scope string
 }
 
 // A Timing is how long one part of an operation took.
@@ -74,6 +80,14 @@ type Sink func(Event)
 
 // Discard is the Sink that drops every event.
 func Discard(Event) {}
+
+// Within returns a sink that gives every event a scope.
+func (s Sink) Within(scope string) Sink {
+	return func(e Event) {
+		e.Scope = scope
+		s(e)
+	}
+}
 
 // Notice emits a Notice.
 func (s Sink) Notice(format string, args ...any) {

@@ -31,8 +31,10 @@ type Collection struct {
 	Runs []string
 	// Inventory stands in if the latest run has written none, as one without Ansible.
 	Inventory []byte
-	Machines  []string
-	Console   func(ctx context.Context, machine string) (string, error)
+	// Timeline is the path of the log of steps and faults, which need not exist.
+	Timeline string
+	Machines []string
+	Console  func(ctx context.Context, machine string) (string, error)
 	// GuestFiles gives take each file of a guest. If it is nil, only the consoles are taken, which is quick.
 	GuestFiles func(ctx context.Context, machine string, take func(name string, content io.Reader) error) error
 	Emit       event.Sink
@@ -63,6 +65,9 @@ func (c Collection) Collect(ctx context.Context) error {
 
 func (c Collection) saveRuns(to *folder) (failures error) {
 	const inventory = "inventory.yaml"
+	if timeline, err := os.ReadFile(c.Timeline); err == nil {
+		failures = c.save(to, "timeline.log", bytes.NewReader(timeline))
+	}
 	hasInventory := false
 	for i, run := range c.Runs {
 		entries, _ := os.ReadDir(run)

@@ -2,8 +2,10 @@ package evidence
 
 import (
 	"bytes"
+	"context"
 	"encoding/xml"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -18,18 +20,23 @@ import (
 // keptOutput is how much of a part's output a report keeps, from the end.
 const keptOutput = 1 << 20
 
-// A JUnit is the report of one test, with a case for each of its parts.
-type JUnit struct {
-	mu      sync.Mutex
-	suite   junitSuite
-	output  []byte // of the part that is running
-	started time.Time
+// A JUnit is the report of one test. The zero value has no suite.
+type JUnit struct{ suites []*Suite }
+
+// A Suite is one leg or scenario in a report, with a case for each of its parts.
+type Suite struct {
+	mu     sync.Mutex
+	name   string
+	mask   Mask
+	cases  []junitCase
+	output []byte // of the part that is running
 }
 
 type junitSuite struct {
 	Name     string      `xml:"name,attr"`
 	Tests    int         `xml:"tests,attr"`
 	Failures int         `xml:"failures,attr"`
+	Skipped  int         `xml:"skipped,attr"`
 	Time     float64     `xml:"time,attr"`
 	Cases    []junitCase `xml:"testcase"`
 }
@@ -39,6 +46,7 @@ type junitCase struct {
 	Class   string        `xml:"classname,attr"`
 	Time    float64       `xml:"time,attr"`
 	Failure *junitFailure `xml:"failure"`
+	Skipped *junitFailure `xml:"skipped"`
 	Output  string        `xml:"system-out,omitempty"`
 }
 
@@ -47,28 +55,41 @@ type junitFailure struct {
 	Text    string `xml:",chardata"`
 }
 
-// NewJUnit returns an empty report.
-func NewJUnit(name string) *JUnit { return &JUnit{suite: junitSuite{Name: name}, started: time.Now()} }
+// Suite adds one to the report.
+func (j *JUnit) Suite(name string, mask Mask) *Suite {
+	j.suites = append(j.suites, &Suite{name: name, mask: mask})
+	return j.suites[len(j.suites)-1]
+}
+
+// SetMask replaces what hides the secrets in all of the suite.
+func (s *Suite) SetMask(mask Mask) { s.mask = mask }
+
+// DropCases is for a suite whose secrets are not known.
+func (s *Suite) DropCases() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cases, s.output = nil, nil
+}
 
 // Tap returns a sink that keeps what the steps print and what the cache says, and passes every event on.
-func (j *JUnit) Tap(next event.Sink) event.Sink {
+func (s *Suite) Tap(next event.Sink) event.Sink {
 	return func(e event.Event) {
 		if (e.Kind == event.Notice || e.Kind == event.Warning) && e.Name == event.OfCache {
-			j.mu.Lock()
-			j.output = append(j.output, "mctl: "+e.Message+"\n"...)
-			j.mu.Unlock()
+			s.mu.Lock()
+			s.output = append(s.output, "mctl: "+e.Message+"\n"...)
+			s.mu.Unlock()
 		}
 		if e.Kind == event.Output {
-			j.mu.Lock()
+			s.mu.Lock()
 			if e.Machine != "" {
-				j.output = append(j.output, e.Machine+": "...)
+				s.output = append(s.output, e.Machine+": "...)
 			}
-			j.output = append(j.output, e.Message...)
-			if excess := len(j.output) - keptOutput; excess > 0 {
+			s.output = append(s.output, e.Message...)
+			if excess := len(s.output) - keptOutput; excess > 0 {
 				// It begins with a whole line if it can, since the rest of a secret that is cut in two is not recognised.
-				j.output = j.output[excess+bytes.IndexByte(j.output[excess:], '\n')+1:]
+				s.output = s.output[excess+bytes.IndexByte(s.output[excess:], '\n')+1:]
 			}
-			j.mu.Unlock()
+			s.mu.Unlock()
 		}
 		next(e)
 	}
@@ -77,43 +98,64 @@ func (j *JUnit) Tap(next event.Sink) event.Sink {
 var colors = regexp.MustCompile("\x1b\\[[0-9;]*m")
 
 // Part begins a case, and returns how to end it.
-func (j *JUnit) Part(name string) (done func(error)) {
+func (s *Suite) Part(name string) (done func(error)) {
 	started := time.Now()
 	return func(err error) {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		c := junitCase{Name: name, Class: j.suite.Name, Time: roundedSeconds(time.Since(started)), Output: string(colors.ReplaceAll(j.output, nil))}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		c := junitCase{Name: name, Time: roundedSeconds(time.Since(started).Seconds()), Output: string(colors.ReplaceAll(s.output, nil))}
 		if err != nil {
-			c.Failure = &junitFailure{Text: err.Error()}
-			j.suite.Failures++
+			c.Failure = &junitFailure{Text: Describe(err)}
 		}
-		j.suite.Cases, j.output = append(j.suite.Cases, c), nil
-		j.suite.Tests++
+		s.cases, s.output = append(s.cases, c), nil
 	}
 }
 
+// Describe returns an error's text, with a word that a user knows for the end of a context.
+func Describe(err error) string {
+	return strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted")
+}
+
+// Skip adds a case that has not run.
+func (s *Suite) Skip(name, why string) {
+	s.cases = append(s.cases, junitCase{Name: name, Skipped: &junitFailure{Message: why}})
+}
+
 // roundedSeconds has at most three decimals, and so no exponent when it is written.
-func roundedSeconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
+func roundedSeconds(seconds float64) float64 { return math.Round(seconds*1000) / 1000 }
 
 // Failed reports whether any case has.
-func (j *JUnit) Failed() bool { return j.suite.Failures > 0 }
+func (s *Suite) Failed() bool {
+	return slices.ContainsFunc(s.cases, func(c junitCase) bool { return c.Failure != nil })
+}
+
+func (s *Suite) masked() junitSuite {
+	suite := junitSuite{Name: s.mask.Text(s.name), Tests: len(s.cases)}
+	for _, c := range s.cases {
+		c.Name, c.Class, c.Output = s.mask.Text(c.Name), suite.Name, s.mask.Text(c.Output)
+		if c.Failure != nil {
+			line, _, _ := strings.Cut(s.mask.Text(c.Failure.Text), "\n")
+			c.Failure = &junitFailure{Message: line, Text: line}
+			suite.Failures++
+		}
+		if c.Skipped != nil {
+			suite.Skipped++
+		}
+		suite.Cases, suite.Time = append(suite.Cases, c), roundedSeconds(suite.Time+c.Time)
+	}
+	return suite
+}
 
 // Save writes the report. Whatever XML cannot hold becomes U+FFFD.
-func (j *JUnit) Save(path string, mask Mask) error {
-	suite := j.suite
-	suite.Time, suite.Cases = roundedSeconds(time.Since(j.started)), slices.Clone(suite.Cases)
-	for i := range suite.Cases {
-		c := &suite.Cases[i]
-		c.Name, c.Output = mask.Text(c.Name), mask.Text(c.Output)
-		if c.Failure != nil {
-			line, _, _ := strings.Cut(mask.Text(c.Failure.Text), "\n")
-			c.Failure = &junitFailure{Message: line, Text: line}
-		}
+func (j *JUnit) Save(path string) error {
+	var report struct {
+		XMLName xml.Name     `xml:"testsuites"`
+		Suites  []junitSuite `xml:"testsuite"`
 	}
-	text, err := xml.MarshalIndent(struct {
-		XMLName xml.Name   `xml:"testsuites"`
-		Suite   junitSuite `xml:"testsuite"`
-	}{Suite: suite}, "", "  ")
+	for _, s := range j.suites {
+		report.Suites = append(report.Suites, s.masked())
+	}
+	text, err := xml.MarshalIndent(report, "", "  ")
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,8 @@ import (
 )
 
 func TestAJUnitReportIsValidWhateverTheStepsPrint(t *testing.T) {
-	report := NewJUnit("mctl")
+	all := new(JUnit)
+	report := all.Suite("mctl", Mask{})
 	emit := report.Tap(event.Discard)
 	done := report.Part("up")
 	emit(event.Event{Kind: event.Output, Message: strings.Repeat("é", keptOutput) + "!"})
@@ -20,7 +21,7 @@ func TestAJUnitReportIsValidWhateverTheStepsPrint(t *testing.T) {
 	emit(event.Event{Kind: event.Output, Machine: "web", Message: "\x1b[31m]]></testcase>\x00\xff & more\x1b[0m\n"})
 	done(errors.New("it <failed>\x01\n  advice"))
 	path := t.TempDir() + "/reports/junit.xml"
-	check(t, report.Save(path, Mask{}))
+	check(t, all.Save(path))
 	text, err := os.ReadFile(path)
 	var read struct {
 		Suite junitSuite `xml:"testsuite"`
@@ -37,7 +38,8 @@ func TestAJUnitReportIsValidWhateverTheStepsPrint(t *testing.T) {
 
 func TestAJUnitReportHasNoSecretAndOnlyItsOwnerCanReadIt(t *testing.T) {
 	const secret = "plum<7731>orchid"
-	report, path := NewJUnit("mctl"), t.TempDir()+"/junit.xml"
+	all, path := new(JUnit), t.TempDir()+"/junit.xml"
+	report := all.Suite("mctl", maskOf("password", secret))
 	emit, done := report.Tap(event.Discard), report.Part("log in with "+secret)
 	// The start of the output is dropped in the middle of a secret, and another comes in two writes and in colour.
 	tail := "plum<77\x1b[0m31>orchid\n"
@@ -45,7 +47,7 @@ func TestAJUnitReportHasNoSecretAndOnlyItsOwnerCanReadIt(t *testing.T) {
 		emit(event.Event{Kind: event.Output, Message: text})
 	}
 	done(errors.New(secret + " was refused"))
-	check(t, errors.Join(os.WriteFile(path, nil, 0o644), report.Save(path, maskOf("password", secret))))
+	check(t, errors.Join(os.WriteFile(path, nil, 0o644), all.Save(path)))
 	if text := read(t, path); strings.Contains(text, "orchid") || !strings.Contains(text, `message="*** was refused"`) {
 		t.Errorf("got %.400s", text)
 	}

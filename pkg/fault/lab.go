@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"mctl/pkg/model"
 	"mctl/pkg/state"
@@ -20,6 +21,10 @@ type Lab struct {
 	Machines map[string]model.State
 	// SetNetwork makes the links between the machines as these faults have them. A usage.Error has changed nothing.
 	SetNetwork func(ctx context.Context, faults []Fault) error
+	// LimitDisks bounds what each disk of a machine reads and writes in a second, if it runs. Zero lifts the limit.
+	LimitDisks func(ctx context.Context, machine string, rate model.Size) error
+	// SetClock puts a running guest's clock so far ahead of the host's.
+	SetClock func(ctx context.Context, machine string, offset time.Duration) error
 	// Stop pauses a machine, or cuts its power.
 	Stop func(ctx context.Context, machine string, kind Kind) error
 	// Start lets machines that were stopped run again, and does not wait for them.
@@ -47,57 +52,101 @@ func (l Lab) Add(ctx context.Context, f Fault) (Fault, error) {
 		return f, usage.Errorf("both sides of the partition are the same machines")
 	}
 	before := l.InForce()
-	faults := append(slices.DeleteFunc(slices.Clone(before), func(old Fault) bool {
-		return old.Kind == f.Kind && slices.Equal(old.Machines, f.Machines) && slices.Equal(old.Others, f.Others)
-	}), f)
+	isLike := func(old Fault) bool {
+		return old.Kind == f.Kind && slices.Equal(old.Machines, f.Machines) && slices.Equal(old.Others, f.Others) && old.OneWay == f.OneWay && old.Port == f.Port
+	}
+	if f.ID = nextID(before); slices.ContainsFunc(before, isLike) {
+		f.ID = before[slices.IndexFunc(before, isLike)].ID
+	}
+	faults := append(slices.DeleteFunc(slices.Clone(before), isLike), f)
 	// It is on record first, so that Clear finds whatever has been done.
 	if err := save(l.Dir, faults); err != nil {
 		return f, err
 	}
-	if !f.Kind.OfNetwork() {
-		return f, tasks.Phase{Machines: f.Machines}.Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
-			return l.Stop(ctx, name, f.Kind)
-		}).Err()
+	err := l.set(ctx, f, faults)
+	if err == nil {
+		l.Dir.Note("set %s", f.Numbered())
 	}
-	err := l.SetNetwork(ctx, ofNetwork(faults))
 	// A fault that may be half made stays on record until it is undone.
-	if errors.As(err, new(usage.Error)) || (err != nil && l.SetNetwork(ctx, ofNetwork(before)) == nil) {
+	if errors.As(err, new(usage.Error)) || (err != nil && !f.Kind.Stops() && l.set(ctx, f, before) == nil) {
 		return f, errors.Join(err, save(l.Dir, before))
 	}
 	return f, err
 }
 
-// Clear ends every fault, and returns those that were in force.
-func (l Lab) Clear(ctx context.Context) ([]Fault, error) {
-	cleared := l.InForce()
-	if err := l.resetNetwork(ctx, nil); err != nil {
-		return cleared, err
+// set makes what one fault bears on as all the faults have it.
+func (l Lab) set(ctx context.Context, f Fault, all []Fault) error {
+	if f.Kind.OfNetwork() {
+		return l.SetNetwork(ctx, ofNetwork(all))
 	}
-	for _, f := range cleared {
-		if !f.Kind.OfNetwork() {
-			if err := l.Start(ctx, f.Machines); err != nil {
-				return cleared, err
-			}
+	return tasks.Phase{Machines: f.Machines}.Run(ctx, func(ctx context.Context, name string, _ func(string)) error {
+		switch _, exists := l.Machines[name]; {
+		case f.Kind.Stops():
+			return l.Stop(ctx, name, f.Kind)
+		case f.Kind == SlowDisk && exists:
+			return l.LimitDisks(ctx, name, latest(all, SlowDisk, name).Rate)
+		case f.Kind == Clock && l.Machines[name] == model.Running: // any other's is set when it runs again
+			return l.SetClock(ctx, name, ClockOffset(all, name))
+		}
+		return nil
+	}).Err()
+}
+
+// Clear ends the chosen faults, and returns them.
+func (l Lab) Clear(ctx context.Context, which Choice) ([]Fault, error) {
+	inForce := l.InForce()
+	cleared := slices.DeleteFunc(slices.Clone(inForce), func(f Fault) bool { return !which.includes(f) })
+	left := slices.DeleteFunc(inForce, which.includes)
+	if len(cleared) == 0 && which != (Choice{}) {
+		return cleared, usage.Errorf("no such fault is in force: `mctl fault list` shows those that are")
+	}
+	if err := l.apply(ctx, Recorded(l.Dir), left); err != nil {
+		return nil, err
+	}
+	if stopped := Stopped(cleared); len(stopped) > 0 {
+		if err := l.Start(ctx, stopped); err != nil {
+			return nil, err
 		}
 	}
-	return cleared, save(l.Dir, nil)
+	var failures error
+	var stuck []Fault
+	for _, f := range cleared {
+		// Only a clock needs its guest, and one that does not answer must not keep the other faults.
+		if f.Kind == Clock {
+			if err := l.set(ctx, f, left); err != nil {
+				failures, stuck = errors.Join(failures, err), append(stuck, f)
+				continue
+			}
+		}
+		l.Dir.Note("cleared %s", f.Numbered())
+	}
+	if err := errors.Join(failures, save(l.Dir, append(stuck, left...))); err != nil {
+		return nil, err
+	}
+	return cleared, nil
 }
 
 // Renew brings the faults up to date after machines were started, and returns those that are in force.
 func (l Lab) Renew(ctx context.Context) ([]Fault, error) {
 	faults := l.InForce()
-	if err := l.resetNetwork(ctx, faults); err != nil {
+	if err := l.apply(ctx, Recorded(l.Dir), faults); err != nil {
 		return nil, err
 	}
 	return faults, save(l.Dir, faults)
 }
 
-// resetNetwork leaves a network alone that has had no fault, since its engine may have none.
-func (l Lab) resetNetwork(ctx context.Context, faults []Fault) error {
-	if len(ofNetwork(Recorded(l.Dir))) == 0 {
-		return nil
+// apply makes the network and the disks as the faults have them. It leaves alone what none of the
+// touched ones bears on, since the engine may have no such faults.
+func (l Lab) apply(ctx context.Context, touched, faults []Fault) (err error) {
+	if len(ofNetwork(touched)) > 0 {
+		err = l.SetNetwork(ctx, ofNetwork(faults))
 	}
-	return l.SetNetwork(ctx, ofNetwork(faults))
+	for _, f := range touched {
+		if f.Kind == SlowDisk {
+			err = errors.Join(err, l.set(ctx, f, faults))
+		}
+	}
+	return err
 }
 
 func ofNetwork(faults []Fault) []Fault {

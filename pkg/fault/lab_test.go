@@ -84,7 +84,7 @@ func TestAFaultReplacesItsLikeAndClearEndsThemAll(t *testing.T) {
 	}
 	l.ok(l.add(Crash, "b", ""))
 	l.has("[delay a 1m0s crash b]", "[delay a 1m0s]")
-	cleared, err := l.Clear(t.Context())
+	cleared, err := l.Clear(t.Context(), Choice{})
 	l.ok(err)
 	l.has("[]", "[]")
 	if len(cleared) != 2 || l.Machines["b"] != model.Running {
@@ -126,4 +126,22 @@ func TestFaultsOfFormatOneOpenWhole(t *testing.T) {
 	l.ok(os.WriteFile(l.Dir.FaultsFile(), []byte(`{"faults": [{"kind": "partition", "machines": ["a"], "others": ["b"]},
 		{"kind": "delay", "machines": ["a"], "delay_ns": 2000000, "jitter_ns": 1000000}, {"kind": "loss", "machines": ["c"], "percent": 2.5}]}`), 0o600))
 	l.has("[partition a from b delay a 2ms ± 1ms loss c 2.5%]", "untouched")
+}
+
+func TestFaultsOfAnEarlierReleaseGetIDsInTheirOrder(t *testing.T) {
+	l := newLab(t)
+	l.ok(os.WriteFile(l.Dir.FaultsFile(), []byte(`{"faults": [{"kind": "isolate", "machines": ["a"]}, {"kind": "isolate", "machines": ["b"]}]}`), 0o600))
+	_, err := l.Clear(t.Context(), Choice{ID: 2})
+	l.ok(err)
+	l.has("[isolate a]", "[isolate a]")
+}
+
+func TestRestoringSomeMachinesRestoresEachLinkOfTheirs(t *testing.T) {
+	l := newLab(t)
+	l.ok(l.add(Partition, "a", "b c"))
+	l.ok(l.Restore(t.Context(), []string{"b"}, []Fault{{ID: 1, Kind: Partition, Machines: []string{"c"}, Others: []string{"a", "b"}}}))
+	const both = "[partition a from c partition c from b]"
+	if l.has(both, both); l.InForce()[1].ID != 2 {
+		t.Errorf("got %+v", l.InForce())
+	}
 }

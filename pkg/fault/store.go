@@ -24,7 +24,20 @@ func Recorded(dir state.Dir) []Fault {
 	if data, err := os.ReadFile(dir.FaultsFile()); err == nil {
 		_ = json.Unmarshal(data, &stored) // a damaged file must not stop every command
 	}
+	for i, f := range stored.Faults {
+		if f.ID == 0 { // an earlier release gave none
+			stored.Faults[i].ID = nextID(stored.Faults)
+		}
+	}
 	return stored.Faults
+}
+
+func nextID(faults []Fault) int {
+	last := 0
+	for _, f := range faults {
+		last = max(last, f.ID)
+	}
+	return last + 1
 }
 
 // Lock takes the right to change a lab's faults. It is not the lab's lock, so that they can be set during a run.

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 
 	"mctl/pkg/ssh"
+	"mctl/pkg/usage"
 )
 
 // A time that mctl sends is stale once the guest has started `date`, by a span that differs from
@@ -21,12 +23,33 @@ const (
 	mostReadings, mostCorrections = 5, 3
 )
 
+// SetClock puts a running guest's clock so far ahead of the host's.
+func (l Lab) SetClock(ctx context.Context, name string, offset time.Duration) error {
+	g, err := l.Guest(name)
+	if err != nil {
+		return err
+	}
+	g.ClockOffset = offset
+	return l.During(ctx, name, func(ctx context.Context) error {
+		client, err := g.Login(ctx)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		if _, err = g.setClock(ctx, client); rootRefused(err) {
+			return usage.Errorf("setting its clock needs sudo or doas without a password: %v", err)
+		}
+		return err
+	})
+}
+
 // setClock sets the guest's clock and then runs texts, as root and in one session.
 func (g Guest) setClock(ctx context.Context, client *ssh.Client, texts ...string) (string, error) {
-	text := "exec 3<&0\n" + script(append([]string{newPart("timers").text(), newPart("clock").text()}, texts...)...)
+	skew := newPart("skew", "SKEWED", strconv.FormatBool(g.ClockOffset != 0))
+	text := "exec 3<&0\n" + script(append([]string{skew.text(), newPart("timers").text(), newPart("clock").text()}, texts...)...)
 	stdin, orders := io.Pipe()
 	answers, stdout := io.Pipe()
-	clock := clockDialogue{orders: orders, answers: bufio.NewReader(answers)}
+	clock := clockDialogue{orders: orders, answers: bufio.NewReader(answers), offset: g.ClockOffset}
 	output := make(chan []byte)
 	go func() {
 		clock.set()
@@ -51,6 +74,7 @@ func (g Guest) setClock(ctx context.Context, client *ssh.Client, texts ...string
 type clockDialogue struct {
 	orders  io.Writer
 	answers *bufio.Reader
+	offset  time.Duration // how far the clock is to be ahead of the host's
 	// over says that the session has ended, and coarse that the guest's `date` knows only whole seconds, as BusyBox's does.
 	over, coarse bool
 }
@@ -59,8 +83,8 @@ func (c *clockDialogue) set() {
 	for i := 0; ; i++ {
 		lag := c.measure()
 		if c.coarse {
-			next := time.Now().Truncate(time.Second).Add(time.Second)
-			time.Sleep(time.Until(next))
+			next := time.Now().Add(c.offset).Truncate(time.Second).Add(time.Second)
+			time.Sleep(time.Until(next) - c.offset)
 			c.order(fmt.Sprint("set ", next.Unix()))
 			c.read()
 		}
@@ -103,7 +127,7 @@ func (c *clockDialogue) read() time.Duration {
 		sinceEpoch, err := time.ParseDuration(seconds + "." + fraction + "s")
 		c.coarse = c.coarse || err != nil || len(fraction) != len("123456789")
 		if seconds != "cannot" { // which a reading follows
-			return time.Since(time.Unix(0, 0).Add(sinceEpoch))
+			return time.Since(time.Unix(0, 0).Add(sinceEpoch)) + c.offset
 		}
 	}
 }

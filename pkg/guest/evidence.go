@@ -23,6 +23,21 @@ func (l Lab) Evidence(ctx context.Context, name string, patterns []string, take 
 		return err
 	}
 	defer client.Close()
+	return g.evidence(ctx, client, patterns, take)
+}
+
+// EvidenceOfCopy is Evidence for a machine's copy that has just been started.
+func (g Guest) EvidenceOfCopy(ctx context.Context, patterns []string, take func(name string, content io.Reader) error) error {
+	// A login is enough. The rest of the boot may wait for a network, or for what has made the machine fail.
+	w, err := g.awaitCopy(ctx, func(string) {}, func(*wait, context.Context) error { return nil })
+	if err != nil {
+		return err
+	}
+	defer w.disconnect()
+	return g.evidence(ctx, w.client, patterns, take)
+}
+
+func (g Guest) evidence(ctx context.Context, client *ssh.Client, patterns []string, take func(string, io.Reader) error) error {
 	shell := AsRoot(g.Record.User, ssh.JobShell)
 	if _, err := client.Output(ctx, AsRoot(g.Record.User, "true"), ""); err != nil {
 		shell = ssh.JobShell

@@ -47,6 +47,8 @@ type Guest struct {
 	MTUs map[string]int
 	// CheckClock has a clock that is far behind set, as after the host has slept.
 	CheckClock bool
+	// ClockOffset is how far a fault has its clock ahead of the host's.
+	ClockOffset time.Duration
 	// KeepSavedKey makes Keys.Saved the machine's client key for good.
 	KeepSavedKey func() error
 	// Emit gets warnings, and the details of a wait. It may be nil.

@@ -8,6 +8,7 @@ import (
 
 	"mctl/pkg/engine"
 	"mctl/pkg/event"
+	"mctl/pkg/fault"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan/ipam"
@@ -56,7 +57,8 @@ func (l Lab) Guest(name string) (Guest, error) {
 
 func (l Lab) guest(record state.Machine) (Guest, error) {
 	keys, err := l.State.Keys(record.Name)
-	return Guest{Record: record, Keys: keys, Engine: l.Engine, Dial: func(ctx context.Context) (net.Conn, error) {
+	offset := fault.ClockOffset(fault.Recorded(l.State), record.Name)
+	return Guest{Record: record, Keys: keys, Engine: l.Engine, ClockOffset: offset, Dial: func(ctx context.Context) (net.Conn, error) {
 		conn, _, err := l.dialEach(ctx, record)
 		return conn, err
 	}}, err

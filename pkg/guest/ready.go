@@ -84,6 +84,7 @@ type check struct {
 // record that it returns has what was learnt, even after an error.
 func (g Guest) Await(ctx context.Context, stage func(string)) (state.Machine, error) {
 	g.Record.NICs = slices.Clone(g.Record.NICs)
+	g.Record.ClockBehind = g.Record.ClockBehind || g.ClockOffset != 0 // a boot puts the clock right
 	// A container has the host's clock.
 	g.CheckClock = g.CheckClock && !g.Record.ClockBehind && g.Record.Kind != model.Container
 	w := g.newWait(stage)

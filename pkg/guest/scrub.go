@@ -12,26 +12,11 @@ import (
 // in to it again. With boxKey, a public key, it is made a box that this opens.
 // It returns what the user should know of the result.
 func (g Guest) Scrub(ctx context.Context, boxKey string, stage func(string)) (warning string, err error) {
-	g.Record.Ready = false // the copy has only just been started
-	w := g.newWait(stage)
-	defer w.disconnect()
-	for {
-		failure := w.connect(ctx)
-		if failure == nil {
-			if failure = w.booted(ctx); failure == nil {
-				break
-			}
-		}
-		// The end of ctx says less than the failure before it.
-		if err == nil || ctx.Err() == nil {
-			err = failure
-		}
-		if _, final := errors.AsType[permanent](failure); final || ctx.Err() != nil {
-			return "", &NotReadyError{Check: "waiting for its copy to boot", Err: err}
-		}
-		w.disconnect()
-		time.Sleep(max(w.pauseAfter(failure), retryEvery/4))
+	w, err := g.awaitCopy(ctx, stage, (*wait).booted)
+	if err != nil {
+		return "", err
 	}
+	defer w.disconnect()
 	stage("removing its identity")
 	seeded := "yes"
 	if g.Record.Image.Box {
@@ -46,6 +31,28 @@ func (g Guest) Scrub(ctx context.Context, boxKey string, stage func(string)) (wa
 		return "", fmt.Errorf("removing the identity from its copy: %w", err)
 	}
 	return strings.TrimSpace(warning), nil
+}
+
+// awaitCopy logs in to a machine's copy that has just been started, and waits until it passes the check.
+func (g Guest) awaitCopy(ctx context.Context, stage func(string), check func(*wait, context.Context) error) (_ *wait, err error) {
+	g.Record.Ready = false
+	for w := g.newWait(stage); ; {
+		failure := w.connect(ctx)
+		if failure == nil {
+			if failure = check(w, ctx); failure == nil {
+				return w, nil
+			}
+		}
+		w.disconnect()
+		// The end of ctx says less than the failure before it.
+		if err == nil || ctx.Err() == nil {
+			err = failure
+		}
+		if _, final := errors.AsType[permanent](failure); final || ctx.Err() != nil {
+			return nil, &NotReadyError{Check: "waiting for its copy to boot", Err: err}
+		}
+		time.Sleep(max(w.pauseAfter(failure), retryEvery/4))
+	}
 }
 
 func (g Guest) boxPart(key string) part {

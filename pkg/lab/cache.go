@@ -136,7 +136,7 @@ func (r *run) save(ctx context.Context, step string) error {
 	}
 	defer r.lap("checkpoint")
 	store, draft := r.cache.Draft()
-	failed, err := r.saveLab(ctx, store, draft)
+	_, failed, err := r.saveLab(ctx, store, draft)
 	if failed {
 		r.cache.Stop()
 	}

@@ -186,7 +186,8 @@ func TestWithoutMemoryTheMachinesRestartAfterTheStepInEveryBuild(t *testing.T) {
 func TestAMissIsInTheRunsLogAndInTheReport(t *testing.T) {
 	b := savedBench(t, cachedSteps, UpOptions{})
 	b.write("app.sh", "true")
-	b.ok(Test(b.Context(), b.options(), TestOptions{Keep: true, JUnit: b.dir + "/junit.xml"}))
+	_, failure := Test(b.Context(), b.options(), TestOptions{Keep: true, JUnit: b.dir + "/junit.xml"})
+	b.ok(failure)
 	logs, _ := filepath.Glob(filepath.Join(b.dir, state.Folder, "*/*/runs/*/provision.log"))
 	if len(logs) != 1 {
 		t.Fatalf("the logs are %q", logs)

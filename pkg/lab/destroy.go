@@ -61,7 +61,7 @@ func Destroy(ctx context.Context, f Folder, o DestroyOptions) error {
 	if err := errors.Join(err, l.tidy(ctx)); err != nil {
 		return err
 	}
-	l.tidyCache(ctx, chosen)
+	l.tidyCache(ctx, chosen, o.NoSync)
 	l.summarize(len(chosen), "destroyed")
 	return nil
 }

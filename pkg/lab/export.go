@@ -253,8 +253,9 @@ func checkSaveFailure(f Folder, to string, unencrypted bool) (string, error) {
 var notInTags = regexp.MustCompile(`[^\w.-]+`)
 
 // saveFailure exports the lab of a test that has failed, and returns a line that says how to open it, or
-// nothing. If a test has several labs, name tells this one's location from the others'.
-func saveFailure(ctx context.Context, f Folder, to, name string, unencrypted bool) string {
+// nothing. If a test has several labs, name tells this one's location from the others'. variables are
+// those of its leg.
+func saveFailure(ctx context.Context, f Folder, to, name string, variables []string, unencrypted bool) string {
 	if to == "" || ctx.Err() != nil {
 		return ""
 	}
@@ -268,7 +269,7 @@ func saveFailure(ctx context.Context, f Folder, to, name string, unencrypted boo
 	if err := export(ctx, f, location, unencrypted, func(*Lab, int) {}); err != nil {
 		return "The failure was not saved: " + err.Error()
 	}
-	command := "mctl up --from " + shellescape.Quote(location.String())
+	command := Assignments(variables) + "mctl up --from " + shellescape.Quote(location.String())
 	if unencrypted {
 		command += " --unencrypted"
 	}

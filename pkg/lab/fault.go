@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
-	"mctl/pkg/engine"
 	"mctl/pkg/fault"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
@@ -23,8 +24,11 @@ func AddFault(ctx context.Context, f Folder, asked fault.Fault) (set fault.Fault
 		if asked.Others, err = l.made(asked.Others); err != nil {
 			return err
 		}
-		for _, name := range asked.Machines {
-			if m := l.Machine(name); !asked.Kind.OfNetwork() && !m.State.Active() {
+		if err := l.checkFault(asked); err != nil {
+			return err
+		}
+		for _, m := range l.named(asked.Machines) {
+			if (!asked.Kind.OfNetwork() && !m.State.Active()) || (asked.Kind == fault.Clock && !m.Reachable()) {
 				return m.Unreachable()
 			}
 		}
@@ -32,6 +36,26 @@ func AddFault(ctx context.Context, f Folder, asked fault.Fault) (set fault.Fault
 		return err
 	})
 	return set, err
+}
+
+// checkFault refuses a fault that the backend or one of its machines cannot have.
+func (l *Lab) checkFault(f fault.Fault) error {
+	switch can := l.EngineLab().Capabilities(); {
+	case f.Kind.OfNetwork() && can.SetFaults == nil:
+		return usage.Errorf("this backend has no network faults: make the lab on libvirt, as with `--uri qemu:///session`")
+	case f.Kind == fault.SlowDisk && can.LimitDisks == nil:
+		return usage.Errorf("this backend has no slow disks: make the lab on libvirt, as with `--uri qemu:///session`")
+	case can.CheckFault != nil:
+		if err := can.CheckFault(f.Kind); err != nil {
+			return err
+		}
+	}
+	if i := slices.IndexFunc(l.File.Machines, func(m machinefile.Machine) bool {
+		return f.Kind == fault.Clock && m.Kind == model.Container && slices.Contains(f.Machines, m.Name)
+	}); i >= 0 {
+		return usage.Errorf("%s is a container, which has its host's clock: give it `kind: vm`", l.File.Machines[i].Name)
+	}
+	return nil
 }
 
 // Faults returns those that are in force.
@@ -44,16 +68,66 @@ func Faults(ctx context.Context, f Folder) ([]fault.Fault, error) {
 	return l.Faults(), nil
 }
 
-// ClearFaults ends every fault, and returns them. A machine that was crashed is powered on, and not waited for.
-func ClearFaults(ctx context.Context, f Folder) (cleared []fault.Fault, err error) {
+// ClearFaults ends faults, and returns them once the machines that they had stopped are ready.
+func ClearFaults(ctx context.Context, f Folder, which fault.Choice) (cleared []fault.Fault, err error) {
 	cleared = []fault.Fault{}
+	var started []string
 	err = withFaults(ctx, f, func(l *Lab) (err error) {
-		if l.Record.ID != "" {
-			cleared, err = l.faults().Clear(ctx)
+		if cleared, err = l.faults().Clear(ctx, which); err != nil {
+			return err
 		}
+		if started = fault.Stopped(cleared); len(started) == 0 {
+			return nil
+		}
+		if err := l.askEngine(ctx); err != nil {
+			return err
+		}
+		_, err = l.faults().Renew(ctx) // a machine that has booted has lost those that remain
 		return err
 	})
-	return cleared, err
+	if err != nil || len(started) == 0 {
+		return cleared, err
+	}
+	return cleared, awaitStarted(ctx, f, started)
+}
+
+// awaitStarted holds no lock, so that faults can be set meanwhile, and a step can call it.
+func awaitStarted(ctx context.Context, f Folder, started []string) error {
+	l, err := openToLogIn(ctx, f)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	guests, machines := l.Guests(), only(l.named(started), func(m plan.Machine) bool {
+		_, declared := l.File.Machine(m.Name) // a leftover has no settings to be ready by
+		return declared && m.Record.Secured
+	})
+	if err := l.forEachMachine(ctx, machines, func(ctx context.Context, m plan.Machine) error {
+		err := guests.AwaitReady(ctx, m.Name)
+		if err == nil {
+			l.State.Note("%s is ready again", m.Name)
+		}
+		return err
+	}); err != nil {
+		return NotReadyError{err}
+	}
+	return nil
+}
+
+// changeFaults does what a fault step asks for, and returns a line for each fault.
+func changeFaults(ctx context.Context, f Folder, r fault.Request) (done []string, _ error) {
+	if r.Set.Kind != "" {
+		set, err := AddFault(ctx, f, r.Set)
+		if err != nil {
+			return nil, err
+		}
+		return []string{set.Numbered()}, nil
+	}
+	cleared, err := ClearFaults(ctx, f, r.Clear)
+	for _, one := range cleared {
+		done = append(done, "cleared "+one.Numbered())
+	}
+	return done, err
 }
 
 // withFaults runs work on a lab with the lock of its faults, and not the lab's own.
@@ -104,11 +178,25 @@ func (l *Lab) RenewFaults(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inForce, err := l.faults().Renew(ctx)
-	for _, f := range inForce {
+	_, err = l.faults().Renew(ctx)
+	l.tellOfFaults()
+	return err
+}
+
+func (l *Lab) tellOfFaults() {
+	for _, f := range l.Faults() {
 		l.Emit.Notice("a fault is in force until `mctl fault clear`: %s", f)
 	}
-	return err
+}
+
+// restoreFaults gives machines that are back at a saved moment, and still paused, the faults of then.
+func (l *Lab) restoreFaults(ctx context.Context, machines []string, then []fault.Fault) error {
+	unlock, err := fault.Lock(ctx, l.State)
+	defer unlock()
+	if err != nil {
+		return err
+	}
+	return l.faults().Restore(ctx, machines, then)
 }
 
 func (l *Lab) faults() fault.Lab {
@@ -120,7 +208,16 @@ func (l *Lab) faults() fault.Lab {
 		if set := l.EngineLab().Capabilities().SetFaults; set != nil {
 			return set(ctx, l.Layout().Topology(), faults)
 		}
-		return engine.Unsupported("network faults")
+		return l.checkFault(fault.Fault{Kind: fault.Partition})
+	}
+	lab.LimitDisks = func(ctx context.Context, name string, rate model.Size) error {
+		if limit := l.EngineLab().Capabilities().LimitDisks; limit != nil {
+			return limit(ctx, l.Machine(name).Record.Spec, rate)
+		}
+		return l.checkFault(fault.Fault{Kind: fault.SlowDisk})
+	}
+	lab.SetClock = func(ctx context.Context, name string, offset time.Duration) error {
+		return l.Guests().SetClock(ctx, name, offset)
 	}
 	lab.Stop = func(ctx context.Context, name string, kind fault.Kind) error {
 		if kind == fault.Crash {
@@ -138,17 +235,15 @@ func (l *Lab) faults() fault.Lab {
 }
 
 func (l *Lab) startAfterFault(ctx context.Context, name string, _ func(string)) error {
-	was := l.Machine(name).Record.Spec
-	now := was
+	was := l.Machine(name)
+	now := was.Record.Spec
 	if err := l.EngineLab().Start(ctx, now); err != nil {
 		return err
 	}
-	err := l.EngineLab().Connect(ctx, &now)
-	// Without the lab's lock, the record is written only if another process has taken one of its ports.
-	if err != nil || (slices.Equal(now.Private, was.Private) && slices.Equal(now.Ports, was.Ports)) {
+	if err := l.EngineLab().Connect(ctx, &now); err != nil {
 		return err
 	}
 	return l.State.UpdateMachine(name, func(m *state.Machine) {
-		m.Private, m.Ports = now.Private, now.Ports
+		m.Private, m.Ports, m.ClockBehind = now.Private, now.Ports, m.ClockBehind || was.State == model.Paused
 	})
 }

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -65,7 +66,9 @@ func RunHostCommand(ctx context.Context, f Folder, environ, words []string) erro
 	// The parent-death signal follows the thread that started the process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	err = command.Run()
+	f.State.Note("the command began")
+	err = runAndEndChildren(command)
+	f.State.Note("the command ended")
 	output.Flush()
 	// A process that it has left behind may hold its output open.
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
@@ -74,6 +77,34 @@ func RunHostCommand(ctx context.Context, f Folder, environ, words []string) erro
 	}
 	f.Emit(event.Event{Kind: event.StepFailed, Name: name, Message: err.Error(), Elapsed: time.Since(started)})
 	return &step.Error{Step: name, Err: err, Log: log.Name(), Unrecorded: true}
+}
+
+// CommandMarker is the variable by which the processes of a test's command are known. An mctl among them
+// takes it out of its environment, since the daemons that it starts serve other labs too.
+const CommandMarker = "MCTL_TEST_COMMAND"
+
+//go:embed hostcommand.sh
+var watchdogScript string
+
+// runAndEndChildren runs a command beside a watchdog, which outlives this process if that is killed.
+func runAndEndChildren(command *exec.Cmd) error {
+	marker := CommandMarker + "=" + NewID()
+	watchdog := exec.CommandContext(context.Background(), "/bin/sh", "-c", watchdogScript, "mctl-watchdog", marker)
+	watchdog.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	input, err := watchdog.StdinPipe()
+	if err == nil {
+		err = watchdog.Start()
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = input.Close(), watchdog.Wait() }()
+	command.Env = append(command.Env, marker)
+	if err := command.Start(); err != nil {
+		return err
+	}
+	_, _ = fmt.Fprintln(input, command.Process.Pid) // without its watchdog the command is still worth running
+	return command.Wait()
 }
 
 // withLabFiles writes the lab's inventory and ssh_config, and adds their paths to an environment.

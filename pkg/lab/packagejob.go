@@ -27,6 +27,12 @@ import (
 // declare. One that a crash leaves is a leftover like any other.
 const copySuffix = "~package"
 
+// copyOf returns the record of a machine's copy, which has only the root disk.
+func copyOf(m state.Machine) state.Machine {
+	m.Name, m.UUID, m.Disks, m.Shares = m.Name+copySuffix, uuid.NewString(), nil, nil
+	return m
+}
+
 // PackageOptions are the choices of `mctl package`.
 type PackageOptions struct {
 	Machine string
@@ -83,8 +89,7 @@ func planPackage(l *Lab, o PackageOptions) (j packageJob, err error) {
 	case m.State != model.Running && !m.State.Cold():
 		return j, usage.Errorf("%s is %s, so its disk may lack what its memory holds: resume or halt it first", m.Name, m.State)
 	}
-	j = packageJob{Lab: l, source: m, copy: m.Record, output: l.Abs(cmp.Or(o.Output, filepath.Join(o.folder, m.Name+".qcow2"))), toPush: o.folder != ""}
-	j.copy.Name, j.copy.UUID, j.copy.Disks, j.copy.Shares = m.Name+copySuffix, uuid.NewString(), nil, nil
+	j = packageJob{Lab: l, source: m, copy: copyOf(m.Record), output: l.Abs(cmp.Or(o.Output, filepath.Join(o.folder, m.Name+".qcow2"))), toPush: o.folder != ""}
 	if o.Output == "" && m.Record.Image.Box {
 		j.output = l.Abs(filepath.Join(o.folder, m.Name+".box"))
 	}
@@ -122,13 +127,13 @@ func planPackage(l *Lab, o PackageOptions) (j packageJob, err error) {
 
 // Run writes the image into the file that Begin has made. All that it changes is a copy of the machine.
 func (j packageJob) Run(ctx context.Context, file *os.File, stage func(string)) (err error) {
-	if err := j.discard(ctx, j.Machine(j.copy.Name).Ref()); err != nil {
+	if err := j.discardCopy(ctx, j.Machine(j.copy.Name).Ref()); err != nil {
 		return err
 	}
 	defer func() {
 		cleanup, cancel := tasks.Cleanup(ctx, 2*time.Second)
 		defer cancel()
-		err = errors.Join(err, j.discard(cleanup, j.copy.Spec))
+		err = errors.Join(err, j.discardCopy(cleanup, j.copy.Spec))
 	}()
 	stage("copying its disk")
 	if err := j.exporter.StartCopy(ctx, j.source.Name, j.copy.Spec); err != nil {
@@ -154,12 +159,12 @@ func (j packageJob) Run(ctx context.Context, file *os.File, stage func(string)) 
 	return err
 }
 
-func (j packageJob) discard(ctx context.Context, copied model.Spec) error {
-	conditions, err := engine.FindParts(ctx, j.Engine, j.Label(), j.Emit)
+func (l *Lab) discardCopy(ctx context.Context, copied model.Spec) error {
+	conditions, err := engine.FindParts(ctx, l.Engine, l.Label(), l.Emit)
 	if err != nil {
 		return err
 	}
-	return j.EngineLab().Remove(ctx, copied, conditions[copied.Name].Parts)
+	return l.EngineLab().Remove(ctx, copied, conditions[copied.Name].Parts)
 }
 
 // scrub has the copy give up its identity and shut down.

@@ -215,7 +215,12 @@ func (l *Lab) chooseSource(ctx context.Context, d draft) (source plan.Source, er
 	if d.given != nil && d.given.Parcel() != nil && err == nil {
 		return l.sourceOfExport(d, host)
 	}
-	for sound := false; !sound && err == nil; {
+	if d.given != nil && err == nil {
+		if source, err = plan.ChooseSource(d.request, host, []saved.Lab{d.given.Lab}); source.Checkpoint == nil {
+			return source, &cache.Rejection{ID: d.given.ID, Why: errors.New("its addresses are taken")}
+		}
+	}
+	for sound := d.given != nil; !sound && err == nil; {
 		if source, err = plan.ChooseSource(d.request, host, d.cache.Candidates()); err == nil {
 			sound, err = d.cache.Hold(ctx, source)
 		}

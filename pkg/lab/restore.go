@@ -21,7 +21,7 @@ import (
 // restore makes the lab from its checkpoint, and takes it to ready. Every guest is back before the
 // first goes on, and the machines count as made all together.
 func (r *run) restore(ctx context.Context) error {
-	from := r.cache.Held()
+	from := cmp.Or(r.given, r.cache.Held())
 	if err := r.folder.Create(); err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func (r *run) countAsDone(ctx context.Context, steps []saved.Layer) {
 }
 
 func (r *run) notLoaded(why error) error {
-	rejection := &cache.Rejection{ID: r.cache.Held().ID, Why: why, NotLoaded: true}
+	rejection := &cache.Rejection{ID: cmp.Or(r.given, r.cache.Held()).ID, Why: why, NotLoaded: true}
 	r.Emit.Notice("%v", rejection)
 	return rejection
 }

@@ -8,11 +8,13 @@ import (
 	"mctl/pkg/boot"
 	"mctl/pkg/cache"
 	"mctl/pkg/event"
+	"mctl/pkg/fault"
 	"mctl/pkg/guest"
 	"mctl/pkg/inputs"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/saved"
 	"mctl/pkg/share"
 	"mctl/pkg/state"
 	"mctl/pkg/step"
@@ -28,6 +30,7 @@ type run struct {
 	options   step.Options
 	phase     boot.Phase // of an up
 	cache     *cache.Chain
+	given     *saved.Held // as in a draft
 
 	// Once booting is over, ready are the targets that are provisioned, and runner runs the actions on them.
 	ready  []string
@@ -164,6 +167,11 @@ func (l *Lab) runUnrecorded(ctx context.Context, s machinefile.Step, machines []
 		return nil, nil
 	}
 	runner := l.newRunner(o)
+	for i, host := range runner.Hosts { // one that has come back from a crash may have another port
+		if record, err := l.State.Machine(host.Name); err == nil {
+			runner.Hosts[i] = l.Guests().Host(record)
+		}
+	}
 	defer runner.Disconnect(ctx)
 	return runner.Run(ctx, step.Job{Step: s, Machines: machines})
 }
@@ -184,7 +192,12 @@ type syncedGuests struct {
 }
 
 func (g syncedGuests) Share(ctx context.Context, machines []string) error {
-	return g.open.share(ctx, machines)
+	stopped := fault.Stopped(fault.Recorded(g.open.State)) // their turn comes once they run again
+	return g.open.share(ctx, only(machines, func(name string) bool { return !slices.Contains(stopped, name) }))
+}
+
+func (g syncedGuests) ChangeFaults(ctx context.Context, r fault.Request) ([]string, error) {
+	return changeFaults(ctx, g.open.Folder, r)
 }
 
 func (g syncedGuests) Sync(ctx context.Context, machines []string) error {

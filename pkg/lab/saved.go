@@ -17,9 +17,9 @@ import (
 
 // saveLab makes a checkpoint of the lab as it is now. The lab does not depend on that, so a save that
 // has failed is a warning. An error says that the guests could not be made to go on.
-func (l *Lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft) (failed bool, _ error) {
+func (l *Lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft) (made *saved.Lab, failed bool, _ error) {
 	if err := l.askEngine(ctx); err != nil {
-		return false, err
+		return nil, false, err
 	}
 	machines := only(l.InOrder(), plan.Machine.Made)
 	draft.State, draft.Record, draft.Machines = l.State, l.Record, l.Layout().Machines
@@ -32,7 +32,7 @@ func (l *Lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft)
 		}
 		return l.pauseForSave(ctx, state.Saving{ID: as.ID, Checkpoint: true}, machines, as.Memory)
 	})
-	if made != nil {
+	if made != nil && !made.Temporary {
 		l.Emit.Notice("saved checkpoint %s of %s", made.ID, describeSaved(*made))
 	} else if failure != nil && ctx.Err() == nil {
 		l.Emit.Warn("no checkpoint was saved: %v", failure)
@@ -40,14 +40,14 @@ func (l *Lab) saveLab(ctx context.Context, store saved.Store, draft saved.Draft)
 	// First, because the guests may need the room that a failed save has taken.
 	store.Tidy(ctx, l.Engine, l.Emit)
 	if l.Record.Saving.ID == "" {
-		return failure != nil, ctx.Err()
+		return made, failure != nil, ctx.Err()
 	}
 	cleanup, cancel := tasks.Cleanup(ctx, time.Second) // the guests must not stay paused over a Ctrl-C
 	defer cancel()
 	if err := l.endSave(cleanup); err != nil {
-		return failure != nil, fmt.Errorf("letting the guests go on after a checkpoint: %w", err)
+		return made, failure != nil, fmt.Errorf("letting the guests go on after a checkpoint: %w", err)
 	}
-	return failure != nil, l.refreshGuests(ctx)
+	return made, failure != nil, l.refreshGuests(ctx)
 }
 
 func describeSaved(lab saved.Lab) string {
@@ -120,9 +120,10 @@ func openCache(o Options) (store saved.Store, request engine.Request, err error)
 	return store, request, err
 }
 
-// tidyCache removes the checkpoints that stayed only because these machines, which are gone, rested on them.
-func (l *Lab) tidyCache(ctx context.Context, gone []plan.Machine) {
-	if slices.ContainsFunc(gone, func(m plan.Machine) bool { return m.Record.Checkpoint != "" }) {
+// tidyCache removes the checkpoints that stayed only because these machines, which are gone, rested on them,
+// or because their test was killed.
+func (l *Lab) tidyCache(ctx context.Context, gone []plan.Machine, killedTest bool) {
+	if slices.ContainsFunc(gone, func(m plan.Machine) bool { return killedTest || m.Record.Checkpoint != "" }) {
 		l.tidySaved(ctx)
 	}
 }

@@ -31,7 +31,7 @@ func (l *Lab) runOnHost() share.Named {
 		}
 	}
 	play := machinefile.Step{Action: ansible.Action{Ansible: &file.Ansible}} // for `mctl play`
-	for _, s := range slices.Concat(file.Steps, file.Verify, []machinefile.Step{play}) {
+	for _, s := range append(file.AllSteps(), play) {
 		if action, ok := s.Action.(step.HostProgram); ok {
 			runs := action.RunsOnHost(l.project())
 			named.Paths, named.Commands = append(named.Paths, runs.Paths...), append(named.Commands, runs.Commands...)

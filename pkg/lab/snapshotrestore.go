@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"mctl/pkg/engine"
+	"mctl/pkg/fault"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/plan/ipam"
@@ -111,13 +112,16 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 		}
 		layout.Machines[slices.IndexFunc(layout.Machines, func(r state.Machine) bool { return r.Name == m.Name })] = then
 		if snapshot.Memory || snapshot.Boot {
-			live, starting = append(live, m.Name), append(starting, then.Spec)
+			starting = append(starting, then.Spec)
+		}
+		if snapshot.Boot || (snapshot.Memory && !staysPaused(snapshot, m.Name)) {
+			live = append(live, m.Name)
 		}
 		if m.State.Active() {
 			stopping = append(stopping, m.Record.Spec)
 		}
 	}
-	if _, err := s.Engine.OpenStorage(ctx, s.Record.Site.Pool); err != nil || len(live) == 0 {
+	if _, err := s.Engine.OpenStorage(ctx, s.Record.Site.Pool); err != nil || len(starting) == 0 {
 		return nil, err
 	}
 	host, err := s.EngineLab().Survey(ctx, nil)
@@ -131,6 +135,10 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 		return nil, err
 	}
 	return live, s.EngineLab().EnsureNetworks(ctx, layout.Topology())
+}
+
+func staysPaused(snapshot engine.Snapshot, machine string) bool {
+	return fault.Has(snapshot.Faults, fault.Pause, machine)
 }
 
 // revertAll has every guest back, and paused, before it resumes the first. It is on record until
@@ -147,6 +155,10 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 			return s.revert(ctx, m.Record, snapshot)
 		}).Err()
 	})
+	if failure == nil && len(machines) > 0 {
+		snapshot, _ := s.index.find(machines[0].Name, name)
+		failure = s.restoreFaults(ctx, plan.Names(machines), snapshot.Faults)
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -158,8 +170,11 @@ func (s snapshotLab) revertAll(ctx context.Context, machines []plan.Machine, nam
 		return fmt.Errorf("%w\n  The machines that were restored are paused. Run the restore again, or let them go on with `mctl resume`.", failure)
 	}
 	if err := s.forEachMachine(ctx, machines, func(ctx context.Context, m plan.Machine) error {
-		if snapshot, _ := s.index.find(m.Name, name); snapshot.Boot {
+		switch snapshot, _ := s.index.find(m.Name, name); {
+		case snapshot.Boot:
 			return s.EngineLab().Start(ctx, m.Record.Spec)
+		case staysPaused(snapshot, m.Name):
+			return nil
 		}
 		return s.EngineLab().Unpause(ctx, m.Record.Spec)
 	}); err != nil {

@@ -44,7 +44,7 @@ func (s snapshotLab) save(ctx context.Context, snapshot engine.Snapshot) error {
 		return err
 	}
 	s.shareBeforeStopping(ctx, s.chosen)
-	snapshot.ID, snapshot.Taken = NewID(), time.Now().UTC()
+	snapshot.ID, snapshot.Taken, snapshot.Faults = NewID(), time.Now().UTC(), s.Faults()
 	// While the save is on record, the snapshot does not count, and whichever command comes next undoes it.
 	err := s.pauseAndSave(ctx, snapshot)
 	if err == nil {

@@ -8,6 +8,7 @@ import (
 
 	"mctl/pkg/barrier"
 	"mctl/pkg/engine"
+	"mctl/pkg/fault"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
 	"mctl/pkg/state"
@@ -38,6 +39,12 @@ func Suspend(ctx context.Context, f Folder, targets []string) error {
 		stage("saving its memory")
 		if err := l.State.UpdateMachine(m.Name, func(r *state.Machine) { r.ClockBehind = true }); err != nil {
 			return err
+		}
+		// The saved machine would keep the limit even if its fault is cleared meanwhile. A resume sets it anew.
+		if fault.Has(l.Faults(), fault.SlowDisk, m.Name) {
+			if err := l.faults().LimitDisks(ctx, m.Name, 0); err != nil {
+				return err
+			}
 		}
 		return suspend(ctx, m.Ref())
 	}); err != nil {

@@ -6,14 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
-	"time"
+	"strconv"
+	"strings"
 
+	"al.essio.dev/pkg/shellescape"
+
+	"mctl/pkg/engine"
 	"mctl/pkg/evidence"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/state"
 	"mctl/pkg/step"
-	"mctl/pkg/tasks"
+	"mctl/pkg/step/faults"
 	"mctl/pkg/usage"
 )
 
@@ -22,9 +27,13 @@ type TestOptions struct {
 	Up UpOptions
 	// Idempotent runs the Ansible steps again, and fails if they change anything.
 	Idempotent bool
+	// Scenarios names the only ones to run.
+	Scenarios []string
 	// Command runs on the host once the lab is verified.
 	Command []string
-	Keep    bool
+	// Jobs bounds how many labs there are at once. Zero suits it to the host.
+	Jobs int
+	Keep bool
 	// Artifacts is where the evidence of a failure goes, if not into the state folder.
 	Artifacts string
 	// JUnit is where a report goes, if one is wanted.
@@ -37,96 +46,200 @@ type TestOptions struct {
 type test struct {
 	TestOptions
 	report *evidence.JUnit
-	mask   evidence.Mask
+	// parts are those of all legs, in the order of the table.
+	parts []*testPart
+	pool  pool
 }
 
-// Test makes a lab of its own, verifies it and destroys it, whatever happens in between. Its instance is the
-// one that the options name, or else a new one.
-func Test(ctx context.Context, o Options, options TestOptions) error {
-	t := &test{TestOptions: options, report: evidence.NewJUnit("mctl")}
-	if t.JUnit == "" {
-		return t.run(ctx, o)
-	}
+// A leg is the lab with one combination of the matrix's values. Its Folder has the instance that is provisioned.
+type leg struct {
+	Folder
+	variables []string
+	// number counts the legs from 1. It is empty if there is no other.
+	number  string
+	targets []string
+	need    need
+	// own is the part that provisions and verifies, and runs the command.
+	own       *testPart
+	scenarios []*testPart
+}
+
+// Test makes labs of its own, verifies them and destroys them, whatever happens in between. Their instances
+// are named after the one that the options name, or else after a new one.
+func Test(ctx context.Context, o Options, options TestOptions) ([]TestResult, error) {
+	t := &test{TestOptions: options, report: new(evidence.JUnit)}
 	// First without a case, so that a path that cannot be written is found now.
-	if err := t.report.Save(t.JUnit, t.mask); err != nil {
+	if err := t.saveReport(); err != nil {
+		return nil, usage.Wrap(err)
+	}
+	legs, mask, err := t.planLegs(ctx, o)
+	if err != nil {
+		t.report = new(evidence.JUnit)
+		t.report.Suite("mctl", mask).Part("test")(err)
+		return nil, errors.Join(err, t.saveReport())
+	}
+	removeAbandonedTests(ctx, legs[0].Folder)
+	for _, leg := range legs {
+		t.pool.add(leg.need, func() { t.runLeg(ctx, leg) })
+	}
+	t.pool.run()
+	results, failure := t.sumUp(ctx)
+	return results, errors.Join(failure, t.saveReport())
+}
+
+func (t *test) saveReport() error {
+	if t.JUnit == "" {
+		return nil
+	}
+	return t.report.Save(t.JUnit)
+}
+
+// Legs returns the options for each leg of the machinefile's matrix, and the variables that it has.
+func Legs(o Options) (legs []Options, variables [][]string) {
+	path, _ := o.findMachinefile() // Load reports that
+	variables = machinefile.ReadMatrix(path).Legs(o.Getenv)
+	for _, own := range variables {
+		leg := o
+		leg.Environ = slices.Concat(o.Environ, own)
+		legs = append(legs, leg)
+	}
+	return legs, variables
+}
+
+// Assignments returns variables as they stand before a command in a shell.
+func Assignments(variables []string) (text string) {
+	for _, variable := range variables {
+		name, value, _ := strings.Cut(variable, "=")
+		text += name + "=" + shellescape.Quote(value) + " "
+	}
+	return text
+}
+
+// planLegs refuses what any leg lacks, before there is a side effect. The mask is for its error.
+func (t *test) planLegs(ctx context.Context, o Options) (legs []*leg, mask evidence.Mask, _ error) {
+	name := o.Getenv(InstanceVariable)
+	if name == "" || name == state.DefaultInstance {
+		name = "test-" + NewID()[:6]
+	}
+	all, variables := Legs(o)
+	for i, options := range all {
+		instance, artifacts, number := name, t.Artifacts, ""
+		if len(all) > 1 {
+			number = strconv.Itoa(i + 1)
+			instance, artifacts = numberedInstance(name, "", i+1), below(artifacts, number+"-"+strings.Join(variables[i], ","))
+		}
+		f, err := Load(options.WithInstance(instance))
+		g := &leg{Folder: f, variables: variables[i], number: number}
+		if err == nil {
+			mask = evidence.NewMask(evidence.Fingerprints(f.File.Secrets()))
+			err = t.planLeg(ctx, g, artifacts, mask)
+		}
+		if err != nil && len(all) > 1 {
+			err = fmt.Errorf("with %s:\n%w", strings.Join(g.variables, " "), err)
+		}
+		if err != nil {
+			return nil, mask, err
+		}
+		legs = append(legs, g)
+	}
+	if slices.ContainsFunc(legs, func(g *leg) bool { return step.CheckPrompts(g.File.AllSteps(), nil) != nil }) {
+		t.Jobs = 1 // a question must not wait unseen behind another lab's output
+	}
+	for _, g := range legs {
+		if len(t.parts) > 1 && t.Jobs != 1 {
+			g.Terminal = nil
+		}
+	}
+	for _, p := range t.parts {
+		if len(t.parts) > 1 {
+			p.scope, p.emit = p.title(), p.emit.Within(p.title())
+		}
+	}
+	t.pool.jobs = t.Jobs
+	return legs, mask, nil
+}
+
+// numberedInstance names a further instance after one, within the length that a name may have.
+func numberedInstance(name, letter string, n int) string {
+	suffix := fmt.Sprint("-", letter, n)
+	if excess := len(name+suffix) - 63; excess > 0 {
+		name = name[excess:] // its end tells it from the others
+	}
+	return strings.TrimLeft(name, "-.") + suffix
+}
+
+var unfitForFolder = regexp.MustCompile(`[^\w.,=-]+`)
+
+// below returns a folder in the one that the user has named for the evidence, if there is one.
+func below(artifacts, name string) string {
+	if artifacts == "" {
+		return ""
+	}
+	name = unfitForFolder.ReplaceAllString(name, "_")
+	return filepath.Join(artifacts, name[:min(len(name), 100)])
+}
+
+func (t *test) planLeg(ctx context.Context, g *leg, artifacts string, mask evidence.Mask) error {
+	scenarios, err := g.File.SelectScenarios(t.Scenarios)
+	if err != nil {
 		return usage.Wrap(err)
 	}
-	o.Emit = t.report.Tap(o.Emit)
-	failure := t.run(ctx, o)
-	if failure != nil && !t.report.Failed() {
-		t.report.Part("test")(failure)
+	if t.Keep && len(scenarios)+min(1, len(t.Command)) > 1 {
+		return usage.Errorf("--keep leaves one lab, and each scenario and the command need their own: choose one with --scenario, and give no command")
 	}
-	return errors.Join(failure, t.report.Save(t.JUnit, t.mask))
+	g.own = t.addPart(g, machinefile.Scenario{}, artifacts, mask)
+	checks := g.File.Verify
+	for _, s := range scenarios {
+		g.scenarios, checks = append(g.scenarios, t.addPart(g, s, below(artifacts, "scenario-"+s.Name), mask)), slices.Concat(checks, s.Steps)
+	}
+	for _, p := range append([]*testPart{g.own}, g.scenarios...) {
+		if err := evidence.CheckFolder(cmp.Or(p.artifacts, g.State.ArtifactsDir())); err != nil {
+			return err
+		}
+	}
+	if g.targets, err = checkTest(ctx, g.Folder, t.TestOptions, checks); err != nil {
+		return err
+	}
+	if t.SaveFailure, err = checkSaveFailure(g.Folder, t.SaveFailure, t.Up.Unencrypted); err != nil {
+		return err
+	}
+	if g.number == "" && t.SaveFailure == "" && len(scenarios) == 0 && !slices.ContainsFunc(checks, isFaultStep) {
+		return nil
+	}
+	l, err := Open(ctx, g.Folder, Examine)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	if err := l.checkFaultSteps(checks); err != nil {
+		return err
+	}
+	if _, err := l.mover("--save-failure"); err != nil && t.SaveFailure != "" {
+		return err
+	}
+	var host engine.Host
+	if host, err = l.checkEngine(ctx); err == nil {
+		g.need = l.needOf(g.targets, host, t.Up.Overcommit)
+	}
+	return err
 }
 
-func (t *test) run(ctx context.Context, o Options) error {
-	if name := o.Getenv(InstanceVariable); name == "" || name == state.DefaultInstance {
-		o = o.WithInstance("test-" + NewID()[:6])
-	}
-	f, err := Load(o)
-	if err != nil {
-		return err
-	}
-	t.mask = evidence.NewMask(evidence.Fingerprints(f.File.Secrets()))
-	targets, err := checkTest(ctx, f, t.TestOptions)
-	if err != nil {
-		return err
-	}
-	if t.SaveFailure, err = checkSaveFailure(f, t.SaveFailure, t.Up.Unencrypted); err != nil {
-		return err
-	}
-	removeAbandonedTests(ctx, f)
-	claim, err := claimInstance(f)
-	if err != nil {
-		return err
-	}
-	defer claim.Release()
-
-	failure := runTest(ctx, f, targets, t)
-	record, _ := f.State.Lab()
-	if record.ID == "" { // it was refused before anything was made
-		return errors.Join(failure, claim.Remove())
-	}
-	// The vaults' values are known only now, and go with the lab's state.
-	if t.mask, err = f.mask(); err != nil {
-		t.report, failure = evidence.NewJUnit("mctl"), errors.Join(failure, err)
-	}
-	var dir, exported string
-	if failure != nil {
-		exported = saveFailure(ctx, f, t.SaveFailure, "", t.Up.Unencrypted)
-		dir = collectEvidence(ctx, f, t.Artifacts)
-	}
-	if t.Keep {
-		f.Emit.Notice("the lab is kept: `mctl --instance %s ssh MACHINE` gets in, and `mctl --instance %[1]s destroy` removes it", f.State.Name())
-		err = claim.Keep()
-	} else {
-		// A first signal has ended ctx. A second ends the process, and leaves the lab to the next test.
-		done := t.report.Part("destroy")
-		err = destroyTest(context.WithoutCancel(ctx), f, claim, DestroyOptions{})
-		done(err)
-		err = errors.Join(err, ctx.Err())
-	}
-	if failure != nil {
-		left, _ := f.State.Lab()
-		failure = testFailure{failure, dir, exported, left.ID == ""}
-	}
-	return errors.Join(failure, err)
-}
+func isFaultStep(s machinefile.Step) bool { return s.Kind.Key == faults.Kind.Key }
 
 // checkTest returns the machines of the test. It finds missing files and programs before there is any side effect.
-func checkTest(ctx context.Context, f Folder, t TestOptions) ([]string, error) {
+func checkTest(ctx context.Context, f Folder, t TestOptions, checks []machinefile.Step) ([]string, error) {
 	_, targets, err := checkUp(ctx, f, t.Up)
-	for _, step := range f.File.Verify {
+	// Also the scenarios that are not chosen count, so that one has the same lab alone as among the others.
+	for _, s := range f.File.AllSteps()[len(f.File.Steps):] {
 		// A step on machines that do not start by themselves must not pass for having run on none.
-		if err == nil && !slices.ContainsFunc(step.Hosts, func(name string) bool { return slices.Contains(targets, name) }) {
-			t.Up.Targets = slices.Concat(targets, step.Hosts)
+		absent := only(s.Hosts, func(name string) bool { return !slices.Contains(targets, name) })
+		targeted, namesThem := s.Action.(machinefile.Targeted)
+		if err == nil && len(absent) > 0 && (len(absent) == len(s.Hosts) || (namesThem && len(targeted.Targets()) > 0)) {
+			t.Up.Targets = slices.Concat(targets, s.Hosts)
 			_, targets, err = checkUp(ctx, f, t.Up)
 		}
 	}
 	if err != nil {
-		return nil, err
-	}
-	if err := evidence.CheckFolder(cmp.Or(t.Artifacts, f.State.ArtifactsDir())); err != nil {
 		return nil, err
 	}
 	if len(t.Command) > 0 {
@@ -134,149 +247,5 @@ func checkTest(ctx context.Context, f Folder, t TestOptions) ([]string, error) {
 			return nil, usage.Wrap(err)
 		}
 	}
-	return targets, f.checkHostFor(ctx, t.Up.Provision.Apply(f.File.Verify))
-}
-
-func claimInstance(f Folder) (state.Claim, error) {
-	if err := state.At(f.File.Dir).CheckOwner(); err != nil {
-		return state.Claim{}, usage.Wrap(err)
-	}
-	if record, err := f.State.Lab(); err != nil || record.ID != "" {
-		return state.Claim{}, usage.Errorf("instance %s has a lab already, which a test would destroy: name another, or none", f.State.Name())
-	}
-	claim, err := f.State.ClaimForTest()
-	if err != nil {
-		return claim, fmt.Errorf("instance %s: %w", f.State.Name(), err)
-	}
-	return claim, nil
-}
-
-func removeAbandonedTests(ctx context.Context, f Folder) {
-	for _, claim := range f.State.Abandoned() {
-		f.Emit.Notice("removing instance %s, whose test was killed", claim.Instance())
-		o := f.WithInstance(claim.Instance())
-		if record, _ := f.State.Instance(claim.Instance()).Lab(); record.ID != "" {
-			o.URI, o.Machinefile = record.Site.URI, filepath.Join(f.File.Dir, record.File)
-		}
-		other, err := Salvage(o)
-		if err == nil {
-			// The checkout is another job's by now, and must not get the killed test's files.
-			err = destroyTest(ctx, other, claim, DestroyOptions{NoSync: true})
-		}
-		if claim.Release(); err != nil && ctx.Err() == nil {
-			f.Emit.Warn("instance %s stays: %v", claim.Instance(), err)
-		}
-	}
-}
-
-func destroyTest(ctx context.Context, f Folder, claim state.Claim, o DestroyOptions) error {
-	f.Wait = true // for an mctl that the host command has started
-	o.Confirm, o.Discard = func([]string) error { return nil }, true
-	failure := Destroy(ctx, f, o)
-	if failure != nil { // a hook that fails must not keep the lab
-		o.NoHooks = true
-		if err := Destroy(ctx, f, o); err != nil {
-			return err
-		}
-	}
-	return errors.Join(failure, claim.Remove())
-}
-
-func runTest(ctx context.Context, f Folder, targets []string, t *test) error {
-	done := t.report.Part("up")
-	l, err := Open(ctx, f, Create)
-	if err != nil {
-		done(err)
-		return err
-	}
-	if t.SaveFailure != "" {
-		_, err = l.mover("--save-failure")
-	}
-	if err == nil {
-		err = l.up(ctx, targets, t.Up)
-	}
-	done(err)
-	if err == nil {
-		err = l.verify(ctx, targets, t)
-	}
-	environ := l.hooks().Environ
-	l.Close() // so that the command can change the lab
-	if err != nil || len(t.Command) == 0 {
-		return err
-	}
-	done = t.report.Part("command")
-	err = RunHostCommand(ctx, f, environ, t.Command)
-	done(err)
-	return err
-}
-
-// verify runs the steps that only a test runs, one at a time, so that each is a part of its own.
-func (l *Lab) verify(ctx context.Context, targets []string, t *test) error {
-	run := func(part string, s machinefile.Step, noChange bool) error {
-		done := t.report.Part(part)
-		timings, err := l.runUnrecorded(ctx, s, targets, step.Options{Accelerate: t.Up.Provision.Accelerate, NoChange: noChange})
-		done(err)
-		for _, timing := range timings {
-			timing.Name = part
-			l.timings = append(l.timings, timing)
-		}
-		return err
-	}
-	defer func() { l.saveTimings(time.Since(l.started), l.roster) }()
-	for _, s := range l.File.Steps {
-		if t.Idempotent && step.IsTunable(s) && s.Run != machinefile.RunNever {
-			if err := run("idempotent "+s.Name, s, true); err != nil {
-				return err
-			}
-		}
-	}
-	for _, s := range l.File.Verify {
-		if err := run(s.Name, s, false); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// A testFailure is an error whose advice may be about a lab that is gone.
-type testFailure struct {
-	error
-	evidence  string
-	exported  string // the line about --save-failure
-	destroyed bool
-}
-
-func (e testFailure) Unwrap() error { return e.error }
-
-func (e testFailure) Error() string {
-	text := e.error.Error()
-	if s, failed := errors.AsType[*step.Error](e.error); failed && e.destroyed {
-		text = fmt.Sprintf("step %s failed: %v", s.Step, s.Err)
-	}
-	if text += "\n  The evidence is in " + e.evidence; e.destroyed {
-		text += "\n  The test has destroyed its lab. With --keep it stays."
-	}
-	if e.exported != "" {
-		text += "\n  " + e.exported
-	}
-	return text
-}
-
-// collectEvidence returns the folder of the evidence: the one that the user has named, or one in the state folder.
-func collectEvidence(ctx context.Context, f Folder, dir string) string {
-	if dir == "" {
-		dir = f.State.ArtifactsDir()
-		defer evidence.Trim(filepath.Dir(dir))
-	}
-	// After a signal, a CI runner gives only seconds, and the lab has yet to be destroyed.
-	interrupted := ctx.Err() != nil
-	if interrupted {
-		var cancel context.CancelFunc
-		ctx, cancel = tasks.Cleanup(ctx, 3*time.Second)
-		defer cancel()
-	}
-	if err := Collect(ctx, f, CollectOptions{Dir: dir, EarlierRuns: true, NoLogin: interrupted}); err != nil && ctx.Err() == nil {
-		f.Emit.Warn("collecting the evidence: %v", err)
-	}
-	return dir
+	return targets, f.checkHostFor(ctx, t.Up.Provision.Apply(checks))
 }

@@ -25,11 +25,12 @@ verify: [{name: there, shell: cat /instance}, {name: more, shell: "true"}]
 // test runs one, and returns its parts with a mark on each that failed.
 func (b *bench) test(ctx context.Context, t TestOptions) (string, error) {
 	b.events, b.changes, t.JUnit = nil, nil, b.home+"/junit.xml"
-	failure := Test(ctx, b.options(), t)
+	_, failure := Test(ctx, b.options(), t)
 	var report struct {
 		Cases []struct {
 			Name    string  `xml:"name,attr"`
 			Failure *string `xml:"failure"`
+			Skipped *string `xml:"skipped"`
 		} `xml:"testsuite>testcase"`
 	}
 	text, err := os.ReadFile(t.JUnit)
@@ -38,6 +39,8 @@ func (b *bench) test(ctx context.Context, t TestOptions) (string, error) {
 	for _, c := range report.Cases {
 		if c.Failure != nil {
 			c.Name += "!"
+		} else if c.Skipped != nil {
+			c.Name += "?"
 		}
 		parts = append(parts, c.Name)
 	}
@@ -133,7 +136,7 @@ func TestAFailedTestLeavesEvidenceAndNoLab(t *testing.T) {
 	testenv.Slow(t)
 	b := newBench(t, strings.Replace(verified, "cat /instance", "cat /nothing", 1))
 	parts, err := b.test(b.Context(), TestOptions{Command: []string{"true"}, Artifacts: b.dir + "/out"})
-	b.equal(parts, "up there! destroy")
+	b.equal(parts, "up there! more? command? destroy")
 	b.fails(err, "The evidence is in "+b.dir+"/out")
 	if !errors.As(err, new(*step.Error)) {
 		t.Errorf("%v is no failure of a step", err)
@@ -163,10 +166,10 @@ func TestAnInterruptedTestDestroysItsLabAndAKeptOneStays(t *testing.T) {
 	testenv.Slow(t)
 	b := newBench(t, verified)
 	parts, err := b.test(b.interruptAt("start web"), TestOptions{Artifacts: b.dir + "/out"})
-	b.fails(err, "canceled")
+	b.fails(err, "interrupted; the test has left no lab")
 	_, err = os.Stat(b.dir + "/out/machines/db/console.log")
 	b.ok(err)
-	b.equal(parts, "up! destroy")
+	b.equal(parts, "up! there? more? destroy")
 	b.noInstanceIsLeft()
 
 	b.failOn()
@@ -220,7 +223,7 @@ func TestFaultsTakeNoLockAreShownAndEnd(t *testing.T) {
 	// An up ends the pause, and sets the partition again for the machines that it starts.
 	b.ok(b.up(UpOptions{Targets: []string{"db"}}))
 	b.equal(b.did("faults"), "faults [partition db from web]")
-	cleared, err := ClearFaults(b.Context(), b.folder())
+	cleared, err := ClearFaults(b.Context(), b.folder(), fault.Choice{})
 	b.ok(err)
 	b.equal(cleared[0].String()+", "+cleared[1].String()+": "+b.did("faults", "start"), "partition db from web, crash web: faults [], start web")
 	b.equal(b.status()+b.said(event.Notice), "db running, web running")

@@ -394,6 +394,24 @@ func TestAFailedTestIsSavedBeforeItsLabIsDestroyed(t *testing.T) {
 	b.has(b.said(event.Warning), "a failure will not be saved")
 }
 
+func TestEachScenarioThatFailsIsExportedWithItsFaults(t *testing.T) {
+	b := travelBench(t, twoMachines+`
+matrix: {COLOUR: [orange]}
+provision: {shell: touch /provisioned}
+scenarios:
+  first: {shell: "false"}
+  copied: [{shell: echo evidence >/clue}, {fault: partition db web --port 80}, {fault: clock db +1h}, {fault: crash web}, {local: "false"}]`)
+	to := b.home + "/failure"
+	_, err := b.table(TestOptions{SaveFailure: to})
+	b.fails(err, "2 of the test's 3 parts failed")
+	b.has(b.said(event.End), "COLOUR=orange mctl up --from "+to+"-first")
+	b.noInstanceIsLeft()
+	other := b.elsewhere()
+	other.ok(other.upFrom(to + "-copied"))
+	other.equal(other.exec("db", "test -e /provisioned && cat /clue"), "evidence")
+	other.equal(other.inForce(), "1 partition db from web, port 80; 2 clock db +1h0m0s; 3 crash web")
+}
+
 func TestAnExportGoesThroughARegistryAndSkopeoAndNoBlobMovesTwice(t *testing.T) {
 	b := travelBench(t, cachedSteps)
 	registry, mirror := ocitest.Start(t), ocitest.Start(t)

@@ -51,13 +51,19 @@ func withDefaults(root *node) *node {
 		}
 		return step
 	}
+	eachOverDefaults := func(steps *node) *node {
+		if steps.kind != listNode {
+			steps = &node{kind: listNode, items: []*node{steps}}
+		}
+		return steps.mapValues(overDefaults)
+	}
 	for _, key := range []string{"provision", "verify"} {
 		if steps := root.get(key); steps != nil {
-			if steps.kind != listNode {
-				steps = &node{kind: listNode, items: []*node{steps}}
-			}
-			root = root.with(key, steps.mapValues(overDefaults))
+			root = root.with(key, eachOverDefaults(steps))
 		}
+	}
+	if scenarios := root.get("scenarios"); scenarios != nil {
+		root = root.with("scenarios", scenarios.mapValues(eachOverDefaults))
 	}
 	for _, e := range root.entries {
 		if strings.HasPrefix(e.key, extensionPrefix) {

@@ -20,6 +20,7 @@ type labSpec struct {
 	defaults                   *node
 	machines, networks, groups []entry
 	steps, verify              []stepSpec
+	scenarios                  []scenarioSpec
 	hooks                      []hookSpec
 }
 
@@ -52,8 +53,12 @@ func labReader(kinds []StepKind) Reader[labSpec] {
 			ansibleDefaultsReader(), func(l *l, v ansibleSpec) { l.Ansible = v.Ansible }),
 		field("provision", "Steps to run, in order, once every machine is ready.",
 			list(stepReader(kinds)), func(l *l, v []stepSpec) { l.steps = v }),
-		field("verify", "Steps that only `mctl test` runs, once the lab is provisioned.",
+		field("verify", "Steps that `mctl test` and `mctl verify` run, once the lab is provisioned.",
 			list(stepReader(kinds)), func(l *l, v []stepSpec) { l.verify = v }),
+		field("scenarios", "Lists of steps by name. `mctl test` begins each from the provisioned lab, after verify.",
+			scenariosReader(kinds), func(l *l, v []scenarioSpec) { l.scenarios = v }),
+		field("matrix", "Values for variables of the environment. `mctl test` runs a leg for each combination.",
+			matrixReader(), func(*l, Matrix) {}),
 		field("collect", "Shell patterns for further files that `mctl collect` takes from each guest.",
 			list(checked("a pattern", checkGuestPattern)), func(l *l, v []string) { l.Collect = v }),
 		field("mask", "Further variables of the environment whose values are kept out of the evidence and the JUnit report.",
@@ -353,6 +358,8 @@ func stepReader(kinds []StepKind) Reader[stepSpec] {
 			scalar("a time", parseDuration), func(s *s, v time.Duration) { s.Timeout = v }),
 		field("retries", "How many more times to try the step if it fails. Default: 0.",
 			integer(0, 1000), func(s *s, v int) { s.Retries = v }),
+		field("eventually", "For how long to repeat the step until it passes; a bare number is seconds. Default: it is not repeated.",
+			scalar("a time", parseDuration), func(s *s, v time.Duration) { s.Eventually = v }),
 		field("cache", "Whether to save the lab after the step, so that a new lab can begin there: true, or a map. Default: false.",
 			cacheReader(), func(s *s, v *Cache) { s.Cache = v }),
 	)...)

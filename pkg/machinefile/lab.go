@@ -28,6 +28,8 @@ type Lab struct {
 	Collect []string // absolute shell patterns, in the guests
 	Hooks   []Hook   // in declared order
 
+	Scenarios []Scenario // in declared order
+
 	files   []fileRef
 	unset   error
 	secrets map[model.Secret]bool
@@ -193,7 +195,7 @@ type Group struct {
 	Vars     model.Vars
 }
 
-// A Step is one entry under provision or verify.
+// A Step is one entry under provision or verify, or in a scenario.
 type Step struct {
 	// Name is unique in its list. A step that the file leaves unnamed is called
 	// by its kind: ansible, ansible-2 and so on. Under verify it is verify, verify-2 and so on.
@@ -211,6 +213,9 @@ type Step struct {
 	Timeout  time.Duration // of each try; zero: no limit
 	Retries  int           // how many tries may follow the first
 	Cache    *Cache        // nil unless the file asks for it
+
+	// Eventually is for how long the step is repeated until it passes, in place of Retries.
+	Eventually time.Duration
 
 	// repeats counts from 2, for each machine that also gets this unnamed step earlier in the list.
 	repeats map[string]int

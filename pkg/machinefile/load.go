@@ -22,6 +22,7 @@ type loader struct {
 	relative      map[string]bool // the resolved paths that were written relative to the machinefile
 	substituted   model.Size
 	secrets       map[model.Secret]bool
+	matrix        Matrix
 	// Each file that cloud_init names is parsed once, while every machine gets a copy of its data.
 	cloudConfigs     map[string]*node // by path; nil for a file with a problem
 	cloudConfigUsage usage            // of all copies so far
@@ -103,6 +104,7 @@ func (l *loader) understandsVersion() bool {
 }
 
 func (l *loader) build() *Lab {
+	l.matrix = l.readMatrix()
 	spec, ok := labReader(l.kinds).read(scope{loader: l}, l.root)
 	if !ok {
 		return nil
@@ -136,9 +138,11 @@ func (l *loader) build() *Lab {
 	lab.Groups = groups
 	l.resolveInventoryNames(machines, groups)
 	l.resolveDependencies(machines, targets)
-	lab.Steps = l.resolveSteps(spec.steps, targets)
-	lab.Verify = l.resolveVerify(spec.verify, targets)
-	l.allowMadeFiles(slices.Concat(spec.steps, spec.verify))
+	lab.Steps = l.resolveProvision(spec.steps, targets)
+	lab.Verify = l.resolveChecks(spec.verify, "verify", targets)
+	scenarios, theirSteps := l.resolveScenarios(spec.scenarios, targets)
+	lab.Scenarios = scenarios
+	l.allowMadeFiles(slices.Concat(spec.steps, spec.verify, theirSteps))
 	lab.Hooks = l.resolveHooks(spec.hooks, targets)
 	for _, m := range machines {
 		lab.Machines = append(lab.Machines, m.Machine)

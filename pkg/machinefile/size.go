@@ -34,8 +34,19 @@ var sizeUnits = map[string]model.Size{
 // ParseDiskSize reads a size as the machinefile gives that of a disk.
 func ParseDiskSize(text string) (model.Size, error) { return diskSizes.parse(text) }
 
-// parse reads a number and a unit, always binary, and rounds up to whole MiB.
+// ParseRate reads how much a disk moves in a second.
+func ParseRate(text string) (model.Size, error) {
+	return sizeRange{"a disk's rate", "MiB", model.KiB, model.TiB}.parseExactly(strings.TrimSuffix(text, "/s"))
+}
+
+// parse rounds up to whole MiB.
 func (r sizeRange) parse(text string) (model.Size, error) {
+	size, err := r.parseExactly(text)
+	return (size + model.MiB - 1) / model.MiB * model.MiB, err
+}
+
+// parseExactly reads a number and a unit, always binary.
+func (r sizeRange) parseExactly(text string) (model.Size, error) {
 	trimmed := strings.TrimSpace(text)
 	number := strings.TrimRightFunc(trimmed, unicode.IsLetter)
 	suffix := strings.ToLower(cmp.Or(trimmed[len(number):], r.bareUnit))
@@ -56,5 +67,5 @@ func (r sizeRange) parse(text string) (model.Size, error) {
 	if size < r.least || size > r.most {
 		return 0, fmt.Errorf("%s is %v, and %s must be from %v to %v; a bare number is %s", quote(text), size, r.noun, r.least, r.most, r.bareUnit)
 	}
-	return (size + model.MiB - 1) / model.MiB * model.MiB, nil
+	return size, nil
 }

@@ -20,6 +20,13 @@ type Kind struct {
 	// ChangesHost says that the step is there for what it does on the host. It is never cached, and
 	// may make the files of later steps.
 	ChangesHost bool
+	// OnlyInTests keeps the step out of provision.
+	OnlyInTests bool
+}
+
+// A Targeted action names its machines itself, so that its step takes no hosts. With no target it is for all.
+type Targeted interface {
+	Targets() []string
 }
 
 // A StepKind is a Kind with the reader of its settings.
@@ -58,6 +65,9 @@ func Command(noun string) Reader[string] { return checked(noun, checkCommand) }
 
 // Line reads one line of text. noun completes "expected ...".
 func Line(noun string) Reader[string] { return checked(noun, checkLabel) }
+
+// Parsed reads text that parse understands. noun completes "expected ...".
+func Parsed[V any](noun string, parse func(string) (V, error)) Reader[V] { return scalar(noun, parse) }
 
 // Arguments reads a list of a program's arguments.
 func Arguments() Reader[[]string] { return list(checked("an argument", checkArgument)) }

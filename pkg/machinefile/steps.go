@@ -29,6 +29,9 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 		if s.Action == nil { // which has been reported
 			continue
 		}
+		if action, ok := s.Action.(Targeted); ok {
+			s.Hosts = l.hostsOfAction(s, action.Targets(), targets)
+		}
 		l.checkAgainstKind(s)
 		if s.Name == "" {
 			s.Name, s.Fingerprint = names.addNumbered(s.Kind.Key), l.stepFingerprint(s)
@@ -43,8 +46,18 @@ func (l *loader) resolveSteps(specs []stepSpec, targets *matcher) []Step {
 	return steps
 }
 
-// resolveVerify is resolveSteps for the steps under verify.
-func (l *loader) resolveVerify(specs []stepSpec, targets *matcher) []Step {
+// resolveProvision is resolveSteps for the steps under provision.
+func (l *loader) resolveProvision(specs []stepSpec, targets *matcher) []Step {
+	for _, s := range specs {
+		if s.Kind.OnlyInTests {
+			l.addf(s.node.at(s.Kind.Key), "a %s step belongs under verify or in a scenario", s.Kind.Key)
+		}
+	}
+	return l.resolveSteps(specs, targets)
+}
+
+// resolveChecks is resolveSteps for the steps under verify, or those of one of the scenarios.
+func (l *loader) resolveChecks(specs []stepSpec, under string, targets *matcher) []Step {
 	names := nameSet{}
 	for _, s := range specs {
 		names[s.Name] = true
@@ -52,11 +65,11 @@ func (l *loader) resolveVerify(specs []stepSpec, targets *matcher) []Step {
 	for i, s := range specs {
 		for _, key := range []string{"cache", "run"} {
 			if s.node.get(key) != nil {
-				l.addKindf(s.node.at(key), key, "%q is for the steps under provision; `mctl test` runs those under verify every time", key)
+				l.addKindf(s.node.at(key), key, "%q is for the steps under provision; `mctl test` runs those under %s every time", key, under)
 			}
 		}
-		if s.Name == "" {
-			specs[i].Name = names.addNumbered("verify")
+		if s.Name == "" && under == "verify" {
+			specs[i].Name = names.addNumbered(under)
 		}
 	}
 	return l.resolveSteps(specs, targets)
@@ -70,6 +83,21 @@ func (l *loader) hostsOf(n *node, hosts []located[string], targets *matcher) []s
 	set := nameSet{}
 	for _, target := range hosts {
 		set.add(l.match(targets, target))
+	}
+	return targets.inOrder(set)
+}
+
+// hostsOfAction resolves the targets that a step's own settings name.
+func (l *loader) hostsOfAction(s stepSpec, named []string, targets *matcher) []string {
+	if s.node.get("hosts") != nil {
+		l.addf(s.node.at("hosts"), `a %s step names its machines itself, and takes no "hosts"`, s.Kind.Key)
+	}
+	if len(named) == 0 {
+		return s.Hosts
+	}
+	set := nameSet{}
+	for _, target := range named {
+		set.add(l.match(targets, located[string]{target, s.node.get(s.Kind.Key)}))
 	}
 	return targets.inOrder(set)
 }
@@ -105,6 +133,9 @@ func (l *loader) checkAgainstKind(s stepSpec) {
 	}
 	if s.Parallel && !s.Kind.InGuests {
 		l.addf(s.node.at("parallel"), `"parallel" is for %s steps`, inWords(inGuests, "and"))
+	}
+	if s.Eventually > 0 && s.Retries > 0 {
+		l.addf(s.node.at("eventually"), `give either "eventually" or "retries", not both`)
 	}
 	if s.Cache != nil && s.Kind.ChangesHost {
 		l.addf(s.node.at("cache"), "a %s step cannot be cached, because a checkpoint does not hold what it does on the host", s.Kind.Key)

@@ -179,7 +179,7 @@ func (s scope) resolveEnv(reference string) (string, error) {
 	case value == "" && needed && !s.unused:
 		return "", neededError(name)
 	case set:
-		if s.variable != "" {
+		if s.variable != "" && !s.matrix.has(name, value) { // what the file gives is no secret
 			s.addSecret(value, name, s.variable)
 		}
 		return value, nil

@@ -43,9 +43,11 @@ func (f *switchFaults) load() {
 
 // send passes a frame on to a port, as far as the faults let it.
 func (s *segment) send(ctx context.Context, from, to string, frame []byte) {
-	link, port := fault.LinkBetween(*s.faults.all.Load(), guestOf(from), guestOf(to)), s.ports[to]
+	faults := *s.faults.all.Load()
+	link, port := fault.LinkBetween(faults, guestOf(from), guestOf(to)), s.ports[to]
 	switch {
 	case link.Cut, link.Percent > 0 && 100*rand.Float64() < link.Percent:
+	case isDropped(frame, fault.DropsBetween(faults, guestOf(from), guestOf(to))):
 	case link.Delay == 0:
 		port.pass(frame)
 	default:

@@ -44,6 +44,12 @@ func (s Store) Hold(ctx context.Context, e engine.Lab, lab Lab) (*Held, error) {
 	return h, nil
 }
 
+// Keep takes over a temporary lab that Save has just returned. The next Collect after its Release removes it.
+func (s Store) Keep(lab Lab) *Held { return &Held{Lab: lab, store: s, lock: lab.kept} }
+
+// For returns the same hold, for restoring the machines of another lab.
+func (h *Held) For(e engine.Lab) *Held { return &Held{Lab: h.Lab, store: h.store, engine: e, lock: h.lock} }
+
 func (h *Held) check(ctx context.Context) error {
 	if _, err := h.lock.TryRLockContext(ctx, lockPoll); err != nil || !h.store.read(h.ID).Usable() {
 		return cmp.Or(ctx.Err(), ErrGone)

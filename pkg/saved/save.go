@@ -39,6 +39,8 @@ type Draft struct {
 	RestsOn *Lab
 	// PassOver has the ids of saved labs that are of no use to this one, although their key may be the same.
 	PassOver []string
+	// Temporary keeps the saved lab out of the cache. The caller goes on with Store.Keep.
+	Temporary bool
 }
 
 // Save makes a checkpoint of a lab, whose machines pause has to hold still. It returns nil if the store
@@ -50,7 +52,7 @@ func (s Store) Save(ctx context.Context, e engine.Lab, d Draft, pause func(engin
 	}
 	lab := Lab{
 		Source: engine.Source{ID: s.newID("", engine.CheckpointIDLength), Memory: d.Memory},
-		Name:   d.Name, Layers: d.Layers, Expires: d.Expires, Digests: map[string]string{},
+		Name:   d.Name, Layers: d.Layers, Expires: d.Expires, Digests: map[string]string{}, Temporary: d.Temporary,
 		Site: d.Record.Site, MACSeed: cmp.Or(d.Record.MACSeed, d.Record.ID), Networks: d.Record.Networks, Secrets: secrets,
 	}
 	for _, m := range d.Machines {
@@ -102,7 +104,11 @@ func (s Store) add(ctx context.Context, e engine.Lab, lab Lab, passOver []string
 	if lock == nil {
 		return nil, err
 	}
-	defer lock.Close()
+	defer func() {
+		if lab.kept == nil {
+			_ = lock.Close()
+		}
+	}()
 	files, err := fill()
 	if err != nil {
 		return nil, err
@@ -110,11 +116,14 @@ func (s Store) add(ctx context.Context, e engine.Lab, lab Lab, passOver []string
 	if lab.Digests[lab.ID], lab.Size, err = e.Capabilities().Saver.Digest(ctx, lab.ID); err != nil {
 		return nil, err
 	}
-	if size := model.Size(lab.Size); size > s.Limit && !lab.IsTemplate() {
+	if size := model.Size(lab.Size); size > s.Limit && !lab.IsTemplate() && !lab.Temporary {
 		return nil, fmt.Errorf("it takes %s, and the whole cache may take %s: raise MCTL_CACHE_SIZE", size, s.Limit)
 	}
 	if err := s.complete(lab, files); err != nil {
 		return nil, fmt.Errorf("writing to %s: %w", s.root, err)
+	}
+	if lab.Temporary {
+		lab.kept = lock
 	}
 	return &lab, nil
 }

@@ -80,6 +80,8 @@ type Lab struct {
 	Used time.Time `json:"-"`
 	// Damage says why the manifest cannot be read.
 	Damage error `json:"-"`
+
+	kept *flock.Flock // on a temporary one that has just been saved
 }
 
 // A Layer is the booted lab, or a step, in a checkpoint.

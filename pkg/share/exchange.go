@@ -228,7 +228,7 @@ func (r *round) prepare(ctx context.Context, c *guestCopy) error {
 // markOutputs makes what the cached steps wrote count as the guest's change, since this host has never
 // run them. Whatever else differs is the host's doing.
 func (r *round) markOutputs(c *guestCopy) {
-	if !c.justRestored {
+	if !c.justRestored || r.cache.Copy {
 		return
 	}
 	outputs := map[string]bool{}

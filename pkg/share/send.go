@@ -41,7 +41,7 @@ func (r *round) plan(c *guestCopy) (u update) {
 			sealed[name] = true
 		case theirs.version == ours.version && !theirs.stays:
 			c.agree(name, ours)
-		case theirs.stays, !replaceable, ours.kind == kindOther, r.conflicts[name] != nil, c.isFilled() && r.isOthers(name):
+		case theirs.stays, !replaceable, ours.kind == kindOther, r.conflicts[name] != nil, (c.isFilled() || r.cache.Copy) && r.isOthers(name):
 			sealed[name] = theirs.kind != kindFolder || ours.kind != kindFolder
 		default:
 			differing, going[name] = append(differing, name), true

@@ -66,6 +66,8 @@ type Cache struct {
 	Taking func(path string)
 	// Wrote has what the cached steps changed, for guests that have just come from a checkpoint.
 	Wrote map[string]bool
+	// Copy says that the guests have just come from another instance, with all the files that they are to have of it.
+	Copy bool
 }
 
 // Machines returns those of the machines to which the machinefile gives a shared folder.

@@ -124,7 +124,7 @@ func (d Dir) Forget() error {
 		return err
 	}
 	d.TidyInputs()
-	if err := os.RemoveAll(d.FaultsFile()); err != nil {
+	if err := errors.Join(os.RemoveAll(d.FaultsFile()), os.RemoveAll(d.TimelineFile())); err != nil {
 		return err
 	}
 	return os.RemoveAll(d.labFile())

@@ -82,7 +82,7 @@ func (e *Env) InGuests(ctx context.Context, work func(context.Context, *Guest) e
 		if err == nil {
 			err = e.record([]string{name}, passed)
 		}
-		if err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil && e.job.Step.Eventually == 0 {
 			e.Emit(event.Event{Kind: event.Failed, Machine: name, Name: e.Name(), Message: err.Error(), Elapsed: time.Since(started)})
 			_, _ = fmt.Fprintf(e.log, "%s: failed: %v\n", name, err)
 		}

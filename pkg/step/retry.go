@@ -1,6 +1,7 @@
 package step
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,9 +24,12 @@ func (f finalError) Unwrap() error { return f.error }
 
 // runWithRetries tries a step until it passes or has no retries left.
 func (e *Env) runWithRetries(ctx context.Context) error {
+	if e.job.Step.Eventually > 0 {
+		return e.runUntilItPasses(ctx)
+	}
 	for try := 1; ; try++ {
 		err := e.try(ctx)
-		if err == nil || try > e.job.Step.Retries || ctx.Err() != nil || errors.As(err, new(*guest.LostError)) || errors.As(err, new(finalError)) {
+		if err == nil || try > e.job.Step.Retries || ctx.Err() != nil || isFinal(err) {
 			return err
 		}
 		message := fmt.Sprintf("step %s failed, and is tried again (retry %d of %d): %v", e.Name(), try, e.job.Step.Retries, err)
@@ -38,6 +42,34 @@ func (e *Env) runWithRetries(ctx context.Context) error {
 		case <-time.After(retryPause):
 		}
 	}
+}
+
+func isFinal(err error) bool {
+	return errors.As(err, new(*guest.LostError)) || errors.As(err, new(finalError))
+}
+
+// runUntilItPasses tries a step again and again, for as long as its `eventually` says.
+func (e *Env) runUntilItPasses(parent context.Context) error {
+	limit := e.job.Step.Eventually
+	ctx, cancel := context.WithTimeout(parent, limit)
+	defer cancel()
+	last := errors.New("its first try had not ended")
+	for ctx.Err() == nil {
+		err := e.try(ctx)
+		if err == nil || parent.Err() != nil || isFinal(err) {
+			return err
+		}
+		if ctx.Err() == nil { // the end of the time says less than the failure before it
+			last = err
+			_, _ = fmt.Fprintf(e.log, "step %s has not passed yet: %v\n", e.Name(), err)
+		}
+		e.logOut(e.Machines)
+		select {
+		case <-ctx.Done():
+		case <-time.After(retryPause):
+		}
+	}
+	return cmp.Or(context.Cause(parent), fmt.Errorf("it did not pass within %s: %w", limit, last))
 }
 
 // try runs a step once, within its timeout.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/fault"
 	"mctl/pkg/guest"
 	"mctl/pkg/inputs"
 	"mctl/pkg/machinefile"
@@ -46,6 +47,8 @@ type Guests interface {
 	// Sync brings all the machines' synced folders up to date, and Share only the two-way ones.
 	Sync(ctx context.Context, machines []string) error
 	Share(ctx context.Context, machines []string) error
+	// ChangeFaults sets a fault or clears some, and returns a line for each.
+	ChangeFaults(ctx context.Context, r fault.Request) ([]string, error)
 }
 
 // A Job is a step, and the machines to run it on.
@@ -146,16 +149,19 @@ func (r *Runner) run(ctx context.Context, j Job) (event.Timing, error) {
 		}
 	}
 	r.Emit(event.Event{Kind: event.Step, Name: j.Step.Name, Machines: j.Machines})
+	r.State.Note("step %s began", j.Step.Name)
 	started := time.Now()
 	err := env.runWithRetries(ctx)
 	timing.Elapsed = time.Since(started)
 	if err == nil {
+		r.State.Note("step %s passed", j.Step.Name)
 		r.Emit(event.Event{Kind: event.StepDone, Name: j.Step.Name, Elapsed: timing.Elapsed})
 		if reach == whole {
 			err = env.record(env.Machines, passed)
 		}
 		return timing, err
 	}
+	r.State.Note("step %s failed", j.Step.Name)
 	r.Emit(event.Event{Kind: event.StepFailed, Name: j.Step.Name, Message: err.Error(), Elapsed: timing.Elapsed})
 	err = &Error{Step: j.Step.Name, Err: err, Log: r.log.Name(), OnRequest: j.Step.Run == machinefile.RunNever, Unrecorded: !j.Recorded}
 	if reach == part {

@@ -24,6 +24,7 @@ type jsonLines struct {
 type jsonEvent struct {
 	Time     string       `json:"time"`
 	Event    event.Kind   `json:"event"`
+	Scope    string       `json:"scope,omitempty"`
 	Machine  string       `json:"machine,omitempty"`
 	Machines []string     `json:"machines,omitempty"`
 	Name     string       `json:"name,omitempty"`
@@ -52,6 +53,7 @@ func (j *jsonLines) show(e event.Event, now time.Time) {
 	line := jsonEvent{
 		Time:     now.UTC().Format(TimeLayout),
 		Event:    e.Kind,
+		Scope:    e.Scope,
 		Machine:  e.Machine,
 		Machines: e.Machines,
 		Name:     e.Name,

@@ -47,7 +47,7 @@ func (l *live) show(e event.Event, now time.Time) {
 	switch e.Kind {
 	case event.Output:
 		l.passOutput(e)
-	case event.Phase, event.Step, event.StepDone, event.StepFailed, event.Summary:
+	case event.Phase, event.Step, event.StepDone, event.StepFailed, event.Summary, event.Begin, event.End:
 		l.finalize(now)
 		l.print(l.plain.line(e, now))
 		if e.Kind == event.Step {

@@ -80,6 +80,11 @@ func (p *plain) line(e event.Event, now time.Time) string {
 		return "step " + name + ": " + p.paint(green, "done") + " in " + took + suffix(e.Message)
 	case event.StepFailed:
 		return "step " + name + ": " + p.paint(red, "failed") + " after " + took + suffix(e.Message)
+	case event.Begin:
+		return "\n" + p.paint(bold, "=== "+oneLine(e.Scope))
+	case event.End:
+		outcome := p.paint(map[string]color{"passed": green, "failed": red}[e.Name], name)
+		return strings.TrimSpace(p.paint(bold, "--- "+oneLine(e.Scope)+":") + " " + outcome + " (" + took + ")\n" + paragraph(e.Message))
 	case event.Summary:
 		return p.summary(e)
 	default:

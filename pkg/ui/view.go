@@ -65,12 +65,15 @@ func New(opts Options) *View {
 	case opts.JSON:
 		r = newJSONLines(opts.Stdout)
 	case IsTerminal(opts.Stderr) && os.Getenv("TERM") != "dumb" && !opts.Plain:
-		return start(newLive(opts, func() size { return terminalSize(opts.Stderr) }), opts.Verbose)
+		return start(&apart{renderer: newLive(opts, func() size { return terminalSize(opts.Stderr) })}, opts.Verbose)
 	default:
 		r = newPlain(opts)
 	}
 	if opts.Heartbeat {
 		r = newHeartbeat(r, time.Now())
+	}
+	if !opts.JSON {
+		r = &apart{renderer: r}
 	}
 	return start(r, opts.Verbose)
 }

@@ -291,7 +291,7 @@ func (l lab) Survey(context.Context, []machinefile.Network) (ipam.Host, error) {
 		for _, n := range lab.networks {
 			if id == l.label.ID {
 				host.Own[n.Name] = n.CIDR
-			} else {
+			} else if !l.e.SeparateNetworks {
 				host.Claims = append(host.Claims, ipam.Claim{Subnet: n.CIDR, Holder: "the lab in " + lab.label.Path, Firm: true})
 			}
 		}
@@ -310,7 +310,7 @@ func (l lab) EnsureNetworks(ctx context.Context, layout model.Topology) error {
 	return l.e.change(ctx, "ensure networks", func() error {
 		for _, n := range layout.Networks {
 			for id, other := range l.e.networks {
-				if id != l.label.ID && slices.ContainsFunc(other.networks, func(held model.Network) bool { return held.CIDR.Overlaps(n.CIDR) }) {
+				if id != l.label.ID && !l.e.SeparateNetworks && slices.ContainsFunc(other.networks, func(held model.Network) bool { return held.CIDR.Overlaps(n.CIDR) }) {
 					return engine.ErrSubnetTaken
 				}
 			}
@@ -342,7 +342,7 @@ func (l lab) CheckPorts(starting, stopping []model.Spec) (err error) {
 		}
 		for _, m := range starting {
 			for _, port := range m.Ports {
-				if slices.ContainsFunc(holder.spec.Machine.Ports, func(held model.Port) bool { return held.Host == port.Host }) {
+				if slices.ContainsFunc(holder.spec.Machine.Ports, func(held model.Port) bool { return held.Host == port.Host && !port.Auto }) {
 					err = errors.Join(err, fmt.Errorf("%s: %s is taken by %s", m.Name, port.Host, holder.Name))
 				}
 			}

@@ -23,6 +23,8 @@ const URI = "memory:///"
 
 // Memory is an engine.Engine, and the engine.Connector that leads to it.
 type Memory struct {
+	// SeparateNetworks lets several labs have the same addresses, as on the rootless backend.
+	SeparateNetworks bool
 	// Free is the host's free memory.
 	Free model.Size
 	// Before, if set, is called ahead of each change, such as "start web". Its error is that of the change.

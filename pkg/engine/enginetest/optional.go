@@ -19,9 +19,9 @@ import (
 
 func (l lab) Capabilities() engine.Capabilities {
 	return engine.Capabilities{
-		Suspend: l.suspend, SetFaults: l.setFaults,
+		Suspend: l.suspend, SetFaults: l.setFaults, LimitDisks: l.limitDisks, SeparateNetworks: l.e.SeparateNetworks,
 		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
-		Saver: l, Cloner: l, Exporter: l, Mover: l,
+		Saver: l, Cloner: l, Copier: l, Exporter: l, Mover: l,
 	}
 }
 
@@ -38,6 +38,10 @@ func (l lab) suspend(ctx context.Context, m model.Spec) error {
 // setFaults has nothing to spoil, as guests in memory send nothing to each other.
 func (l lab) setFaults(ctx context.Context, _ model.Topology, faults []fault.Fault) error {
 	return l.e.change(ctx, fmt.Sprint("faults ", faults), func() error { return nil })
+}
+
+func (l lab) limitDisks(ctx context.Context, m model.Spec, rate model.Size) error {
+	return l.e.change(ctx, fmt.Sprint("limit ", m.Name, " to ", int64(rate)), func() error { return nil })
 }
 
 func (l lab) Pause(ctx context.Context, m model.Spec) error {

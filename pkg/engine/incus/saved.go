@@ -44,11 +44,7 @@ func (l lab) saveMachine(ctx context.Context, c engine.Source, m model.Spec) err
 		// A copy gets whatever it is not given from its source.
 		saved.Description = "Machine " + m.Name + " in a checkpoint of mctl's cache"
 		saved.Config = api.Config{checkpointKey: c.ID, labKey: "", uuidKey: "", snapshotKey: "", "boot.autostart": "false", cloudInitID: i.Config[cloudInitID]}
-		for name, device := range saved.Devices {
-			if device["type"] == "nic" {
-				saved.Devices[name] = api.Device{"type": "none"}
-			}
-		}
+		removeNICs(saved.Settings)
 		if err := l.e.api.Delete(ctx, api.At("instances", saved.Name)); err != nil { // from an attempt that was cut off
 			return err
 		}

@@ -24,15 +24,15 @@ type lab struct {
 
 func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
-		Suspend: l.suspend, Console: l.console, EndStuckStart: l.endStuckStart, SetFaults: l.setFaults,
+		Suspend: l.suspend, Console: l.console, EndStuckStart: l.endStuckStart, SetFaults: l.setFaults, LimitDisks: l.hv.LimitDisks,
 		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
-		Saver: l, Cloner: l, Exporter: l, Mover: l,
+		Saver: l, Cloner: l, Copier: l, Exporter: l, Mover: l,
 	}
 	if rootless, is := l.wiring.(userMode); is {
-		can.StopNetworks = rootless.stopSwitch
+		can.StopNetworks, can.SeparateNetworks = rootless.stopSwitch, true
 	}
 	if wired, is := l.wiring.(bridged); is {
-		can.AddressesInUse = wired.leases
+		can.AddressesInUse, can.CheckFault = wired.leases, wired.checkFault
 	}
 	return can
 }

@@ -76,7 +76,7 @@ func (a Action) Run(ctx context.Context, env *step.Env) (err error) {
 		return err
 	}
 	play.Args, play.NoChange = env.Options.AnsibleArgs, env.Options.NoChange
-	play.GalaxyDir, play.TempDir = galaxyDir(env.State), string(env.Runtime)
+	play.GalaxyDir, play.TempDir = GalaxyDir(env.State), string(env.Runtime)
 	play.Stdin, play.Color, play.Output = env.Terminal, env.Color, env.Output()
 	play.Decrypted = func(plaintext []byte) error { return evidence.RememberVault(env.State, plaintext) }
 	for _, host := range env.Hosts {
@@ -95,7 +95,8 @@ func (a Action) Run(ctx context.Context, env *step.Env) (err error) {
 	return err
 }
 
-func galaxyDir(dir state.Dir) string { return filepath.Join(dir.Path(), "galaxy") }
+// GalaxyDir returns where a lab's roles and collections are installed.
+func GalaxyDir(dir state.Dir) string { return filepath.Join(dir.Path(), "galaxy") }
 
 // WriteInventory returns the path of the run's inventory. There is another only once a step has moved an sshd.
 func WriteInventory(ctx context.Context, env *step.Env) (string, error) {

@@ -34,7 +34,7 @@ func (c SyntaxCheck) Run(ctx context.Context) (mistakes error) {
 		return !h.InGuest && (h.Event == model.BeforeBoot || h.Event == model.AfterReady)
 	})
 	absent := map[string]bool{} // the commands that cannot be run
-	for _, step := range slices.Concat(c.Lab.Steps, c.Lab.Verify) {
+	for _, step := range c.Lab.AllSteps() {
 		if Of(step) != nil && !absent[Of(step).Command] {
 			command, err := Locate(Of(step).Command)
 			if err != nil {
@@ -62,7 +62,7 @@ func (c SyntaxCheck) check(ctx context.Context, step machinefile.Step, command s
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, syntaxTimeout, fmt.Errorf("Ansible did not end within %s", syntaxTimeout))
 	defer cancel()
-	play := Run{Ansible: *Of(step), Dir: c.Lab.Dir, GalaxyDir: galaxyDir(c.State), Environ: c.Environ, TempDir: string(runtime)}
+	play := Run{Ansible: *Of(step), Dir: c.Lab.Dir, GalaxyDir: GalaxyDir(c.State), Environ: c.Environ, TempDir: string(runtime)}
 	play.Command = command
 	return play.CheckSyntax(ctx)
 }

@@ -4,6 +4,7 @@ package kinds
 import (
 	"mctl/pkg/machinefile"
 	"mctl/pkg/step/ansible"
+	"mctl/pkg/step/faults"
 	"mctl/pkg/step/file"
 	"mctl/pkg/step/local"
 	"mctl/pkg/step/shell"
@@ -15,4 +16,5 @@ var All = []machinefile.StepKind{
 	shell.Kind,
 	file.Kind,
 	local.Kind,
+	faults.Kind,
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mctl/pkg/event"
+	"mctl/pkg/fault"
 	"mctl/pkg/guest"
 	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
@@ -187,4 +188,8 @@ func (guests) AwaitLoss(context.Context, string, func() bool) error   { return n
 func (guests) WhyUnreachable(context.Context, string) error           { return nil }
 func (guests) Relocate(_ context.Context, host guest.Host) guest.Host { return host }
 func (guests) Sync(context.Context, []string) error                   { return nil }
-func (guests) Share(context.Context, []string) error                  { return nil }
+func (guests) ChangeFaults(context.Context, fault.Request) ([]string, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (guests) Share(context.Context, []string) error { return nil }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"sync"
@@ -80,5 +81,48 @@ func TestATaskThatChangesAgainFailsAnIdempotentTestByName(t *testing.T) {
 	if fmt.Sprint(err) != "exit status 4" || failure == nil || !bytes.Contains(failure[1], []byte("restless")) || bytes.Contains(failure[1], []byte("calm")) {
 		t.Errorf("got %v\n%s\n%s", err, output, report)
 	}
+	l.checkNoInstanceLeft()
+}
+
+func TestATestEndsWithATableAndTheCommandThatRepeatsWhatFailed(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, fakevirt.Options{}, toTest+`
+matrix: {WORD: [good, "b|d"]}
+scenarios:
+  crash: [{fault: crash db}, {fault: clear}, {shell: mkdir /mark}]
+  word: [{shell: "mkdir /mark && test '${env:WORD}' = good"}]
+`)
+	l.env = append(l.env, "GITHUB_STEP_SUMMARY="+l.path("summary.md"))
+	output, err := l.try("test --no-cache --scenario crash,word")
+	ending := regexp.MustCompile(`(?s)\nLEG +SCENARIO +RESULT.*\nWORD=good +word +passed.*\nWORD=b\|d +word +failed .*` +
+		`1 of the test's 6 parts failed. To repeat just what failed:\n  WORD='b\|d' mctl test --no-cache --scenario word\n$`)
+	summary, _ := os.ReadFile(l.path("summary.md"))
+	if fmt.Sprint(err) != "exit status 4" || !ending.MatchString(output) || !bytes.Contains(summary, []byte(`| WORD=b\|d | word | failed |`)) {
+		t.Errorf("got %v\n%s\n%s", err, output, summary)
+	}
+	l.checkNoInstanceLeft()
+}
+
+func TestNoProcessOfTheCommandOutlivesItsTest(t *testing.T) {
+	t.Parallel()
+	for _, end := range []string{"true", "kill -KILL $PPID; wait"} {
+		l := newLab(t, fakevirt.Options{}, toTest)
+		// Each holds the lock for as long as it lives. One has left the session, and one has also no environment and ignores SIGTERM.
+		l.write("children.sh", "exec 9>held >/dev/null 2>&1; flock 9; setsid sleep 600 & trap '' TERM; env -i sleep 600 &\n"+end)
+		_, _ = l.try("test -- sh children.sh")
+		if _, err := os.Stat(l.path("lab/held")); err != nil || exec.Command("flock", "-w", "60", l.path("lab/held"), "true").Run() != nil {
+			t.Errorf("after %q, a child of the command still runs: %v", end, err)
+		}
+		l.run("prune -f")
+	}
+}
+
+func TestAKilledTestLeavesNoLabThatWasSavedForItsScenarios(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, fakevirt.Options{}, toTest+"scenarios: {first: {local: kill -KILL $PPID}, second: {shell: 'true'}}\n")
+	if output, err := l.try("test"); err == nil || !strings.Contains(output, "saved the lab for its scenarios") {
+		t.Fatalf("got %v\n%s", err, output)
+	}
+	l.run("prune -f")
 	l.checkNoInstanceLeft()
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestTheEtcdExampleLosesItsLeaderElectsAnotherAndHeals(t *testing.T) {
@@ -32,6 +33,11 @@ provision:
 hooks: [{event: after_ready, hosts: a, command: 'echo $MCTL_PORT_22 >port-$MCTL_INSTANCE'}]
 collect: ["/var/tmp/*"]
 `
+
+func hoursAhead(l *lab, machine string) int {
+	seconds, _ := strconv.ParseInt(l.ssh(machine, "date +%s"), 10, 64)
+	return int(time.Until(time.Unix(seconds, 0)).Round(time.Hour).Hours())
+}
 
 func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 	eachBackend(t, []backend{unprivileged}, []backend{system, remote}, func(t *testing.T, b backend) {
@@ -63,9 +69,38 @@ func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 			equal(t, "whether b reaches a", l.ssh("b", "ping -c1 -W1 10.0.0.1 >/dev/null || echo no"), "no")
 			l.says(0, words("status"), "fault: partition a from b")
 			l.run("snapshot", "save", "cut")
-			l.run("fault", "clear")
+			l.says(0, words("fault clear"), "cleared fault 1: partition a from b")
+			l.run("fault", "clock", "b", "+1h")
 			l.run("snapshot", "restore", "cut")
+			equal(t, "whether a reaches b after the restore", reaches(l), "no\nno")
+			equal(t, "how many hours b's clock is ahead", hoursAhead(l, "b"), 0)
+			l.run("fault", "clear", "1")
 			eventually(t, "a reaches b again", func() bool { return reaches(l) == "yes\nyes" })
+		})
+		l.part("one direction and one port", func(t *testing.T, l *lab) {
+			// A refusal shows that packets pass both ways.
+			const probe = `for port in 22 23; do timeout 2 bash -c "</dev/tcp/%s/$port" 2>/dev/null; echo $?; done`
+			l.run("fault", "partition", "a", "b", "--one-way", "--port", "22")
+			equal(t, "how a's connections to b end", l.ssh("a", fmt.Sprintf(probe, "10.0.0.2")), "124\n1")
+			equal(t, "how b's connections to a end", l.ssh("b", fmt.Sprintf(probe, "10.0.0.1")), "0\n1")
+			l.run("fault", "partition", "a", "b", "--one-way")
+			const pings = "$(awk '/^Icmp: [0-9]/ { print $10 }' /proc/net/snmp)"
+			before := l.ssh("a", "echo "+pings)
+			l.ssh("b", "sudo ip neighbour flush all; ! ping -c1 -W2 10.0.0.1")
+			equal(t, "how many of b's pings have reached a", l.ssh("a", "echo $(("+pings+" - "+before+"))"), "1")
+			l.run("fault", "clear", "partition")
+		})
+		l.part("a clock and a slow disk", func(t *testing.T, l *lab) {
+			l.run("fault", "clock", "b", "-48h")
+			equal(t, "how many hours b's clock is ahead", hoursAhead(l, "b"), -48)
+			l.run("fault", "slow-disk", "b", "512KiB")
+			limit := func() string {
+				return regexp.MustCompile(`total_bytes_sec *: (\d+)`).FindStringSubmatch(b.virsh(t, "blkdeviotune", l.domain("b"), "vda"))[1]
+			}
+			equal(t, "the limit of b's disk", limit(), "524288")
+			l.run("fault", "clear")
+			equal(t, "that limit afterwards", limit(), "0")
+			equal(t, "how many hours b's clock is ahead afterwards", hoursAhead(l, "b"), 0)
 		})
 		l.part("a delay and a loss", func(t *testing.T, l *lab) {
 			if b != unprivileged {

@@ -16,8 +16,8 @@ import (
 // A machine's packet filter has the name of its domain. Once it has one, that stays until the lab goes, even
 // without rules: a snapshot or a suspend may have saved NICs that name it.
 
-// CutOff drops all frames between a machine and these peers, and no others.
-func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m model.Spec, peers []model.Spec) error {
+// CutOff drops all frames between a machine and these peers, and what the partial cuts select.
+func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m model.Spec, peers []model.Spec, partial []PartialCut) error {
 	name := owner.Name(m.Name)
 	filter := libvirtxml.NWFilter{Name: name, UUID: uuid.NewSHA1(uuid.Nil, []byte(name)).String(), Chain: "root"}
 	drop := func(in, out libvirtxml.NWFilterRule) {
@@ -43,6 +43,7 @@ func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m model.Spec, peer
 			drop(libvirtxml.NWFilterRule{IP: &libvirtxml.NWFilterRuleIP{SrcIPAddr: field}}, libvirtxml.NWFilterRule{IP: &libvirtxml.NWFilterRuleIP{DstIPAddr: field}})
 		}
 	}
+	filter.Entries = append(filter.Entries, partialRules(partial)...)
 	text, err := filter.Marshal()
 	if err != nil {
 		return err
@@ -50,12 +51,12 @@ func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m model.Spec, peer
 	return h.onDomain(ctx, m.UUID, "filtering its traffic", func(l *libvirt.Libvirt, handle libvirt.Domain, now model.State) error {
 		_, err := l.NwfilterLookupByName(name)
 		noDriver := is(err, libvirt.ErrNoSupport, libvirt.ErrSystemError) // the latter without virtnwfilterd
-		if len(peers) == 0 && (noDriver || is(err, libvirt.ErrNoNwfilter)) {
+		if len(filter.Entries) == 0 && (noDriver || is(err, libvirt.ErrNoNwfilter)) {
 			return nil
 		} else if noDriver {
 			return usage.Errorf("cutting machines off needs libvirt's nwfilter driver on the hypervisor's host: %v", err)
 		}
-		if _, err := l.NwfilterDefineXML(text); err != nil || !now.Active() || len(peers) == 0 {
+		if _, err := l.NwfilterDefineXML(text); err != nil || !now.Active() || len(filter.Entries) == 0 {
 			return err
 		}
 		return attachFilter(l, handle, name)
