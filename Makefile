@@ -132,4 +132,4 @@ test-images: test-setup
 
 soak-images: test-images
 	hack/setup soak
-	hack/images/build managers novirtio
+	hack/images/build managers novirtio redis
