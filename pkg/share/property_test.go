@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -293,7 +294,7 @@ func (w *world) exchangeLeavingTheHost(mode Mode, m *machine) {
 	}
 }
 
-// exchange runs one, and checks that it has made no change on the host for the second time.
+// exchange runs one, and checks that it has kept what it took from the host, and made no change there for the second time.
 func (w *world) exchange(mode Mode, machines []*machine, kill bool) (output string, ok bool) {
 	job := exchangeJob{mode, machines, w.host, w.runtime, w.bin, 0}
 	if kill {
@@ -308,7 +309,11 @@ func (w *world) exchange(mode Mode, machines []*machine, kill bool) (output stri
 			w.fail("%s=%s has come to the host again", name, content)
 		}
 	}
-	for name := range before {
+	kept := slices.Collect(maps.Values(files(machines[0].Lab + "/.mctl/replaced")))
+	for name, content := range before {
+		if after[name] != content && !slices.Contains(kept, content) {
+			w.fail("the host's %s=%s has gone without a kept copy", name, content)
+		}
 		if _, stays := after[name]; stays {
 			continue
 		}
