@@ -40,9 +40,6 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=10m -o ProxyCommand=false
 			t.Helper()
 			equal(t, "what the plays saw "+when, l.ssh("db", "xargs </tmp/seen"), want)
 		}
-		l.run("up")
-		seen("in a new lab", "new known")
-
 		tools, err := os.UserCacheDir()
 		if err == nil {
 			err = os.CopyFS(l.path("collections"), os.DirFS(filepath.Join(tools, "mctl-tools/collections")))
@@ -50,6 +47,9 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=10m -o ProxyCommand=false
 		if err != nil {
 			t.Fatalf("%v: run `hack/setup test`", err)
 		}
+		l.run("up")
+		seen("in a new lab", "new known")
+
 		l.write("tree/file", "hello")
 		l.write("sync.yml", "[{hosts: db, gather_facts: false, tasks: [ansible.posix.synchronize: {src: tree/, dest: /tmp/tree/}]}]")
 		l.run("play", "sync.yml")
