@@ -42,6 +42,7 @@ func (r Roster) Hosts() []guest.Host {
 	hosts := slices.Clone(r.hosts)
 	for i := range hosts {
 		hosts[i].Networks, hosts[i].Ports = maps.Clone(hosts[i].Networks), slices.Clone(hosts[i].Ports)
+		hosts[i].Networks6 = maps.Clone(hosts[i].Networks6)
 	}
 	return hosts
 }

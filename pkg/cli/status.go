@@ -36,6 +36,9 @@ func (a *app) statusCommand() *cobra.Command {
 				for _, name := range slices.Sorted(maps.Keys(m.Networks)) {
 					networks = append(networks, name+"="+m.Networks[name])
 				}
+				for _, name := range slices.Sorted(maps.Keys(m.Networks6)) {
+					networks = append(networks, name+"="+m.Networks6[name].String())
+				}
 				rows = append(rows, []string{
 					m.Name, string(m.State), cmp.Or(m.IP, "-"), m.Host, yesNo(m.Provisioned),
 					strings.Join(networks, ","), describeChanges(m.Changes), strings.Join(m.Notes, "; "),

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net/netip"
 	"time"
 
 	"mctl/pkg/engine"
 	"mctl/pkg/machinefile"
+	"mctl/pkg/model"
 	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 	"mctl/pkg/state"
@@ -45,7 +48,7 @@ func (m *Machine) Guest() (Guest, error) {
 	g, err := m.Lab.guest(m.Record)
 	g.SharedKeys, g.Cloned, g.CheckClock, g.Peers = m.SharedKeys, m.Cloned, m.CheckClock, m.Peers
 	g.Ready, g.CloudInit, g.Emit = m.Config.Ready, m.Config.CloudInit, m.Lab.Emit
-	g.MTUs, g.PasswordLogin = m.Lab.Engine.Connection(m.Record.Spec).MTUs, m.Config.SSH.PasswordLogin
+	g.MTUs, g.PasswordLogin = m.mtus(), m.Config.SSH.PasswordLogin
 	g.whyNeverAnswers = func(ctx context.Context) error { return m.Lab.whyNeverAnswers(ctx, g.Record) }
 	if execute := m.Lab.Engine.Capabilities().Execute; execute != nil {
 		g.Execute = func(ctx context.Context, script string) (string, error) {
@@ -57,11 +60,27 @@ func (m *Machine) Guest() (Guest, error) {
 		// Its own name always resolves, or every sudo would wait for DNS. Isolated guests all
 		// have one address, at which a peer's name would lead to the guest itself.
 		if peer.Name == m.Record.Name || (m.Config.ManageHosts && peer.IP != m.Record.IP) {
-			ip := ipam.AddressFor(m.Record, peer)
-			g.Hosts = append(g.Hosts, HostEntry{IP: ip, Names: ipam.Names(peer.Spec, ipam.DomainAt(m.Lab.Layout.Networks, peer, ip))})
+			for _, ip := range []netip.Addr{ipam.AddressFor(m.Record, peer), ipam.Address6For(m.Record, peer)} {
+				if ip.IsValid() {
+					g.Hosts = append(g.Hosts, HostEntry{IP: ip, Names: ipam.Names(peer.Spec, ipam.DomainAt(m.Lab.Layout.Networks, peer, ip))})
+				}
+			}
 		}
 	}
 	return g, err
+}
+
+// mtus returns, by MAC, those that the engine asks for and those that the networks declare.
+func (m *Machine) mtus() map[string]int {
+	mtus := map[string]int{}
+	maps.Copy(mtus, m.Lab.Engine.Connection(m.Record.Spec).MTUs)
+	for _, nic := range m.Record.NICs {
+		// A container's NIC is made with its network's.
+		if network, _ := ipam.Find(m.Lab.Layout.Networks, nic.Network); network.MTU != 0 && m.Record.Kind != model.Container {
+			mtus[nic.MAC] = network.MTU
+		}
+	}
+	return mtus
 }
 
 // Spec returns what an engine makes the machine from.

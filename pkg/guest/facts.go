@@ -74,7 +74,8 @@ func parseFacts(output string) facts {
 			f.stamps[words[1]] = words[2]
 		case len(words) == 3 && words[0] == "link":
 			f.macs[words[1]] = words[2]
-		case len(words) >= 4 && words[2] == "inet": // from `ip -o`
+		// These are from `ip -o`. Nothing can listen on an IPv6 address while it is tentative.
+		case len(words) >= 4 && (words[2] == "inet" || (words[2] == "inet6" && !slices.Contains(words, "tentative"))):
 			if prefix, err := netip.ParsePrefix(words[3]); err == nil {
 				f.addresses[words[1]] = append(f.addresses[words[1]], prefix.Addr())
 			}
@@ -83,8 +84,8 @@ func parseFacts(output string) facts {
 	return f
 }
 
-// addressOf returns a NIC's address in the guest, which must be the declared
-// one if there is one.
+// addressOf returns a NIC's IPv4 address in the guest, which must be the declared
+// one if there is one. The NIC has to have its IPv6 address too.
 func (f facts) addressOf(nic model.NIC) (netip.Addr, error) {
 	var found []netip.Addr
 	for name, mac := range f.macs {
@@ -93,8 +94,11 @@ func (f facts) addressOf(nic model.NIC) (netip.Addr, error) {
 			found = append(found, f.addresses[name]...)
 		}
 	}
-	found = slices.DeleteFunc(found, netip.Addr.IsLinkLocalUnicast)
+	lacks6 := nic.Configure && nic.Address6.IsValid() && !slices.Contains(found, nic.IP6())
+	found = slices.DeleteFunc(found, func(ip netip.Addr) bool { return ip.Is6() || ip.IsLinkLocalUnicast() })
 	switch {
+	case lacks6 && len(found) > 0:
+		return netip.Addr{}, fmt.Errorf("%s is not on the NIC with MAC %s, as when IPv6 is turned off in the guest or another has that address", nic.IP6(), nic.MAC)
 	case slices.Contains(found, nic.Address.Addr()):
 		return nic.Address.Addr(), nil
 	case nic.Address.IsValid():

@@ -34,6 +34,9 @@ type Host struct {
 	Networks map[string]netip.Addr // its address on each of the lab's networks
 	Ports    []model.Port          // those that are forwarded to it
 	Doas     bool                  // it has doas in place of sudo
+	// Networks6 has its IPv6 addresses likewise, and IP6 the first of them. Most machines have none.
+	Networks6 map[string]netip.Addr
+	IP6       netip.Addr
 }
 
 // Host returns how to reach the machine of a record.
@@ -43,7 +46,10 @@ func (l Lab) Host(record state.Machine) Host {
 	endpoint.User, endpoint.ForwardAgent = record.User, config.SSH.ForwardAgent
 	endpoint.KeyFile, endpoint.KnownHostsFile = l.State.KeyFile(record.Name), l.State.KnownHostsFile(record.Name)
 	ports := slices.DeleteFunc(slices.Clone(record.Ports), func(port model.Port) bool { return port.Host.Port() == 0 })
-	return Host{Name: record.Name, SSH: endpoint, IP: record.IP, Networks: record.Addresses(), Ports: ports, Doas: record.Doas}
+	return Host{
+		Name: record.Name, SSH: endpoint, IP: record.IP, Networks: record.Addresses(), Ports: ports, Doas: record.Doas,
+		Networks6: record.Addresses6(), IP6: record.IP6(),
+	}
 }
 
 // Guest returns a running machine's guest, as its record has it now.

@@ -101,13 +101,16 @@ const offlineSettings = 2
 // life. The guest keeps a stamp for each, and only those whose stamp differs
 // are run, so what a playbook has changed since is left alone.
 func (g Guest) settings() []part {
-	var hosts, nics, leased, names, mtus []string
+	var hosts, nics, nics6, leased, names, mtus []string
 	for _, entry := range g.Hosts {
 		hosts = append(hosts, entry.IP.String()+" "+strings.Join(entry.Names, " "))
 	}
 	for _, nic := range g.Record.NICs {
 		if nic.Interface != "" {
 			names = append(names, nic.MAC+"="+nic.Interface)
+		}
+		if nic.Configure && nic.Address6.IsValid() {
+			nics6 = append(nics6, nic.MAC+"="+nic.Address6.String())
 		}
 		switch {
 		case !nic.Configure:
@@ -131,6 +134,9 @@ func (g Guest) settings() []part {
 		inputs := []string{"NICS", strings.Join(nics, " ")}
 		if len(nics) > 0 && len(names) > 0 {
 			inputs = append(inputs, "NAMES", strings.Join(names, " ")) // so that it runs again after a renaming
+		}
+		if len(nics6) > 0 {
+			inputs = append(inputs, "NICS6", strings.Join(nics6, " "))
 		}
 		parts = append(parts, newPart("nics", inputs...))
 	} else {

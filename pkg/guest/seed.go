@@ -152,6 +152,9 @@ func networkConfigOf(record state.Machine) networkConfig {
 			// The way out stays the first NIC.
 			e.DHCP, e.Identifier, e.Overrides = true, "mac", &overrides{Metric: 2000}
 		}
+		if nic.Address6.IsValid() {
+			e.Addresses = append(e.Addresses, text(nic.Address6.String()))
+		}
 		// Under its name, netplan merges it with what a script says of that NIC.
 		ethernets[cmp.Or(nic.Interface, fmt.Sprintf("nic%d", i+1))] = e
 	}

@@ -92,6 +92,9 @@ func renaming(from, to state.Machine) string {
 		if nic.Address.IsValid() {
 			rename(nic.Address.Addr().String(), to.NICs[i].Address.Addr().String())
 		}
+		if nic.Address6.IsValid() {
+			rename(nic.IP6().String(), to.NICs[i].IP6().String())
+		}
 	}
 	return sed.String()
 }

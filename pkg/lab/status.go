@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -38,6 +39,8 @@ type MachineStatus struct {
 	SSH         SSHStatus         `json:"ssh"`
 	Provisioned bool              `json:"provisioned"`
 	Image       ImageStatus       `json:"image,omitzero"`
+	// Networks6 has its IPv6 addresses, if it has any.
+	Networks6 map[string]netip.Addr `json:"networks6,omitempty"`
 	// Host is the member of a cluster that has it, and EngineName what the engine calls it.
 	Host       string `json:"host,omitempty"`
 	EngineName string `json:"engine_name,omitempty"`
@@ -90,6 +93,7 @@ func ReadStatus(ctx context.Context, f Folder, targets []string) (Status, error)
 			for network, ip := range host.Networks {
 				s.Networks[network] = ip.String()
 			}
+			s.Networks6 = host.Networks6
 			s.Provisioned = d.Record.Secured && len(d.Steps) == 0
 		}
 		if lost := l.DeadHelper(d.Machine); lost != "" {

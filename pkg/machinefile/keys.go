@@ -259,6 +259,8 @@ func nicReader() Reader[nicSpec] {
 			name, func(n *n, v string) { n.Network = v }),
 		field("ip", "A static IPv4 address; it counts up with count. Default: automatic.",
 			counting("an IPv4 address", parseIP), func(n *n, v netip.Addr) { n.IP = v }),
+		field("ip6", "A static IPv6 address; it counts up with count. Default: automatic, if the network has cidr6.",
+			counting("an IPv6 address", parseIP6), func(n *n, v netip.Addr) { n.IP6 = v }),
 		field("mac", "The MAC address; it counts up with count. Default: automatic.",
 			counting("a MAC address", parseMAC), func(n *n, v string) { n.MAC = v }),
 		field("interface", "The NIC's name in the guest, such as eth1. Default: the guest's choice.",
@@ -286,6 +288,7 @@ type networkSpec struct {
 	node    *node
 	subnet  *place // where its CIDR comes from
 	implied bool   // the CIDR comes from a machine's static address
+	auto6   bool   // cidr6 is auto
 }
 
 func networkReader() Reader[networkSpec] {
@@ -294,6 +297,10 @@ func networkReader() Reader[networkSpec] {
 	return object(start,
 		field("cidr", "The IPv4 subnet. Default: a free /24.",
 			locate(scalar("a subnet", parseCIDR)), func(n *n, v located[netip.Prefix]) { n.CIDR, n.subnet = v.value, &v.node.place }),
+		field("cidr6", "The IPv6 subnet between the machines, or auto. Default: the /64 of the first static ip6, or none.",
+			scalar("an IPv6 subnet, or auto", parseCIDR6), func(n *n, v netip.Prefix) { n.CIDR6, n.auto6 = v, !v.IsValid() }),
+		field("mtu", "The size of the largest packet, such as 9000. Default: the backend's own.",
+			integer(LeastMTU, MostMTU), func(n *n, v int) { n.MTU = v }),
 		field("mode", "How the network reaches the world. Default: nat.",
 			choice(model.ModeNAT, model.ModeIsolated, model.ModePrivate, model.ModeRoute, model.ModeBridge), func(n *n, v model.Mode) { n.Mode = v }),
 		field("domain", "The network's DNS domain.",

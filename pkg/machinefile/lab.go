@@ -167,6 +167,7 @@ const MaxNICs = 32
 type NIC struct {
 	Network   string
 	IP        netip.Addr // zero: automatic
+	IP6       netip.Addr // zero: automatic, if the network has IPv6
 	MAC       string     // lower case; empty: automatic
 	Interface string     // its name in the guest; empty: the guest's choice
 	Configure bool       // false leaves the guest's side to the user
@@ -185,6 +186,9 @@ type Network struct {
 	Autostart bool
 	DHCP      bool
 	External  string // with ModeExternal, the libvirt network to join
+	// CIDR6 is zero on a network without IPv6.
+	CIDR6 netip.Prefix
+	MTU   int // zero: the backend's own
 }
 
 // A Group is an Ansible group, and a target.

@@ -11,6 +11,12 @@ import (
 	"mctl/pkg/model"
 )
 
+// The bounds of a network's mtu. IPv6 needs the least, and Incus takes none above the most.
+const (
+	LeastMTU = 1280
+	MostMTU  = 16384
+)
+
 // resolveNetworks reads the networks and attaches the machines to them.
 func (l *loader) resolveNetworks(entries []entry, machines []*machineSpec) []Network {
 	var specs []*networkSpec
@@ -30,6 +36,7 @@ func (l *loader) resolveNetworks(entries []entry, machines []*machineSpec) []Net
 	}
 	l.attach(machines, specs)
 	l.checkOverlaps(specs)
+	l.resolveIPv6(machines, specs)
 	var networks []Network
 	for _, n := range specs {
 		networks = append(networks, n.Network)
@@ -53,12 +60,12 @@ func (l *loader) checkMode(n *networkSpec) {
 	switch {
 	case n.node.get("external") != nil:
 		n.Mode = model.ModeExternal
-		refuse("on an external network, which mctl never changes", "mode", "domain", "local_only", "bridge", "autostart", "dhcp")
+		refuse("on an external network, which mctl never changes", "mode", "domain", "local_only", "bridge", "autostart", "dhcp", "mtu")
 	case n.Mode == model.ModePrivate:
 		n.DHCP = false
 		refuse("with mode private, where the host takes no part", "local_only", "bridge", "dhcp")
 	case n.Mode == model.ModeBridge:
-		refuse("with mode bridge, which joins a bridge that mctl does not manage", "domain", "local_only", "autostart", "dhcp")
+		refuse("with mode bridge, which joins a bridge that mctl does not manage", "domain", "local_only", "autostart", "dhcp", "mtu")
 		if !n.node.hasKey("bridge") {
 			l.addf(n.node.at("mode"), `mode bridge needs "bridge", the name of the host's bridge to join`)
 		}
@@ -181,7 +188,7 @@ func parseIP(text string, offset int) (netip.Addr, error) {
 	case err != nil:
 		return ip, fmt.Errorf("expected an IPv4 address such as 192.168.124.10, found %s", quote(text))
 	case !ip.Is4():
-		return ip, fmt.Errorf("%s is IPv6, and only IPv4 is supported", quote(text))
+		return ip, fmt.Errorf(`%s is IPv6, which goes under "ip6"`, quote(text))
 	case hasPrefix:
 		return ip, fmt.Errorf(`write the address alone, as %v; the prefix comes from the network's "cidr"`, ip)
 	}
@@ -201,7 +208,7 @@ func parseCIDR(text string) (netip.Prefix, error) {
 	case err != nil:
 		return p, fmt.Errorf("expected a subnet such as 192.168.124.0/24, found %s", quote(text))
 	case !p.Addr().Is4():
-		return p, fmt.Errorf("%s is IPv6, and only IPv4 is supported", quote(text))
+		return p, fmt.Errorf(`%s is IPv6, which goes under "cidr6"`, quote(text))
 	case p.Bits() > longest:
 		return p, fmt.Errorf("%v has no room for machines; use /%d or a shorter prefix", p, longest)
 	case p != p.Masked():

@@ -79,3 +79,10 @@ func Broadcast(subnet netip.Prefix) netip.Addr {
 	binary.BigEndian.PutUint32(address[:], binary.BigEndian.Uint32(address[:])|^uint32(0)>>subnet.Bits())
 	return netip.AddrFrom4(address)
 }
+
+// AddToIP6 counts up the second half of an IPv6 address.
+func AddToIP6(ip netip.Addr, n uint64) netip.Addr {
+	address := ip.As16()
+	binary.BigEndian.PutUint64(address[8:], binary.BigEndian.Uint64(address[8:])+n)
+	return netip.AddrFrom16(address)
+}

@@ -137,12 +137,17 @@ type NIC struct {
 	Address   netip.Prefix `json:"address,omitzero"`
 	Leased    netip.Addr   `json:"leased,omitzero"`
 	Configure bool         `json:"configure"`
+	// Address6 is zero unless the NIC has a fixed IPv6 address too.
+	Address6 netip.Prefix `json:"address6,omitzero"`
 	// Interface is its name in the guest, if the machinefile gives one.
 	Interface string `json:"interface,omitempty"`
 }
 
 // IP returns the NIC's fixed address, or else its last lease, which may be zero.
 func (n NIC) IP() netip.Addr { return cmp.Or(n.Address.Addr(), n.Leased) }
+
+// IP6 returns the NIC's fixed IPv6 address, which may be zero.
+func (n NIC) IP6() netip.Addr { return n.Address6.Addr() }
 
 // NICsOn returns the machine's further NICs on a network, in order.
 func (m Spec) NICsOn(network string) []NIC {
@@ -151,14 +156,27 @@ func (m Spec) NICsOn(network string) []NIC {
 
 // Addresses returns the machine's address on each declared network that it has
 // one on. Of several, that is the first.
-func (m Spec) Addresses() map[string]netip.Addr {
+func (m Spec) Addresses() map[string]netip.Addr { return m.byNetwork(NIC.IP) }
+
+// Addresses6 is Addresses for IPv6.
+func (m Spec) Addresses6() map[string]netip.Addr { return m.byNetwork(NIC.IP6) }
+
+func (m Spec) byNetwork(address func(NIC) netip.Addr) map[string]netip.Addr {
 	addresses := map[string]netip.Addr{}
 	for _, nic := range slices.Backward(m.NICs) {
-		if nic.Network != Management && nic.IP().IsValid() {
-			addresses[nic.Network] = nic.IP()
+		if nic.Network != Management && address(nic).IsValid() {
+			addresses[nic.Network] = address(nic)
 		}
 	}
 	return addresses
+}
+
+// IP6 returns the first of the machine's IPv6 addresses, or zero.
+func (m Spec) IP6() (first netip.Addr) {
+	for _, nic := range m.NICs {
+		first = cmp.Or(first, nic.IP6())
+	}
+	return first
 }
 
 // Management is the name of the network that every machine is on.
@@ -175,6 +193,10 @@ type Network struct {
 	Autostart bool         `json:"autostart,omitempty"`
 	DHCP      bool         `json:"dhcp,omitempty"`
 	External  string       `json:"external,omitempty"`
+	// CIDR6 is between the guests alone: the host has no address in it.
+	CIDR6 netip.Prefix `json:"cidr6,omitzero"`
+	// MTU is zero for the backend's own.
+	MTU int `json:"mtu,omitempty"`
 }
 
 // A Topology is a lab's networks and the machines on them.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
 )
 
@@ -23,6 +24,7 @@ type network struct {
 	name         string
 	labels       []string // what libvirt or VirtualBox calls it
 	subnet       netip.Prefix
+	subnet6      netip.Prefix
 	spec         *value
 	existsOnHost bool // it exists on the host, so its first address is not mctl's
 }
@@ -38,7 +40,7 @@ func (n *network) useExternal(name *value) {
 type nic struct {
 	machine *machine
 	options *value
-	ip      netip.Addr
+	ip, ip6 netip.Addr
 	wants   network
 	network *network
 }
@@ -57,7 +59,7 @@ func (c *converter) readNetworks() {
 	// Those with a subnet go first, so that the others can join them by name.
 	for _, withSubnet := range []bool{true, false} {
 		for _, n := range nics {
-			if n.wants.subnet.IsValid() == withSubnet {
+			if n.wants.hasSubnet() == withSubnet {
 				n.network = c.networkFor(n)
 			}
 		}
@@ -72,6 +74,8 @@ func (c *converter) readNetworks() {
 		n.machine.spec.set("networks", newList(append(n.machine.spec.get("networks").list(), c.nicValue(n))...))
 	}
 }
+
+func (n *network) hasSubnet() bool { return n.subnet.IsValid() || n.subnet6.IsValid() }
 
 func (n *network) isPrivate() bool { return n.spec.get("mode").String() == "private" }
 
@@ -141,11 +145,17 @@ func (c *converter) readAddress(n *nic) bool {
 		return true
 	}
 	address, err := netip.ParseAddr(written)
-	if err != nil || !address.Is4() {
-		c.note(n.options.at, "the NIC with the address %s is left out, since that is not IPv4", written)
+	if err != nil {
+		c.note(n.options.at, "the NIC with the address %s is left out, since that is not an IP address", written)
 		return false
 	}
 	_, subnetLength, _ := strings.Cut(subnet, "/")
+	if address.Is6() {
+		if n.wants.subnet6 = c.subnet6(n, address, cmp.Or(mask, length, subnetLength)); ip != "" {
+			n.ip6 = address
+		}
+		return true
+	}
 	mask = strings.TrimPrefix(cmp.Or(mask, length, subnetLength, "24"), "/")
 	bits, err := strconv.Atoi(mask)
 	if err != nil {
@@ -162,12 +172,27 @@ func (c *converter) readAddress(n *nic) bool {
 	return true
 }
 
+// subnet6 returns the IPv6 subnet around an address. mask is the prefix's length, if there is one.
+func (c *converter) subnet6(n *nic, address netip.Addr, mask string) netip.Prefix {
+	bits, err := strconv.Atoi(strings.TrimPrefix(cmp.Or(mask, "64"), "/"))
+	if err != nil || bits < 16 || bits > 126 {
+		c.note(n.options.at, "the netmask %s leaves no usable subnet, so it is now /64", mask)
+		bits = 64
+	}
+	return netip.PrefixFrom(address, bits).Masked()
+}
+
 func (c *converter) readPrivate(n *nic) {
 	options, spec := n.options, n.wants.spec
+	if host, err := netip.ParseAddr(options.get("ipv6_address").String()); err == nil && host.Is6() {
+		n.wants.subnet6 = cmp.Or(n.wants.subnet6, c.subnet6(n, host, options.get("ipv6_prefix").String()))
+		c.note(options.at, "the host does not get the address %s, so IPv6 connects only the machines", host)
+		options.take("ipv6_address", "ipv6_prefix")
+	}
 	label, internal := options.take("network_name").asText(), options.take("virtualbox__intnet")
 	dhcp, mode := options.take("type").String() == "dhcp", options.take("forward_mode").String()
 	// Without an address to make it from, vagrant-libvirt needs the network to exist.
-	existing := label != nil && !dhcp && mode == "" && !n.wants.subnet.IsValid() && options.get("dhcp_enabled") == nil
+	existing := label != nil && !dhcp && mode == "" && !n.wants.hasSubnet() && options.get("dhcp_enabled") == nil
 	// vagrant-libvirt joins the network that has the subnet, and a second could not start.
 	if label == nil && mode == "" && !internal.isTrue() && n.wants.subnet.String() == libvirtDefaultSubnet {
 		c.note(options.at, "%s is the subnet of libvirt's network default, so the machines join that", libvirtDefaultSubnet)
@@ -196,6 +221,9 @@ func (c *converter) readPrivate(n *nic) {
 	spec.set("domain", options.take("domain_name").asText()).
 		set("dhcp", options.take("dhcp_enabled").ifFalse()).
 		set("autostart", options.take("autostart").ifTrue())
+	if mtu, _ := strconv.Atoi(options.get("mtu").String()); mtu >= machinefile.LeastMTU && mtu <= machinefile.MostMTU {
+		spec.set("mtu", newInt(mtu, options.take("mtu").at))
+	}
 }
 
 func (c *converter) readPublic(n *nic) {
@@ -217,11 +245,12 @@ func (c *converter) readPublic(n *nic) {
 	}
 	// A NAT network with the LAN's addresses would be refused as taken.
 	lost := ""
-	if n.ip.IsValid() {
-		lost = ", and the address " + n.ip.String() + " is left out"
+	if ip := cmp.Or(n.ip, n.ip6); ip.IsValid() {
+		lost = ", and the address " + ip.String() + " is left out"
 	}
 	c.note(options.at, `this public network names no bridge of the host, so it is behind NAT%s; to join your LAN, give "public" {mode: bridge, bridge: NAME}`, lost)
 	n.ip, n.wants.subnet = netip.Addr{}, netip.Prefix{}
+	n.ip6, n.wants.subnet6 = netip.Addr{}, netip.Prefix{}
 	n.wants.labels = []string{"public"}
 }
 
@@ -230,10 +259,13 @@ func (c *converter) readPublic(n *nic) {
 func (c *converter) networkFor(n *nic) *network {
 	wants, label := n.wants, strings.Join(n.wants.labels, "")
 	for _, known := range c.networks {
-		named := slices.Contains(known.labels, label) || label == "" && len(known.labels) == 0 && !known.subnet.IsValid()
-		if !known.subnet.Overlaps(wants.subnet) && (!named || wants.subnet.IsValid()) {
+		named := slices.Contains(known.labels, label) || label == "" && len(known.labels) == 0 && !known.hasSubnet() && !wants.hasSubnet()
+		// A network has one subnet of each family.
+		other := (wants.subnet.IsValid() && known.subnet.IsValid()) || (wants.subnet6.IsValid() && known.subnet6.IsValid())
+		if !known.subnet.Overlaps(wants.subnet) && !known.subnet6.Overlaps(wants.subnet6) && (!named || other) {
 			continue
 		}
+		known.subnet, known.subnet6 = cmp.Or(known.subnet, wants.subnet), cmp.Or(known.subnet6, wants.subnet6)
 		if wants.subnet.IsValid() && (wants.subnet != known.subnet || label != "" && len(known.labels) > 0 && !named) {
 			c.note(n.options.at, "this network overlaps %s, and is now one with it", known.name)
 			if wants.subnet.Bits() < known.subnet.Bits() {
@@ -259,12 +291,15 @@ func (c *converter) nicValue(n *nic) *value {
 	if n.ip.IsValid() {
 		v.set("ip", newText(n.ip.String(), at))
 	}
+	if n.ip6.IsValid() {
+		v.set("ip6", newText(n.ip6.String(), at))
+	}
 	if mac := n.options.take("mac").asText(); mac != nil {
 		digits := regexp.MustCompile(`[[:xdigit:]]{2}`).FindAllString(strings.ToLower(mac.text), -1)
 		v.set("mac", newText(strings.Join(digits, ":"), at))
 	}
 	v.set("interface", n.options.take("interface")).set("configure", n.options.take("auto_config").ifFalse())
-	c.noteUnneeded(n.options, "network: ", "always_destroy", "nic_type", "hostname", "iface_name", "model_type")
+	c.noteUnneeded(n.options, "network: ", "always_destroy", "nic_type", "hostname", "iface_name", "model_type", "guest_ipv6")
 	c.noteUnsupported(n.options, "network: ")
 	if len(v.items) == 1 {
 		return v.items[0]
@@ -283,6 +318,9 @@ func (c *converter) networksValue() *value {
 		}
 		if n.subnet.IsValid() {
 			v.set("cidr", newText(n.subnet.String(), v.at))
+		}
+		if n.subnet6.IsValid() {
+			v.set("cidr6", newText(n.subnet6.String(), v.at))
 		}
 		networks.set(n.name, v.merge(n.spec))
 	}

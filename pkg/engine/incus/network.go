@@ -24,8 +24,10 @@ import (
 const (
 	tunnelPort  = 4789
 	tunnelGroup = "239.0.0.1"
-	created     = "Created" // the status of a network that is whole
-	subnetKey   = "user.mctl.subnet"
+	// tunnelOverhead is how many bytes VXLAN adds to a packet.
+	tunnelOverhead = 50
+	created        = "Created" // the status of a network that is whole
+	subnetKey      = "user.mctl.subnet"
 )
 
 // bridgeName leaves room for the four characters that Incus adds to the names of further interfaces.
@@ -153,11 +155,17 @@ func (l lab) ensureNetwork(ctx context.Context, n model.Network) error {
 	if api.Says(err, "No default gateway") {
 		return fmt.Errorf("%w\n  The tunnels between the members use the interface of the default route, and a member has none. Name the interface that joins them in incus.interface.", err)
 	}
+	if n.MTU != 0 && l.e.clustered() && api.Says(err, "mtu") {
+		return fmt.Errorf("%w\n  For `mtu: %d`, the interface that joins the members needs an MTU of %d.", err, n.MTU, n.MTU+tunnelOverhead)
+	}
 	return err
 }
 
 func bridgeConfig(n model.Network) api.Config {
 	config := api.Config{subnetKey: n.CIDR.String(), "ipv4.address": "none", "ipv6.address": "none"}
+	if n.MTU != 0 {
+		config["bridge.mtu"] = strconv.Itoa(n.MTU)
+	}
 	if n.Mode == model.ModePrivate {
 		return config
 	}
@@ -230,6 +238,10 @@ func (l lab) claim(ctx context.Context, n model.Network) error {
 	acl := api.ACL{Name: aclName(n.CIDR), Description: l.mark(n.Name)}
 	acl.Ingress = []api.Rule{{Action: "allow", Source: n.CIDR.String(), State: "enabled"}}
 	acl.Egress = []api.Rule{{Action: "allow", Destination: n.CIDR.String(), State: "enabled"}}
+	// No member has an IPv6 address on the bridge, so IPv6 cannot leave it. These rules do not depend on
+	// cidr6, because the ACL outlasts an edit to that.
+	acl.Ingress = append(acl.Ingress, api.Rule{Action: "allow", Source: "::/0", State: "enabled"})
+	acl.Egress = append(acl.Egress, api.Rule{Action: "allow", Destination: "::/0", State: "enabled"})
 	failure := api.Change(ctx, l.e.api, http.MethodPost, api.At("network-acls"), acl)
 	if failure == nil {
 		return nil

@@ -69,6 +69,9 @@ func shape(m model.Spec) model.Spec {
 		// A box's NICs are set up in the clone, and a cloud image's only renamed there.
 		if nic.Configure && !m.Image.Box {
 			s.NICs[i].Configure, s.NICs[i].Address = true, netip.PrefixFrom(ip, nic.Address.Bits())
+			if nic.Address6.IsValid() {
+				s.NICs[i].Address6 = netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 1, byte(i), 14: 1, 15: 0x22}), nic.Address6.Bits())
+			}
 		}
 	}
 	return s

@@ -35,7 +35,7 @@ func input(script, name string) (value string, given bool) {
 // SetUp does what a set-up script would.
 func (f Files) SetUp(script string) {
 	for name, file := range map[string]string{
-		"HOST_NAME": "/etc/hostname", "HOSTS": "/etc/hosts", "NICS": nicsFile, "CLIENT_PUBLIC": authorizedFile, "HOST_PRIVATE": hostKeyFile,
+		"HOST_NAME": "/etc/hostname", "HOSTS": "/etc/hosts", "NICS": nicsFile, "NICS6": nics6File, "CLIENT_PUBLIC": authorizedFile, "HOST_PRIVATE": hostKeyFile,
 		"PARKED": MailboxFile,
 	} {
 		if value, given := input(script, name); given {
@@ -74,7 +74,7 @@ func (f Files) rekey(script string) {
 	f[authorizedFile] = strings.ReplaceAll(f[authorizedFile], old, replacement)
 }
 
-const stampFiles = "/etc/mctl-"
+const stampFiles, nics6File = "/etc/mctl-", nicsFile + "6"
 
 // probe prints what the probe script would.
 func (s Server) probe() string {
@@ -87,7 +87,7 @@ func (s Server) probe() string {
 			fmt.Fprintf(&out, "stamp %s %s", part, content)
 		}
 	}
-	for nic := range strings.FieldsSeq(s.Files[nicsFile]) {
+	for nic := range strings.FieldsSeq(s.Files[nicsFile] + " " + s.Files[nics6File]) {
 		mac, address, _ := strings.Cut(nic, "=")
 		if i := slices.Index(s.MACs, mac); i >= 0 {
 			fmt.Fprintf(&out, "link eth%d %s\n%[1]d: eth%[1]d inet %[3]s\n", i, mac, address)

@@ -1,14 +1,19 @@
 # shellcheck shell=sh
 # Configures a box's further NICs through whatever manages its network. NICS
 # holds a word MAC=ADDRESS/BITS or MAC=dhcp for each. A leased route gets a high
-# metric, so that the way out stays the first NIC.
+# metric, so that the way out stays the first NIC. NICS6 has such a word for each
+# of them that has an IPv6 address too.
 
-# each_nic FUNCTION calls it with $id, $mac, $address and $device set.
+# each_nic FUNCTION calls it with $id, $mac, $address, $address6 and $device set.
 each_nic() {
 	index=0
 	for nic in $NICS; do
 		index=$((index + 1))
-		id=mctl$index mac=${nic%=*} address=${nic#*=} device=''
+		id=mctl$index mac=${nic%=*} address=${nic#*=} address6='' device=''
+		# shellcheck disable=SC2153 # mctl sets it
+		for nic6 in $NICS6; do
+			[ "${nic6%=*}" != "$mac" ] || address6=${nic6#*=}
+		done
 		if ! device_with "$mac"; then
 			echo "the guest has no NIC with MAC $mac" >&2
 			exit 1
@@ -25,8 +30,9 @@ netplan_nic() {
 	printf '    00-%s:\n      match: {%s}\n      optional: true\n' "$id" "$match"
 	if [ "$address" = dhcp ]; then
 		printf '      dhcp4: true\n      dhcp-identifier: mac\n      dhcp4-overrides: {route-metric: 2000}\n'
+		[ -z "$address6" ] || printf '      addresses: ["%s"]\n' "$address6"
 	else
-		printf '      addresses: ["%s"]\n' "$address"
+		printf '      addresses: ["%s"%s]\n' "$address" "${address6:+, \"$address6\"}"
 	fi
 }
 
@@ -42,6 +48,7 @@ with_netplan() {
 networkd_nic() {
 	{
 		printf '[Match]\nMACAddress=%s\nDriver=virtio_net e1000 veth\n[Link]\nRequiredForOnline=no\n[Network]\n' "$mac"
+		[ -z "$address6" ] || printf 'Address=%s\n' "$address6"
 		if [ "$address" = dhcp ]; then
 			printf 'DHCP=ipv4\n[DHCP]\nClientIdentifier=mac\nRouteMetric=2000\n'
 		else
@@ -62,6 +69,9 @@ networkmanager_nic() {
 address1=$address"
 	[ "$address" != dhcp ] || ipv4='method=auto
 route-metric=2000'
+	ipv6=method=ignore
+	[ -z "$address6" ] || ipv6="method=manual
+address1=$address6"
 	put "/etc/NetworkManager/system-connections/$id.nmconnection" 077 "[connection]
 id=$id
 type=ethernet
@@ -71,7 +81,7 @@ mac-address=$mac
 [ipv4]
 $ipv4
 [ipv6]
-method=ignore"
+$ipv6"
 }
 
 networkmanager_up() { nmcli --wait 0 connection up "$id"; }
@@ -96,6 +106,10 @@ ifupdown_nic() {
 	stanzas="$stanzas
 auto $device
 iface $device inet $method"
+	[ -z "$address6" ] || stanzas="$stanzas
+iface $device inet6 static
+	address $address6
+	dad-attempts 0"
 }
 
 with_ifupdown() {
@@ -120,6 +134,8 @@ wicked_nic() {
 IPADDR=$address"
 	[ "$address" != dhcp ] || method='BOOTPROTO=dhcp4
 DHCLIENT_ROUTE_PRIORITY=2000'
+	[ -z "$address6" ] || method="$method
+IPADDR_6=$address6"
 	put "/etc/sysconfig/network/ifcfg-$device" 022 "# written by mctl
 STARTMODE=auto
 $method"
@@ -138,6 +154,7 @@ with_wicked() {
 
 bare_nic() {
 	ip link set "$device" up
+	[ -z "$address6" ] || ip address replace "$address6" dev "$device"
 	if [ "$address" != dhcp ]; then
 		ip address replace "$address" dev "$device"
 	elif has dhcpcd; then

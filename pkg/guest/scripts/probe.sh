@@ -85,4 +85,4 @@ for dir in /sys/class/net/*; do
 	echo "link ${dir##*/} $mac"
 	[ ! -e "$dir/master" ] || echo "enslaved $mac"
 done
-ip -o -4 address
+ip -o address

@@ -30,7 +30,7 @@ done
 # What mctl, cloud-init and udev have tied to this machine's MACs and addresses.
 rm -f /etc/netplan/90-mctl.yaml /etc/systemd/network/05-mctl*.network \
 	/etc/NetworkManager/system-connections/mctl*.nmconnection /etc/udev/rules.d/70-persistent-net.rules \
-	/etc/udev/rules.d/60-mctl-mtu.rules
+	/etc/udev/rules.d/60-mctl-mtu.rules /etc/network/if-pre-up.d/01-mctl-mtu
 rm -rf /etc/mctl /etc/network/if-pre-up.d/00-mctl-name-nics /etc/systemd/system/mctl-name-nics.service \
 	/etc/systemd/system/sysinit.target.wants/mctl-name-nics.service
 rm -f /etc/NetworkManager/conf.d/90-mctl.conf /etc/systemd/network/*.network.d/mctl.conf

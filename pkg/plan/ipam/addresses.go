@@ -39,6 +39,7 @@ func planMachines(r Request, networks []model.Network, host Host) ([]state.Machi
 	for _, config := range r.File.Machines {
 		for _, nic := range config.NICs {
 			book.declared[slot{nic.Network, nic.IP}] = config.Name
+			book.declared[slot{nic.Network, nic.IP6}] = config.Name
 		}
 	}
 	for _, m := range r.Machines {
@@ -47,6 +48,7 @@ func planMachines(r Request, networks []model.Network, host Host) ([]state.Machi
 		if !r.rewired(m.Name) {
 			for _, nic := range m.NICs {
 				book.holders[slot{nic.Network, nic.IP()}] = m.Name
+				book.holders[slot{nic.Network, nic.IP6()}] = m.Name
 			}
 			continue
 		}
@@ -157,7 +159,9 @@ func (b addressBook) assign(machine string, wanted machinefile.NIC, had netip.Ad
 	} else if nic.MAC == "" {
 		nic.MAC = MAC(b.lab, wanted.Network, key)
 	}
-	return nic, nil
+	var err error
+	nic.Address6, err = b.assign6(machine, nic, wanted.IP6)
+	return nic, err
 }
 
 func (b addressBook) free(network model.Network) netip.Addr {

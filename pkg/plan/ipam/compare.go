@@ -31,6 +31,9 @@ func CompareNICs(m state.Machine, config machinefile.Machine) (is, wanted string
 			if want.IP.IsValid() {
 				has.IP = nic.Address.Addr()
 			}
+			if want.IP6.IsValid() {
+				has.IP6 = nic.IP6()
+			}
 			if want.MAC != "" {
 				has.MAC = nic.MAC
 			}
@@ -44,6 +47,9 @@ func describeNIC(nic machinefile.NIC) string {
 	text := nic.Network
 	if nic.IP.IsValid() {
 		text += "=" + nic.IP.String()
+	}
+	if nic.IP6.IsValid() {
+		text += " " + nic.IP6.String()
 	}
 	if nic.MAC != "" {
 		text += " " + nic.MAC
@@ -66,7 +72,7 @@ func CheckAddresses(layout Layout, machines []string, host Host) (err error) {
 		}
 		for _, nic := range m.NICs {
 			network, exists := Find(layout.Networks, nic.Network)
-			if !exists || (network.Mode.Managed() && network.CIDR != nic.Address.Masked()) {
+			if !exists || (network.Mode.Managed() && network.CIDR != nic.Address.Masked()) || (nic.Address6.IsValid() && network.CIDR6 != nic.Address6.Masked()) {
 				err = errors.Join(err, fmt.Errorf("%s was on %s, which has been removed or moved", m.Name, describe(nic.Network)))
 			}
 			for _, other := range layout.Machines {

@@ -44,7 +44,7 @@ func Names(m model.Spec, domain string) []string {
 // DomainAt returns the DNS domain of the network on which m has that address.
 func DomainAt(networks []model.Network, m state.Machine, ip netip.Addr) string {
 	for _, nic := range m.NICs {
-		if nic.Address.Addr() == ip {
+		if nic.Address.Addr() == ip || nic.IP6() == ip {
 			network, _ := Find(networks, nic.Network)
 			return network.Domain
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"gopkg.in/yaml.v3"
@@ -92,16 +93,15 @@ func references(names []string) yaml11.Mapping {
 // hostVars holds the connection settings too, because as group vars they would
 // lose to the user's group_vars/all.
 func hostVars(machine machinefile.Machine, host guest.Host, way connection) yaml11.Mapping {
-	networks := make(map[string]any, len(host.Networks))
-	for name, ip := range host.Networks {
-		networks[name] = ip.String()
-	}
 	vars := append(way.vars(),
 		yaml11.Entry{Key: "mctl_hostname", Value: yaml11.Literal(machine.Hostname)},
-		yaml11.Entry{Key: "mctl_networks", Value: networks},
+		yaml11.Entry{Key: "mctl_networks", Value: addressVars(host.Networks)},
 	)
 	if host.IP.IsValid() {
 		vars = append(vars, yaml11.Entry{Key: "mctl_ip", Value: host.IP.String()})
+	}
+	if host.IP6.IsValid() {
+		vars = append(vars, yaml11.Entry{Key: "mctl_ip6", Value: host.IP6.String()}, yaml11.Entry{Key: "mctl_networks6", Value: addressVars(host.Networks6)})
 	}
 	if len(host.Ports) > 0 {
 		ports := map[string]any{}
@@ -119,6 +119,14 @@ func hostVars(machine machinefile.Machine, host guest.Host, way connection) yaml
 		return replaced
 	})
 	return append(vars, yaml11.Sorted(way.ownVars())...)
+}
+
+func addressVars(byNetwork map[string]netip.Addr) map[string]any {
+	vars := make(map[string]any, len(byNetwork))
+	for name, ip := range byNetwork {
+		vars[name] = ip.String()
+	}
+	return vars
 }
 
 // InventoryJSON returns an inventory as JSON, which Ansible reads to the same

@@ -19,7 +19,7 @@ const prefix = "MCTL_"
 // describesMachine reports whether an environment entry is one that machineEnv or
 // labEnv sets.
 func describesMachine(entry string) bool {
-	return slices.ContainsFunc([]string{"MACHINE", "HOSTNAME=", "IP=", "IP_", "PORT_", "SSH_", "VARS=", "VAR_"}, func(start string) bool {
+	return slices.ContainsFunc([]string{"MACHINE", "HOSTNAME=", "IP=", "IP_", "IP6=", "IP6_", "PORT_", "SSH_", "VARS=", "VAR_"}, func(start string) bool {
 		return strings.HasPrefix(entry, prefix+start)
 	})
 }
@@ -55,6 +55,12 @@ func machineEnv(lab *machinefile.Lab, host guest.Host, hostname string) []string
 	}
 	for _, network := range slices.Sorted(maps.Keys(host.Networks)) {
 		set("IP_"+network, host.Networks[network].String())
+	}
+	if host.IP6.IsValid() {
+		set("IP6", host.IP6.String())
+	}
+	for _, network := range slices.Sorted(maps.Keys(host.Networks6)) {
+		set("IP6_"+network, host.Networks6[network].String())
 	}
 	for _, port := range host.Ports {
 		set("PORT_"+port.Name(), strconv.Itoa(int(port.Host.Port())))

@@ -31,6 +31,10 @@ func (h *Hypervisor) CutOff(ctx context.Context, owner Owner, m model.Spec, peer
 			if nic.IP().IsValid() {
 				addresses = append(addresses, nic.IP().String())
 			}
+			if nic.Address6.IsValid() {
+				field := libvirtxml.NWFilterField{Str: nic.IP6().String()}
+				drop(libvirtxml.NWFilterRule{IPv6: &libvirtxml.NWFilterRuleIPv6{SrcIPAddr: field}}, libvirtxml.NWFilterRule{IPv6: &libvirtxml.NWFilterRuleIPv6{DstIPAddr: field}})
+			}
 		}
 		for _, mac := range macs {
 			field := libvirtxml.NWFilterField{Str: mac}

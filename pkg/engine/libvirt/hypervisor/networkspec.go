@@ -35,6 +35,12 @@ func (s NetworkSpec) def() (libvirtxml.Network, error) {
 		DNS:    &libvirtxml.NetworkDNS{},
 		IPs:    []libvirtxml.NetworkIP{{Address: gateway.String(), Prefix: uint(s.CIDR.Bits())}},
 	}
+	if s.MTU != 0 { // each guest's port on the bridge gets it too
+		def.MTU = &libvirtxml.NetworkMTU{Size: uint(s.MTU)}
+	}
+	if s.CIDR6.IsValid() { // the host's firewall may see what crosses the bridge
+		def.IPv6 = "yes"
+	}
 	if s.Mode == model.ModePrivate { // only a bridge
 		def.DNS, def.IPs = nil, nil
 		return def, err
