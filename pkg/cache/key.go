@@ -30,6 +30,9 @@ func (r Request) bootInputs(ctx context.Context) (all step.Inputs, _ error) {
 		all.Parts[name] = inputs.PartsOfJSON(settings)
 		all.Parts[name]["cloud_init"] = cloudInit
 	}
+	if len(r.File.CACertificates) > 0 {
+		all.Settings["the list of CA certificates"] = inputs.Digest(r.File.CACertificates...)
+	}
 	if r.Compatibility.NoMemory != "" {
 		all.Settings["the restart after each cached step"] = "yes"
 	}

@@ -9,6 +9,7 @@ import (
 
 	"mctl/pkg/fault"
 	"mctl/pkg/model"
+	"mctl/pkg/network"
 	"mctl/pkg/usage"
 )
 
@@ -46,6 +47,9 @@ type Capabilities struct {
 	LimitDisks func(ctx context.Context, m model.Spec, rate model.Size) error
 	// SeparateNetworks says that a lab's networks are not on the host, so that several labs can have the same addresses.
 	SeparateNetworks bool
+	// RelayHost offers just these services to the guests whose Connection is Relayed, from a process on the
+	// client. The networks have to run. RemoveNetworks ends that process.
+	RelayHost func(ctx context.Context, lab model.Topology, services network.HostServices) error
 	// StopNetworks ends the processes that carry the networks while machines run.
 	StopNetworks func(ctx context.Context) error
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"time"
 
 	"mctl/pkg/machinefile"
@@ -123,6 +124,10 @@ type Connection struct {
 	Member string
 	// MTUs has, by MAC, those of the NICs whose networks carry less than usual, if the engine cannot tell the guest.
 	MTUs map[string]int
+	// Relayed says that the guest finds what RelayHost offers, at the management network's gateway. Another
+	// guest may have all of the client's loopback at the address Loopback. Both are known before the machine is made.
+	Relayed  bool
+	Loopback netip.Addr
 }
 
 // Watch does the work of WatchBoot, by asking for the machine's state at intervals. While that is

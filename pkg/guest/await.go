@@ -67,6 +67,10 @@ func (m *Machine) Guest() (Guest, error) {
 			}
 		}
 	}
+	if host := m.Lab.HostAddress(m.Record.Spec); len(m.Lab.File.HostPorts) > 0 && host.IsValid() {
+		g.Hosts = append(g.Hosts, HostEntry{IP: host, Names: []string{model.HostName}})
+	}
+	g.Outside = m.Lab.outside(m.Record.Spec)
 	return g, err
 }
 

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -69,4 +70,12 @@ func FuzzFacts(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnIPv6AddressCountsOnceItIsNoLongerTentative(t *testing.T) {
+	nic := model.NIC{MAC: "52:00:00:00:00:01", Address6: netip.MustParsePrefix("fd00::5/64"), Configure: true}
+	const line = "3: eth1    inet6 fd00::5/64 scope global %s\\       valid_lft forever\n"
+	_, err := parseFacts(fmt.Sprintf(line, "tentative ") + probed).addressOf(nic)
+	equal(t, strings.HasPrefix(fmt.Sprint(err), "fd00::5 is not on the NIC"), true)
+	equal(t, must(parseFacts(fmt.Sprintf(line, "")+probed).addressOf(nic)).String(), "10.1.0.5")
 }

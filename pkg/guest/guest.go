@@ -32,6 +32,7 @@ type Guest struct {
 	Cloned    bool
 	Hosts     []HostEntry
 	CloudInit model.Vars // the user's own
+	Outside   Outside
 	// PasswordLogin has its sshd take passwords.
 	PasswordLogin bool
 	// Ready holds the machine's own readiness commands.

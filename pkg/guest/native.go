@@ -38,9 +38,16 @@ type nativeUserData struct {
 	KeyTypes         []text `yaml:"ssh_genkeytypes"`
 	PreserveHostname bool   `yaml:"preserve_hostname"`
 	ManageHosts      bool   `yaml:"manage_etc_hosts"`
+	// The script comes only after cloud-init, which may need the proxy to install sshd.
+	BootCommands [][]text `yaml:"bootcmd,omitempty"`
+	RunCommands  [][]text `yaml:"runcmd,omitempty"`
 }
 
 func (g Guest) nativeSeed() (map[string][]byte, error) {
-	user, err := withUsersOwn(nativeUserData{KeyTypes: []text{"ed25519"}, PreserveHostname: true}, g.CloudInit)
+	data := nativeUserData{KeyTypes: []text{"ed25519"}, PreserveHostname: true, RunCommands: g.proxyFor("runcmd")}
+	if early := g.setUp(g.Outside.parts(), nil); early != "" && len(g.CloudInit) > 0 {
+		data.BootCommands = append([][]text{{"cloud-init-per", "once", "mctl", "sh", "-c", text(script(early))}}, g.proxyFor("bootcmd")...)
+	}
+	user, err := withUsersOwn(data, g.CloudInit)
 	return map[string][]byte{"user-data": user}, err
 }

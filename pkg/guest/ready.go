@@ -283,12 +283,12 @@ func (w *wait) configure(ctx context.Context) error {
 	w.fresh = false
 	_, err := w.run(ctx, w.client, AsRoot(w.Record.User, "sh -s"), script(text, "sync\n"))
 	// A machine is of use without its new neighbours' names.
-	if rootRefused(err) && !slices.ContainsFunc(partNames(text), func(name string) bool { return name != "hosts" && name != "metrics" }) {
-		w.emit(event.Warning, fmt.Sprintf("its /etc/hosts or routes are out of date, and stay so without sudo: %v", err))
+	if rootRefused(err) && !slices.ContainsFunc(partNames(text), func(name string) bool { return name != "hosts" && name != "metrics" && name != proxyPart }) {
+		w.emit(event.Warning, fmt.Sprintf("its /etc/hosts, routes or proxy are out of date, and stay so without sudo: %v", err))
 		return nil
 	}
 	// The next step must not meet sshd while that is reloading.
-	if err == nil && slices.Contains(partNames(text), passwordsPart) {
+	if err == nil && (slices.Contains(partNames(text), passwordsPart) || slices.Contains(partNames(text), proxyPart)) {
 		w.disconnect()
 		return w.connect(ctx)
 	}

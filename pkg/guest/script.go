@@ -180,7 +180,7 @@ func (g Guest) parts(isNew bool) []part {
 	if g.Record.Image.Scripted() && g.diskIsLarger() && g.Record.Kind != model.Container {
 		first = append(first, g.grow())
 	}
-	return slices.Concat(first, []part{g.passwords(isNew)}, g.settings())
+	return slices.Concat(first, []part{g.passwords(isNew)}, g.settings(), g.Outside.parts())
 }
 
 // stale returns the text that brings a guest with these stamps up to date. A new one has nil.

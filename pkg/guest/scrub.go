@@ -22,7 +22,7 @@ func (g Guest) Scrub(ctx context.Context, boxKey string, stage func(string)) (wa
 	if g.Record.Image.Box {
 		seeded = ""
 	}
-	texts := []string{newPart("scrub", "CLIENT_KEY", strings.Fields(g.Keys.Client.Public())[1], "SEEDED", seeded).text()}
+	texts := []string{undoOutside(), newPart("scrub", "CLIENT_KEY", strings.Fields(g.Keys.Client.Public())[1], "SEEDED", seeded).text()}
 	if boxKey != "" {
 		texts = append(texts, g.boxPart(boxKey).text())
 	}

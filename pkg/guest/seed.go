@@ -53,6 +53,7 @@ type userData struct {
 	PreserveHostname bool     `yaml:"preserve_hostname"`
 	ManageHosts      bool     `yaml:"manage_etc_hosts"`
 	BootCommands     [][]text `yaml:"bootcmd"`
+	RunCommands      [][]text `yaml:"runcmd,omitempty"`
 }
 
 type networkConfig struct {
@@ -103,6 +104,7 @@ func (g Guest) userData() (userData, error) {
 		onLVM := script(newPart("onlvm").text(), g.grow().text())
 		u.BootCommands = append(u.BootCommands, []text{"cloud-init-per", "once", text(fmt.Sprintf("mctl_grow_%d", g.Record.Disk)), "sh", "-c", text(onLVM)})
 	}
+	u.BootCommands, u.RunCommands = append(u.BootCommands, g.proxyFor("bootcmd")...), g.proxyFor("runcmd")
 	return u, nil
 }
 

@@ -15,6 +15,9 @@ import (
 
 // stopNetworks ends what only running machines need.
 func (l *Lab) stopNetworks(ctx context.Context) error {
+	if err := l.hostRelay().StopHostRelay(ctx); err != nil {
+		return err
+	}
 	if stop := l.EngineLab().Capabilities().StopNetworks; stop != nil {
 		return stop(ctx)
 	}
@@ -89,6 +92,9 @@ func (l *Lab) DeadHelper(m plan.Machine) string {
 	}
 	if lost := l.EngineLab().DeadHelper(m.Record.Spec); lost != "" {
 		return lost + "; `mctl up` starts that again"
+	}
+	if l.lacksHostRelay(m.Record.Spec) {
+		return "it cannot reach host_ports or the proxy, because their relay does not run; `mctl up` starts that"
 	}
 	return ""
 }

@@ -47,6 +47,10 @@ func (l *Lab) prepare(ctx context.Context, d draft, targets []string) (source pl
 	if err != nil {
 		return source, phase, err
 	}
+	l.warnOfProxy(source.Layout)
+	if err := l.relayHost(ctx, source.Layout); err != nil {
+		return source, phase, err
+	}
 	d.cache.Tell(ctx)
 	for _, network := range source.Networks {
 		if network.CIDR.IsValid() {
@@ -224,6 +228,9 @@ func (l *Lab) chooseSource(ctx context.Context, d draft) (source plan.Source, er
 		if source, err = plan.ChooseSource(d.request, host, d.cache.Candidates()); err == nil {
 			sound, err = d.cache.Hold(ctx, source)
 		}
+	}
+	if err == nil {
+		err = l.checkWayToHost(source.Layout)
 	}
 	if err != nil {
 		return source, err

@@ -23,8 +23,7 @@ const (
 // toAwait returns the machines that a run takes to ready. Beside the targets, those are the lab's
 // other running machines, so that they learn of new neighbours and the inventory is whole.
 func (l *Lab) toAwait(ctx context.Context, layout ipam.Layout, targets []string) (machines []*guest.Machine, err error) {
-	guests := l.Guests()
-	guests.Layout = layout
+	guests := l.guestsIn(layout)
 	for _, record := range layout.Machines {
 		m := guests.Machine(record)
 		switch {
@@ -81,6 +80,9 @@ func (l *Lab) checkTargets(ctx context.Context, targets []string) error {
 // their neighbours' names and their clocks up to date. Only the targets are shown.
 func (l *Lab) check(ctx context.Context, targets []string, limit int) (barrier.Roster, error) {
 	machines, err := l.toAwait(ctx, l.Layout(), targets)
+	if err == nil && l.anyActive() {
+		err = l.relayHost(ctx, l.Layout())
+	}
 	if err != nil {
 		return barrier.Roster{}, err
 	}

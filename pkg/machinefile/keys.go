@@ -22,6 +22,7 @@ type labSpec struct {
 	steps, verify              []stepSpec
 	scenarios                  []scenarioSpec
 	hooks                      []hookSpec
+	proxy                      string
 }
 
 func labReader(kinds []StepKind) Reader[labSpec] {
@@ -47,6 +48,12 @@ func labReader(kinds []StepKind) Reader[labSpec] {
 			defaults, func(l *l, v *node) { l.defaults = v }),
 		field("networks", "Networks beside the management network, by name.",
 			named(networkReader().shape), func(l *l, v []entry) { l.networks = v }),
+		field("host_ports", "TCP ports on the host's loopback that the guests reach, at host.mctl.internal.",
+			hostPortsReader(), func(l *l, v []uint16) { l.HostPorts = v }),
+		field("proxy", "The guests' HTTP proxy: that of the host's environment (auto), none, or a URL. Default: auto.",
+			proxyReader(), func(l *l, v string) { l.proxy = v }),
+		field("ca_certificates", "Files with the certificates of further CAs that every guest trusts.",
+			list(certificatesReader()), (*l).setCertificates),
 		field("groups", "Ansible groups, by name.",
 			named(groupReader().shape), func(l *l, v []entry) { l.groups = v }),
 		field("ansible", "Settings that every Ansible step, and `mctl play`, starts from.",

@@ -18,6 +18,7 @@ type Lab struct {
 	// folder's symbolic links resolved.
 	File, Dir string
 	Engines
+	Outside
 	Networks []Network // in declared order
 	Machines []Machine // in declared order
 	Groups   []Group   // declared and implied, sorted by name

@@ -1,6 +1,7 @@
 package machinefile
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -129,6 +130,7 @@ func (l *loader) build() *Lab {
 	if lab.Name == "" {
 		lab.Name = filepath.Base(lab.Dir)
 	}
+	lab.Proxy = l.resolveProxy(cmp.Or(spec.proxy, autoProxy))
 	machines, counts := l.expandMachines(spec.machines, spec.defaults)
 	l.resolveHostnames(machines)
 	l.resolvePrimary(machines)

@@ -90,7 +90,7 @@ func TestEveryKeyReachesTheLab(t *testing.T) {
 	equal(t, lab.Machines[3], Machine{
 		Name: "web1", Hostname: "www-1", Image: dir + "/a.img", CPUs: 1, Memory: 1536 * model.MiB, Vars: vars(1),
 		BootTimeout: 5 * time.Minute, SSH: SSH{User: "admin"}, ManageHosts: true, DependsOn: []string{"my_db"},
-		NICs:      []NIC{{"backend", netip.MustParseAddr("10.0.0.22"), "52:54:00:aa:01:00", "", false}},
+		NICs:      []NIC{{"backend", netip.MustParseAddr("10.0.0.22"), netip.Addr{}, "52:54:00:aa:01:00", "", false}},
 		Ports:     []model.Port{{Host: netip.MustParseAddrPort("127.0.0.1:23"), Guest: 22, Protocol: model.TCP}, {Host: netip.MustParseAddrPort("[::1]:54"), Guest: 53, Protocol: model.UDP}},
 		Autostart: true, HaltTimeout: time.Minute, Firmware: model.BIOS,
 	})

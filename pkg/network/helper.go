@@ -88,6 +88,8 @@ func newHelper(ctx context.Context, c config) (*helper, error) {
 	h := &helper{digest: c.digest()}
 	var err error
 	switch {
+	case c.Host != nil:
+		h.service, err = openHostRelay(ctx, *c.Host)
 	case c.Forwarder != nil:
 		h.service, err = openForwarder(ctx, *c.Forwarder)
 	case c.Switch != nil:

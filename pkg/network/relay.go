@@ -1,5 +1,6 @@
 // Package network runs the small helpers that must outlive the command that
-// starts them: a forwarder for a machine's ports, and an Ethernet switch for a
+// starts them: a forwarder for a machine's ports, a relay from a lab's guests to
+// the host's ports and proxy, and an Ethernet switch for a
 // rootless lab's private networks.
 //
 // A helper is this program, run again with Command as its first argument. It is
@@ -34,6 +35,7 @@ type config struct {
 	Home      home
 	Forwarder *forwarderConfig `json:",omitempty"`
 	Switch    *switchConfig    `json:",omitempty"`
+	Host      *hostConfig      `json:",omitempty"`
 	// label names the helper's owner. It is not in the digest, so a new label replaces no helper.
 	label string
 }

@@ -109,6 +109,7 @@ func (t *Template) bootAndSave(ctx context.Context, as engine.Source, user *gues
 		Lab: user.Lab, Record: t.machine(as.ID), SharedKeys: user.SharedKeys,
 		Config: machinefile.Machine{BootTimeout: user.Config.BootTimeout, SSH: machinefile.SSH{Port: user.Config.SSH.Port}},
 	}
+	m.Lab.File = new(machinefile.Lab) // it serves other labs too, so it gets no proxy or certificates
 	m.Lab.State, m.Lab.Layout = state.At(scratch), ipam.Layout{Machines: []state.Machine{m.Record}}
 	limited, cancel := context.WithTimeoutCause(ctx, m.Config.BootTimeout, errors.New("time ran out"))
 	defer cancel()

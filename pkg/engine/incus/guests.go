@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -15,6 +16,7 @@ import (
 	"mctl/pkg/engine/incus/api"
 	"mctl/pkg/model"
 	"mctl/pkg/network"
+	"mctl/pkg/plan/ipam"
 	"mctl/pkg/ssh"
 )
 
@@ -61,7 +63,20 @@ func (l lab) mtus(ctx context.Context, m model.Spec) (map[string]int, error) {
 func (l lab) Connection(m model.Spec) engine.Connection {
 	kept := readPrivate(m)
 	endpoint := ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Proxy: shellescape.QuoteCommand(l.e.pipeCommand(l.name(m)))}
-	return engine.Connection{SSH: endpoint, Member: kept.Member, MTUs: kept.MTUs}
+	return engine.Connection{SSH: endpoint, Member: kept.Member, MTUs: kept.MTUs, Relayed: l.isHere(m)}
+}
+
+// isHere reports whether a machine runs on this host. Each member is the gateway of its own guests.
+func (l lab) isHere(m model.Spec) bool {
+	return l.e.isLocal() && (!l.e.clustered() || l.member(m) == l.e.server.Environment.Name)
+}
+
+func (l lab) relayHost(ctx context.Context, layout model.Topology, services network.HostServices) error {
+	if !slices.ContainsFunc(layout.Machines, l.isHere) {
+		return l.StopHostRelay(ctx)
+	}
+	management, _ := ipam.Find(layout.Networks, model.Management)
+	return l.RelayHost(ctx, services, network.Entrance{Subnet: management.CIDR})
 }
 
 func (l lab) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {

@@ -25,8 +25,8 @@ type lab struct {
 func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
 		Execute: l.execute, AddressesInUse: l.addresses, FindImage: l.e.findImage, CheckImage: checkImage, PrefersUEFI: lacksBIOS(l.e.server.Environment.Version),
-		ForgetHostKeys: l.forgetHostKeys,
-		Snapshotter:    l, CheckRevert: l.checkRevert, Saver: l, Copier: l,
+		ForgetHostKeys: l.forgetHostKeys, RelayHost: l.relayHost,
+		Snapshotter: l, CheckRevert: l.checkRevert, Saver: l, Copier: l,
 	}
 	if l.e.clustered() {
 		can.Place = l.place

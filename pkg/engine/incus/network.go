@@ -262,6 +262,9 @@ func (l lab) RemoveNetworks(ctx context.Context, keep ...model.Network) error {
 	if len(keep) > 0 {
 		return nil
 	}
+	if err := l.StopHostRelay(ctx); err != nil {
+		return err
+	}
 	// The record goes last, because it is how `mctl prune` finds the rest.
 	addresses, err := get[[]string](ctx, l.e, api.At("instances"))
 	if err != nil || slices.ContainsFunc(addresses, func(address string) bool { return strings.Contains(address, "-"+l.label.ID+"-") }) {

@@ -134,6 +134,10 @@ func apply(next *api.Settings, wanted api.Settings, copied bool) {
 		defer removeHostKeys(next) // its guest has them already
 	}
 	for key, value := range wanted.Config {
+		// Incus takes new user data for a new instance, so the cloud-init of its own images would begin again.
+		if key == userDataKey && next.Config[key] != "" && wanted.Config[metaDataKey] == "" {
+			continue
+		}
 		if next.Config[key] = value; value == "" {
 			delete(next.Config, key)
 		}

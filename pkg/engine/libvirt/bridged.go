@@ -189,7 +189,7 @@ func (b bridged) Connect(ctx context.Context, m *model.Spec) error {
 }
 
 func (b bridged) Connection(m model.Spec) engine.Connection {
-	return engine.Connection{SSH: ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Jump: b.hv.Address().Jump}}
+	return engine.Connection{SSH: ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Jump: b.hv.Address().Jump}, Relayed: true}
 }
 
 func (b bridged) leases(ctx context.Context, _ model.Spec) ([]netip.Addr, error) {

@@ -26,7 +26,7 @@ func (l lab) Capabilities() engine.Capabilities {
 	can := engine.Capabilities{
 		Suspend: l.suspend, Console: l.console, EndStuckStart: l.endStuckStart, SetFaults: l.setFaults, LimitDisks: l.hv.LimitDisks,
 		Snapshotter: l, SnapshotMemory: true, CheckSnapshot: l.checkSnapshot,
-		Saver: l, Cloner: l, Copier: l, Exporter: l, Mover: l,
+		Saver: l, Cloner: l, Copier: l, Exporter: l, Mover: l, RelayHost: l.relayHost,
 	}
 	if rootless, is := l.wiring.(userMode); is {
 		can.StopNetworks, can.SeparateNetworks = rootless.stopSwitch, true

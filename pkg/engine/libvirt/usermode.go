@@ -227,7 +227,7 @@ func (u userMode) forwardSSH(ctx context.Context, id string, present []model.Por
 }
 
 func (userMode) Connection(m model.Spec) engine.Connection {
-	return engine.Connection{SSH: ssh.Endpoint{Host: loopback, Port: readPrivate(m).Loopback[m.GuestSSHPort()]}}
+	return engine.Connection{SSH: ssh.Endpoint{Host: loopback, Port: readPrivate(m).Loopback[m.GuestSSHPort()]}, Loopback: netip.MustParseAddr(userLoopback)}
 }
 
 func (u userMode) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {

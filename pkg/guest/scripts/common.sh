@@ -54,6 +54,14 @@ set_block() {
 	printf '%s# begin mctl: changes in here are lost\n%s\n# end mctl\n' "$kept" "$2" >"$1"
 }
 
+# drop_block FILE takes mctl's part out again.
+drop_block() {
+	[ -f "$1" ] || return 0
+	kept=$(sed '/^# begin mctl/,/^# end mctl/d' "$1")
+	printf '%s' "${kept:+$kept
+}" >"$1"
+}
+
 # add_user NAME makes an account. No password matches "*", while a locked account is refused its key too.
 add_user() {
 	login_shell=/bin/sh

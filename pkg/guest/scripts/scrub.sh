@@ -17,7 +17,7 @@ done </etc/passwd
 rm -f /etc/ssh/ssh_host_*_key /etc/ssh/ssh_host_*_key.pub /etc/mctl-*
 
 for file in /etc/hosts /etc/fstab /etc/network/interfaces; do
-	drop $file '/^# begin mctl/,/^# end mctl/d'
+	drop_block $file
 done
 echo localhost >/etc/hostname
 

@@ -37,11 +37,15 @@ func (b addressBook) assign6(machine string, nic model.NIC, ip netip.Addr) (neti
 func (b addressBook) free6(network model.Network, beside netip.Prefix) netip.Addr {
 	host := binary.BigEndian.Uint32(beside.Addr().AsSlice()) - binary.BigEndian.Uint32(beside.Masked().Addr().AsSlice())
 	sameDigits, _ := strconv.ParseUint(fmt.Sprint(host), 16, 64)
-	for _, from := range []uint64{sameDigits, 1} {
-		for ip := model.AddToIP6(network.CIDR6.Addr(), from); network.CIDR6.Contains(ip); ip = ip.Next() {
-			if p := (slot{network.Name, ip}); b.holders[p] == "" && b.declared[p] == "" {
-				return ip
-			}
+	isFree := func(ip netip.Addr) bool {
+		return b.holders[slot{network.Name, ip}]+b.declared[slot{network.Name, ip}] == ""
+	}
+	if ip := model.AddToIP6(network.CIDR6.Addr(), sameDigits); network.CIDR6.Contains(ip) && isFree(ip) {
+		return ip
+	}
+	for ip := network.CIDR6.Addr().Next(); network.CIDR6.Contains(ip); ip = ip.Next() {
+		if isFree(ip) {
+			return ip
 		}
 	}
 	return netip.Addr{}

@@ -1,0 +1,143 @@
+//go:build realvm
+
+package vm
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// pythonGets prints, for each URL, the start of what Python gets there or why it gets nothing.
+func pythonGets(urls ...string) string {
+	return `python3 -IS - '` + strings.Join(urls, "' '") + `' <<'END'
+import sys, urllib.request
+for url in sys.argv[1:]:
+    try:
+        print(urllib.request.urlopen(url, timeout=30).read(14).decode())
+    except OSError as error:
+        print(error)
+END`
+}
+
+// greetings prints how sshd greets at each host, over IPv6.
+func greetings(hosts ...string) string {
+	return "for host in " + strings.Join(hosts, " ") + "; do ssh-keyscan -6 -T 20 -t ed25519 $host 2>/dev/null | cut -d' ' -f1,2; done"
+}
+
+const jumboPings = "ping -4 -c1 -W20 -M do -s 8972 b && ping -6 -c1 -W20 -M do -s 8952 b"
+
+func TestALabWorksBehindACompanysProxyAndHasIPv6AndJumboFrames(t *testing.T) {
+	eachBackend(t, []backend{system}, []backend{unprivileged, remote}, func(t *testing.T, b backend) {
+		c, listed, unlisted, lan := newCompany(t), hostService(t, "listed"), hostService(t, "unlisted"), freeSubnet()
+		l := newLab(t, b, lean+fmt.Sprintf(`  networks: [lan]
+host_ports: [%d]
+ca_certificates: [ca.pem]
+networks:
+  lan: {cidr: %s.0/24, cidr6: "fd00:1::/64", mtu: 9000}
+machines: {a: , b: }
+provision:
+  - hosts: a
+    shell:
+      inline: printf %%s "$SOURCES" >/etc/apt/sources.list && apt-get -q update && apt-get -qy --download-only install plain secure
+      env: {SOURCES: %s}
+`, listed, lan, c.sources()))
+		c.employ(l)
+		contains(t, l.says(0, words("up")), "Download complete")
+		contains(t, readFile(t, c.log), "GET "+c.plain+"it.deb", "CONNECT mirror.test")
+
+		l.part("the host and the lab", func(t *testing.T, l *lab) {
+			// The last two are closed ports, at a neighbour and at a floating address.
+			l.ssh("b", "sudo ip address add "+lan+".200/24 dev eth1")
+			answers := l.ssh("a", "no_proxy=${no_proxy#localhost,} NO_PROXY= "+pythonGets(fmt.Sprintf("http://host.mctl.internal:%d", listed),
+				fmt.Sprintf("http://host.mctl.internal:%d", unlisted), fmt.Sprintf("http://localhost:%d", unlisted), "http://b:81", "http://[fd00:1::12]:81", "http://"+lan+".200:81"))
+			const refused = "<urlopen error [Errno 111] Connection refused>"
+			equal(t, "the answers", answers, strings.Join([]string{"listed", refused, "HTTP Error 403: Forbidden", refused, refused, refused}, "\n"))
+			lacks(t, readFile(t, c.log), ":81", "localhost:", "host.mctl.internal")
+		})
+		l.part("the password", func(t *testing.T, l *lab) {
+			guest := l.ssh("a", "sudo env; sudo grep -rh -e proxy -e "+companyPassword[:7]+" /etc/environment /etc/apt /etc/profile.d /etc/ssh")
+			contains(t, guest, "HTTPS_PROXY=http://", ",.intranet.test,")
+			stored, _ := exec.Command("grep", "-rh", companyPassword, l.path(".mctl")).Output()
+			lacks(t, guest+string(stored)+sh(t, "ps", "axww"), companyPassword)
+		})
+		l.part("IPv6 and the MTU", func(t *testing.T, l *lab) {
+			contains(t, l.ssh("a", jumboPings+" && "+greetings("b")), "(fd00:1::12)", "b ssh-ed25519")
+			contains(t, l.run("inventory"), "mctl_ip6", "fd00:1::11")
+		})
+		if !soaking() {
+			return
+		}
+		l.part("a partition", func(_ *testing.T, l *lab) {
+			l.run("fault", "partition", "a", "b")
+			l.ssh("a", "! ping -4 -c1 -W2 b && ! ping -6 -c1 -W2 b")
+			l.run("fault", "clear")
+		})
+		l.part("a reboot", func(t *testing.T, l *lab) {
+			l.reboot("a")
+			equal(t, "after a reboot", l.ssh("a", "{ "+jumboPings+"; } >/dev/null && "+pythonGets(c.plain+"Packages")), "Package: plain")
+		})
+		l.part("the host leaves the company", func(t *testing.T, l *lab) {
+			l.env = nil
+			l.edit("ca_certificates: [ca.pem]", "")
+			l.run("up")
+			lacks(t, strings.ToLower(l.ssh("a", "sudo env; apt-config dump; cat /etc/environment /etc/ssl/certs/ca-certificates.crt")), "_proxy", "13128", strings.ToLower(c.ca[:90]))
+		})
+	})
+}
+
+func TestCloudInitAndAnsibleGetOutThroughTheProxy(t *testing.T) {
+	needSoak(t)
+	eachBackend(t, []backend{system, unprivileged}, nil, func(t *testing.T, b backend) {
+		c := newCompany(t)
+		l := newLab(t, b, fmt.Sprintf(`
+ca_certificates: [ca.pem]
+networks: {lan: {cidr6: auto, mtu: 9000}}
+defaults: {networks: [lan], boot_timeout: 10m}
+machines:
+  a:
+    image: ${env:CLOUD}
+    memory: 512MiB
+    cloud_init:
+      apt: {preserve_sources_list: true}
+      write_files: [{path: /etc/apt/sources.list, content: %s}]
+      packages: [secure]
+      runcmd: ['echo "$https_proxy" >/run/seen']
+  b: {image: "${env:LEAN}", memory: 256MiB, start: warm}
+provision:
+  - ansible: {playbook: site.yml}
+`, c.sources()))
+		l.write("site.yml", fmt.Sprintf(`
+- hosts: a
+  gather_facts: false
+  tasks:
+    - {get_url: {url: "%sPackages", dest: /run/fetched}, become: true}
+    - raw: ping -6 -c1 -W20 {{ hostvars.b.mctl_networks6.lan }}
+`, c.secure))
+		c.employ(l)
+		lacks(t, l.says(0, words("up"), "b: cloning"), "warning", "cold")
+		contains(t, l.ssh("a", "dpkg -s secure && cat /run/seen /run/fetched && "+jumboPings), "install ok installed", ":13128\nPackage: secure")
+	})
+}
+
+func TestEveryKindOfGuestHasItsIPv6AddressAndMTUAsACloneAndAfterAReboot(t *testing.T) {
+	needSoak(t)
+	t.Parallel()
+	for _, file := range []string{"cloud.qcow2", "netplan.box", "networkd.box", "networkmanager.box"} {
+		t.Run(file, func(t *testing.T) {
+			t.Parallel()
+			l := newLab(t, system, fmt.Sprintf(`
+networks: {lan: {mtu: 9000}}
+machines:
+  a: {image: %q, memory: 384MiB, start: warm, networks: [{name: lan, ip6: "fd00:1::5", interface: lan0}]}
+`, image(file)))
+			lacks(t, l.says(0, words("up"), "a: cloning"), "warning", "cold")
+			const show = "PATH=$PATH:/sbin ip address show lan0"
+			contains(t, l.ssh("a", show), "mtu 9000", "fd00:1::5/64")
+			l.reboot("a")
+			l.run("up")
+			contains(t, l.ssh("a", show), "mtu 9000", "fd00:1::5/64")
+		})
+	}
+}

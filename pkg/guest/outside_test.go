@@ -1,0 +1,60 @@
+package guest
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"mctl/pkg/model"
+)
+
+func TestTheProxyLeavesAGuestsFilesAsTheyWereWhenItGoes(t *testing.T) {
+	r := newScratchRoot(t)
+	r.stub("systemctl", "")
+	own := map[string]string{"/etc/environment": "LANG=C\n", "/etc/dnf/dnf.conf": "[main]\n", "/run/systemd/system/x": "", "/etc/sudoers.d/x": "", "/etc/apt/apt.conf.d/x": ""}
+	for file, content := range own {
+		r.write(file, content)
+	}
+	o := Outside{Proxy: model.Proxy{HTTP: "http://10.0.0.1:1"}, Direct: []string{"db", "*.test", "10.0.0.0/24", "::1"}, Spare: []string{"10.0.0.2"}, KeepCertificates: true}
+	r.run(r.command(o.parts()[0].text()))
+	r.write("/etc/mctl-proxy", "its stamp")
+	equal(t, strings.Contains(r.read("/etc/environment"), "\nno_proxy=db,*.test,10.0.0.0/24,::1,10.0.0.2\n"), true)
+	equal(t, r.read("/etc/apt/apt.conf.d/00mctl-proxy"), `Acquire::http::Proxy "http://10.0.0.1:1";
+Acquire::https::Proxy "DIRECT";
+Acquire::http::Proxy::db "DIRECT";
+`)
+	equal(t, r.read("/etc/dnf/dnf.conf") == own["/etc/dnf/dnf.conf"], false)
+
+	r.run(r.command(undoOutside()))
+	for file, content := range own {
+		equal(t, r.read(file), content)
+	}
+	for _, folder := range []string{"/etc/profile.d", "/etc/systemd/system.conf.d"} {
+		equal(t, len(must(os.ReadDir(r.dir+folder))), 0)
+	}
+	equal(t, r.read("/etc/sudoers.d/mctl-proxy")+r.read("/etc/apt/apt.conf.d/00mctl-proxy"), "")
+}
+
+func TestAGuestWithoutAProxyOrCertificatesIsNotTouched(t *testing.T) {
+	equal(t, newGuest().setUp(Outside{}.parts(), nil), "")
+}
+
+func TestEachCertificateGetsAFileWhereTheSystemLooksForIt(t *testing.T) {
+	r := newScratchRoot(t)
+	r.stub("update-ca-trust", "")
+	const anchors, end = "/etc/pki/ca-trust/source/anchors/", "\n-----END CERTIFICATE-----\n"
+	r.write(anchors+"theirs.crt", "theirs")
+	for _, certificates := range [][]string{{"one" + end, "two" + end}, {"three" + end, ""}} {
+		r.run(r.command(Outside{Certificates: certificates}.parts()[0].text()))
+		equal(t, []string{r.read(anchors + "mctl-1.crt"), r.read(anchors + "mctl-2.crt")}, certificates)
+	}
+	equal(t, r.read(anchors+"theirs.crt")+r.read("/calls"), "theirsupdate-ca-trust extract\nupdate-ca-trust extract\n")
+}
+
+func TestANICWhoseNetworkHasLostItsMTUGetsTheUsualOneBack(t *testing.T) {
+	r := newScratchRoot(t)
+	r.withNICs()
+	r.run(r.command(newPart("mtu", "MTUS", "m1=9000 m2=1400").text()))
+	r.run(r.command(newPart("mtu", "MTUS", "m2=1300").text()))
+	equal(t, r.read("/sys/class/net/eth1/mtu")+r.read("/sys/class/net/eth2/mtu"), "1500\n1300\n")
+}

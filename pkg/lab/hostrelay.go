@@ -1,0 +1,79 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"mctl/pkg/guest"
+	"mctl/pkg/model"
+	"mctl/pkg/network"
+	"mctl/pkg/plan/ipam"
+	"mctl/pkg/usage"
+)
+
+func (l *Lab) guestsIn(layout ipam.Layout) guest.Lab {
+	guests := l.Guests()
+	guests.Layout = layout
+	return guests
+}
+
+// withoutProxy returns the machines that cannot use the lab's proxy, and why.
+func withoutProxy(guests guest.Lab) (names string, why error) {
+	var all []string
+	for _, m := range guests.Layout.Machines {
+		if _, err := guests.ProxyOf(m.Spec); err != nil {
+			all, why = append(all, m.Name), err
+		}
+	}
+	return strings.Join(all, ", "), why
+}
+
+// checkWayToHost refuses what the file asks for and the backend cannot give to these machines.
+func (l *Lab) checkWayToHost(layout ipam.Layout) error {
+	guests, backend := l.guestsIn(layout), l.Engine.Info().Backend
+	for _, m := range layout.Machines {
+		if len(l.File.HostPorts) > 0 && !guests.HostAddress(m.Spec).IsValid() {
+			return usage.Errorf("the %s backend has no host_ports for %s, which runs on another host than mctl", backend, m.Name)
+		}
+	}
+	if names, why := withoutProxy(guests); why != nil && l.File.Proxy.Declared {
+		return usage.Errorf("the %s backend cannot relay the proxy for %s, and %w", backend, names, why)
+	}
+	return nil
+}
+
+// warnOfProxy tells of a proxy in the environment that guests do not get.
+func (l *Lab) warnOfProxy(layout ipam.Layout) {
+	const advice = "Name another under `proxy`, or set `proxy: none`."
+	if why := l.File.Proxy.Unusable; why != nil {
+		l.Emit.Warn("the guests get no proxy from %v. %s", why, advice)
+	}
+	if names, why := withoutProxy(l.guestsIn(layout)); why != nil {
+		l.Emit.Warn("the host's proxy is left out of %s: this backend cannot relay it, and %v. %s", names, why, advice)
+	}
+}
+
+// relayHost has the guests find host_ports and the proxy at their host, as the file and the environment now have them.
+func (l *Lab) relayHost(ctx context.Context, layout ipam.Layout) error {
+	relay := l.EngineLab().Capabilities().RelayHost
+	if relay == nil || l.Salvaged {
+		return nil
+	}
+	services := network.HostServices{Ports: l.File.HostPorts, Proxy: l.File.Proxy.Proxy, Inside: l.guestsIn(layout).Subnets()}
+	if err := relay(ctx, layout.Topology(), services); err != nil {
+		return fmt.Errorf("opening the guests' way to host_ports and the proxy: %w\n  A lab with `proxy: none` and no host_ports needs none.", err)
+	}
+	return nil
+}
+
+// hostRelay returns the way to the lab's own, if it has one on this client.
+func (l *Lab) hostRelay() network.Forwarders {
+	return network.Forwarders{Dir: string(l.Runtime), LabID: l.Record.ID}
+}
+
+// lacksHostRelay reports whether a machine needs the relay, and that does not run.
+func (l *Lab) lacksHostRelay(m model.Spec) bool {
+	needed := len(l.File.HostPorts) > 0 || l.File.Proxy.Proxy != (model.Proxy{})
+	return needed && l.EngineLab().Connection(m).Relayed && !l.hostRelay().HostRelayRuns()
+}
