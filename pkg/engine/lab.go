@@ -193,5 +193,10 @@ type Networks interface {
 	DeadHelper(m model.Spec) string
 }
 
+// A HelperEndedError says that a running guest cannot be reached, because a helper process on this client has ended.
+type HelperEndedError struct{ Err error }
+
+func (e HelperEndedError) Error() string { return e.Err.Error() + "; `mctl up` starts that again" }
+
 // ErrSubnetTaken says that someone has taken a subnet since the survey. The caller plans again.
 var ErrSubnetTaken = errors.New("its subnet is taken")

@@ -99,7 +99,7 @@ func (l Lab) whyUnreachable(ctx context.Context, machine string, patience time.D
 	case err == nil:
 		client.Close()
 		return nil
-	case errors.Is(err, ssh.ErrHostKey) || errors.Is(err, ssh.ErrIncompatible):
+	case errors.Is(err, ssh.ErrHostKey) || errors.Is(err, ssh.ErrIncompatible) || errors.As(err, new(engine.HelperEndedError)):
 		return fmt.Errorf("%s: %w", machine, err)
 	}
 	if why := l.whyNeverAnswers(ctx, record); why != nil {

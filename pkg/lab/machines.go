@@ -24,6 +24,17 @@ func (l *Lab) stopNetworks(ctx context.Context) error {
 	return nil
 }
 
+// reviveNetworks starts again the processes that carry the networks of running machines, without which
+// no command gets into the guests. A command that needs them reports its own failure.
+func (l *Lab) reviveNetworks(ctx context.Context) {
+	if l.EngineLab().Capabilities().StopNetworks == nil || !slices.ContainsFunc(l.InOrder(), func(m plan.Machine) bool { return l.DeadHelper(m) != "" }) {
+		return
+	}
+	if err := l.EngineLab().EnsureNetworks(ctx, l.Layout().Topology()); err != nil {
+		l.Emit.Warn("%v", err)
+	}
+}
+
 // EngineLab returns the lab as its engine has it.
 func (l *Lab) EngineLab() engine.Lab { return l.Engine.Lab(l.Label()) }
 

@@ -87,6 +87,7 @@ func Open(ctx context.Context, f Folder, mode Mode) (*Lab, error) {
 	if err == nil && mode.writes() {
 		ansible.Sweep(string(l.Runtime)) // there may never be another play to do it
 		_ = os.RemoveAll(l.State.Scratch())
+		l.reviveNetworks(ctx)
 		err = cmp.Or(l.rememberSecrets(), l.recoverFromCutOff(ctx, mode))
 	}
 	if err != nil {

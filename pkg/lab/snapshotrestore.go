@@ -124,11 +124,7 @@ func (s snapshotLab) prepareRestore(ctx context.Context, holders []plan.Machine,
 	if _, err := s.Engine.OpenStorage(ctx, s.Record.Site.Pool); err != nil || len(starting) == 0 {
 		return nil, err
 	}
-	host, err := s.EngineLab().Survey(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	if err := ipam.CheckAddresses(layout, live, host); err != nil {
+	if err := ipam.CheckAddresses(layout, live); err != nil {
 		return nil, usage.Errorf("snapshot %q no longer fits the lab: %w", name, err)
 	}
 	if err := s.EngineLab().CheckPorts(starting, stopping); err != nil {

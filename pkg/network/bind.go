@@ -179,7 +179,7 @@ func findProcess(proc procfs.FS, inode uint64) (string, bool) {
 		if len(args) > 1 && args[1] == Command {
 			return fmt.Sprintf("the port forwarder of %s (pid %d)", forwarderLabel(p), p.PID), true
 		}
-		// A rootless machine's QEMU holds its own ports, and has the domain's name among its arguments.
+		// The QEMU of a machine on the user-mode network holds its own ports, and has the domain's name among its arguments.
 		if name := regexp.MustCompile(`\bguest=mctl-(\S+)-[0-9a-f]{12}-([^,]+)`).FindStringSubmatch(strings.Join(args, " ")); name != nil {
 			return fmt.Sprintf("machine %s of the lab %s (pid %d; `mctl global-status` has its folder)", name[2], name[1], p.PID), true
 		}

@@ -19,7 +19,7 @@ import (
 const faultsFile = "faults.json"
 
 // SaveFaults stores the faults of the switch whose segments are in a folder. They name guests as
-// PortName does. A switch that runs has taken them up when the next EnsureSwitch returns.
+// PortName does. A switch that runs has taken them up when the next Ensure returns.
 func SaveFaults(folder string, faults []fault.Fault) error {
 	data, err := json.Marshal(faults)
 	if err != nil {

@@ -14,7 +14,7 @@ func faultySwitch(t *testing.T) (a, b, c *station, set func(...fault.Fault)) {
 	dir, segment := startSwitch(t)
 	return plug(t, segment, 1), plug(t, segment, 2), plug(t, segment, 3), func(faults ...fault.Fault) {
 		check(t, SaveFaults(filepath.Dir(segment), faults))
-		check(t, EnsureSwitch(t.Context(), dir, testName, []string{segment}))
+		check(t, ensureSwitch(t.Context(), dir, testName, []string{segment}))
 	}
 }
 

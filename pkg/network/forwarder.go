@@ -77,14 +77,18 @@ func openForwarder(ctx context.Context, c forwarderConfig) (service, error) {
 }
 
 func (c forwarderConfig) open(port model.Port) (func(context.Context), error) {
-	target := netip.AddrPortFrom(c.Guest, port.Guest)
+	if len(c.Via) > 0 {
+		return openPort(port, c.Guest, jump(c.Via).dial, nil)
+	}
+	return openPort(port, c.Guest, dialDirect, dialDirectUDP)
+}
+
+// openPort binds a port of the host, and returns the loop that serves it.
+func openPort(port model.Port, guest netip.Addr, dial dialer, dialUDP udpDialer) (func(context.Context), error) {
+	target := netip.AddrPortFrom(guest, port.Guest)
 	if port.Protocol == model.UDP {
 		host, err := listenUDP(port.Host)
-		return udpForward{host: host, target: target, idle: udpIdle, limit: udpSessions}.serve, err
-	}
-	dial := dialDirect
-	if len(c.Via) > 0 {
-		dial = jump(c.Via).dial
+		return udpForward{host: host, target: target, dial: dialUDP, idle: udpIdle, limit: udpSessions}.serve, err
 	}
 	host, err := listenTCP(port.Host)
 	return func(ctx context.Context) {
@@ -129,11 +133,16 @@ func forwardTCP(ctx context.Context, client stream, dial dialer, target netip.Ad
 		client.abort()
 		return
 	}
-	defer guest.Close()
-	defer context.AfterFunc(ctx, guest.abort)()
+	join(ctx, client, guest)
+}
+
+// join carries both directions between a client and a server, and then closes the server's connection.
+func join(ctx context.Context, client, server stream) {
+	defer server.Close()
+	defer context.AfterFunc(ctx, server.abort)()
 	var wg sync.WaitGroup
-	wg.Go(func() { copyStream(guest, client) })
-	copyStream(client, guest)
+	wg.Go(func() { copyStream(server, client) })
+	copyStream(client, server)
 	wg.Wait()
 }
 

@@ -34,6 +34,8 @@ type service struct {
 	files []socketFile
 	// reload, if set, is called before each client of the control socket is greeted.
 	reload func()
+	// handle, if set, gets a client that has sent any other line than stopRequest.
+	handle func(ctx context.Context, request []byte, client *net.UnixConn)
 }
 
 // Main runs a helper process. It returns when the helper is stopped,
@@ -93,7 +95,7 @@ func newHelper(ctx context.Context, c config) (*helper, error) {
 	case c.Forwarder != nil:
 		h.service, err = openForwarder(ctx, *c.Forwarder)
 	case c.Switch != nil:
-		h.service, err = openSwitch(*c.Switch)
+		h.service = openSwitch(*c.Switch, hostNetwork())
 	default:
 		err = errors.New("the helper was given nothing to do")
 	}
@@ -145,9 +147,11 @@ func (h *helper) answer(serving, answering context.Context, conn net.Conn, stop 
 		greeting = h.digest
 	}
 	fmt.Fprintln(conn, greeting)
-	if request, _ := bufio.NewReader(conn).ReadString('\n'); request == stopRequest {
+	if request, err := bufio.NewReader(conn).ReadString('\n'); request == stopRequest {
 		stop()
 		<-answering.Done()
+	} else if err == nil && h.service.handle != nil {
+		h.service.handle(serving, []byte(request), conn.(*net.UnixConn))
 	}
 }
 

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	case len(os.Args) > 1 && os.Args[1] == Command:
 		err = Main(context.Background())
 	case len(os.Args) > 2 && os.Args[1] == starterCommand:
-		err = EnsureSwitch(context.Background(), os.Args[2], testName, os.Args[3:])
+		err = ensureSwitch(context.Background(), os.Args[2], testName, os.Args[3:])
 	default:
 		// The race detector would make each helper linger for a second.
 		os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")

@@ -82,7 +82,7 @@ func proxySocket(hostSocket string) string { return hostSocket + "p" }
 
 func openHostRelay(ctx context.Context, c hostConfig) (relay service, err error) {
 	if err := relay.serveUnix(c.Socket, func(ctx context.Context, listener net.Listener) {
-		acceptEach(ctx, listener, func(conn net.Conn) { c.answerDial(ctx, unixStream{conn.(*net.UnixConn)}) })
+		acceptEach(ctx, listener, func(conn net.Conn) { c.answerDial(ctx, localStream{conn.(*net.UnixConn)}) })
 	}); err != nil {
 		return relay, err
 	}
@@ -154,7 +154,7 @@ func (c hostConfig) openEntrance(relay *service, port uint16) error {
 }
 
 // answerDial is the other end of DialHost.
-func (c hostConfig) answerDial(ctx context.Context, client unixStream) {
+func (c hostConfig) answerDial(ctx context.Context, client localStream) {
 	var port uint16
 	if binary.Read(client, binary.BigEndian, &port) != nil {
 		return
@@ -174,7 +174,7 @@ func (c hostConfig) dial(ctx context.Context, port uint16) (stream, error) {
 	}
 	if port == model.ProxyPort {
 		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: proxySocket(c.Socket)})
-		return unixStream{conn}, err
+		return localStream{conn}, err
 	}
 	target, err := dialDirect(ctx, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port))
 	if err != nil { // a service that listens on "localhost" may have only this address
@@ -182,12 +182,3 @@ func (c hostConfig) dial(ctx context.Context, port uint16) (stream, error) {
 	}
 	return target, nil
 }
-
-// join carries both directions between two streams until they have ended, and closes target.
-func join(ctx context.Context, client, target stream) {
-	forwardTCP(ctx, client, func(context.Context, netip.AddrPort) (stream, error) { return target, nil }, netip.AddrPort{})
-}
-
-type unixStream struct{ *net.UnixConn }
-
-func (s unixStream) abort() { s.Close() }

@@ -1,7 +1,7 @@
 // Package network runs the small helpers that must outlive the command that
 // starts them: a forwarder for a machine's ports, a relay from a lab's guests to
-// the host's ports and proxy, and an Ethernet switch for a
-// rootless lab's private networks.
+// the host's ports and proxy, and an Ethernet switch with a gateway for a
+// rootless lab's networks.
 //
 // A helper is this program, run again with Command as its first argument. It is
 // known by a name in a private runtime folder, where it keeps

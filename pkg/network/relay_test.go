@@ -178,9 +178,9 @@ func TestUnfitFoldersAndNamesAreRefused(t *testing.T) {
 	dir := runtimeDir(t)
 	segments := []string{filepath.Join(dir, "net")}
 	long := filepath.Join(dir, strings.Repeat("x", 100))
-	wantError(t, EnsureSwitch(t.Context(), dir, "../up", segments), "cannot name a helper")
-	wantError(t, EnsureSwitch(t.Context(), long, testName, segments), "longer than")
-	wantError(t, EnsureSwitch(t.Context(), dir, testName, []string{long}), "longer than")
+	wantError(t, ensureSwitch(t.Context(), dir, "../up", segments), "cannot name a helper")
+	wantError(t, ensureSwitch(t.Context(), long, testName, segments), "longer than")
+	wantError(t, ensureSwitch(t.Context(), dir, testName, []string{long}), "longer than")
 	check(t, os.Chmod(dir, 0o777))
-	wantError(t, EnsureSwitch(t.Context(), dir, testName, segments), "other users can write")
+	wantError(t, ensureSwitch(t.Context(), dir, testName, segments), "other users can write")
 }

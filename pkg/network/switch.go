@@ -1,27 +1,36 @@
 package network
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
+	"time"
+
+	"mctl/pkg/model"
 )
 
-const switchName = "switch"
+const (
+	switchName   = "switch"
+	streamSuffix = ".s"
+)
 
-type switchConfig struct {
-	Segments []string
-	Faults   string // the path of their file
-}
+// NICSocket returns the socket on which QEMU waits for the switch to connect to a guest's port:
+//
+//	-netdev stream,id=ID,server=on,addr.type=unix,addr.path=SOCKET
+//
+// QEMU is the one that listens, because before 8.0 it would not connect again to a switch that has restarted.
+func NICSocket(segment, port string) string { return filepath.Join(segment, port+streamSuffix) }
 
-// SwitchSocket returns the socket to which the guests of a segment send their
-// frames. Every other socket in the segment's folder is a guest's port:
+// SwitchSocket returns the socket to which guests with datagram sockets send their frames, as the
+// machines of earlier releases do:
 //
 //	-netdev dgram,id=ID,local.type=unix,local.path=SEGMENT/PORT,remote.type=unix,remote.path=SEGMENT/switch
 func SwitchSocket(segment string) string { return filepath.Join(segment, switchName) }
@@ -36,190 +45,153 @@ func PortName(guest string, others int) string {
 
 // guestOf is the reverse of PortName.
 func guestOf(port string) string {
-	guest, _, _ := strings.Cut(port, "+")
+	guest, _, _ := strings.Cut(strings.TrimSuffix(port, streamSuffix), "+")
 	return guest
 }
 
-// EnsureSwitch returns once the helper called name, in the private folder dir,
-// switches Ethernet frames within each of segments. A segment is a folder, and
-// is made if it is missing. A helper with other segments is replaced, which
-// guests notice only as a few lost frames; with no segments it is stopped.
-func EnsureSwitch(ctx context.Context, dir, name string, segments []string) error {
+// A Switch is the helper that carries a rootless lab's networks, and every connection to and from its guests.
+type Switch struct {
+	Dir, Name string // the private folder, and the helper's name in it
+	// Label tells whoever finds one of its ports taken whose that is.
+	Label string
+}
+
+// A Segment is one Ethernet network. Every socket in its folder, but for the switch's own, is a guest's port.
+type Segment struct {
+	Dir     string
+	Gateway *Gateway `json:",omitempty"`
+}
+
+// ErrSwitchEnded says that no switch is there to ask.
+var ErrSwitchEnded = errors.New("the lab's switch has ended")
+
+// ErrRefused says that a guest has refused a connection.
+var ErrRefused = errors.New("connection refused")
+
+type switchConfig struct {
+	Faults string // the path of their file
+}
+
+// A request is one line to the switch's control socket. Exactly one field is set.
+type request struct {
+	Segments []Segment       `json:",omitempty"`
+	Forward  *forwardRequest `json:",omitempty"`
+	Dial     *dialRequest    `json:",omitempty"`
+}
+
+type forwardRequest struct {
+	NIC   string
+	Guest netip.Addr
+	Ports []model.Port
+}
+
+type dialRequest struct {
+	NIC      string
+	Target   netip.AddrPort
+	Patience time.Duration
+}
+
+// A reply is the line that answers a request. After that of a dial, the socket carries the connection.
+type reply struct {
+	Error           string       `json:",omitempty"`
+	Refused, Silent bool         `json:",omitempty"`
+	Orphans         []string     `json:",omitempty"`
+	Ports           []model.Port `json:",omitempty"`
+}
+
+// Ensure returns once the switch serves these segments and no others, whose folders lie side by side and are
+// made if they are missing. A switch that runs keeps its connections. With no segments it is stopped.
+//
+// The orphans are the NIC sockets of guests that ran before this switch did, until Forward is called for them.
+func (s Switch) Ensure(ctx context.Context, segments []Segment) (orphans []string, err error) {
 	if len(segments) == 0 {
-		return Stop(ctx, dir, name)
+		return nil, Stop(ctx, s.Dir, s.Name)
 	}
-	var folders []string
 	for _, segment := range segments {
-		folder, err := filepath.Abs(segment)
-		if err != nil {
-			return err
+		// QEMU would start without a word, and without its socket.
+		if err := checkSocketPath(NICSocket(segment.Dir, PortName(Token(""), 1))); err != nil {
+			return nil, err
 		}
-		if err := checkSocketPath(SwitchSocket(folder)); err != nil {
-			return err
+		if err := makePrivateDir(segment.Dir); err != nil {
+			return nil, err
 		}
-		if err := makePrivateDir(folder); err != nil {
-			return err
-		}
-		folders = append(folders, folder)
 	}
-	slices.Sort(folders)
-	return ensure(ctx, dir, name, config{Switch: &switchConfig{Segments: slices.Compact(folders), Faults: filepath.Join(filepath.Dir(folders[0]), faultsFile)}})
-}
-
-// openSwitch opens the segments, which share a process and their faults.
-func openSwitch(c switchConfig) (service, error) {
-	faults := &switchFaults{path: c.Faults}
-	faults.load()
-	sw := service{reload: faults.load}
-	for _, dir := range c.Segments {
-		s, err := openSegment(dir, faults)
-		if err != nil {
-			return service{}, err
-		}
-		sw.loops = append(sw.loops, s.serve)
-		sw.files = append(sw.files, s.file)
-	}
-	return sw, nil
-}
-
-const (
-	// Shorter datagrams are dropped. An empty one would make QEMU stop reading.
-	ethernetHeader = 14
-	maxFrame       = 68 << 10 // QEMU's own buffer
-	maxMACs        = 8192
-)
-
-type mac [6]byte
-
-func (m mac) isGroup() bool { return m[0]&1 != 0 }
-
-// A segment is one Ethernet network. Its maps belong to the goroutine that serves it.
-type segment struct {
-	dir      string
-	conn     *net.UnixConn
-	file     socketFile
-	ports    map[string]*switchPort // by file name
-	macTable map[mac]string         // the port on which each address was last seen
-	faults   *switchFaults
-	lines    map[string]*delayLine // by the sender's port
-	writers  sync.WaitGroup
-}
-
-func openSegment(dir string, faults *switchFaults) (*segment, error) {
-	path := SwitchSocket(dir)
-	if err := remove(path); err != nil {
+	c := config{Switch: &switchConfig{Faults: filepath.Join(filepath.Dir(segments[0].Dir), faultsFile)}, label: s.Label}
+	if err := ensure(ctx, s.Dir, s.Name, c); err != nil {
 		return nil, err
 	}
-	conn, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: path})
+	answer, err := s.ask(ctx, request{Segments: segments})
+	return answer.Orphans, err
+}
+
+// Forward has the switch hold these ports of the host, and no others, for the guest behind a NIC socket, until
+// its QEMU ends. It returns them with the numbers that it has picked. If some fail, it still holds the others.
+func (s Switch) Forward(ctx context.Context, nic string, guest netip.Addr, ports []model.Port) ([]model.Port, error) {
+	answer, err := s.ask(ctx, request{Forward: &forwardRequest{nic, guest, ports}})
+	return answer.Ports, err
+}
+
+// Release returns once the ports of the guest behind a NIC socket are free.
+func (s Switch) Release(ctx context.Context, nic string) error {
+	if _, err := s.Forward(ctx, nic, netip.Addr{}, nil); !errors.Is(err, ErrSwitchEnded) {
+		return err
+	}
+	return nil
+}
+
+// Dial connects from the gateway to the guest behind a NIC socket. It fails with ErrRefused, or with
+// os.ErrDeadlineExceeded if the guest stays silent for as long as patience.
+func (s Switch) Dial(ctx context.Context, nic string, target netip.AddrPort, patience time.Duration) (net.Conn, error) {
+	conn, _, err := s.open(ctx, request{Dial: &dialRequest{nic, target, patience}})
+	return conn, err
+}
+
+func (s Switch) ask(ctx context.Context, r request) (reply, error) {
+	conn, answer, err := s.open(ctx, r)
+	if err == nil {
+		conn.Close()
+	}
+	return answer, err
+}
+
+func (s Switch) open(ctx context.Context, r request) (_ net.Conn, answer reply, err error) {
+	conn, err := net.Dial("unix", home{s.Dir, s.Name}.socket())
 	if err != nil {
-		return nil, fmt.Errorf("opening a private network: %w", err)
+		return nil, answer, ErrSwitchEnded
 	}
-	file, err := newSocketFile(path)
-	return &segment{
-		dir: dir, conn: conn, file: file, faults: faults,
-		ports: map[string]*switchPort{}, macTable: map[mac]string{}, lines: map[string]*delayLine{},
-	}, err
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(startTimeout)) // fails only once closed
+	lines := bufio.NewReader(conn)
+	var line []byte
+	if _, err = lines.ReadBytes('\n'); err == nil { // the greeting
+		if err = json.NewEncoder(conn).Encode(r); err == nil {
+			line, err = lines.ReadBytes('\n')
+		}
+	}
+	switch {
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case os.IsTimeout(err):
+		err = fmt.Errorf("the lab's switch has not answered for %s: `mctl up` replaces it", startTimeout)
+	case err != nil || json.Unmarshal(line, &answer) != nil: // that of an earlier release hangs up too
+		err = ErrSwitchEnded
+	case answer.Refused:
+		err = ErrRefused
+	case answer.Silent:
+		err = os.ErrDeadlineExceeded
+	case answer.Error != "":
+		err = errors.New(answer.Error)
+	default:
+		return BufferedConn{conn, lines}, answer, conn.SetDeadline(time.Time{})
+	}
+	conn.Close()
+	return nil, answer, err
 }
 
-func (s *segment) serve(ctx context.Context) {
-	defer s.writers.Wait()
-	defer s.file.release()
-	defer context.AfterFunc(ctx, func() { s.conn.Close() })()
-	buf := make([]byte, maxFrame)
-	for ctx.Err() == nil {
-		n, sender, err := s.conn.ReadFromUnix(buf)
-		if err != nil {
-			sleep(ctx, retryPause)
-		} else if sender != nil && n >= ethernetHeader {
-			s.forward(ctx, filepath.Base(sender.Name), buf[:n])
-		}
-	}
+// A BufferedConn is a connection of which something may have been read ahead.
+type BufferedConn struct {
+	net.Conn
+	Reader *bufio.Reader
 }
 
-func (s *segment) forward(ctx context.Context, from string, frame []byte) {
-	destination, source := mac(frame[0:6]), mac(frame[6:12])
-	s.learn(source, from)
-	if to, known := s.macTable[destination]; known {
-		if to == from {
-			return
-		}
-		if s.ports[to] == nil {
-			s.scan(ctx)
-		}
-		if port := s.ports[to]; port != nil && !port.dead.Load() {
-			s.send(ctx, from, to, frame)
-			return
-		}
-		delete(s.macTable, destination)
-	}
-	// Scanning before each flood costs about as much as the flood itself. It ensures that a guest receives
-	// the first broadcast after it binds its port.
-	s.scan(ctx)
-	for name := range s.ports {
-		if name != from {
-			s.send(ctx, from, name, frame)
-		}
-	}
-}
-
-func (s *segment) learn(address mac, from string) {
-	if address.isGroup() {
-		return
-	}
-	if _, known := s.macTable[address]; !known && len(s.macTable) >= maxMACs {
-		clear(s.macTable) // addresses in use are learned again from their next frame
-	}
-	s.macTable[address] = from
-	if port := s.ports[from]; port != nil {
-		port.dead.Store(false)
-	}
-}
-
-// scan makes the ports match the sockets in the folder.
-func (s *segment) scan(ctx context.Context) {
-	entries, err := os.ReadDir(s.dir)
-	if err != nil {
-		return
-	}
-	sockets := make(map[string]fs.FileInfo, len(entries))
-	for _, entry := range entries {
-		if entry.Type() != fs.ModeSocket || entry.Name() == switchName {
-			continue
-		}
-		if info, err := entry.Info(); err == nil {
-			sockets[entry.Name()] = info
-		}
-	}
-	for name, port := range s.ports {
-		if now, ok := sockets[name]; !ok || !os.SameFile(now, port.file) {
-			port.cancel()
-			delete(s.ports, name)
-		}
-	}
-	for name := range sockets {
-		if s.ports[name] == nil {
-			s.addPort(ctx, name)
-		}
-	}
-}
-
-func (s *segment) addPort(ctx context.Context, name string) {
-	path := filepath.Join(s.dir, name)
-	// While the file is held open, a later socket cannot get its inode number and be mistaken for it.
-	pin, err := os.OpenFile(path, openOnlyPath, 0)
-	if err != nil {
-		return
-	}
-	info, err := pin.Stat()
-	if err != nil {
-		pin.Close()
-		return
-	}
-	portCtx, cancel := context.WithCancel(ctx)
-	port := &switchPort{link: guestLink{path: path}, file: info, cancel: cancel, queue: make(chan []byte, queueFrames)}
-	s.ports[name] = port
-	s.writers.Go(func() {
-		defer pin.Close()
-		port.deliver(portCtx)
-	})
-}
+func (c BufferedConn) Read(p []byte) (int, error) { return c.Reader.Read(p) }

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -18,8 +19,6 @@ type station struct {
 	mac  mac
 	conn *net.UnixConn
 }
-
-func broadcast() mac { return mac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff} }
 
 func plug(t *testing.T, segment string, number byte) *station {
 	t.Helper()
@@ -72,11 +71,21 @@ func (s *station) hears(payloads ...string) {
 	}
 }
 
+// ensureSwitch is Ensure for segments without a gateway.
+func ensureSwitch(ctx context.Context, dir, name string, folders []string) error {
+	var segments []Segment
+	for _, folder := range folders {
+		segments = append(segments, Segment{Dir: folder})
+	}
+	_, err := Switch{Dir: dir, Name: name}.Ensure(ctx, segments)
+	return err
+}
+
 func startSwitch(t *testing.T) (dir, segment string) {
 	t.Helper()
 	dir = runtimeDir(t)
 	segment = filepath.Join(dir, "net")
-	check(t, EnsureSwitch(t.Context(), dir, testName, []string{segment}))
+	check(t, ensureSwitch(t.Context(), dir, testName, []string{segment}))
 	return dir, segment
 }
 
@@ -105,7 +114,7 @@ func TestFramesStayInTheirSegment(t *testing.T) {
 	t.Parallel()
 	dir := runtimeDir(t)
 	one, two := filepath.Join(dir, "one"), filepath.Join(dir, "two")
-	check(t, EnsureSwitch(t.Context(), dir, testName, []string{one, two}))
+	check(t, ensureSwitch(t.Context(), dir, testName, []string{one, two}))
 	if info, err := os.Stat(one); err != nil || info.Mode().Perm() != 0o700 {
 		t.Errorf("the segment is %v, %v", info, err)
 	}
@@ -194,26 +203,17 @@ func TestGuestsCarryOnAcrossARestartOfTheSwitch(t *testing.T) {
 	a.send(b.mac, "before")
 	b.hears("before")
 
-	pid, added := helperPid(t, dir), filepath.Join(dir, "added")
-	check(t, EnsureSwitch(t.Context(), dir, testName, []string{segment, added}))
+	check(t, Stop(t.Context(), dir, testName))
+	check(t, ensureSwitch(t.Context(), dir, testName, []string{segment}))
 	a.send(b.mac, "after")
 	b.hears("after")
-	if !hasExited(pid) {
-		t.Error("the old switch still runs")
-	}
-
-	pid = helperPid(t, dir)
-	check(t, EnsureSwitch(t.Context(), dir, testName, []string{added, segment}))
-	if hasExited(pid) {
-		t.Error("the order of segments restarted the switch")
-	}
 }
 
-func TestASwitchThatLostASegmentsSocketIsReplaced(t *testing.T) {
+func TestASwitchThatLostASegmentsSocketOpensItAgain(t *testing.T) {
 	t.Parallel()
 	dir, segment := startSwitch(t)
 	check(t, os.RemoveAll(segment))
-	check(t, EnsureSwitch(t.Context(), dir, testName, []string{segment}))
+	check(t, ensureSwitch(t.Context(), dir, testName, []string{segment}))
 	a, b := plug(t, segment, 1), plug(t, segment, 2)
 	a.send(b.mac, "hello")
 	b.hears("hello")

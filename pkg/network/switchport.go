@@ -5,6 +5,7 @@ import (
 	"context"
 	"io/fs"
 	"net"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +24,9 @@ const (
 type switchPort struct {
 	link   guestLink
 	file   fs.FileInfo
+	ctx    context.Context // ends when the guest has left the switch
 	cancel context.CancelFunc
+	mu     sync.Mutex // keeps a frame that is sent in part at the head of the queue
 	queue  chan []byte
 	queued atomic.Int64 // bytes that are not delivered yet
 	dead   atomic.Bool  // the last frame could not be delivered
@@ -31,20 +34,24 @@ type switchPort struct {
 
 // pass never waits. While the guest keeps up, it neither copies the frame nor wakes the port's goroutine.
 func (p *switchPort) pass(frame []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.queued.Load() > 0 || !p.link.trySend(frame) {
-		p.enqueue(bytes.Clone(frame))
+		p.push(bytes.Clone(frame))
 	}
 }
 
 // enqueue never waits. The frame must not change afterwards.
 func (p *switchPort) enqueue(frame []byte) {
-	if p.queued.Load()+int64(len(frame)) > queueBytes {
-		return
-	}
-	select {
-	case p.queue <- frame:
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.push(frame)
+}
+
+func (p *switchPort) push(frame []byte) {
+	if p.queued.Load()+int64(len(frame)) <= queueBytes && len(p.queue) < cap(p.queue) {
 		p.queued.Add(int64(len(frame)))
-	default:
+		p.queue <- frame
 	}
 }
 
@@ -62,16 +69,24 @@ func (p *switchPort) deliver(ctx context.Context) {
 	}
 }
 
-// A guestLink is connected to a guest's socket, because only then can it sleep
+// A guestLink is the way to a guest's QEMU.
+type guestLink interface {
+	// trySend never waits. It is called only while no send is under way, and a frame that it fails on is the next to be sent.
+	trySend(frame []byte) (sent bool)
+	send(ctx context.Context, frame []byte) error
+	close()
+}
+
+// A datagramLink is connected to a guest's socket, because only then can it sleep
 // until the guest has room.
-type guestLink struct {
+type datagramLink struct {
 	path    string
 	conn    atomic.Pointer[net.UnixConn]
 	unwatch func() bool
 }
 
-// trySend reports whether the link is connected and the guest had room. Unlike the other methods, it is for any goroutine.
-func (l *guestLink) trySend(frame []byte) (sent bool) {
+// trySend reports whether the link is connected and the guest had room.
+func (l *datagramLink) trySend(frame []byte) (sent bool) {
 	conn := l.conn.Load()
 	if conn == nil {
 		return false
@@ -86,7 +101,7 @@ func (l *guestLink) trySend(frame []byte) (sent bool) {
 }
 
 // send reconnects when necessary, so that it reaches a QEMU that has restarted.
-func (l *guestLink) send(ctx context.Context, frame []byte) error {
+func (l *datagramLink) send(ctx context.Context, frame []byte) error {
 	if conn := l.conn.Load(); conn != nil {
 		if _, err := conn.Write(frame); err == nil || ctx.Err() != nil {
 			return err
@@ -103,7 +118,7 @@ func (l *guestLink) send(ctx context.Context, frame []byte) error {
 	return err
 }
 
-func (l *guestLink) close() {
+func (l *datagramLink) close() {
 	if conn := l.conn.Swap(nil); conn != nil {
 		l.unwatch()
 		conn.Close()

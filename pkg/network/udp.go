@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"net"
 	"net/netip"
@@ -22,11 +23,18 @@ const (
 	maxDatagram = 64 << 10
 )
 
+type udpDialer func(target netip.AddrPort) (net.Conn, error)
+
+func dialDirectUDP(target netip.AddrPort) (net.Conn, error) {
+	return net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(target))
+}
+
 // A udpForward serves one UDP port. Each client gets a socket of its own
 // towards the guest, by which the guest's answers find their way back.
 type udpForward struct {
 	host   *net.UDPConn
 	target netip.AddrPort
+	dial   udpDialer
 	idle   time.Duration // a session ends after this long without a datagram
 	limit  int           // beyond this many, the longest idle session ends
 }
@@ -38,7 +46,7 @@ type flow struct {
 }
 
 type session struct {
-	guest *net.UDPConn
+	guest net.Conn
 	used  atomic.Int64 // a time.Duration since the epoch of its table
 }
 
@@ -77,7 +85,7 @@ func (t *sessionTable) send(from flow, datagram []byte) {
 		if len(t.sessions) >= t.limit {
 			t.evict()
 		}
-		guest, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(t.target))
+		guest, err := t.dial(t.target)
 		if err != nil {
 			logFailure(err)
 			return
@@ -97,7 +105,7 @@ func (t *sessionTable) relayReplies(s *session, to flow) {
 	buf, source := make([]byte, maxDatagram), []byte(to.source)
 	for {
 		n, err := s.guest.Read(buf)
-		if errors.Is(err, net.ErrClosed) {
+		if errors.Is(err, net.ErrClosed) || errors.Is(err, io.EOF) {
 			return
 		}
 		if err == nil {

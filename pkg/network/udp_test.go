@@ -62,6 +62,7 @@ func serveForward(t *testing.T, host netip.Addr, f udpForward) netip.AddrPort {
 	f.host, err = listenUDP(netip.AddrPortFrom(host, 0))
 	check(t, err)
 	f.target = freePort(t, model.UDP, 0).Host
+	f.dial = dialDirectUDP
 	serveUDP(t, f.target)
 	ctx, cancel := context.WithCancel(t.Context())
 	var wg sync.WaitGroup

@@ -39,7 +39,7 @@ func ChooseSource(r ipam.Request, host ipam.Host, candidates []saved.Lab) (s Sou
 // isClaimed reports whether a checkpoint has a subnet that the built lab would keep clear of, such as
 // that of a stopped network or a VPN. Guests whose networks are not on the host need not.
 func isClaimed(c saved.Lab, host ipam.Host, built ipam.Layout) bool {
-	return !host.PrivateIP.IsValid() && slices.ContainsFunc(c.Networks, func(n model.Network) bool {
+	return !host.Switched && slices.ContainsFunc(c.Networks, func(n model.Network) bool {
 		claimed := slices.ContainsFunc(host.Claims, func(claim ipam.Claim) bool { return claim.Subnet.Overlaps(n.CIDR) })
 		return claimed && !slices.Contains(built.Networks, n) && n.Mode != model.ModePrivate
 	})

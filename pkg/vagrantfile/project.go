@@ -82,7 +82,7 @@ func (c *converter) noteExpectations() {
 		if nat.MatchString(c.textOf(c.doc.get("provision"))) { // and not only some file, which may never be used
 			level = Stops
 		}
-		c.addNote(level, c.lab.At, "the project uses 10.0.2.2, 10.0.2.3 or 10.0.2.15, which are addresses of VirtualBox's first NIC; a guest has them only with `--uri qemu:///session`")
+		c.addNote(level, c.lab.At, "the project uses 10.0.2.2, 10.0.2.3 or 10.0.2.15, which are addresses of VirtualBox's first NIC; no guest has them; for a service on the host's loopback, list its port under `host_ports` and use the name host.mctl.internal")
 	}
 	if c.mentions(`\bfence_(virsh|xvm|virt|vbox)\b|external/(libvirt|vbox)\b`) {
 		c.stop(c.lab.At, "fencing will not find the machines: "+newDomainNames)

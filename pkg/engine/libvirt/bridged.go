@@ -188,6 +188,8 @@ func (b bridged) Connect(ctx context.Context, m *model.Spec) error {
 	return b.Forward(ctx, m, b.hv.Address().Jump.Command())
 }
 
+func (b bridged) freePorts(ctx context.Context, m model.Spec) error { return b.StopForwarder(ctx, m) }
+
 func (b bridged) Connection(m model.Spec) engine.Connection {
 	return engine.Connection{SSH: ssh.Endpoint{Host: m.IP.String(), Port: int(m.GuestSSHPort()), Jump: b.hv.Address().Jump}, Relayed: true}
 }

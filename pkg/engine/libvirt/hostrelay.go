@@ -9,9 +9,6 @@ import (
 	"mctl/pkg/plan/ipam"
 )
 
-// userLoopback is where QEMU's user-mode network has the host's loopback.
-const userLoopback = "10.0.2.2"
-
 func (l lab) relayHost(ctx context.Context, layout model.Topology, services network.HostServices) error {
 	var entrance network.Entrance // on the rootless backend, the switch brings the connections
 	if address := l.hv.Address(); address.Backend != hypervisor.Rootless {

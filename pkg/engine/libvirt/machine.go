@@ -17,7 +17,7 @@ type lab struct {
 	engine *Engine
 	hv     *hypervisor.Hypervisor
 	owner  hypervisor.Owner
-	// ports has no forwarder on the rootless backend, where QEMU holds the ports.
+	// ports has no forwarder on the rootless backend, where the switch holds the ports.
 	ports network.Forwarders
 	wiring
 }
@@ -194,14 +194,14 @@ func (l lab) PowerOff(ctx context.Context, m model.Spec) error {
 	if err := errors.Join(l.hv.PowerOff(ctx, m.UUID), l.hv.DiscardMemory(ctx, m.UUID)); err != nil {
 		return err
 	}
-	return l.ports.StopForwarder(ctx, m)
+	return l.freePorts(ctx, m)
 }
 
 func (l lab) suspend(ctx context.Context, m model.Spec) error {
 	if err := l.hv.Suspend(ctx, m.UUID); err != nil {
 		return err
 	}
-	return l.ports.StopForwarder(ctx, m)
+	return l.freePorts(ctx, m)
 }
 
 // Remove undefines the domain last, because that is how a later run finds the rest.
@@ -211,7 +211,7 @@ func (l lab) Remove(ctx context.Context, m model.Spec, volumes []string) error {
 			return err
 		}
 	}
-	if err := l.ports.StopForwarder(ctx, m); err != nil {
+	if err := l.freePorts(ctx, m); err != nil {
 		return err
 	}
 	if err := l.removeVolumes(ctx, volumes...); err != nil || m.UUID == "" {

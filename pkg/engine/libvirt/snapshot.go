@@ -69,7 +69,7 @@ func (l lab) Revert(ctx context.Context, m model.Spec, s engine.Snapshot) error 
 	if err := l.hv.Revert(ctx, m.UUID, s); err != nil || s.Memory {
 		return err
 	}
-	return l.ports.StopForwarder(ctx, m)
+	return l.freePorts(ctx, m)
 }
 
 func (l lab) DeleteSnapshot(ctx context.Context, m model.Spec, id string) error {

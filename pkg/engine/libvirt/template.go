@@ -8,6 +8,7 @@ import (
 	"mctl/pkg/engine"
 	"mctl/pkg/engine/libvirt/hypervisor"
 	"mctl/pkg/model"
+	"mctl/pkg/network"
 	"mctl/pkg/plan/ipam"
 )
 
@@ -60,7 +61,7 @@ func shape(m model.Spec) model.Spec {
 		Image: model.Image{Digest: m.Image.Digest, Box: m.Image.Box, Base: m.Image.Base, Format: m.Image.Format, Size: m.Image.Size,
 			SizeOverstated: m.Image.SizeOverstated, NeedsAVX2: m.Image.NeedsAVX2},
 		CPUs: m.CPUs, Memory: m.Memory, CPUModel: m.CPUModel, Disk: m.Disk, Disks: m.Disks, Interface: m.Interface,
-		MAC: ipam.MAC(name, model.Management, ""), IP: netip.MustParseAddr(userIP), NICs: make([]model.NIC, len(m.NICs)),
+		MAC: ipam.MAC(name, model.Management, ""), IP: model.UserNetIP(), NICs: make([]model.NIC, len(m.NICs)),
 	}
 	for i, nic := range m.NICs {
 		// The range is set aside for tests, and .122 is a host's in any subnet.
@@ -79,16 +80,15 @@ func shape(m model.Spec) model.Spec {
 
 // solitary wires a template's machine, which is of no lab. On every backend its first NIC is on
 // QEMU's user-mode network, and its others lead nowhere.
-type solitary struct{ userMode }
+type solitary struct {
+	userMode
+	mtu int // that of the clones, since saved memory loads only into a NIC with the same features
+}
 
 func (s solitary) interfaces(_ []model.Network, m model.Spec) []hypervisor.Interface {
-	interfaces := []hypervisor.Interface{{MAC: m.MAC, ViaHub: true}}
+	interfaces := []hypervisor.Interface{{MAC: m.MAC, ViaHub: true, MTU: s.mtu}}
 	for _, nic := range m.NICs {
-		further := hypervisor.Interface{MAC: nic.MAC, Unplugged: true}
-		if s.hv.Address().Backend == hypervisor.Rootless {
-			further.MTU = switchMTU // saved memory loads only into a NIC with the same features
-		}
-		interfaces = append(interfaces, further)
+		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Unplugged: true, MTU: s.mtu})
 	}
 	return interfaces
 }
@@ -98,8 +98,16 @@ func (l lab) BootTemplate(ctx context.Context, id string, spec engine.Definition
 	if err != nil {
 		return t, err
 	}
+	platform, err := l.engine.getPlatform(ctx)
+	if err != nil {
+		return t, err
+	}
+	wiring := solitary{userMode: userMode{hv: l.hv}}
+	if l.hv.Address().Backend == hypervisor.Rootless && platform.QEMU >= socketsSince {
+		wiring.mtu = network.MTU
+	}
 	own := l.engine.lab(pool.Saved(id).Owner)
-	own.wiring = solitary{userMode{hv: l.hv}}
+	own.wiring = wiring
 	own.owner.Storage = l.owner.Storage
 	domain, err := own.domainSpec(ctx, spec)
 	if err != nil {

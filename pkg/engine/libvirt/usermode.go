@@ -1,7 +1,6 @@
 package libvirt
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,21 +22,19 @@ import (
 )
 
 const (
-	// Every guest has the same place on its own user-mode network.
-	userSubnet = "10.0.2.0/24"
-	userIP     = "10.0.2.15"
-	// socketsSince is the first QEMU whose NICs can use Unix datagram sockets.
+	// socketsSince is the first QEMU whose NICs can use Unix sockets. Those of an older one are TCP
+	// or UDP, through which every local user could join the lab.
 	socketsSince = 7_002_000
-	// switchMTU makes up for the offloads that QEMU has only on a tap device. Without them a guest
-	// works on each frame itself, and that bounds the speed, not the switch.
-	switchMTU = 65520
-	loopback  = "127.0.0.1"
+	// datagramMTU is that of the further NICs of a machine on QEMU's user-mode network.
+	datagramMTU = 65520
+	loopback    = "127.0.0.1"
+	// userNetHost is where QEMU's user-mode network has the host's loopback.
+	userNetHost = "10.0.2.2"
 )
 
-// userMode wires a lab without root. The first NIC is on QEMU's user-mode
-// network, which leads out and forwards ports but hides guests from each other.
-// All other networks, the management one included, are segments of the lab's
-// switch: folders of Unix sockets that only their owner can open.
+// userMode wires a lab without root. Its networks are segments of the lab's switch: folders of Unix
+// sockets that only their owner can open. The switch's gateway does what the host does on a libvirt
+// network, and the switch holds the ports. usernet.go has what differs for a machine that is OnUserNet.
 type userMode struct {
 	engine  *Engine
 	hv      *hypervisor.Hypervisor
@@ -62,8 +59,8 @@ func (userMode) refusals(file *machinefile.Lab, platform hypervisor.Platform) []
 	}
 	for _, m := range file.Machines {
 		for _, port := range m.Ports {
-			if !port.Host.Addr().Is4() {
-				refusals = append(refusals, fmt.Sprintf("%s: port %s: QEMU forwards only from IPv4 addresses", m.Name, port))
+			if platform.QEMU < socketsSince && !port.Host.Addr().Is4() {
+				refusals = append(refusals, fmt.Sprintf("%s: port %s: only IPv4 addresses can be forwarded with QEMU before 7.2", m.Name, port))
 			}
 		}
 	}
@@ -81,10 +78,7 @@ func (u userMode) Survey(ctx context.Context, _ []machinefile.Network) (ipam.Hos
 	for i := range claims {
 		claims[i].Firm = false
 	}
-	return ipam.Host{
-		LabID: u.owner.ID, MaxNetworks: machinefile.MaxNICs, PrivateIP: netip.MustParseAddr(userIP), Isolated: platform.QEMU < socketsSince,
-		Claims: append(claims, ipam.Claim{Subnet: netip.MustParsePrefix(userSubnet), Holder: "QEMU's user-mode network", Firm: true, InGuests: true}),
-	}, err
+	return ipam.Host{LabID: u.owner.ID, MaxNetworks: machinefile.MaxNICs, Switched: true, UserNetOnly: platform.QEMU < socketsSince, Claims: claims}, err
 }
 
 func (u userMode) segments() string { return filepath.Join(u.hv.GuestSockets(), u.owner.ID+"-net") }
@@ -93,24 +87,74 @@ func (u userMode) segment(name string) string {
 	return filepath.Join(u.segments(), network.Token(name))
 }
 
+// firstNIC returns the socket of a machine's NIC on the management network.
+func (u userMode) firstNIC(m model.Spec) string {
+	return network.NICSocket(u.segment(model.Management), network.Token(m.Name))
+}
+
 func (u userMode) switchName() string { return u.owner.ID + "-switch" }
+
+func (u userMode) labSwitch() network.Switch {
+	return network.Switch{Dir: u.runtime, Name: u.switchName(), Label: engine.Label(u.owner).Where()}
+}
 
 func (u userMode) EnsureNetworks(ctx context.Context, layout model.Topology) error {
 	if err := u.hv.MakeGuestDir(u.segments()); err != nil {
 		return err
 	}
-	var segments []string
-	for _, network := range layout.Networks {
-		segments = append(segments, u.segment(network.Name))
+	var segments []network.Segment
+	for _, n := range layout.Networks {
+		segments = append(segments, network.Segment{Dir: u.segment(n.Name), Gateway: u.gateway(layout, n)})
 	}
-	if err := network.EnsureSwitch(ctx, u.runtime, u.switchName(), segments); err != nil {
+	orphans, err := u.labSwitch().Ensure(ctx, segments)
+	if err != nil {
 		return err
 	}
 	for _, segment := range segments {
-		if err := errors.Join(u.hv.ShareWithGuests(segment), u.hv.ShareWithGuests(network.SwitchSocket(segment))); err != nil {
+		if err := errors.Join(u.hv.ShareWithGuests(segment.Dir), u.hv.ShareWithGuests(network.SwitchSocket(segment.Dir))); err != nil {
 			return err
 		}
 	}
+	return engine.ForEach(ctx, slices.DeleteFunc(slices.Clone(layout.Machines), func(m model.Spec) bool { return !slices.Contains(orphans, u.firstNIC(m)) }), u.adopt)
+}
+
+// gateway returns that of a network, or nil if the host takes no part in it.
+func (u userMode) gateway(layout model.Topology, n model.Network) *network.Gateway {
+	if n.Mode == model.ModePrivate {
+		return nil
+	}
+	g := &network.Gateway{Subnet: n.CIDR, WayOut: n.Mode == model.ModeNAT, DHCP: n.DHCP, Domain: n.Domain, LocalOnly: n.LocalOnly}
+	for _, other := range layout.Networks {
+		if other.Mode != model.ModePrivate {
+			g.Lab = append(g.Lab, other.CIDR)
+		}
+	}
+	for _, member := range members(layout, n) {
+		if n.CIDR.Contains(member.IP) { // a stopped machine may still have its address from before the network moved
+			g.Members = append(g.Members, network.Member{MAC: member.MAC, IP: member.IP, Names: member.Names})
+		}
+	}
+	if n.Name == model.Management {
+		g.HostSocket = network.HostSocket(u.runtime, u.owner.ID)
+	}
+	return g
+}
+
+// adopt gives a new switch a machine that has outlived the last one.
+func (u userMode) adopt(ctx context.Context, m model.Spec) error {
+	// A NIC whose socket was full when the switch died waits for room until its guest is paused.
+	if state, err := u.hv.State(ctx, m.UUID); err != nil {
+		return err
+	} else if state == model.Running {
+		if err := errors.Join(u.hv.Pause(ctx, m.UUID), u.hv.Unpause(context.WithoutCancel(ctx), m.UUID)); err != nil {
+			return err
+		}
+	}
+	ports := slices.DeleteFunc(hostPorts(m), func(port model.Port) bool { return port.Host.Port() == 0 })
+	for i := range ports {
+		ports[i].Auto = false // only Connect can record another
+	}
+	_, _ = u.labSwitch().Forward(ctx, u.firstNIC(m), m.IP, ports) // and it deals with those that were taken meanwhile
 	return nil
 }
 
@@ -130,11 +174,18 @@ func (u userMode) RemoveNetworks(ctx context.Context, keep ...model.Network) err
 
 func (u userMode) interfaces(_ []model.Network, m model.Spec) []hypervisor.Interface {
 	interfaces := []hypervisor.Interface{{MAC: m.MAC}}
+	if !m.OnUserNet() {
+		interfaces[0].Socket, interfaces[0].MTU = u.firstNIC(m), network.MTU
+	}
 	repeats := map[string]int{}
 	for _, nic := range m.NICs {
 		segment, port := u.segment(nic.Network), network.PortName(network.Token(m.Name), repeats[nic.Network])
 		repeats[nic.Network]++
-		interfaces = append(interfaces, hypervisor.Interface{MAC: nic.MAC, Socket: filepath.Join(segment, port), Switch: network.SwitchSocket(segment), MTU: switchMTU})
+		further := hypervisor.Interface{MAC: nic.MAC, Socket: network.NICSocket(segment, port), MTU: network.MTU}
+		if m.OnUserNet() {
+			further.Socket, further.Switch, further.MTU = filepath.Join(segment, port), network.SwitchSocket(segment), datagramMTU
+		}
+		interfaces = append(interfaces, further)
 	}
 	return interfaces
 }
@@ -151,138 +202,77 @@ func readPrivate(m model.Spec) private {
 	return kept
 }
 
+// hostPorts returns the machine's declared ports, and then those that lead to its sshd.
+func hostPorts(m model.Spec) []model.Port {
+	ports, kept := slices.Clone(m.Ports), readPrivate(m)
+	for _, guest := range append(slices.Clone(m.OtherSSHPorts), model.DefaultSSHPort) {
+		host := netip.AddrPortFrom(netip.MustParseAddr(loopback), uint16(kept.Loopback[guest]))
+		ports = append(ports, model.Port{Host: host, Guest: guest, Protocol: model.TCP, Auto: true})
+	}
+	return ports
+}
+
 func (u userMode) Connect(ctx context.Context, m *model.Spec) error {
-	present, err := u.hv.UserNet(ctx, m.UUID)
+	if m.OnUserNet() {
+		return u.connectUserNet(ctx, m)
+	}
+	ports, err := u.labSwitch().Forward(ctx, u.firstNIC(*m), m.IP, hostPorts(*m))
 	if err != nil {
-		return err
+		return explainSwitch(err)
 	}
-	m.Ports = slices.Clone(m.Ports)
-	own := present.Forwards
-	for i, port := range m.Ports {
-		port.Auto = false // as QEMU lists it
-		if at := slices.Index(own, port); at >= 0 {
-			own = slices.Delete(own, at, at+1)
-		} else if m.Ports[i], err = u.forward(ctx, m.UUID, m.Ports[i]); err != nil {
-			return err
-		}
+	kept, declared := readPrivate(*m), len(m.Ports)
+	for _, port := range ports[declared:] {
+		kept.Loopback[port.Guest] = int(port.Host.Port())
 	}
-	kept := readPrivate(*m)
-	for _, port := range append(slices.Clone(m.OtherSSHPorts), model.DefaultSSHPort) {
-		if kept.Loopback[port], err = u.forwardSSH(ctx, m.UUID, own, port, kept.Loopback[port]); err != nil {
-			return err
-		}
-	}
+	m.Ports = append([]model.Port(nil), ports[:declared]...)
 	m.Private, err = json.Marshal(kept)
 	return err
 }
 
-// forward has QEMU hold a declared port, and returns it with its number on the host.
-func (u userMode) forward(ctx context.Context, id string, port model.Port) (_ model.Port, err error) {
-	for tries := 1; ; tries++ {
-		if port, err = network.Pick(port); err != nil {
-			return port, err
-		}
-		if err = u.hv.Forward(ctx, id, port); !errors.Is(err, hypervisor.ErrPortTaken) {
-			return port, err
-		}
-		if !port.Auto || tries == network.PickTries {
-			return port, errors.Join(err, network.CheckFree(port))
-		}
+func explainSwitch(err error) error {
+	if errors.Is(err, network.ErrSwitchEnded) {
+		return engine.HelperEndedError{Err: err}
 	}
+	return err
 }
+
+func (u userMode) freePorts(ctx context.Context, m model.Spec) error {
+	return u.labSwitch().Release(ctx, u.firstNIC(m))
+}
+
+// onSwitch reports whether a machine has a NIC on the management network, as all have with QEMU 7.2 or later.
+func onSwitch(m model.Spec) bool { return m.IP != model.UserNetIP() }
 
 func (u userMode) DeadHelper(m model.Spec) string {
-	if len(m.NICs) == 0 || network.Running(u.runtime, u.switchName()) {
+	switch {
+	case !onSwitch(m) || network.Running(u.runtime, u.switchName()):
 		return ""
+	case m.OnUserNet():
+		return "it cannot reach other machines, because the lab's switch has ended"
 	}
-	return "it cannot reach other machines, because the lab's switch has ended"
-}
-
-// forwardSSH returns the loopback port that leads to a port of the guest. Unless there is such a
-// forward, it takes the port that the machine had, and moves on if that is taken.
-func (u userMode) forwardSSH(ctx context.Context, id string, present []model.Port, guest uint16, had int) (port int, err error) {
-	for _, forward := range present {
-		if forward.Guest == guest && forward.Protocol == model.TCP {
-			return int(forward.Host.Port()), nil
-		}
-	}
-	port = had
-	for range 10 {
-		if port == 0 {
-			listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(loopback)})
-			if err != nil {
-				return 0, err
-			}
-			port = int(netip.MustParseAddrPort(listener.Addr().String()).Port())
-			_ = listener.Close()
-		}
-		host := netip.AddrPortFrom(netip.MustParseAddr(loopback), uint16(port))
-		err = u.hv.Forward(ctx, id, model.Port{Host: host, Guest: guest, Protocol: model.TCP})
-		if !errors.Is(err, hypervisor.ErrPortTaken) {
-			break
-		}
-		port = 0
-	}
-	return port, err
+	return "it is off the network, because the lab's switch has ended"
 }
 
 func (userMode) Connection(m model.Spec) engine.Connection {
-	return engine.Connection{SSH: ssh.Endpoint{Host: loopback, Port: readPrivate(m).Loopback[m.GuestSSHPort()]}, Loopback: netip.MustParseAddr(userLoopback)}
+	way := engine.Connection{SSH: ssh.Endpoint{Host: loopback, Port: readPrivate(m).Loopback[m.GuestSSHPort()]}, Relayed: onSwitch(m)}
+	if !way.Relayed {
+		way.Loopback = netip.MustParseAddr(userNetHost)
+	}
+	return way
 }
 
 func (u userMode) Dial(ctx context.Context, m model.Spec) (net.Conn, error) {
-	return dialForward(ctx, u.hv, m, u.Connection(m).SSH.Address())
-}
-
-// dialForward returns once the guest has spoken. QEMU accepts a connection whether or
-// not the guest does, and repeats a lost SYN only after seconds; but giving up
-// on an sshd that is merely slow would make it begin again. So QEMU is asked
-// which of the two it is.
-func dialForward(ctx context.Context, hv *hypervisor.Hypervisor, m model.Spec, address string) (net.Conn, error) {
-	conn, err := hv.DialTCP(ctx, address)
+	address := u.Connection(m).SSH.Address()
+	if m.OnUserNet() {
+		return dialForward(ctx, u.hv, m, address)
+	}
+	// Not through its port, which accepts a connection before the guest has. A fresh SYN is quicker than a repeat of the first.
+	conn, err := u.labSwitch().Dial(ctx, u.firstNIC(m), netip.AddrPortFrom(m.IP, m.GuestSSHPort()), 500*time.Millisecond)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = ssh.ErrNoAnswer
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", m.IP, explainSwitch(err))
 	}
-	greeted := peekedConn{conn, bufio.NewReader(conn)}
-	for started := time.Now(); ; {
-		_ = conn.SetReadDeadline(time.Now().Add(700 * time.Millisecond))
-		if _, err = greeted.reader.Peek(1); err == nil {
-			return greeted, conn.SetReadDeadline(time.Time{})
-		}
-		why := errors.New("connection refused")
-		if os.IsTimeout(err) {
-			why = ssh.ErrNoAnswer
-			present, _ := hv.UserNet(ctx, m.UUID)
-			if time.Since(started) < patienceWith(present, m.GuestSSHPort()) {
-				continue
-			}
-			if present.Pending == 0 && slices.Contains(present.Answered, m.GuestSSHPort()) {
-				why = ssh.ErrNoGreeting
-			}
-		}
-		_ = conn.Close()
-		return nil, fmt.Errorf("%s: %w", address, why)
-	}
+	return conn, nil
 }
-
-// patienceWith returns how long a connection that has not been greeted is worth waiting for.
-//
-// QEMU goes on offering a connection for over a minute after mctl has given it up. If those
-// reach a guest's new sshd at more than one a second, OpenSSH 9.8 and later lock mctl out for
-// a while. So once a few are pending, they are made more slowly.
-func patienceWith(present hypervisor.UserNet, guestPort uint16) time.Duration {
-	switch {
-	case slices.Contains(present.Answered, guestPort):
-		return time.Minute
-	case present.Pending > 8:
-		return 3 * time.Second
-	}
-	return 0
-}
-
-type peekedConn struct {
-	net.Conn
-	reader *bufio.Reader
-}
-
-func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }

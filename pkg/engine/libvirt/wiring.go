@@ -22,6 +22,8 @@ type wiring interface {
 	Dial(ctx context.Context, m model.Spec) (net.Conn, error)
 	DeadHelper(m model.Spec) string
 
+	// freePorts returns once the ports of a machine whose process has ended are free.
+	freePorts(ctx context.Context, m model.Spec) error
 	setFaults(ctx context.Context, layout model.Topology, faults []fault.Fault) error
 	// refusals names all that the file asks for and the backend cannot do.
 	refusals(file *machinefile.Lab, platform hypervisor.Platform) []string

@@ -82,7 +82,7 @@ func planMachines(r Request, networks []model.Network, host Host) ([]state.Machi
 			case err != nil:
 				problems = append(problems, fmt.Errorf("%s: %s: %w", m.Name, describe(wanted.Network), err))
 			case wanted.Network == model.Management:
-				host.manage(m, nic, book.seed)
+				host.manage(m, nic, book.seed, before.OnUserNet())
 			default:
 				m.NICs = append(m.NICs, nic)
 			}
@@ -113,13 +113,13 @@ func formerNIC(m state.Machine, wanted []machinefile.NIC, i int) model.NIC {
 }
 
 // manage gives a machine its first NIC, and its NIC on the management network.
-func (h Host) manage(m *state.Machine, nic model.NIC, seed string) {
-	if !h.PrivateIP.IsValid() {
+func (h Host) manage(m *state.Machine, nic model.NIC, seed string, onUserNet bool) {
+	if !h.UserNetOnly && (!h.Switched || !onUserNet) {
 		m.MAC, m.IP = nic.MAC, nic.Address.Addr()
 		return
 	}
-	m.MAC, m.IP = MAC(seed, "user mode", m.Name), h.PrivateIP
-	if !h.Isolated {
+	m.MAC, m.IP = MAC(seed, "user mode", m.Name), model.UserNetIP()
+	if !h.UserNetOnly {
 		// Last, so that the declared NICs have the same names as on other hosts.
 		m.NICs, m.IP = append(m.NICs, nic), nic.Address.Addr()
 	}

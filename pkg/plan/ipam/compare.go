@@ -65,7 +65,7 @@ func describeNIC(nic machinefile.NIC) string {
 
 // CheckAddresses says which of the named machines cannot run as the layout has
 // them: a network of theirs is gone or has moved, or another has their address.
-func CheckAddresses(layout Layout, machines []string, host Host) (err error) {
+func CheckAddresses(layout Layout, machines []string) (err error) {
 	for _, m := range layout.Machines {
 		if !slices.Contains(machines, m.Name) {
 			continue
@@ -82,7 +82,7 @@ func CheckAddresses(layout Layout, machines []string, host Host) (err error) {
 				}
 			}
 		}
-		if network, _ := Find(layout.Networks, model.Management); m.IP != host.PrivateIP && !network.CIDR.Contains(m.IP) {
+		if network, _ := Find(layout.Networks, model.Management); m.IP != model.UserNetIP() && !network.CIDR.Contains(m.IP) {
 			err = errors.Join(err, fmt.Errorf("%s was on %s, which has moved", m.Name, describe(model.Management)))
 		}
 	}

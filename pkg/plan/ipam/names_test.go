@@ -75,7 +75,7 @@ func TestAMachineCannotReturnToAPlaceThatIsGone(t *testing.T) {
 		b := newBench([]machinefile.Network{nat("lan", "10.1.0.0/24")}, on("a", "lan"), on("b", "lan"))
 		says(t, b.up(), "<nil>")
 		change(&b.Layout)
-		says(t, CheckAddresses(b.Layout, []string{"a"}, Host{}), want)
-		says(t, CheckAddresses(b.Layout, nil, Host{}), "<nil>")
+		says(t, CheckAddresses(b.Layout, []string{"a"}), want)
+		says(t, CheckAddresses(b.Layout, nil), "<nil>")
 	}
 }

@@ -36,11 +36,7 @@ machines:
 		// A key that the image came with has its name as a comment.
 		equal(t, "the other host keys", l.ssh("no", "sudo cut -d' ' -f1,3 /etc/ssh/*sa_key.pub"), "ecdsa-sha2-nistp256\nssh-rsa")
 		equal(t, "the modes of the host keys", l.ssh("no", "stat -c '%a %U:%G' /etc/ssh/*_key /etc/ssh/*_key.pub | uniq"), "600 root:root\n644 root:root")
-		var last string
-		if b == unprivileged { // where the management network has a NIC of its own
-			last = " " + l.status()["no"].IP + "/24"
-		}
-		equal(t, "the NICs", l.addresses("no"), fmt.Sprintf("%s.3/24 %s.4/24", three, one)+last)
+		equal(t, "the NICs", l.addresses("no"), fmt.Sprintf("%s.3/24 %s.4/24", three, one))
 		lacks(t, l.run("logs"), "Invalid cloud-config")
 		if !soaking() {
 			return
@@ -48,7 +44,7 @@ machines:
 
 		l.edit(`57"}]`, fmt.Sprintf(`57"}, {name: two, ip: %s.5}]`, two))
 		l.run("reload")
-		equal(t, "the NICs after a reload", l.addresses("no"), fmt.Sprintf("%s.3/24 %s.4/24 %s.5/24", three, one, two)+last)
+		equal(t, "the NICs after a reload", l.addresses("no"), fmt.Sprintf("%s.3/24 %s.4/24 %s.5/24", three, one, two))
 	})
 }
 

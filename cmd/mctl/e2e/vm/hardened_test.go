@@ -69,8 +69,8 @@ func testInsertedStep(t *testing.T, l *lab) {
 func testDeadHelper(t *testing.T, l *lab, port int) {
 	other := newBlankLab(t, l.backend, fmt.Sprintf("machines: {db: {ports: '%d:80'}}\n", port))
 	holder, lost := "the port forwarder of machine web of the lab in "+l.dir, "its ports are closed, because their forwarder has ended"
-	if l.backend == unprivileged { // QEMU forwards the ports, and the helper is the switch
-		holder, lost = "machine web of the lab lab", "it cannot reach other machines, because the lab's switch has ended"
+	if l.backend == unprivileged { // the switch forwards the ports
+		holder, lost = "the port forwarder of the lab in "+l.dir, "it is off the network, because the lab's switch has ended"
 	}
 	other.says(1, words("up --dry-run"), holder)
 

@@ -91,10 +91,12 @@ func TestWhatWasChosenAutomaticallyMovesWhenItIsTaken(t *testing.T) {
 	l.startBlank()
 	was := l.status()["web"].SSH.Port
 	l.virsh(t, "destroy", l.domain("web"))
-	listener, err := net.Listen("tcp", loopback(was))
-	if err != nil {
-		t.Fatal(err)
-	}
+	var listener net.Listener
+	eventually(t, "the switch has let go of the port", func() bool {
+		var err error
+		listener, err = net.Listen("tcp", loopback(was))
+		return err == nil
+	})
 	defer listener.Close()
 	eventually(t, "the SSH port has moved", func() bool {
 		l.startBlank()

@@ -258,8 +258,7 @@ func TestAPackagedBoxBootsWithoutTheIdentityThatItsMachineKeeps(t *testing.T) {
 		l.edit("machines:", "machines:\n  clone: {image: web.box}")
 		l.run("up", "clone")
 		equal(t, "the clone", l.ssh("clone", "cat /etc/mark; hostname"), "provisioned once\nclone")
-		// A rootless guest has a second NIC, and so a stamp of its own for that.
-		equal(t, "the clone has a stamp for further NICs", strings.Contains(l.ssh("clone", "ls /etc/mctl-*"), "mctl-nics"), b == unprivileged)
+		equal(t, "the clone has a stamp for further NICs", strings.Contains(l.ssh("clone", "ls /etc/mctl-*"), "mctl-nics"), false)
 		if soaking() && b == system {
 			l.bootWithVagrant("web.box")
 		}

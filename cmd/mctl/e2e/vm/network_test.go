@@ -98,11 +98,13 @@ func TestTheSameFileGivesNetworksNamesAndPortsOnEveryBackend(t *testing.T) {
 	eachBackend(t, []backend{unprivileged, remote}, []backend{system, rootless}, func(t *testing.T, b backend) {
 		front, back, port := freeSubnet(), freeSubnet(), freePort()
 		udp := fmt.Sprintf(`, "%d:7000/udp"`, port)
+		listed, unlisted := freePort(), freePort()
 		l := newLab(t, b, lean+fmt.Sprintf(`
+host_ports: [%[5]d]
 networks:
   front: {cidr: %[1]s.0/24, domain: shop.test, local_only: true}
   back: {cidr: %[2]s.0/24, mode: isolated, dhcp: false}
-  spare: {}
+  spare: {cidr6: "fd00:2::/64", mtu: 9000}
 machines:
   db:
     hostname: data
@@ -113,13 +115,15 @@ machines:
     networks: [front]
 provision:
   - ansible: {playbook: site.yml}
-`, front, back, port, udp))
+  - {name: facts, run: never, hosts: db, ansible: {playbook: facts.yml}}
+`, front, back, port, udp, listed))
 		l.write("site.yml", `
 - hosts: web
   gather_facts: false
   tasks:
     - raw: echo {{ hostvars.db.mctl_networks.back }} >/var/tmp/db
 `)
+		l.write("facts.yml", factsPlay)
 		if b == remote {
 			l.says(2, words("up"), "the remote backend cannot run this lab", "SSH cannot carry UDP")
 			l.edit(udp, "")
@@ -133,15 +137,21 @@ provision:
 		db := l.status()["db"]
 		declared := fmt.Sprintf("%s.200/24 %s.5/24 %s/24", back, front, db.Networks["spare"])
 		check := func(t *testing.T, l *lab, when string) {
-			if got := l.addresses("db"); !strings.HasPrefix(got, declared) {
-				t.Errorf("db's NICs %s: %s, want %s first", when, got, declared)
+			if got := l.addresses("db"); got != declared {
+				t.Errorf("db's NICs %s: %s, want %s", when, got, declared)
 			}
 			equal(t, "the forwarded port "+when, greeting(port), "SSH-2.0-")
 		}
 		l.part("addresses and names", func(t *testing.T, l *lab) {
 			check(t, l, "at first")
 			contains(t, l.ssh("web", "ping -c1 db && ping -c1 data.shop.test && ping -c1 "+db.IP), "("+front+".5)")
-			contains(t, l.ssh("db", "ping -c1 web && getent hosts $(hostname)"), "("+front+".11)", back+".200 ")
+			contains(t, l.ssh("db", "ping -c1 web && getent ahostsv4 $(hostname)"), "("+front+".11)", back+".200 ")
+		})
+		l.part("a playbook's facts", func(t *testing.T, l *lab) { checkFacts(t, l, front, back) })
+		l.part("the host's loopback", func(t *testing.T, l *lab) {
+			serveText(t, loopback(listed), "listed")
+			serveText(t, loopback(unlisted), "private")
+			contains(t, l.ssh("web", readPort("host.mctl.internal", listed)+"; "+readPort("host.mctl.internal", unlisted)), "listed\n", "Connection refused")
 		})
 		l.part("a reboot", func(t *testing.T, l *lab) {
 			l.reboot("db")

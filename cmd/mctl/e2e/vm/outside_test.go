@@ -29,7 +29,7 @@ func greetings(hosts ...string) string {
 const jumboPings = "ping -4 -c1 -W20 -M do -s 8972 b && ping -6 -c1 -W20 -M do -s 8952 b"
 
 func TestALabWorksBehindACompanysProxyAndHasIPv6AndJumboFrames(t *testing.T) {
-	eachBackend(t, []backend{system}, []backend{unprivileged, remote}, func(t *testing.T, b backend) {
+	eachBackend(t, []backend{unprivileged}, []backend{system, remote}, func(t *testing.T, b backend) {
 		c, listed, unlisted, lan := newCompany(t), hostService(t, "listed"), hostService(t, "unlisted"), freeSubnet()
 		l := newLab(t, b, lean+fmt.Sprintf(`  networks: [lan]
 host_ports: [%d]

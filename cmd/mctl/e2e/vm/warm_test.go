@@ -11,7 +11,7 @@ import (
 
 // ownTraits prints what no two machines may share, a line each.
 const ownTraits = `hostname; sudo cat /etc/machine-id /etc/ssh/*.pub .ssh/authorized_keys /sys/class/net/e*/address
-ip -o -4 address show scope global | grep -o 'inet [^ ]*' | grep -v 10.0.2.15`
+ip -o -4 address show scope global | grep -o 'inet [^ ]*'`
 
 func TestClonesOfATemplateShareNothingAndLiveLikeOtherMachines(t *testing.T) {
 	eachBackend(t, []backend{system}, []backend{unprivileged, remote}, func(t *testing.T, b backend) { testClones(t, b, "LEAN") })

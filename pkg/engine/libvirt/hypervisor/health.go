@@ -51,8 +51,11 @@ func (h *Hypervisor) whyPaused(ctx context.Context, id string) string {
 // PacketsSent returns a number that changes whenever a running guest sends on its first NIC.
 func (h *Hypervisor) PacketsSent(ctx context.Context, m model.Spec) (count int64, err error) {
 	if h.address.Backend == Rootless { // libvirt counts only for a tap device
-		const sendQueue = "info virtio-queue-status /machine/peripheral/net0/virtio-backend 1"
-		status, err := h.monitor(ctx, m.UUID, "asking for its traffic", sendQueue)
+		device := switchedNIC
+		if m.OnUserNet() {
+			device = "net0" // as libvirt calls it
+		}
+		status, err := h.monitor(ctx, m.UUID, "asking for its traffic", "info virtio-queue-status /machine/peripheral/"+device+"/virtio-backend 1")
 		if err != nil {
 			return 0, err
 		}

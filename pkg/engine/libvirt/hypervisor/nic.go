@@ -17,15 +17,19 @@ type Interface struct {
 	MAC     string
 	Network string
 	Bridge  string
-	// Socket is where the NIC receives frames, and Switch where it sends them.
+	// Socket is where the NIC waits for its switch to connect. With Switch, it is where the NIC
+	// receives datagrams, and Switch where it sends them.
 	Socket, Switch string
 	Unplugged      bool
 	// ViaHub puts a hub between the NIC and the user-mode network, which can then be removed
 	// from a running guest. QEMU 10 keeps a NIC's own network for as long as the NIC.
 	ViaHub bool
-	// MTU, if set, is what the guest is told to use on a NIC with Socket or Unplugged.
+	// MTU, if set, is what the guest is told to use on a NIC with Socket, Unplugged or ViaHub.
 	MTU int
 }
+
+// switchedNIC is what QEMU calls a first NIC with a stream socket, so that its packets can be counted.
+const switchedNIC = "mctl-first"
 
 // A pciAddress is a NIC's place on the first bus.
 type pciAddress struct {
@@ -106,7 +110,7 @@ func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, at pciAddres
 		d.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{}
 	}
 	var args []string
-	device := nicDevice(e1000)
+	device, text := nicDevice(e1000), strings.NewReplacer(",", ",,").Replace
 	switch {
 	case i.ViaHub:
 		args = []string{
@@ -114,8 +118,13 @@ func (i Interface) addPastLibvirt(d *libvirtxml.Domain, bus string, at pciAddres
 			"-netdev", "hubport,id=inner,hubid=0",
 		}
 		device += ",netdev=inner"
+	case i.Socket != "" && i.Switch == "":
+		args = []string{"-netdev", fmt.Sprintf("stream,id=%s,server=on,addr.type=unix,addr.path=%s", at.netdev(), text(i.Socket))}
+		device += ",netdev=" + at.netdev()
+		if len(d.QEMUCommandline.Args) == 0 {
+			device += ",id=" + switchedNIC
+		}
 	case !i.Unplugged:
-		text := strings.NewReplacer(",", ",,").Replace
 		args = []string{"-netdev", fmt.Sprintf("dgram,id=%s,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", at.netdev(), text(i.Socket), text(i.Switch))}
 		device += ",netdev=" + at.netdev()
 	}

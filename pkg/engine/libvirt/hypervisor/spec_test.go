@@ -107,6 +107,15 @@ func TestADomainSaysWhatItsMachineIs(t *testing.T) {
 	equal(t, []any{m.Owner, m.Name, m.Format}, []any{shop, "web", 1})
 }
 
+func TestQEMUListensOnAStreamSocketAndNamesTheFirstNIC(t *testing.T) {
+	s := plainSpec()
+	s.Interfaces = []Interface{{MAC: "52:00:00:00:00:01", Socket: "/run/a,b/web.s", MTU: 9000}, {MAC: "52:00:00:00:00:02", Socket: "/run/c/web.s"}}
+	args := domainOf(s).QEMUCommandline.Args
+	equal(t, args[1].Value, "stream,id=mctl5,server=on,addr.type=unix,addr.path=/run/a,,b/web.s")
+	equal(t, []string{strings.Split(args[3].Value, ",mac=")[0], strings.Split(args[7].Value, ",mac=")[0]},
+		[]string{"virtio-net-pci,netdev=mctl5,id=mctl-first,host_mtu=9000", "virtio-net-pci,netdev=mctl6"})
+}
+
 func TestNoTwoDevicesShareASlotOrAName(t *testing.T) {
 	s := fullSpec()
 	text := must(s.xml())

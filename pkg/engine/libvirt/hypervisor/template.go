@@ -14,7 +14,7 @@ import (
 
 const (
 	// templateFormat is part of a shape's digest, so that no release with another clones the template.
-	templateFormat = 4
+	templateFormat = 5
 	// TemplateMachine is the name of the machine that is booted to make a template.
 	TemplateMachine = "template"
 )
