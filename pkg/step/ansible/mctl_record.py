@@ -309,6 +309,8 @@ class Watched:
     def record(self, path: Path, asker: FrameType, options: dict[str, int]) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
             return
+        if any(module_of(frame) == "uuid" for frame in islice(frames(), 4)):
+            return  # it searches PATH for a program that tells the host's MAC, of which Ansible makes its ids
         follows, folder = self.follows and options.get("follow_symlinks", True), options.get("dir_fd")
         if asker.f_code.co_name in ("realpath", "_joinrealpath") and not os.path.islink(path) and os.path.isdir(path):
             return  # a folder on the way to a path counts only through what is read in it
