@@ -9,6 +9,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -41,12 +42,6 @@ func Export(ctx context.Context, f Folder, to string, unencrypted bool) error {
 	if err != nil {
 		return err
 	}
-	return export(ctx, f, location, unencrypted, func(l *Lab, machines int) {
-		l.summarize(machines, "exported to "+location.String())
-	})
-}
-
-func export(ctx context.Context, f Folder, location oci.Location, unencrypted bool, done func(l *Lab, machines int)) error {
 	if err := location.CheckWritable(); err != nil {
 		return usage.Wrap(err)
 	}
@@ -55,33 +50,41 @@ func export(ctx context.Context, f Folder, location oci.Location, unencrypted bo
 		return err
 	}
 	defer l.Close()
+	machines, err := l.export(ctx, location, unencrypted)
+	if err == nil {
+		l.summarize(machines, "exported to "+location.String())
+	}
+	return err
+}
+
+// export returns how many machines it has saved.
+func (l *Lab) export(ctx context.Context, location oci.Location, unencrypted bool) (int, error) {
 	machines := only(l.InOrder(), func(m plan.Machine) bool { return m.Made() && !slices.Contains(l.Leftovers(), m.Name) })
 	if err := checkExport(machines); err != nil {
-		return err
+		return 0, err
 	}
 	mover, err := l.mover("export")
 	if err != nil {
-		return err
+		return 0, err
 	}
 	remote, err := l.openRemote(location, unencrypted)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer remote.Close()
 	// First, so that a location which does not work pauses no guest.
 	if err := remote.LearnFromExports(ctx); err != nil {
-		return aboutLocation(location, err)
+		return 0, aboutLocation(location, err)
 	}
 	size, err := l.saveAndSend(ctx, machines, func(s saved.Shipment) (int64, error) {
 		size, err := remote.SendExport(ctx, mover, s)
 		return size, aboutLocation(location, err)
 	})
 	if err != nil {
-		return fmt.Errorf("the lab was not exported: %w", err)
+		return 0, fmt.Errorf("the lab was not exported: %w", err)
 	}
 	l.Emit.Notice("uploaded %s to %s", model.Size(size), location)
-	done(l, len(machines))
-	return nil
+	return len(machines), nil
 }
 
 func checkExport(machines []plan.Machine) (err error) {
@@ -252,26 +255,44 @@ func checkSaveFailure(f Folder, to string, unencrypted bool) (string, error) {
 
 var notInTags = regexp.MustCompile(`[^\w.-]+`)
 
-// saveFailure exports the lab of a test that has failed, and returns a line that says how to open it, or
-// nothing. If a test has several labs, name tells this one's location from the others'. variables are
-// those of its leg.
-func saveFailure(ctx context.Context, f Folder, to, name string, variables []string, unencrypted bool) string {
-	if to == "" || ctx.Err() != nil {
-		return ""
+// saveFailure exports the job's lab, unless it has done so, and notes a line that says how to open it.
+func (j *testJob) saveFailure(ctx context.Context) {
+	if j.test.SaveFailure == "" || j.exported != "" || ctx.Err() != nil {
+		return
 	}
-	location, _ := f.location(to) // checkSaveFailure has checked it
+	location, _ := j.location(j.test.SaveFailure) // checkSaveFailure has checked it
+	name := strings.Trim(j.leg.number+"-"+j.part.Scenario, "-")
 	if suffix := "-" + notInTags.ReplaceAllString(name, "-"); name != "" && location.Folder != "" {
 		location.Folder += suffix
 	} else if name != "" {
 		location.Reference = location.Tag() + suffix
 	}
-	f.Wait = true // for an mctl that the host command has started
-	if err := export(ctx, f, location, unencrypted, func(*Lab, int) {}); err != nil {
-		return "The failure was not saved: " + err.Error()
+	if err := j.exportTo(ctx, location); err != nil {
+		j.exported = "The failure was not saved: " + err.Error()
+		return
 	}
-	command := Assignments(variables) + "mctl up --from " + shellescape.Quote(location.String())
-	if unencrypted {
-		command += " --unencrypted"
+	command := []string{"mctl", "up", "--from", location.String()}
+	if j.Machinefile != "" {
+		command = append(command, "--file", j.Machinefile)
 	}
-	return "Open the lab as it was then with: " + command
+	if j.test.Up.Unencrypted {
+		command = append(command, "--unencrypted")
+	}
+	j.exported = "Open the lab as it was then with: " + Assignments(j.part.Variables) + shellescape.QuoteCommand(command)
+}
+
+func (j *testJob) exportTo(ctx context.Context, location oci.Location) (err error) {
+	l := j.open
+	if l == nil {
+		f := j.Folder
+		f.Wait = true // for an mctl that the host command has started
+		if l, err = Open(ctx, f, Change); err != nil {
+			return err
+		}
+		defer l.Close()
+	} else if err := l.askEngine(ctx); err != nil {
+		return err
+	}
+	_, err = l.export(ctx, location, j.test.Up.Unencrypted)
+	return err
 }

@@ -6,6 +6,7 @@ import (
 
 	"mctl/pkg/cache"
 	"mctl/pkg/engine"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/oci"
 	"mctl/pkg/saved"
 	"mctl/pkg/usage"
@@ -71,7 +72,11 @@ func (l *Lab) openLocations(o UpOptions) error {
 			return nil, nil
 		}
 		location, _ := l.location(text) // checkUp has checked it
-		return l.openRemote(location, o.Unencrypted)
+		remote, err := l.openRemote(location, o.Unencrypted)
+		if err == nil {
+			remote.Legs = len(machinefile.ReadMatrix(l.File.File).Legs(func(string) string { return "" }))
+		}
+		return remote, err
 	}
 	var err error
 	if l.locations.From, err = open(o.CacheFrom); err == nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +25,8 @@ type testJob struct {
 	sink  atomic.Pointer[event.Sink]
 	claim *state.Claim
 	open  *Lab // nil unless it is
+	// exported is the line about --save-failure, once there is one.
+	exported string
 }
 
 const wasInterrupted = "the test was interrupted"
@@ -49,7 +50,11 @@ func (t *test) runLeg(ctx context.Context, g *leg) {
 		if err := j.create(ctx); err != nil {
 			return err
 		}
-		return j.open.up(ctx, g.targets, t.Up)
+		o := t.Up
+		if o.CacheTo != "" {
+			o.onFailure = func() { j.saveFailure(ctx) }
+		}
+		return j.open.up(ctx, g.targets, o)
 	})
 	j.check(ctx, checksOf(g.File, t.Idempotent, g.File.Verify))
 
@@ -177,9 +182,8 @@ func (j *testJob) finish(ctx context.Context) {
 	p.learnSecrets(f)
 	failure := testFailure{error: p.err}
 	if p.err != nil {
-		name := strings.Trim(j.leg.number+"-"+p.Scenario, "-")
-		failure.exported = saveFailure(ctx, f, j.test.SaveFailure, name, p.Variables, j.test.Up.Unencrypted)
-		failure.evidence = collectEvidence(ctx, f, p.artifacts)
+		j.saveFailure(ctx)
+		failure.exported, failure.evidence = j.exported, collectEvidence(ctx, f, p.artifacts)
 	}
 	var err error
 	if j.test.Keep {

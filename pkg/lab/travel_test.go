@@ -394,6 +394,34 @@ func TestAFailedTestIsSavedBeforeItsLabIsDestroyed(t *testing.T) {
 	b.has(b.said(event.Warning), "a failure will not be saved")
 }
 
+func TestAFailedStepIsSavedBeforeTheCacheIsUploaded(t *testing.T) {
+	testenv.Slow(t)
+	b := travelBench(t, strings.Replace(cachedSteps, "echo last > /last", "echo last > /last; false", 1))
+	at := b.TempDir()
+	_, err := b.test(b.Context(), TestOptions{SaveFailure: at, Up: cacheAt("", at)})
+	b.fails(err, "mctl up --from "+at)
+	b.noInstanceIsLeft()
+	if tags := b.tagsIn(at); len(tags) != 3 || tags[0] != "latest" {
+		t.Errorf("want the export and then two checkpoints, have %q", tags)
+	}
+	other := b.elsewhere()
+	other.ok(other.upFrom(at))
+	other.equal(other.exec("db", "cat /last"), "last")
+	other.equal(other.dryRun(UpOptions{}), "db keep last, web keep last")
+}
+
+func TestAFolderKeepsACheckpointForEachLegOfAMatrix(t *testing.T) {
+	testenv.Slow(t)
+	b := travelBench(t, cachedSteps+"matrix: {COLOUR: [orange, purple, silver]}")
+	at := b.TempDir()
+	for i := range 3 { // as if the step had read the variable
+		b = b.elsewhere()
+		b.write("app.sh", fmt.Sprintf("echo %d > /app", i))
+		b.ok(b.up(cacheAt(at, at)))
+	}
+	b.equal(fmt.Sprint(len(b.tagsIn(at))), "4")
+}
+
 func TestEachScenarioThatFailsIsExportedWithItsFaults(t *testing.T) {
 	b := travelBench(t, twoMachines+`
 matrix: {COLOUR: [orange]}

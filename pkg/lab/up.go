@@ -36,6 +36,9 @@ type UpOptions struct {
 	Recreate Confirm
 	// Discard is as in DestroyOptions.
 	Discard bool
+
+	// onFailure is called as soon as an operation has failed, since the upload of the cache may take minutes.
+	onFailure func()
 }
 
 // Up takes machines, and those that they depend on, to ready and provisioned.
@@ -116,6 +119,9 @@ func (l *Lab) planAndRun(ctx context.Context, targets []string, o UpOptions, rej
 	err = r.do(ctx, d.Up(d.choices(source)))
 	if len(l.roster.Outcomes()) == 0 { // booting did not come to its end
 		return err
+	}
+	if _, again := errors.AsType[*cache.Rejection](err); err != nil && !again && o.onFailure != nil {
+		o.onFailure()
 	}
 	// Also after a step has failed, so that the next job begins at that step.
 	if l.lapped = time.Now(); ctx.Err() == nil && d.cache.Send(ctx, l.Record.Site, state.Specs(source.Machines)) {

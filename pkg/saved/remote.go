@@ -34,6 +34,9 @@ const (
 
 // A Remote is a location, through which saved labs go from one host's store to another's. It serves one goroutine.
 type Remote struct {
+	// Legs is how many the lab's matrix has. Their checkpoints may differ only in what a step has read.
+	Legs int
+
 	repository *oci.Repository
 	store      Store
 	key        shareKey
@@ -58,7 +61,7 @@ func (s Store) OpenRemote(location oci.Location, getenv func(string) string, une
 	if err != nil {
 		return nil, err
 	}
-	return &Remote{repository: repository, store: s, key: key, emit: emit, chunkSize: 128 << 20, parcels: map[string]*Parcel{}}, nil
+	return &Remote{Legs: 1, repository: repository, store: s, key: key, emit: emit, chunkSize: 128 << 20, parcels: map[string]*Parcel{}}, nil
 }
 
 // Location returns the one that was opened.

@@ -28,7 +28,7 @@ const (
 	// LongestPrefix is what a tag has room for beside mctl's part.
 	LongestPrefix = 60
 	// mostCompared bounds the checkpoints with the same settings and fit that a look-up reads, and
-	// mostKept those that a folder keeps.
+	// mostKept those that a folder keeps. Both count for each leg.
 	mostCompared, mostKept = 8, 2
 	lookUpLimit            = 30 * time.Second
 )
@@ -84,7 +84,7 @@ func (r *Remote) Checkpoints(ctx context.Context, settings string, host Fit, vis
 	if len(chosen) == 0 {
 		chosen = same[:min(1, len(same))]
 	}
-	for _, e := range chosen[:min(mostCompared, len(chosen))] {
+	for _, e := range chosen[:min(mostCompared*r.Legs, len(chosen))] {
 		if r.down != nil {
 			break
 		}
@@ -151,7 +151,7 @@ func (r *Remote) TrimFolder(ctx context.Context) error {
 	alike, counted := map[entry]int{}, map[string]bool{}
 	for i, e := range entries {
 		kind := entry{prefix: e.prefix, key: e.key, settings: e.settings, fit: e.fit}
-		if alike[kind]++; alike[kind] > mostKept || time.Now().After(e.expires) {
+		if alike[kind]++; alike[kind] > mostKept*r.Legs || time.Now().After(e.expires) {
 			untag = append(untag, e.tag)
 			continue
 		}

@@ -48,7 +48,9 @@ func (s Store) Hold(ctx context.Context, e engine.Lab, lab Lab) (*Held, error) {
 func (s Store) Keep(lab Lab) *Held { return &Held{Lab: lab, store: s, lock: lab.kept} }
 
 // For returns the same hold, for restoring the machines of another lab.
-func (h *Held) For(e engine.Lab) *Held { return &Held{Lab: h.Lab, store: h.store, engine: e, lock: h.lock} }
+func (h *Held) For(e engine.Lab) *Held {
+	return &Held{Lab: h.Lab, store: h.store, engine: e, lock: h.lock}
+}
 
 func (h *Held) check(ctx context.Context) error {
 	if _, err := h.lock.TryRLockContext(ctx, lockPoll); err != nil || !h.store.read(h.ID).Usable() {

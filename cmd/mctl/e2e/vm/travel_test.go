@@ -9,8 +9,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"gopkg.in/yaml.v3"
 
@@ -113,6 +115,8 @@ provision: [{name: base, hosts: node1, ansible: {playbook: site.yml}, cache: tru
 	job.run("exec", "--sudo", "--", "sh", "-c", "hostname >/note; echo further >/dev/vdb; sync")
 	job.ssh("node1", "echo unflushed >~/last")
 	job.run(words("fault partition node1 node2")...)
+	job.run(words("fault clock node2 +48h")...)
+	job.run(words("fault slow-disk node2 8MiB")...)
 	job.run(words("fault crash node3")...)
 	booted, addresses := job.ssh("node1", bootID), job.status()["node2"].Networks["lan"]
 	t.Log(job.says(0, words("export "+at+":cluster"), "3 machines exported"))
@@ -125,6 +129,8 @@ provision: [{name: base, hosts: node1, ansible: {playbook: site.yml}, cache: tru
 		t.Helper()
 		equal(t, "node1", l.ssh("node1", "cat /note last; sudo head -n 1 /dev/vdb; ping -c 1 -W 2 node2 >/dev/null || echo parted"), "node1\nunflushed\nfurther\nparted")
 		equal(t, "the address of node2", l.status()["node2"].Networks["lan"], addresses)
+		seconds, _ := strconv.ParseInt(l.ssh("node2", "date +%s"), 10, 64)
+		equal(t, "the lead of node2's clock", time.Until(time.Unix(seconds, 0)).Round(time.Hour), 48*time.Hour)
 		equal(t, "node3", l.status()["node3"].State, "stopped")
 	}
 	twin := first.onAnEmptyHost(system)
