@@ -33,5 +33,5 @@ func TestTheTutorialsCommandsDoWhatItSays(t *testing.T) {
 			}
 		}
 	}
-	equal(t, "the scripts that were run", scripts, 9)
+	equal(t, "the scripts that were run", scripts, 10)
 }
