@@ -63,6 +63,6 @@ ssh_args = -o ControlMaster=auto -o ControlPersist=10m -o ProxyCommand=false
 
 		l.run("destroy", "-f")
 		l.says(0, words("up"), "restor")
-		seen("after a restore from the cache", "new new")
+		seen("after a restore from the cache, as in a build", "new known")
 	})
 }
