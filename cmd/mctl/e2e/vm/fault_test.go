@@ -23,10 +23,10 @@ func TestTheEtcdExampleLosesItsLeaderElectsAnotherAndHeals(t *testing.T) {
 
 // Two instances have the same private subnet, on which a guest has the first address, and the same guest port.
 const sameForAll = lean + `
-networks: {inner: {mode: private, cidr: 10.0.0.0/24}}
+networks: {inner: {mode: private, cidr: 10.0.0.0/24, cidr6: "fd00:a::/64"}}
 machines:
-  a: {networks: [{name: inner, ip: 10.0.0.1}], ports: ["22"], vars: {token: "${env:TOKEN:-none}"}}
-  b: {networks: [{name: inner, ip: 10.0.0.2}], autostart: "${env:BOTH:-true}"}
+  a: {networks: [{name: inner, ip: 10.0.0.1, ip6: "fd00:a::1"}], ports: ["22"], vars: {token: "${env:TOKEN:-none}"}}
+  b: {networks: [{name: inner, ip: 10.0.0.2, ip6: "fd00:a::2"}], autostart: "${env:BOTH:-true}"}
 provision:
   - hosts: a
     shell: echo ${lab:instance} >/var/tmp/instance; cp /etc/ssh/ssh_host_ed25519_key /var/tmp/key.txt
@@ -81,8 +81,10 @@ func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
 			// A refusal shows that packets pass both ways.
 			const probe = `for port in 22 23; do timeout 2 bash -c "</dev/tcp/%s/$port" 2>/dev/null; echo $?; done`
 			l.run("fault", "partition", "a", "b", "--one-way", "--port", "22")
-			equal(t, "how a's connections to b end", l.ssh("a", fmt.Sprintf(probe, "10.0.0.2")), "124\n1")
-			equal(t, "how b's connections to a end", l.ssh("b", fmt.Sprintf(probe, "10.0.0.1")), "0\n1")
+			for _, prefix := range []string{"10.0.0.", "fd00:a::"} {
+				equal(t, "how a's connections to "+prefix+"2 end", l.ssh("a", fmt.Sprintf(probe, prefix+"2")), "124\n1")
+				equal(t, "how b's connections to "+prefix+"1 end", l.ssh("b", fmt.Sprintf(probe, prefix+"1")), "0\n1")
+			}
 			l.run("fault", "partition", "a", "b", "--one-way")
 			const pings = "$(awk '/^Icmp: [0-9]/ { print $10 }' /proc/net/snmp)"
 			before := l.ssh("a", "echo "+pings)

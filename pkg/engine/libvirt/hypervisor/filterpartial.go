@@ -47,6 +47,9 @@ func partialRules(cuts []PartialCut) (entries []libvirtxml.NWFilterEntry) {
 				if nic.IP().IsValid() { // what is routed has another's MAC
 					add("drop", partialPriority, libvirtxml.NWFilterRule{IP: &libvirtxml.NWFilterRuleIP{SrcIPAddr: field{Str: nic.IP().String()}, Protocol: protocol, NWFilterRuleCommonPort: ports}})
 				}
+				if nic.Address6.IsValid() {
+					add("drop", partialPriority, libvirtxml.NWFilterRule{IPv6: &libvirtxml.NWFilterRuleIPv6{SrcIPAddr: field{Str: nic.IP6().String()}, Protocol: protocol, NWFilterRuleCommonPort: ports}})
+				}
 			}
 		}
 	}
