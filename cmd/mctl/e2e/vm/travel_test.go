@@ -106,7 +106,7 @@ provision: [{name: base, hosts: node1, ansible: {playbook: site.yml}, cache: tru
 `)
 	at := "oci://" + registry.Host + "/team/labs"
 	first.write("site.yml", `[{hosts: all, gather_facts: false, tasks: [{fetch: {src: /etc/hostname, dest: fetched/hostname, flat: true}}]}]`)
-	first.says(0, words("up --cache-to "+at), "uploaded the lab after step base")
+	first.says(0, words("up --warm --cache-to "+at), "uploaded the lab after step base")
 	first.destroy()
 
 	job := first.onAnEmptyHost(member)
