@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"syscall"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"mctl/pkg/model"
 	"mctl/pkg/ssh"
@@ -48,10 +52,22 @@ func (g Guest) runs(ctx context.Context) bool {
 	return err == nil && current == model.Running
 }
 
+// watched has a token for each connection that is kept only to be watched. Those of a large lab must
+// not use up the file descriptors that its play needs.
+var watched = sync.OnceValue(func() *semaphore.Weighted {
+	limit := syscall.Rlimit{Cur: 1024}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
+	return semaphore.NewWeighted(int64(limit.Cur / 4))
+})
+
 // watchConnection keeps a connection to the guest until ctx ends. OpenSSH's cannot be seen into,
 // and this one shares their fate. It calls report with the reason when the connection dies, and
 // with nil when there is a live one again.
 func (g Guest) watchConnection(ctx context.Context, report func(error)) {
+	if watched().Acquire(ctx, 1) != nil {
+		return
+	}
+	defer watched().Release(1)
 	for pause := time.Duration(0); sleep(ctx, pause); {
 		client, err := g.pinnedLogin(ctx)
 		if err == nil {
