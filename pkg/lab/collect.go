@@ -5,12 +5,14 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"time"
 
 	"mctl/pkg/evidence"
 	"mctl/pkg/guest"
 	"mctl/pkg/model"
 	"mctl/pkg/plan"
+	"mctl/pkg/saved"
 	"mctl/pkg/tasks"
 )
 
@@ -98,10 +100,19 @@ func (l *Lab) evidenceFromDisk(ctx context.Context, m plan.Machine, take func(st
 	return g.EvidenceOfCopy(ctx, l.File.Collect, take)
 }
 
+// secrets returns those of the machinefile, and the key of saved labs, which every program on the host inherits.
+func (f Folder) secrets() []evidence.Fingerprint {
+	secrets := f.File.Secrets()
+	if key := strings.TrimSpace(f.Getenv(saved.KeyVariable)); key != "" {
+		secrets = append(secrets, model.Secret{Name: saved.KeyVariable, Value: key})
+	}
+	return evidence.Fingerprints(secrets)
+}
+
 // mask hides the secrets of the machinefile as it is now, and all that the lab was given before.
 func (f Folder) mask() (evidence.Mask, error) {
 	remembered, err := evidence.Remembered(f.State)
-	return evidence.NewMask(append(remembered, evidence.Fingerprints(f.File.Secrets())...)), err
+	return evidence.NewMask(append(remembered, f.secrets()...)), err
 }
 
 // rememberSecrets is for a command that may give the machinefile's values to a guest or write them to a log.
@@ -109,5 +120,5 @@ func (l *Lab) rememberSecrets() error {
 	if l.Record.ID == "" || l.mode == Teardown {
 		return nil
 	}
-	return evidence.Remember(l.State, evidence.Fingerprints(l.File.Secrets()))
+	return evidence.Remember(l.State, l.secrets())
 }

@@ -101,3 +101,14 @@ provision:
 	b.ok(Collect(b.Context(), b.folder(), CollectOptions{Dir: b.dir + "/out"}))
 	b.has(b.uploaded(b.dir+"/out"), "seen ***")
 }
+
+func TestTheKeyOfSavedLabsIsMaskedUnasked(t *testing.T) {
+	b := travelBench(t, `
+machines: {web: }
+verify: [{local: "echo seen $MCTL_SHARE_KEY; false"}]`)
+	_, err := b.test(b.Context(), TestOptions{Artifacts: b.dir + "/out"})
+	b.fails(err, "step verify failed")
+	_, key, _ := strings.Cut(shareKey, "=")
+	b.has(b.uploaded(b.dir+"/out"), "seen ***")
+	b.lacks(b.uploaded(b.dir+"/out")+b.uploaded(b.home+"/junit.xml"), key)
+}

@@ -131,7 +131,7 @@ func (t *test) planLegs(ctx context.Context, o Options) (legs []*leg, mask evide
 		f, err := Load(options.WithInstance(instance))
 		g := &leg{Folder: f, variables: variables[i], number: number}
 		if err == nil {
-			mask = evidence.NewMask(evidence.Fingerprints(f.File.Secrets()))
+			mask = evidence.NewMask(f.secrets())
 			err = t.planLeg(ctx, g, artifacts, mask)
 		}
 		if err != nil && len(all) > 1 {
