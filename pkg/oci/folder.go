@@ -183,13 +183,18 @@ func (f *folderBackend) writeManifest(ctx context.Context, b Blob, data []byte, 
 	})
 }
 
-// has is asked only by a writer.
+// has is asked only by a writer, who replaces a blob that is damaged or cannot be read.
 func (f *folderBackend) has(ctx context.Context, b Blob) (bool, error) {
 	if err := f.use(ctx, true); err != nil {
 		return false, err
 	}
-	info, err := os.Lstat(f.path(b.Digest))
-	return err == nil && info.Mode().IsRegular() && info.Size() == b.Size, nil
+	file, err := openFile(f.path(b.Digest))
+	var found digest.Digest
+	if err == nil {
+		defer file.Close()
+		found, err = digest.FromReader(io.LimitReader(file, b.Size+1))
+	}
+	return err == nil && found == b.Digest, nil
 }
 
 func (f *folderBackend) open(_ context.Context, b Blob, offset int64) (io.ReadCloser, int64, error) {

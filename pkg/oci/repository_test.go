@@ -288,3 +288,15 @@ func TestAFolderOfOtherFilesIsNotWrittenToAndALinkIsNoBlob(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAnUploadRepairsAnAlteredBlobOfAFolder(t *testing.T) {
+	folder := t.TempDir()
+	r := open(t, folder, noEnv)
+	b, data := upload(t, r, 1000)
+	if has, err := r.Has(t.Context(), b); !has || err != nil {
+		t.Errorf("a whole blob: got %v, %v", has, err)
+	}
+	ok(t, os.WriteFile(filepath.Join(folder, "blobs/sha256", b.Digest.Encoded()), append([]byte{^data[0]}, data[1:]...), 0o600))
+	ok(t, r.Upload(t.Context(), b, bytes.NewReader(data)))
+	downloads(t, r, b, t.TempDir()+"/blob", data)
+}
