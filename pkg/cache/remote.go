@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -212,8 +213,10 @@ func (c *Chain) Send(ctx context.Context, site state.Site, machines []model.Spec
 			err = c.send(ctx, stored[i], machines)
 		}
 	}
-	if r.Locations.From.Close(); err == nil { // a folder keeps its blobs while it has a reader
-		err = to.TrimFolder(ctx)
+	r.Locations.From.Close() // a folder keeps its blobs while it has a reader
+	// Also after a failure, which may be that the folder has filled its disk. What a signal has cut off can go on later.
+	if ctx.Err() == nil {
+		err = cmp.Or(err, to.TrimFolder(ctx))
 	}
 	if err != nil && ctx.Err() == nil {
 		r.Emit.Warn("the cache in %s cannot be written: %v", to.Location(), err)

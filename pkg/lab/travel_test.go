@@ -165,6 +165,20 @@ func TestAFolderKeepsOnlyTheLastCheckpointsOfAStep(t *testing.T) {
 	b.equal(b.ran(), "last")
 }
 
+func TestAFolderIsTrimmedAlsoAfterAFailedUpload(t *testing.T) {
+	b := travelBench(t, cachedSteps)
+	cache := b.TempDir()
+	b.ok(b.up(cacheAt("", cache)))
+	b.ok(b.destroy())
+	files, _ := filepath.Glob(cache + "/blobs/sha256/*")
+	for _, file := range files {
+		b.ok(os.Truncate(file, 1))
+	}
+	b.ok(b.up(cacheAt("", cache)))
+	b.has(b.said(event.Warning), "cannot be written")
+	b.equal(fmt.Sprint(b.tagsIn(cache), b.blobsIn(cache)), "[] []")
+}
+
 func TestACacheThatCannotBeUsedCostsANoticeAndABuild(t *testing.T) {
 	testenv.Slow(t)
 	first := travelBench(t, twoMachines+"provision: [{name: base, shell: {path: base.sh}, cache: true}]")

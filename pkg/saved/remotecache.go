@@ -139,11 +139,11 @@ func (r *Remote) SendCheckpoint(ctx context.Context, h *Held, fit Fit, inputs []
 // TrimFolder keeps a folder from growing without bound. It removes the checkpoints that have expired or
 // that later ones have replaced, and then the oldest until the rest fit the store's limit.
 func (r *Remote) TrimFolder(ctx context.Context) error {
-	if r.Location().Folder == "" {
+	if folder := r.Location().Folder; folder == "" || !oci.IsFolder(folder) {
 		return nil
 	}
 	entries, err := r.list(ctx)
-	if err != nil || len(entries) == 0 {
+	if err != nil {
 		return err
 	}
 	var untag []string
