@@ -112,12 +112,12 @@ func (c *Chain) whyItStays(ctx context.Context, all *records) string {
 	guard := c.request.Locations.Guard(ctx)
 	for _, label := range slices.Sorted(maps.Keys(outputs)) {
 		o := outputs[label]
-		if o.Shared { // the exchange takes it from the guest, under its own guard
-			continue
-		}
 		name, inside := throughLinks(roots.Lab, label)
 		if !inside || roots.Path(label) != filepath.Join(roots.Lab, label) || isBelowLink(label, outputs) {
 			return fmt.Sprintf("a step writes %s, which is outside the lab's folder", label)
+		}
+		if o.Shared { // the exchange takes it from the guest, under its own guard
+			continue
 		}
 		if o.After.Mode != o.After.Mode.Perm() || !allows(guard, label, o.After) || !allows(guard, name, o.After) {
 			return fmt.Sprintf("a step writes %s, which this host may run", label)

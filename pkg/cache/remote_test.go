@@ -34,6 +34,8 @@ func TestALocationWritesOnlyWhatAGuestCouldInASharedFolder(t *testing.T) {
 	}{
 		{inputs.Outputs{"kubeconfig": file, "certs/new/ca.pem": file, "current": link("certs/new")}, ""},
 		{inputs.Outputs{"../beside": file}, outside},
+		{inputs.Outputs{"data/built": {After: file.After, Shared: true}}, ""},
+		{inputs.Outputs{"../data/built": {After: file.After, Shared: true}}, outside},
 		{inputs.Outputs{home + "/absolute": file}, outside},
 		{inputs.Outputs{"~/.profile": file}, outside},
 		{inputs.Outputs{"$state/lab.json": file}, outside},
