@@ -271,7 +271,8 @@ func (j *testJob) saveFailure(ctx context.Context) {
 		j.exported = "The failure was not saved: " + err.Error()
 		return
 	}
-	command := []string{"mctl", "up", "--from", location.String()}
+	// The leg's instance is what ${lab:instance} was, also in a scenario's copy. It leaves the checkout's own lab alone.
+	command := []string{"mctl", "up", "--from", location.String(), "--instance", j.leg.State.Name()}
 	if j.Machinefile != "" {
 		command = append(command, "--file", j.Machinefile)
 	}

@@ -408,6 +408,22 @@ func TestAFailedTestIsSavedBeforeItsLabIsDestroyed(t *testing.T) {
 	b.has(b.said(event.Warning), "a failure will not be saved")
 }
 
+func TestTheCommandThatOpensAFailureNamesItsInstance(t *testing.T) {
+	b := travelBench(t, `machines: {db: {hostname: "db-${lab:instance}"}}
+scenarios: {first: {shell: "true"}, copied: {shell: "false"}}`)
+	to := b.home + "/failure"
+	_, err := b.table(TestOptions{SaveFailure: to})
+	b.fails(err, "parts failed")
+	_, rest, found := strings.Cut(b.said(event.End), "mctl up --from "+to+"-copied --instance ")
+	if !found {
+		t.Fatal(b.said(event.End))
+	}
+	other := b.elsewhere()
+	other.instance = strings.Fields(rest)[0]
+	other.ok(other.upFrom(to + "-copied"))
+	other.equal(other.status(), "db running")
+}
+
 func TestAFailedStepIsSavedBeforeTheCacheIsUploaded(t *testing.T) {
 	testenv.Slow(t)
 	b := travelBench(t, strings.Replace(cachedSteps, "echo last > /last", "echo last > /last; false", 1))
