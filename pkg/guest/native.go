@@ -46,6 +46,7 @@ type nativeUserData struct {
 func (g Guest) nativeSeed() (map[string][]byte, error) {
 	data := nativeUserData{KeyTypes: []text{"ed25519"}, PreserveHostname: true, RunCommands: g.proxyFor("runcmd")}
 	if early := g.setUp(g.Outside.parts(), nil); early != "" && len(g.CloudInit) > 0 {
+		early = "KEYS_FOLLOW=yes\n" + early // there may be no sshd to reload yet, and bootstrap does these parts again
 		data.BootCommands = append([][]text{{"cloud-init-per", "once", "mctl", "sh", "-c", text(script(early))}}, g.proxyFor("bootcmd")...)
 	}
 	user, err := withUsersOwn(data, g.CloudInit)

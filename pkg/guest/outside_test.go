@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"gopkg.in/yaml.v3"
+
 	"mctl/pkg/model"
 )
 
@@ -57,4 +59,16 @@ func TestANICWhoseNetworkHasLostItsMTUGetsTheUsualOneBack(t *testing.T) {
 	r.run(r.command(newPart("mtu", "MTUS", "m1=9000 m2=1400").text()))
 	r.run(r.command(newPart("mtu", "MTUS", "m2=1300").text()))
 	equal(t, r.read("/sys/class/net/eth1/mtu")+r.read("/sys/class/net/eth2/mtu"), "1500\n1300\n")
+}
+
+func TestCloudInitGetsTheProxyInAnImageThatHasNoSSHDYet(t *testing.T) {
+	r, g := newScratchRoot(t), newGuest()
+	r.write("/run/systemd/system/x", "")
+	r.write("/etc/environment", "")
+	r.stub("systemctl", `[ "$1" = daemon-reload ]`)
+	g.Outside.Proxy.HTTP, g.CloudInit = "http://10.0.0.1:1", map[string]any{"packages": []any{"openssh-server"}}
+	var data struct{ Bootcmd [][]string }
+	must(0, yaml.Unmarshal(must(g.nativeSeed())["user-data"], &data))
+	r.run(r.command(data.Bootcmd[0][5]))
+	equal(t, strings.Contains(r.read("/etc/environment"), "http_proxy=http://10.0.0.1:1"), true)
 }
