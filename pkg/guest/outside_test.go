@@ -25,7 +25,11 @@ func TestTheProxyLeavesAGuestsFilesAsTheyWereWhenItGoes(t *testing.T) {
 Acquire::https::Proxy "DIRECT";
 Acquire::http::Proxy::db "DIRECT";
 `)
-	equal(t, r.read("/etc/dnf/dnf.conf") == own["/etc/dnf/dnf.conf"], false)
+	for _, forHTTPS := range []string{o.Proxy.HTTP, "", o.Proxy.HTTP} {
+		o.Proxy.HTTPS = forHTTPS
+		r.run(r.command(o.parts()[0].text()))
+		equal(t, strings.Contains(r.read("/etc/dnf/dnf.conf"), "\nproxy=http://10.0.0.1:1\n"), forHTTPS != "")
+	}
 
 	r.run(r.command(undoOutside()))
 	for file, content := range own {

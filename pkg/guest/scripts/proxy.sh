@@ -64,7 +64,12 @@ own_file /etc/ssh/sshd_config.d/zz-mctl-proxy.conf 022 "SetEnv $one_line"
 own_file /etc/systemd/system.conf.d/mctl-proxy.conf 022 "[Manager]
 DefaultEnvironment=$one_line"
 own_file /etc/apt/apt.conf.d/00mctl-proxy 022 "$apt"
-own_block /etc/dnf/dnf.conf "proxy=${FOR_HTTPS:-$FOR_HTTP}"
+# dnf has one setting for every scheme. Without that it reads the variables.
+if [ -n "$FOR_HTTP" ] && [ -n "$FOR_HTTPS" ]; then
+	own_block /etc/dnf/dnf.conf "proxy=$FOR_HTTPS"
+elif [ -f /etc/dnf/dnf.conf ]; then
+	drop_block /etc/dnf/dnf.conf
+fi
 own_block /etc/sysconfig/proxy "PROXY_ENABLED=yes
 $plain"
 own_block /etc/conf.d/cloud-final "$exports" # for apk, under OpenRC
