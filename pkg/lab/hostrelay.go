@@ -62,8 +62,19 @@ func (l *Lab) relayHost(ctx context.Context, layout ipam.Layout) error {
 	}
 	services := network.HostServices{Ports: l.File.HostPorts, Proxy: l.File.Proxy.Proxy, Inside: l.guestsIn(layout).Subnets()}
 	if err := relay(ctx, layout.Topology(), services); err != nil {
+		return l.doWithoutRelay(ctx, err)
+	}
+	return nil
+}
+
+// doWithoutRelay leaves the proxy out of this run if only the environment asks for the relay, which has
+// failed with err. Otherwise it returns the failure.
+func (l *Lab) doWithoutRelay(ctx context.Context, err error) error {
+	if proxy := l.File.Proxy; proxy.Declared || proxy.Proxy == (model.Proxy{}) || len(l.File.HostPorts) > 0 || ctx.Err() != nil {
 		return fmt.Errorf("opening the guests' way to host_ports and the proxy: %w\n  A lab with `proxy: none` and no host_ports needs none.", err)
 	}
+	l.Emit.Warn("the guests get no proxy, because the host's cannot be relayed: %v\n  Set `proxy: none` if they need none.", err)
+	l.File.Proxy.Proxy = model.Proxy{}
 	return nil
 }
 

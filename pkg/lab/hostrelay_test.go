@@ -1,10 +1,12 @@
 package lab
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
 	"mctl/pkg/event"
+	"mctl/pkg/machinefile"
 )
 
 // The engine in memory relays nothing, as is so for an Incus on another host.
@@ -50,4 +52,20 @@ machines:
   web: {image: ../cloud.img, networks: [lan]}`)
 	b.has(b.exec("db", "cat /etc/hosts"), "10.1.0.12 web\nfd00:1::12 web")
 	b.has(b.exec("web", "cat /etc/hosts"), "fd00:1::5 db")
+}
+
+func TestARelayThatFailsStopsALabOnlyIfItsFileAsksForIt(t *testing.T) {
+	b, failure := newBench(t, twoMachines), errors.New("no python3")
+	var l Lab
+	var warning string
+	l.File, l.Emit = &machinefile.Lab{}, func(e event.Event) { warning = e.Message }
+	l.File.Proxy.HTTP, l.File.Proxy.Declared = "http://proxy.test:3128", true
+	b.fails(l.doWithoutRelay(t.Context(), failure), "no python3")
+	l.File.Proxy.Declared, l.File.HostPorts = false, []uint16{5432}
+	b.fails(l.doWithoutRelay(t.Context(), failure), "no python3")
+
+	l.File.HostPorts = nil
+	b.ok(l.doWithoutRelay(t.Context(), failure))
+	b.has(warning, "cannot be relayed: no python3")
+	b.equal(l.File.Proxy.HTTP, "")
 }
