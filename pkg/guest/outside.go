@@ -92,7 +92,7 @@ func (l Lab) outside(m model.Spec) Outside {
 	for _, peer := range l.Layout.Machines {
 		direct, addresses = append(direct, peer.Name, peer.Hostname), append(addresses, peer.IP)
 		for _, nic := range peer.NICs {
-			addresses = append(addresses, nic.Address.Addr(), nic.IP6())
+			addresses = append(addresses, nic.IP(), nic.IP6())
 		}
 	}
 	for _, address := range addresses {

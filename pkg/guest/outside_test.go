@@ -1,13 +1,18 @@
 package guest
 
 import (
+	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"gopkg.in/yaml.v3"
 
+	"mctl/pkg/engine"
+	"mctl/pkg/machinefile"
 	"mctl/pkg/model"
+	"mctl/pkg/state"
 )
 
 func TestTheProxyLeavesAGuestsFilesAsTheyWereWhenItGoes(t *testing.T) {
@@ -75,4 +80,17 @@ func TestCloudInitGetsTheProxyInAnImageThatHasNoSSHDYet(t *testing.T) {
 	must(0, yaml.Unmarshal(must(g.nativeSeed())["user-data"], &data))
 	r.run(r.command(data.Bootcmd[0][5]))
 	equal(t, strings.Contains(r.read("/etc/environment"), "http_proxy=http://10.0.0.1:1"), true)
+}
+
+// unrelayed is an engine whose guests use the host's proxy directly.
+type unrelayed struct{ engine.Guests }
+
+func (unrelayed) Connection(model.Spec) engine.Connection { return engine.Connection{} }
+
+func TestAPeersLeasedAddressIsReachedWithoutTheProxy(t *testing.T) {
+	var peer state.Machine
+	peer.NICs = []model.NIC{{Leased: netip.MustParseAddr("192.0.2.7")}}
+	l := Lab{File: &machinefile.Lab{}, Engine: unrelayed{}}
+	l.File.Proxy.HTTP, l.Layout.Machines = "http://proxy.test:3128", []state.Machine{peer}
+	equal(t, slices.Contains(l.outside(model.Spec{}).Direct, "192.0.2.7"), true)
 }
