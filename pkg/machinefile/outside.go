@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,14 +56,26 @@ func hostPortsReader() Reader[[]uint16] {
 // The values of proxy beside a URL.
 const autoProxy, noProxy = "auto", "none"
 
+var (
+	// envReference has the reference's default, if any, as its group.
+	envReference = regexp.MustCompile(`\$\{env:[^:}]+(?::\?|:-([^}]*))?\}`)
+	urlPassword  = regexp.MustCompile(`://[^:]*:.+@`)
+)
+
 func proxyReader() Reader[string] {
-	return scalar("auto, none or a URL", func(text string) (string, error) {
+	setting := scalar("auto, none or a URL", func(text string) (string, error) {
 		if word := strings.ToLower(strings.TrimSpace(text)); word == autoProxy || word == noProxy {
 			return word, nil
 		} else if !strings.Contains(text, "://") {
 			return "", errors.New("expected auto, none or a URL such as http://proxy.example:3128")
 		}
 		return parseProxyURL(text)
+	})
+	return refine(setting, func(s scope, n *node, value string) string {
+		if urlPassword.MatchString(envReference.ReplaceAllString(n.text, "$1")) {
+			s.addf(&n.place, "a shared folder would take this password into the guests; write ${env:NAME} in its place")
+		}
+		return value
 	})
 }
 

@@ -53,3 +53,17 @@ func TestOnlyTheCertificatesOfAFileAreRead(t *testing.T) {
 	equal(t, lab.CAUnread, true)
 	equal(t, strings.Contains(fmt.Sprint(lab.CheckSteps()), "gone.pem"), true)
 }
+
+func TestAProxysPasswordHasToComeFromTheEnvironment(t *testing.T) {
+	enterLab(t)
+	for account, refused := range map[string]bool{
+		"me:secret@": true, "${env:U}:secret@": true, "me:${env:P:-secret}@": true,
+		"": false, "me@": false, "me:${env:P}@": false, "${env:U:-me}:${env:P:?}@": false,
+	} {
+		write(t, "m.yaml", withImage+"machines: {web: }\nproxy: http://"+account+"proxy.test:3128")
+		_, err := Load("m.yaml", func(string) (string, bool) { return "set", true }, Kinds)
+		equal(t, fmt.Sprint(account, err != nil), fmt.Sprint(account, refused))
+		equal(t, strings.Contains(fmt.Sprint(err), "write ${env:NAME}"), refused)
+		equal(t, strings.Contains(fmt.Sprint(err), "secret"), false)
+	}
+}
