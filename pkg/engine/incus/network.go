@@ -24,10 +24,8 @@ import (
 const (
 	tunnelPort  = 4789
 	tunnelGroup = "239.0.0.1"
-	// tunnelOverhead is how many bytes VXLAN adds to a packet.
-	tunnelOverhead = 50
-	created        = "Created" // the status of a network that is whole
-	subnetKey      = "user.mctl.subnet"
+	created     = "Created" // the status of a network that is whole
+	subnetKey   = "user.mctl.subnet"
 )
 
 // bridgeName leaves room for the four characters that Incus adds to the names of further interfaces.
@@ -134,6 +132,9 @@ func (l lab) ensureNetwork(ctx context.Context, n model.Network) error {
 		return nil
 	}
 	members, err := l.e.allMembers(ctx)
+	if err == nil {
+		err = l.e.checkTunnelMTU(ctx, n.MTU, members)
+	}
 	if err == nil && isOwn { // its making was cut off
 		err = client.Delete(ctx, api.At("networks", name))
 	}
@@ -154,9 +155,6 @@ func (l lab) ensureNetwork(ctx context.Context, n model.Network) error {
 	err = api.Change(ctx, client, http.MethodPost, api.At("networks"), network)
 	if api.Says(err, "No default gateway") {
 		return fmt.Errorf("%w\n  The tunnels between the members use the interface of the default route, and a member has none. Name the interface that joins them in incus.interface.", err)
-	}
-	if n.MTU != 0 && l.e.clustered() && api.Says(err, "mtu") {
-		return fmt.Errorf("%w\n  For `mtu: %d`, the interface that joins the members needs an MTU of %d.", err, n.MTU, n.MTU+tunnelOverhead)
 	}
 	return err
 }
