@@ -6,8 +6,8 @@ EXAMPLE := bin/mctl --file machinefile.example.yaml
 
 # Go may have to be installed first, and Debian keeps its newer ones off PATH.
 WITH_GO = go=$$(hack/setup go) && PATH=$${go%/*}:$$PATH &&
-# The guests are emulated unless there is KVM, so a test needs a core to itself.
-VM_TESTS = hack/rig go test -race -tags realvm -count=1 -parallel $$(nproc) -v ./cmd/mctl/e2e/vm
+# The guests are emulated unless there is KVM, so a test needs a core. One more uses the time in which others wait.
+VM_TESTS = hack/rig go test -race -tags realvm -count=1 -parallel $$(($$(nproc) + 1)) -v ./cmd/mctl/e2e/vm
 # What `make test` runs again on Debian 13: booting, Ansible, rootless, warm starts, snapshots,
 # and the tests that need that host.
 TRIXIE_SLICE = TestSevenMachinesBootSide|TestALabInAnAwkwardFolder|TestClonesOfATemplate|TestALabIsSaved|TestAHardLimit|TestLeavingAConsole
