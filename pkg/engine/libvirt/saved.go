@@ -48,7 +48,14 @@ func (l lab) Save(ctx context.Context, as engine.Source, machines []model.Spec) 
 			return saved.CopyIdleDisks(ctx, l.owner, m)
 		}
 		for _, disk := range hypervisor.Disks(m) {
-			if err := saved.CopyDisk(ctx, m, disk, backing(pool, m, disk, m.Checkpoint)); err != nil {
+			under := m.Checkpoint
+			if under != "" && disk.Part != hypervisor.RootVolume { // the machine may have got the disk after its restore
+				var err error
+				if under, err = pool.CheckpointUnder(ctx, l.volume(m, disk.Part)); err != nil {
+					return err
+				}
+			}
+			if err := saved.CopyDisk(ctx, m, disk, backing(pool, m, disk, under)); err != nil {
 				return err
 			}
 		}

@@ -3,7 +3,10 @@
 package fake
 
 import (
+	"strings"
 	"testing"
+
+	"mctl/pkg/engine/libvirt/fakevirt"
 )
 
 // The locations are folders beside the lab's.
@@ -90,4 +93,21 @@ func TestAKillAtAnyStepOfATransferIsMadeGood(t *testing.T) {
 		crashes = crashes[i : i+1]
 	}
 	testCrashes(t, crashes)
+}
+
+func TestARestoredLabThatHasGainedADiskIsExported(t *testing.T) {
+	withDisks := func(disks string) string {
+		return strings.Replace(twoMachines, `CLOUD}"`, `CLOUD}", disks: `+disks, 1) + cachedStep
+	}
+	l := newLab(t, fakevirt.Options{}, withDisks("[1GiB]"))
+	l.withKey()
+	l.withCheckpoint()
+	l.run("up")
+	l.checkRestored()
+	l.write("machinefile.yaml", withDisks("[1GiB, 2GiB]"))
+	l.run("reload")
+	l.run(exportLab)
+	l.forgetLab()
+	l.run(upFromExport)
+	l.checkRestored()
 }

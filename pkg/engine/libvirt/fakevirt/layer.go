@@ -46,7 +46,7 @@ const (
 
 // file returns the bytes that a client downloads.
 func (d *Daemon) file(v *volume) []byte {
-	if v.backing == "" {
+	if v.backing == "" && !v.blank {
 		return d.content(v)
 	}
 	header := make([]byte, layerHeaderSize)

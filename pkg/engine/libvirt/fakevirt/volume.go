@@ -16,6 +16,7 @@ type volume struct {
 	handle   libvirt.StorageVol
 	capacity uint64
 	backing  string // a path
+	blank    bool   // it was made as a qcow2 file over nothing, and has had no upload
 	data     []byte // what was uploaded, copied or saved
 	modified time.Time
 	// files is a root disk's filesystem, once a guest has booted from it, and
@@ -76,6 +77,7 @@ func (d *Daemon) createVolume(a libvirt.StorageVolCreateXMLArgs) (handle libvirt
 	}
 	v := p.add(def.Name)
 	v.capacity, v.backing = def.Capacity.Value, backing
+	v.blank = backing == "" && def.Target != nil && def.Target.Format != nil && def.Target.Format.Type == "qcow2"
 	return v.handle, nil
 }
 
@@ -137,6 +139,7 @@ func (d *Daemon) uploadVolume(a libvirt.StorageVolUploadArgs) (upload, error) {
 	v, err := d.volume(a.Vol)
 	at := int(a.Offset)
 	return func(chunk []byte) {
+		v.blank = false
 		v.replace(d.file(v))
 		v.write(at, chunk)
 		v.probe()

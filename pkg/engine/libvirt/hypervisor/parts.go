@@ -47,20 +47,27 @@ func (s Saved) Parts(ctx context.Context) (parts []engine.Part, _ error) {
 		_, name, _ := strings.Cut(v.Name, "+")
 		part := engine.Part{Machine: machine, Name: name, Size: int64(v.length), Memory: name == memoryVolume || name == MailboxVolume}
 		if !part.Memory {
-			// libvirt learns an uploaded file's backing only at a refresh, which it may have refused.
-			head, err := s.pool.head(ctx, v.Name, layerStart)
-			if err != nil {
+			if part.Under, err = s.pool.CheckpointUnder(ctx, v.Name); err != nil {
 				return nil, err
 			}
-			backing, err := backingOf(head)
-			if err != nil {
-				return nil, fmt.Errorf("volume %s: %w", v.Name, err)
-			}
-			part.Under = SavedIn(path.Base(backing)).ID
 		}
 		parts = append(parts, part)
 	}
 	return parts, nil
+}
+
+// CheckpointUnder returns the id of the checkpoint that a disk's volume rests on, or nothing.
+func (p Pool) CheckpointUnder(ctx context.Context, volume string) (string, error) {
+	// libvirt learns an uploaded file's backing only at a refresh, which it may have refused.
+	head, err := p.head(ctx, volume, layerStart)
+	if err != nil {
+		return "", err
+	}
+	backing, err := backingOf(head)
+	if err != nil {
+		return "", fmt.Errorf("volume %s: %w", volume, err)
+	}
+	return SavedIn(path.Base(backing)).ID, nil
 }
 
 // ReadPart is as in engine.Mover.
