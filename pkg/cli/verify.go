@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -22,7 +23,13 @@ resets nothing, so what a scenario does to the lab stays. It exits 4 if a step f
 		RunE: a.withEvents(lab.Load, func(ctx context.Context, f lab.Folder, _ []string) error { return lab.Verify(ctx, f, o) }),
 	}
 	command.Flags().BoolVar(&o.Idempotent, "idempotent", false, "first run the Ansible steps again, and fail if a task changes anything")
-	command.Flags().StringVar(&o.Scenario, "scenario", "", "run the scenario called `NAME` in place of the verify steps")
+	command.Flags().Func("scenario", "run the scenario called `NAME` in place of the verify steps", func(name string) error {
+		if name == "" || o.Scenario != "" {
+			return errors.New("give the name of one scenario; `mctl test` runs several")
+		}
+		o.Scenario = name
+		return nil
+	})
 	accelerateFlag(command, &o.Accelerate)
 	return command
 }
