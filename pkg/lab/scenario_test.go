@@ -237,6 +237,15 @@ func TestLegsWithOneFixedPortTakeTurns(t *testing.T) {
 	b.equal(fmt.Sprint(most.Load(), err), "1 <nil>")
 }
 
+func TestLegsAreKeptOnlyIfTheyFitTogether(t *testing.T) {
+	b := newBench(t, withMatrix)
+	b.env = []string{"SIZE=small", "PORT=15432:"}
+	_, err := b.table(TestOptions{Keep: true})
+	b.refused(err, "choose one leg, as in `COLOUR=orange SIZE=small mctl test --keep`")
+	g := &leg{need: need{machines: 9, mostMachines: 8, memory: 2 * model.GiB, freeMemory: 5 * model.GiB}}
+	b.equal(fmt.Sprint(fitTogether([]*leg{g, g}), fitTogether([]*leg{g, g, g})), "true false")
+}
+
 func TestVerifyRunsChecksOrAScenarioOnTheRunningLab(t *testing.T) {
 	b := newBench(t, withScenarios)
 	verify := func(scenario string) error { return Verify(b.Context(), b.folder(), VerifyOptions{Scenario: scenario}) }

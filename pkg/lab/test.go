@@ -142,6 +142,10 @@ func (t *test) planLegs(ctx context.Context, o Options) (legs []*leg, mask evide
 		}
 		legs = append(legs, g)
 	}
+	if t.Keep && !fitTogether(legs) {
+		return nil, mask, usage.Errorf("--keep leaves a lab for each leg, and these cannot run together, because they need the same host port or network, "+
+			"or more memory than is free: choose one leg, as in `%smctl test --keep`", Assignments(legs[0].variables))
+	}
 	if slices.ContainsFunc(legs, func(g *leg) bool { return step.CheckPrompts(g.File.AllSteps(), nil) != nil }) {
 		t.Jobs = 1 // a question must not wait unseen behind another lab's output
 	}
@@ -157,6 +161,18 @@ func (t *test) planLegs(ctx context.Context, o Options) (legs []*leg, mask evide
 	}
 	t.pool.jobs = t.Jobs
 	return legs, mask, nil
+}
+
+// fitTogether reports whether the host can hold the labs of all legs at once.
+func fitTogether(legs []*leg) bool {
+	all := pool{jobs: len(legs)}
+	for _, g := range legs {
+		if !all.fits(g.need) {
+			return false
+		}
+		all.running = append(all.running, &poolJob{need: g.need})
+	}
+	return true
 }
 
 // numberedInstance names a further instance after one, within the length that a name may have.
