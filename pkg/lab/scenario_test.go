@@ -153,6 +153,19 @@ scenarios:
 	}
 }
 
+func TestScenariosThatMakeTheSameChangeEachPassItToTheirOtherMachines(t *testing.T) {
+	testenv.Slow(t)
+	b := newBench(t, `
+machines: {db: &sharing {sync: {from: work, to: /work, type: shared}}, web: *sharing}
+x-steps: &steps
+  - {hosts: db, shell: "touch /work/ready; rm /work/in"}
+  - {hosts: web, shell: "test -e /work/ready -a ! -e /work/in"}
+scenarios: {first: *steps, second: *steps}`)
+	b.write("work/in", "from the host")
+	_, err := b.table(TestOptions{})
+	b.ok(err)
+}
+
 func TestTheCommandHasTheProvisionedLabToItself(t *testing.T) {
 	testenv.Slow(t)
 	b := newBench(t, withScenarios)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/google/renameio/v2"
 )
@@ -26,6 +27,8 @@ type storedAuthors struct {
 type author struct {
 	Instance string `json:"instance"`
 	Version  string `json:"version"` // a digest of what it has written
+	// Also has the instances that have written the same version since.
+	Also []string `json:"also,omitempty"`
 }
 
 const authorsFormat = 1
@@ -48,17 +51,24 @@ func (v version) digest() string {
 	return shortDigest(fmt.Sprintf("%d %o %s", v.kind, uint32(v.mode), v.content))
 }
 
-// isOthers reports whether a guest of another instance wrote this version of a file.
+// isOthers reports whether only guests of other instances wrote this version of a file.
 func (a *authors) isOthers(path string, v version) bool {
 	by, known := a.stored.Files[shortDigest(path)]
-	return known && by.Instance != a.instance && by.Version == v.digest()
+	return known && by.Instance != a.instance && !slices.Contains(by.Also, a.instance) && by.Version == v.digest()
 }
 
 // note passes over folders, since the files of several instances may lie in one.
 func (a *authors) note(path string, v version) {
 	if v.kind != kindFolder {
-		a.stored.Files[shortDigest(path)], a.changed = author{a.instance, v.digest()}, true
+		a.stored.Files[shortDigest(path)], a.changed = author{Instance: a.instance, Version: v.digest()}, true
 	}
+}
+
+// join notes that this instance has written the same as the one that is noted.
+func (a *authors) join(path string) {
+	by := a.stored.Files[shortDigest(path)]
+	by.Also = append(by.Also, a.instance)
+	a.stored.Files[shortDigest(path)], a.changed = by, true
 }
 
 func (a *authors) save() error {

@@ -126,6 +126,10 @@ func (r *round) changesOf(c *guestCopy, changes map[string][]change) {
 		case hidden[path.Dir(name)], e.unread, e.stays:
 			c.stay(name)
 		case e.version == r.host.entries[name].version:
+			if e.version != was.agreed && r.isOthers(name) {
+				r.authors.join(r.host.path(name))
+				c.unfinished = true // the host looks the same, and yet a guest that is not in this exchange is to get the version
+			}
 			c.agree(name, r.host.entries[name])
 		case e.version == was.agreed && was.remark != maybeNotTaken:
 		case c.former:
