@@ -31,6 +31,9 @@ type Options struct {
 	Color    bool
 	Engines  engine.Connector
 	Emit     event.Sink
+
+	// testID is the same for all labs of one test.
+	testID string
 }
 
 // LookupEnv returns a variable of Environ, and whether it is set.

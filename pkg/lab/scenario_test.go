@@ -166,6 +166,24 @@ scenarios: {first: *steps, second: *steps}`)
 	b.ok(err)
 }
 
+func TestALaterLegGetsTheHostsSharedFilesAndNoneThatItsTestHasAdded(t *testing.T) {
+	testenv.Slow(t)
+	b := newBench(t, `
+matrix: {LEG: [one, two]}
+machines: {db: {sync: {from: work, to: /work, type: shared}}}
+verify:
+  - shell: "test -e /work/in -a ! -e /work/added && echo ${env:LEG} | tee /work/in > /work/added"
+  - shell: "echo again >> /work/added"`)
+	b.write("work/in", "from the host")
+	_, err := b.table(TestOptions{Jobs: 1})
+	b.ok(err)
+	added, err := os.ReadFile(b.dir + "/work/added")
+	b.ok(err)
+	b.equal(string(added), "two\nagain\n")
+	table, _ := b.table(TestOptions{Jobs: 1}) // to which the file is one of the host's
+	b.equal(table, "LEG=one up and verify failed, LEG=two up and verify failed")
+}
+
 func TestTheCommandHasTheProvisionedLabToItself(t *testing.T) {
 	testenv.Slow(t)
 	b := newBench(t, withScenarios)

@@ -72,6 +72,7 @@ func Test(ctx context.Context, o Options, options TestOptions) ([]TestResult, er
 	if err := t.saveReport(); err != nil {
 		return nil, usage.Wrap(err)
 	}
+	o.testID = NewID()
 	legs, mask, err := t.planLegs(ctx, o)
 	if err != nil {
 		t.report = new(evidence.JUnit)

@@ -13,8 +13,10 @@ import (
 // folder in common, and must not hand one another their tokens and addresses through it.
 type authors struct {
 	file, instance string
-	stored         storedAuthors
-	changed        bool
+	// test identifies the test that the instance belongs to, if any.
+	test    string
+	stored  storedAuthors
+	changed bool
 }
 
 // storedAuthors is a stored format.
@@ -29,6 +31,9 @@ type author struct {
 	Version  string `json:"version"` // a digest of what it has written
 	// Also has the instances that have written the same version since.
 	Also []string `json:"also,omitempty"`
+	// Test is that of the instance, if any. New says that the host did not have the file before that test wrote it.
+	Test string `json:"test,omitempty"`
+	New  bool   `json:"new,omitempty"`
 }
 
 const authorsFormat = 1
@@ -57,11 +62,22 @@ func (a *authors) isOthers(path string, v version) bool {
 	return known && by.Instance != a.instance && !slices.Contains(by.Also, a.instance) && by.Version == v.digest()
 }
 
+// isNewInTest reports whether the host has a file only because a guest of this test wrote it.
+func (a *authors) isNewInTest(path string) bool {
+	by := a.stored.Files[shortDigest(path)]
+	return by.New && by.Test == a.test
+}
+
 // note passes over folders, since the files of several instances may lie in one.
-func (a *authors) note(path string, v version) {
-	if v.kind != kindFolder {
-		a.stored.Files[shortDigest(path)], a.changed = author{Instance: a.instance, Version: v.digest()}, true
+func (a *authors) note(path string, before, v version) {
+	if v.kind == kindFolder {
+		return
 	}
+	by := author{Instance: a.instance, Version: v.digest(), Test: a.test, New: a.test != "" && before.absent()}
+	if last := a.stored.Files[shortDigest(path)]; last.Test == a.test && last.Version == before.digest() {
+		by.New = last.New
+	}
+	a.stored.Files[shortDigest(path)], a.changed = by, true
 }
 
 // join notes that this instance has written the same as the one that is noted.

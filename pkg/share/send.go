@@ -41,7 +41,7 @@ func (r *round) plan(c *guestCopy) (u update) {
 			sealed[name] = true
 		case theirs.version == ours.version && !theirs.stays:
 			c.agree(name, ours)
-		case theirs.stays, !replaceable, ours.kind == kindOther, r.conflicts[name] != nil, (c.isFilled() || r.cache.Copy) && r.isOthers(name):
+		case theirs.stays, !replaceable, ours.kind == kindOther, r.conflicts[name] != nil, r.isKeptFrom(c, name):
 			sealed[name] = theirs.kind != kindFolder || ours.kind != kindFolder
 		default:
 			differing, going[name] = append(differing, name), true
@@ -69,6 +69,12 @@ func (r *round) plan(c *guestCopy) (u update) {
 		}
 	}
 	return r.fit(c, u)
+}
+
+// isKeptFrom reports whether the host's version is another instance's, and not for this guest. A new guest
+// needs the files that other instances have changed, but not those that the other labs of its test have added.
+func (r *round) isKeptFrom(c *guestCopy, name string) bool {
+	return r.isOthers(name) && (c.isFilled() || r.cache.Copy || r.authors.isNewInTest(r.host.path(name)))
 }
 
 // isFilled reports whether the guest has had its copy in this life.

@@ -58,6 +58,8 @@ type Lab struct {
 	Environ []string
 	Emit    event.Sink
 	Cache   Cache
+	// Test identifies the test that the lab belongs to, if any.
+	Test string
 }
 
 // Cache is what an exchange and the cache tell each other. Paths are the host's, and either may be nil.
@@ -101,6 +103,7 @@ func (l Lab) Sync(ctx context.Context, machines []string, mode Mode) (Result, er
 	if x.authors, err = loadAuthors(filepath.Join(state.At(l.File.Dir).Path(), "authors.json"), l.State.Name()); err != nil {
 		return Result{}, err
 	}
+	x.authors.test = l.Test
 	guarded := l.Named().paths(l.File.Dir)
 	named := slices.Clip(guarded)
 	records, connections := map[string]record{}, []*connection{}

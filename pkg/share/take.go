@@ -287,7 +287,7 @@ func (r *round) takeChanges(ctx context.Context) {
 
 // take makes one change on the host. alike are all the guests that have made it.
 func (r *round) take(ctx context.Context, name string, best change, alike []change) {
-	keep := r.kept.keeper(ofHost)
+	keep, before := r.kept.keeper(ofHost), r.host.entries[name].version
 	if was := best.by.ledger.entries[name]; was.remark == writtenByGuest && was.agreed == r.host.entries[name].version && !best.absent() {
 		keep = r.kept.keeper(rewritten)
 	}
@@ -327,6 +327,6 @@ func (r *round) take(ctx context.Context, name string, best change, alike []chan
 	}
 	if err == nil && !skipped {
 		r.taken++
-		r.authors.note(r.host.path(name), best.version)
+		r.authors.note(r.host.path(name), before, best.version)
 	}
 }
