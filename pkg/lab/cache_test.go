@@ -94,7 +94,7 @@ func TestAFreshCheckoutIsRestoredAndRunsOnlyTheLaterSteps(t *testing.T) {
 	b := cacheBench(t, cachedSteps)
 	b.ok(b.up(UpOptions{}))
 	b.has(b.said(event.Notice), "cache miss: base: it has no checkpoint yet")
-	saved, savedKeys := b.record("web"), b.keys("web")
+	saved, savedKeys := b.record("web"), b.keysOfWeb()
 	b.exec("web", "echo later > /base")
 	b.ok(b.destroy())
 
@@ -107,7 +107,7 @@ func TestAFreshCheckoutIsRestoredAndRunsOnlyTheLaterSteps(t *testing.T) {
 	b.equal(b.status(), "db running, web running")
 	b.equal(b.dryRun(UpOptions{}), "db keep, web keep")
 
-	keys := b.keys("web")
+	keys := b.keysOfWeb()
 	b.equal(keys.Host.Public(), savedKeys.Host.Public())
 	b.equal(b.exec("web", "cat /home/.ssh/authorized_keys"), keys.Client.Public())
 	if keys.Client.Public() == savedKeys.Client.Public() {
@@ -128,8 +128,8 @@ func TestAFreshCheckoutIsRestoredAndRunsOnlyTheLaterSteps(t *testing.T) {
 	b.emptyCache()
 }
 
-func (b *bench) keys(name string) state.Keys {
-	keys, err := state.At(b.dir).Keys(name)
+func (b *bench) keysOfWeb() state.Keys {
+	keys, err := state.At(b.dir).Keys("web")
 	b.ok(err)
 	return keys
 }

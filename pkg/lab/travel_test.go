@@ -109,8 +109,8 @@ func TestAJobOnAnEmptyHostRestoresTheLabAndAddsOnlyItsOwnSteps(t *testing.T) {
 	job.equal(job.ran(), "last")
 	job.lacks(job.said(event.Notice), "uploaded")
 	job.equal(job.exec("web", "cat /base")+job.exec("db", "cat /app"), "baseapp")
-	job.equal(job.keys("web").Host.Public(), b.keys("web").Host.Public())
-	job.equal(job.exec("web", "cat /home/.ssh/authorized_keys"), job.keys("web").Client.Public())
+	job.equal(job.keysOfWeb().Host.Public(), b.keysOfWeb().Host.Public())
+	job.equal(job.exec("web", "cat /home/.ssh/authorized_keys"), job.keysOfWeb().Client.Public())
 	job.ok(job.destroy())
 	job.ok(job.up(cacheAt(cache, "")))
 	job.equal(job.ran()+job.did("import"), "last")
@@ -279,7 +279,7 @@ func TestAnExportOpensElsewhereWithItsFaultsAndRecords(t *testing.T) {
 	other.equal(fmt.Sprint(fault.Recorded(state.At(other.dir))), fmt.Sprint(fault.Recorded(state.At(b.dir))))
 	other.equal(other.exec("web", "cat /note"), "very-secret-text")
 	other.equal(other.record("web").IP.String(), b.record("web").IP.String())
-	if key := other.exec("web", "cat /home/.ssh/authorized_keys"); key != other.keys("web").Client.Public() || key == b.keys("web").Client.Public() {
+	if key := other.exec("web", "cat /home/.ssh/authorized_keys"); key != other.keysOfWeb().Client.Public() || key == b.keysOfWeb().Client.Public() {
 		t.Error("the guest has no new client key")
 	}
 	other.fails(other.upFrom(to), "this folder has one")
