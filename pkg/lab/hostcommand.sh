@@ -1,17 +1,21 @@
 # shellcheck shell=sh
 # Ends all processes of a test's command once its own input closes, which it also does when mctl is killed.
-# The input names their process group. Those that have left that still have $1 in their environment.
-read -r group
+# The input names their process group, unless mctl was killed first. Those that have left that group still
+# have $1 in their environment, and may lead groups of their own.
+read -r groups
 read -r _
 
 # signal NAME sends it to all of them, and fails if there is none.
 signal() {
 	none=1
-	[ -z "$group" ] || ! kill -s "$1" -- "-$group" || none=0
 	# shellcheck disable=SC2013 # the paths have no spaces
 	for path in $(grep -lszxF -- "$marker" /proc/[0-9]*/environ); do
 		path=${path#/proc/}
+		groups="$groups ${path%/environ}"
 		! kill -s "$1" "${path%/environ}" || none=0
+	done
+	for group in $groups; do
+		! kill -s "$1" -- "-$group" || none=0
 	done
 	return $none
 }
