@@ -104,4 +104,4 @@ test-images: test-setup
 
 soak-images: test-images
 	hack/setup soak
-	hack/images/build managers novirtio redis cloud-arm64 genericcloud families container cloud-container
+	hack/images/build lean-uefi managers novirtio redis cloud-arm64 genericcloud families container cloud-container

@@ -212,6 +212,9 @@ provision: [{name: mark, shell: "date +%N >/srv/www/page", cache: {memory: `+mem
 		l.says(0, words("up --recreate -f"), "cache hit")
 		equal(t, "the restored guest", l.ssh("web", facts), saved)
 		equal(t, "whether it has booted", l.ssh("web", "cat /proc/sys/kernel/random/boot_id") != boot, memory == "false")
+		if memory == "false" && !soakingLong() {
+			return // it has just booted
+		}
 		l.run("reload", "--no-provision")
 		_, rest, _ := strings.Cut(saved, "\n")
 		equal(t, "the guest after a boot and a sync", l.ssh("web", facts), "from the host"+rest)

@@ -49,7 +49,7 @@ machines:
 		l.destroy()
 		lacks(t, l.says(0, words("up --from ../export --unencrypted")), "warning")
 		equal(t, "a boot entry and a process after an export", l.ssh("no", "sudo sh -e /var/tmp/boot-entry; systemctl is-active marker"), "exported\nactive")
-		if !soaking() {
+		if !soakingLong() { // the families' cloud images gain NICs too
 			return
 		}
 

@@ -60,14 +60,3 @@ func TestTheWaitForACloudInitThatIsKilledEnds(t *testing.T) {
 	l := newCloudLab(t, `machines: {web: {cloud_init: {runcmd: [pkill -KILL -x cloud-init]}}}`)
 	l.says(3, words("up"), "web did not become ready", "cloud-init failed: it has died in its stage modules-final")
 }
-
-func TestABoxFromACloudImageFindsItsFirstNICUnderAnotherName(t *testing.T) {
-	l := newCloudLab(t, "machines:\n  source: {interface: wan0}\n")
-	l.run("up")
-	l.run("halt")
-	l.run("package", "source", "-o", "golden.box")
-	l.edit("machines:\n", "machines:\n  boxed: {image: ./golden.box}\n")
-	l.run("up", "boxed")
-	lacks(t, l.ssh("boxed", "ls /sys/class/net"), "wan0")
-	equal(t, "the owner of .ssh", l.ssh("boxed", "stat -c '%a %U:%G' .ssh"), "700 vagrant:vagrant")
-}

@@ -40,7 +40,7 @@ func hoursAhead(l *lab, machine string) int {
 }
 
 func TestInstancesDoNotCollideAndFaultsAreMadeFromOutside(t *testing.T) {
-	eachBackend(t, []backend{unprivileged}, []backend{system, remote}, func(t *testing.T, b backend) {
+	eachBackend(t, []backend{unprivileged}, anyOf(remote, system), func(t *testing.T, b backend) {
 		l := newLab(t, b, sameForAll)
 		other := *l
 		other.env = []string{"MCTL_INSTANCE=other", "BOTH=false"}

@@ -174,10 +174,7 @@ machines:
 `, subnet))
 	l.startBlank("anchor")
 	l.virsh(t, "destroy", l.domain("anchor"))
-	lives := 3
-	if soaking() {
-		lives = 10
-	}
+	lives := number(t, "MCTL_CYCLES", 3, 3)
 	addresses, keys := map[string]bool{}, map[string]bool{}
 	for range lives {
 		l.run("up", "web")

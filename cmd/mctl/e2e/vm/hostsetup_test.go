@@ -124,7 +124,7 @@ func TestUEFIFirmwareThatIsOnlyForQ35BootsAGuestAndLetsItBeSaved(t *testing.T) {
 		stopDaemon(t)
 		sh(t, "sh", "-ec", enterpriseFirmware)
 		startDaemon(t)
-		l := newLab(t, system, `machines: {web: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 8m, firmware: uefi}}`)
+		l := newLab(t, system, `machines: {web: {image: "${env:LEAN_UEFI}", memory: 256MiB, boot_timeout: 8m, firmware: uefi}}`)
 		equal(t, "the firmware", findings(t, l.run("doctor", "--json"))["firmware"].Status, "ok")
 		lacks(t, l.says(0, words("up --warm"), "web: cloning"), "cold")
 		contains(t, l.ssh("web", "cat /sys/class/dmi/id/product_name; ls -d /sys/firmware/efi; echo saved >/dev/shm/mark"), "Q35")

@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"mctl/pkg/testenv"
 )
 
 // ownDaemon is the backend of a lab that has a home to itself, and so a store and
@@ -170,10 +172,7 @@ func TestImageAddSurvivesBeingKilledAndAFullDisk(t *testing.T) {
 
 	began := time.Now()
 	l.run(add...)
-	whole, rounds := time.Since(began), 3
-	if soaking() {
-		rounds = 200
-	}
+	whole, rounds := time.Since(began), int(testenv.Rounds(3, 30, 200))
 	for round := range rounds {
 		sh(t, "rm", "-r", store)
 		victim := l.start(add...)
@@ -231,27 +230,16 @@ func TestAPackagedBoxBootsWithoutTheIdentityThatItsMachineKeeps(t *testing.T) {
 		before := l.ssh("web", identityProbe)
 		l.says(2, words("package web -o web.qcow2"), "package it as web.box")
 		l.says(2, words("package web -o none/web.box"), "cannot write")
-		var root, untouched string
-		if soaking() {
-			victim := l.start("package", "web")
-			victim.awaitOutput("waiting for SSH")
-			_ = victim.Process.Kill()
-			victim.exits(-1)
-			l.says(0, words("up"), "mctl destroy web~package")
-			l.says(0, words("destroy -f web~package"), "1 machine destroyed")
-		} else {
-			l.run("halt") // which saves the boot that brings it back
-			root = l.virsh(t, "vol-path", "--pool", "default", l.domain("web")+"+root.qcow2")
-			untouched = sh(t, "sha256sum", root)
-		}
+		victim := l.start("package", "web")
+		victim.awaitOutput("waiting for SSH")
+		_ = victim.Process.Kill()
+		victim.exits(-1)
+		l.says(0, words("up"), "mctl destroy web~package")
+		l.says(0, words("destroy -f web~package"), "1 machine destroyed")
 		lacks(t, l.says(0, words("package web"), "packaged as"), "fstrim")
 		l.says(2, words("package web"), "pass -f")
 		lacks(t, l.virsh(t, "list", "--all")+l.virsh(t, "vol-list", "default"), l.domain("web")+"~")
-		if soaking() {
-			equal(t, "the machine", l.ssh("web", identityProbe+"; cat /etc/mark"), before+"\nprovisioned once")
-		} else {
-			equal(t, "the machine's disk", sh(t, "sha256sum", root), untouched)
-		}
+		equal(t, "the machine", l.ssh("web", identityProbe+"; cat /etc/mark"), before+"\nprovisioned once")
 		sh(t, "tar", "-C", l.dir, "-xf", l.path("web.box"), "box.img")
 		l.checkAnonymous(l.path("box.img"), "web", subnet+".77", strings.Fields(before)[1])
 
@@ -259,7 +247,7 @@ func TestAPackagedBoxBootsWithoutTheIdentityThatItsMachineKeeps(t *testing.T) {
 		l.run("up", "clone")
 		equal(t, "the clone", l.ssh("clone", "cat /etc/mark; hostname"), "provisioned once\nclone")
 		equal(t, "the clone has a stamp for further NICs", strings.Contains(l.ssh("clone", "ls /etc/mctl-*"), "mctl-nics"), false)
-		if soaking() && b == system {
+		if b == system {
 			l.bootWithVagrant("web.box")
 		}
 	})
@@ -272,18 +260,23 @@ func TestACloudMachineIsPackagedAsADiskAndAsABox(t *testing.T) {
 defaults: {memory: 384MiB, boot_timeout: 8m}
 networks: {back: }
 machines:
-  web: {image: "${env:CLOUD}", networks: back}`+provisionedOnce)
+  web: {image: "${env:CLOUD}", interface: wan0, networks: back}`+provisionedOnce)
 	l.run("up")
-	mac := l.ssh("web", "cat /sys/class/net/e*/address | head -n 1")
+	mac := l.ssh("web", "cat /sys/class/net/wan0/address")
 	l.run("halt")
+	root := l.virsh(t, "vol-path", "--pool", "default", l.domain("web")+"+root.qcow2")
+	untouched := sh(t, "sha256sum", root)
 	l.run("package", "web")
 	l.checkAnonymous(l.path("web.qcow2"), "web", `macaddress: `+mac)
 	l.run("package", "web", "-o", "web.box")
 	equal(t, "the machine's state", l.status()["web"].State, "stopped")
+	equal(t, "the machine's disk", sh(t, "sha256sum", root), untouched)
 	l.edit("machines:", "machines:\n  disk: {image: web.qcow2, networks: back}\n  box: {image: web.box, networks: back}")
 	l.run("up", "disk", "box")
 	equal(t, "the disk's clone", l.ssh("disk", "cat /etc/mark; hostname; id -un"), "provisioned once\ndisk\nmctl")
 	equal(t, "the box's clone", l.ssh("box", "cat /etc/mark; hostname; id -un"), "provisioned once\nbox\nvagrant")
+	lacks(t, l.ssh("box", "ls /sys/class/net"), "wan0")
+	equal(t, "the owner of .ssh", l.ssh("box", "stat -c '%a %U:%G' .ssh"), "700 vagrant:vagrant")
 	l.bootWithVagrant("web.box")
 }
 

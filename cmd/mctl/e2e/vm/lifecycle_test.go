@@ -42,7 +42,7 @@ func (l *lab) states() string {
 }
 
 func TestALabIsSavedRestoredSuspendedHaltedAndEdited(t *testing.T) {
-	eachBackend(t, []backend{unprivileged}, []backend{system, remote}, func(t *testing.T, b backend) {
+	eachBackend(t, []backend{unprivileged}, anyOf(remote, system), func(t *testing.T, b backend) {
 		port := freePort()
 		l := newLab(t, b, lean+fmt.Sprintf(`
 networks: {back: {}}

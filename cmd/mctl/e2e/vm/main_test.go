@@ -115,12 +115,12 @@ var (
 // soaking reports whether there is time for more than `make test` has.
 func soaking() bool { return os.Getenv("MCTL_SOAK") != "" }
 
-// onEveryBackend reports whether a soak repeats each test on all the backends that it applies to.
-func onEveryBackend() bool { return os.Getenv("MCTL_EVERY_BACKEND") != "" }
+// soakingLong reports whether there is time to repeat a check on every backend and image that it applies to.
+func soakingLong() bool { return os.Getenv("MCTL_SOAK") == "long" }
 
 // anyOf is for a test in which the backend plays a small part. Only a long soak needs more than the first.
 func anyOf(backends ...backend) []backend {
-	if onEveryBackend() {
+	if soakingLong() {
 		return backends
 	}
 	return backends[:1]
@@ -130,7 +130,7 @@ func anyOf(backends ...backend) []backend {
 func eachBackend(t *testing.T, backends, inSoak []backend, test func(*testing.T, backend)) {
 	t.Parallel()
 	switch {
-	case soaking() && onEveryBackend():
+	case soakingLong():
 		backends = append(backends, inSoak...)
 	case soaking() && len(inSoak) > 0:
 		backends = inSoak
@@ -152,7 +152,7 @@ func (b backend) command(name string, args ...string) *exec.Cmd {
 		"HOME=" + home(b.user), "LANG=C.UTF-8", "MCTL_URI=" + b.uri,
 		"MCTL_RUNTIME_DIR=" + filepath.Join(home(b.user), "run"),
 		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
-		"LEAN=" + image("lean.box"), "CLOUD=" + image("cloud.qcow2"),
+		"LEAN=" + image("lean.box"), "LEAN_UEFI=" + image("lean-uefi.box"), "CLOUD=" + image("cloud.qcow2"),
 	}
 	command.SysProcAttr = &syscall.SysProcAttr{}
 	if b.user != "root" {

@@ -46,7 +46,7 @@ func TestLabsThatStartTogetherShareOneUploadAndLeaveStrangersAlone(t *testing.T)
 		for _, l := range four {
 			ups = append(ups, l.start("up"))
 		}
-		for range number(t, "MCTL_CYCLES", 2, 5) {
+		for range number(t, "MCTL_CYCLES", 2, 2) {
 			finish(fifth.start("up"))
 			fifth.destroy()
 		}

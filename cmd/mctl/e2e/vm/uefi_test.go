@@ -23,13 +23,19 @@ else:
 END
 `
 
-// The first step leaves a boot entry and a process.
+// These start a process that lasts until the guest's next boot, and print whether it is "active" or "inactive".
+const (
+	startMarker = "setsid sleep 1d </dev/null >/dev/null 2>&1 &"
+	markerState = "pgrep -fx 'sleep 1d' >/dev/null && echo active || echo inactive"
+)
+
+// The steps leave a boot entry and a process.
 const uefiLab = `
 machines:
-  efi: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 8m, firmware: uefi}
+  efi: {image: "${env:LEAN_UEFI}", memory: 256MiB, boot_timeout: 8m, firmware: uefi}
 provision:
   - {name: script, file: {from: boot-entry, to: /var/tmp/boot-entry}, cache: true}
-  - {name: marks, shell: "sh -e /var/tmp/boot-entry built; systemd-run -q --unit marker sleep 1d", cache: true}
+  - {name: marks, shell: "sh -e /var/tmp/boot-entry built; ` + startMarker + `", cache: true}
 `
 
 func newUEFILab(t *testing.T, b backend) *lab {
@@ -40,10 +46,10 @@ func newUEFILab(t *testing.T, b backend) *lab {
 
 func (l *lab) setBootEntry(word string) { l.ssh("efi", "sudo sh -e /var/tmp/boot-entry "+word) }
 
-// checkMarks looks for the boot entry, and whether the process is "active" or "inactive".
+// checkMarks looks for the boot entry, and the state of the process.
 func (l *lab) checkMarks(after, entry, process string) {
 	l.t.Helper()
-	equal(l.t, "the boot entry and the process after "+after, l.ssh("efi", "sudo sh -e /var/tmp/boot-entry; systemctl is-active marker || true"), entry+"\n"+process)
+	equal(l.t, "the boot entry and the process after "+after, l.ssh("efi", "sudo sh -e /var/tmp/boot-entry; "+markerState), entry+"\n"+process)
 }
 
 // checkKeptMarks also starts QEMU anew, which then has only the file of the variables.
@@ -114,7 +120,7 @@ func TestTheScenariosOfAUEFIMachineGetItsVariablesAndMemory(t *testing.T) {
 	needSoak(t)
 	t.Parallel()
 	l := newUEFILab(t, unprivileged)
-	l.edit("provision:", `x-check: &check {shell: "test $(sh -e /var/tmp/boot-entry) = built && sh -e /var/tmp/boot-entry changed && systemctl is-active marker && sync"}
+	l.edit("provision:", `x-check: &check {shell: "test $(sh -e /var/tmp/boot-entry) = built && sh -e /var/tmp/boot-entry changed && pgrep -fx 'sleep 1d' && sync"}
 scenarios:
   first: [*check]
   copy: [*check, {fault: crash efi}, {fault: clear crash}, {shell: "test $(sh -e /var/tmp/boot-entry) = changed"}]
@@ -172,7 +178,7 @@ func TestAUEFILabOfTheLastReleaseKeepsItsVariables(t *testing.T) {
 			old("snapshot save old")
 			l.run("snapshot", "restore", "old")
 			l.run("up")
-			l.ssh("efi", "sudo systemd-run -q --unit marker sleep 1d")
+			l.ssh("efi", startMarker)
 		}
 		l.says(2, words("snapshot save running"), "halt it first")
 		l.run(words("export ../running --unencrypted")...)

@@ -77,7 +77,7 @@ func TestSevenMachinesBootSideBySideAndGetOneAnsibleRun(t *testing.T) {
 	if soaking() {
 		variants = []variant{{unprivileged, "lean.box"}}
 	}
-	if onEveryBackend() { // the README's lab has cloud guests side by side too
+	if soakingLong() { // the README's lab has cloud guests side by side too
 		variants = append(variants, variant{system, "lean.box"}, variant{system, "cloud.qcow2"}, variant{rootless, "cloud.qcow2"})
 	}
 	for _, v := range variants {
@@ -87,7 +87,7 @@ func TestSevenMachinesBootSideBySideAndGetOneAnsibleRun(t *testing.T) {
 
 func testSeven(t *testing.T, l *lab) {
 	l.countPlaybooks()
-	if !soaking() {
+	if !soakingLong() {
 		// The same result, with one start of an emulated Python instead of some thirty.
 		l.write("site.yml", `
 - hosts: all

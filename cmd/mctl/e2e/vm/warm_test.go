@@ -14,7 +14,7 @@ const ownTraits = `hostname; sudo cat /etc/machine-id /etc/ssh/*.pub .ssh/author
 ip -o -4 address show scope global | grep -o 'inet [^ ]*'`
 
 func TestClonesOfATemplateShareNothingAndLiveLikeOtherMachines(t *testing.T) {
-	eachBackend(t, []backend{system}, []backend{unprivileged, remote}, func(t *testing.T, b backend) { testClones(t, b, "LEAN") })
+	eachBackend(t, []backend{system}, anyOf(remote, unprivileged), func(t *testing.T, b backend) { testClones(t, b, "LEAN") })
 }
 
 func TestClonesOfACloudImageAreNotNewToCloudInit(t *testing.T) {
