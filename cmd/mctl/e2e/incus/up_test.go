@@ -28,10 +28,7 @@ provision:
 	l.write("site.yml", meet)
 	l.ok("up")
 	equal(t, "the hosts of each Ansible run", l.read("runs"), "7\n")
-	// The members share this host's memory, whose free part changes while it is measured.
-	if spread := l.spread(); strings.Contains(spread, "0") {
-		t.Errorf("the members have %s machines", spread)
-	}
+	equal(t, "the machines on each member", l.spread(), "[2 2 3]")
 	equal(t, "who is logged in", l.in("machine3", `echo "$(id -un) on $(hostname)"`), "mctl on machine3")
 	contains(t, l.fails(2, "export", "exported"), "saved labs cannot leave or enter Incus")
 
@@ -183,7 +180,7 @@ machines:
 	equal(t, "the members", status["pinned"].Host+status["grouped1"].Host+status["grouped2"].Host+status["free"].Host, "m1m2m2m3")
 
 	before := len(objects(t))
-	other := newLab(t, containers+"machines: {big: {count: 2, host: m2, memory: "+sh(t, "awk", `/MemAvailable/ { printf "%dMiB", $2 / 1024 * 0.7 }`, "/proc/meminfo")+"}}")
+	other := newLab(t, containers+"machines: {big: {count: 2, host: m2, memory: "+sh(t, "member", "run", "m2", "awk", `/MemAvailable/ { printf "%dMiB", $2 / 1024 * 0.7 }`, "/proc/meminfo")+"}}")
 	contains(t, other.fails(1, "up"), "big2 does not fit", "--overcommit")
 	other.write("machinefile.yaml", containers+`
 networks: {routed: {mode: route}}
