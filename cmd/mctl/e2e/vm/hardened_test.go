@@ -175,9 +175,11 @@ func TestASnapshotThatDoesNotFitAndAPoolThatIsNotMountedCostNothing(t *testing.T
 
 	filler := fill(t, pool)
 	sh(t, "truncate", "-s", "-8M", filler)
-	used := sh(t, "du", "-sm", pool)
+	// The guest's firmware writes to the console at a time of its own.
+	used := func() string { return sh(t, "du", "-sk", "--exclude=*+console.log", pool) }
+	before := used()
 	l.says(1, words("snapshot save big"), "the pool's disk is too full", pool)
-	equal(t, "what the pool holds", sh(t, "du", "-sm", pool), used)
+	equal(t, "what the pool holds", used(), before)
 	equal(t, "the state", l.states(), "running")
 	if err := os.Remove(filler); err != nil {
 		t.Fatal(err)
