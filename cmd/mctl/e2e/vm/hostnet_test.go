@@ -23,6 +23,7 @@ func TestANewNetworkAndFourDomainsAtOnceSurviveLibvirtsPassingErrors(t *testing.
 		fault{procedure: procDomainStart, code: errNoNetwork, message: networkNotFound, times: 4},
 		fault{procedure: procDomainStart, code: errInternal, message: hashOperation, times: 3})
 	l := fixtureLab(t, system, "tectonic", "lean.box")
+	l.edit("cpus: 2", "cpus: 1") // QEMU before 8.1 now and then hangs an emulated guest that has several
 	l.env = append(l.env, "MCTL_URI="+proxy.uri)
 	output := l.says(0, words("up --parallel=4 --overcommit"), "4 machines ready")
 	equal(t, "errors that were not injected", proxy.unused(), 0)
