@@ -39,6 +39,9 @@ func Console(ctx context.Context, f Folder, target []string, in io.Reader, out i
 	if err != nil {
 		return err
 	}
+	if err := l.awaitStart(ctx, m); err != nil {
+		return err
+	}
 	detach, err := attached(m.Name)
 	if err != nil {
 		return err
@@ -54,6 +57,25 @@ func Console(ctx context.Context, f Folder, target []string, in io.Reader, out i
 		return fmt.Errorf("the console of %s: %w", m.Name, err)
 	}
 	return nil
+}
+
+// awaitStart waits while the engine is starting a machine, as for an `up` in another terminal.
+// Until then the machine has no serial port.
+func (l *Lab) awaitStart(ctx context.Context, m plan.Machine) error {
+	if m.Found.Starting {
+		l.Emit.Notice("waiting for %s to start", m.Name)
+	}
+	for ; m.Found.Starting; m = l.Machine(m.Name) {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(followEvery):
+		}
+		if err := l.askEngine(ctx); err != nil {
+			return err
+		}
+	}
+	return m.Unreachable()
 }
 
 // escapable passes keys on until the escape or their end, and then leaves.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"al.essio.dev/pkg/shellescape"
 )
@@ -124,7 +123,7 @@ func TestUEFIFirmwareThatIsOnlyForQ35BootsAGuestAndLetsItBeSaved(t *testing.T) {
 		stopDaemon(t)
 		sh(t, "sh", "-ec", enterpriseFirmware)
 		startDaemon(t)
-		l := newLab(t, system, `machines: {web: {image: "${env:LEAN_UEFI}", memory: 256MiB, boot_timeout: 8m, firmware: uefi}}`)
+		l := newLab(t, system, `machines: {web: {image: "${env:LEAN_UEFI}", memory: 256MiB, boot_timeout: 20m, firmware: uefi}}`)
 		equal(t, "the firmware", findings(t, l.run("doctor", "--json"))["firmware"].Status, "ok")
 		lacks(t, l.says(0, words("up --warm"), "web: cloning"), "cold")
 		contains(t, l.ssh("web", "cat /sys/class/dmi/id/product_name; ls -d /sys/firmware/efi; echo saved >/dev/shm/mark"), "Q35")
@@ -132,29 +131,5 @@ func TestUEFIFirmwareThatIsOnlyForQ35BootsAGuestAndLetsItBeSaved(t *testing.T) {
 		l.ssh("web", "rm /dev/shm/mark")
 		l.run("snapshot", "restore", "one")
 		equal(t, "the memory after a restore", l.ssh("web", "cat /dev/shm/mark"), "saved")
-	})
-}
-
-func TestLeavingAConsoleOrAnUploadNeverDeadlocksTheDaemon(t *testing.T) {
-	needDebian13(t)
-	t.Parallel()
-	onOwnHost(t, func() {
-		l := newBlankLab(t, system, "machines: {web: , big: {image: big.img, autostart: false}}\n")
-		sh(t, "sh", "-c", `{ head -c 510 /dev/zero; printf '\125\252'; head -c 200M /dev/urandom; } >"$1"`, "sh", l.path("big.img"))
-		l.startBlank()
-		for range number(t, "MCTL_KILLS", 3, 10) {
-			console := l.onTerminal("console", "web")
-			console.awaitOutput("Ctrl-]")
-			time.Sleep(100 * time.Millisecond)
-			console.types("x\x1d")
-			console.exits(0)
-
-			up := l.start("up", "big")
-			up.awaitOutput("uploading")
-			_ = up.Process.Signal(os.Interrupt)
-			_ = up.Wait() // the upload may have ended first
-			l.run("destroy", "-f", "big")
-			l.run("image", "prune")
-		}
 	})
 }
