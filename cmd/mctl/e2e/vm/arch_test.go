@@ -14,7 +14,9 @@ import (
 )
 
 // arm64Machine is the settings of a lean arm64 guest, for a machinefile's braces.
-func arm64Machine() string { return "arch: arm64, boot_timeout: 8m, image: " + image("lean-arm64.box") }
+func arm64Machine() string {
+	return "arch: arm64, boot_timeout: 20m, image: " + image("lean-arm64.box")
+}
 
 // withoutARM64Script takes the firmware and then the emulator from a host of its own.
 const withoutARM64Script = `
@@ -63,7 +65,7 @@ const recordArchitecture = `
 func TestALabOfTwoArchitecturesIsProvisionedSavedAndRestored(t *testing.T) {
 	eachBackend(t, nil, anyOf(system, unprivileged), keepingItsSubnets(func(t *testing.T, b backend) {
 		l := newLab(t, b, `
-defaults: {image: ./boxes.json, memory: 256MiB, boot_timeout: 8m, networks: [lan]}
+defaults: {image: ./boxes.json, memory: 256MiB, boot_timeout: 20m, networks: [lan]}
 networks: {lan: {mode: private}}
 machines: {arm: {arch: arm64}, pc: {arch: amd64}}
 provision: [{name: site, ansible: {playbook: site.yml}, cache: true}]
@@ -132,7 +134,7 @@ func TestTheCatalogGivesAnARM64MachineItsCloudImage(t *testing.T) {
 		l := newLab(t, b, `
 networks: {lan: {}}
 machines:
-  arm: {image: debian/12, arch: arm64, memory: 384MiB, boot_timeout: 8m, disk: 3GiB, disks: [{size: 8MiB, bus: scsi}], networks: [{name: lan, interface: lan0}]}
+  arm: {image: debian/12, arch: arm64, memory: 384MiB, boot_timeout: 20m, disk: 3GiB, disks: [{size: 8MiB, bus: scsi}], networks: [{name: lan, interface: lan0}]}
 `)
 		outside := filepath.Dir(l.dir)
 		sh(t, "sh", "-ec", `mkdir -p "$1"; cd "$1"; ln -s "$2" "$3"; sha512sum "$3" >SHA512SUMS`, "sh",

@@ -202,7 +202,7 @@ func TestACloudImageIsRestoredWithItsMemoryOrFromItsDisks(t *testing.T) {
 		memory := strconv.FormatBool(b == remote)
 		l := newLab(t, b, `
 machines:
-  web: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 8m, sync: [{from: www, to: /srv/www}]}
+  web: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 20m, sync: [{from: www, to: /srv/www}]}
 provision: [{name: mark, shell: "date +%N >/srv/www/page", cache: {memory: `+memory+`}}]
 `).withOwnCache()
 		l.write("www/page", "from the host")

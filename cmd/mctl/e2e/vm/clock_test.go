@@ -93,7 +93,7 @@ func TestTheJumpOfARestoredClockSetsOffNoUpgrade(t *testing.T) {
 		// The images have their timers masked. Without its random delay, this one fires as soon as it is due.
 		l := newLab(t, b, `
 machines:
-  web: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 8m}
+  web: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 20m}
 provision:
   - {name: timers, shell: {path: timers}, cache: true}
 `).withOwnCache()

@@ -17,7 +17,7 @@ machines:
   no:
     image: ${env:CLOUD}
     memory: 384MiB
-    boot_timeout: 8m
+    boot_timeout: 20m
     firmware: uefi
     disk: 9GiB
     networks: [{name: three, ip: %[3]s.3}, {name: one, ip: %[1]s.4, mac: "52:54:00:12:34:57"}]

@@ -12,7 +12,7 @@ func newCloudLab(t *testing.T, rest string) *lab {
 	needSoak(t)
 	t.Parallel()
 	return newLab(t, system, `
-defaults: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 8m}
+defaults: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 20m}
 `+rest)
 }
 

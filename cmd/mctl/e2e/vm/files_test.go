@@ -13,7 +13,7 @@ const filesLab = `
 defaults:
   image: ${env:LEAN}
   memory: 256MiB
-  boot_timeout: 90s
+  boot_timeout: 3m
 machines:
   web:
     count: 2

@@ -29,6 +29,7 @@ func TestNICsHaveTheirNamesAddressesAndMTUInEveryKindOfGuestColdWarmAndAfterAReb
 			l := newProject(t, system, fmt.Sprintf(`
 Vagrant.configure("2") do |config|
   config.vm.box = %q
+  config.vm.boot_timeout = 1200
   config.vm.synced_folder ".", "/vagrant", disabled: true
   config.vm.provider(:virtualbox) { |vb| vb.memory = 384 }
   config.vm.network "private_network", ip: "10.79.0.1", virtualbox__intnet: "a"

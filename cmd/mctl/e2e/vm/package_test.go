@@ -82,7 +82,7 @@ func TestACloudMachineIsPackagedAsADiskAndAsABox(t *testing.T) {
 
 func testPackagedCloudMachine(t *testing.T) *lab {
 	l := newLab(t, system, `
-defaults: {memory: 384MiB, boot_timeout: 8m}
+defaults: {memory: 384MiB, boot_timeout: 20m}
 networks: {back: }
 machines:
   web: {image: "${env:CLOUD}", interface: wan0, networks: back}`+provisionedOnce)

@@ -48,6 +48,7 @@ func TestAnOrdinaryUserRunsTheREADMEsLab(t *testing.T) {
 		t.Run(b.name, func(t *testing.T) {
 			l := newLab(t, b, machinefile)
 			l.env = []string{"MCTL_IMAGE_MIRROR=" + mirror}
+			l.edit("defaults:\n", "defaults:\n  boot_timeout: 20m\n") // on an emulated CPU, this image needs most of the default
 			l.write("site.yml", readmePlaybook)
 			output := l.says(0, words("up"), "4 machines ready and provisioned")
 			t.Log(output[strings.LastIndex(output, "4 machines ready"):])

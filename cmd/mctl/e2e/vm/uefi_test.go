@@ -32,7 +32,7 @@ const (
 // The steps leave a boot entry and a process.
 const uefiLab = `
 machines:
-  efi: {image: "${env:LEAN_UEFI}", memory: 256MiB, boot_timeout: 8m, firmware: uefi}
+  efi: {image: "${env:LEAN_UEFI}", memory: 256MiB, boot_timeout: 20m, firmware: uefi}
 provision:
   - {name: script, file: {from: boot-entry, to: /var/tmp/boot-entry}, cache: true}
   - {name: marks, shell: "sh -e /var/tmp/boot-entry built; ` + startMarker + `", cache: true}

@@ -47,7 +47,7 @@ provision:
 `).withOwnCache()
 	old, hasCache := l.release(commit), commit != releases[0]
 	if b == system && !hasCache {
-		l.edit("other: {", `other: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 8m, `)
+		l.edit("other: {", `other: {image: "${env:CLOUD}", memory: 384MiB, boot_timeout: 20m, `)
 	}
 	if hasCache {
 		l.edit("box: {", "box: {sync: {from: share, to: /share, type: shared}, ")

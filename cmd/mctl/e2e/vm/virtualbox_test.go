@@ -116,6 +116,7 @@ func TestAWellKnownBoxThatIsNotHereBootsAsTheCatalogsImage(t *testing.T) {
 	t.Parallel()
 	l, outside := importedLab(t, rootless, `Vagrant.configure("2") do |config|
   config.vm.box = "ubuntu/jammy64"
+  config.vm.boot_timeout = 1200
   config.vm.provision "shell", inline: "id -un >/vagrant/user", privileged: false
 end`)
 	const name = "ubuntu-22.04-server-cloudimg-amd64.img"

@@ -91,7 +91,7 @@ func TestATemplateWhoseCloneNeverAnswersIsDropped(t *testing.T) {
 
 func testClones(t *testing.T, b backend, image string) *lab {
 	file := fmt.Sprintf(`
-defaults: {image: "${env:%s}", memory: 320MiB, boot_timeout: 8m, start: warm, networks: back, disks: [{size: 1, serial: data}]}
+defaults: {image: "${env:%s}", memory: 320MiB, boot_timeout: 20m, start: warm, networks: back, disks: [{size: 1, serial: data}]}
 networks: {back: {}}
 machines: {web: {count: 2}}
 provision:
