@@ -54,7 +54,8 @@ machines:
   web:
     image: %s
     memory: 512MiB
-    boot_timeout: 10m
+    boot_timeout: 20m
+    halt_timeout: 10m
     start: warm
     networks: [one]
     sync: {from: app, to: /srv/app, exclude: "*.log", delete: true}

@@ -264,7 +264,11 @@ func (l *lab) volumes() string {
 // eventually waits for something that must come.
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(4 * time.Minute); !done(); time.Sleep(100 * time.Millisecond) {
+	patience := 4 * time.Minute
+	if soaking() { // its guests are larger, and more of them share a core
+		patience = 20 * time.Minute
+	}
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

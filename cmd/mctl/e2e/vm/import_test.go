@@ -137,7 +137,7 @@ func TestAProjectForVirtualBoxKeepsItsOrderItsSizesAndItsDisksNames(t *testing.T
 	l := newProject(t, member, `
 Vagrant.configure("2") do |config|
   config.vm.box = "bento/debian-13"
-  config.vm.boot_timeout = 600
+  config.vm.boot_timeout = 1200
   config.vm.provider(:virtualbox) { |vb| vb.customize ["modifyvm", :id, "--memory", 128] }
   config.vm.provision "shell", inline: "if [ $(hostname) = store ]; then sleep 3; ip address add 10.78.1.9/24 dev eth1; else ping -c1 10.78.1.9; fi"
   config.vm.define "store" do |m|

@@ -110,7 +110,7 @@ func TestCloudInitAndAnsibleGetOutThroughTheProxy(t *testing.T) {
 		l := newLab(t, b, fmt.Sprintf(`
 ca_certificates: [ca.pem]
 networks: {lan: {cidr6: auto, mtu: 9000}}
-defaults: {networks: [lan], boot_timeout: 10m}
+defaults: {networks: [lan], boot_timeout: 20m}
 machines:
   a:
     image: ${env:CLOUD}
