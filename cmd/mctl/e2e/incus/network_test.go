@@ -143,3 +143,16 @@ machines:
 	contains(t, l.in("node1", "sudo ping -c 1 "+other.status()["leased"].Networks["wide"]), "1 received")
 	contains(t, other.fails(3, "up", "twin"), "10.20.0.11", "already")
 }
+
+func TestNetworksAreMadeAndRemovedWhileOtherInterfacesVanish(t *testing.T) {
+	soakOnly(t)
+	l := newLab(t, containers+"machines: {a: {host: m1}}")
+	for _, command := range [][]string{{"up"}, {"destroy", "-f"}} {
+		sh(t, "member", "run", "m2", "sh", "-c", `seq -f 'link add other%g group 7 type veth' 200 | ip -batch -`)
+		running := l.start(command...)
+		// The interfaces go as soon as Incus is seen to read them, as those of a container do when it stops.
+		sh(t, "member", "run", "m2", "timeout", "20", "sh", "-c", `until pgrep -f 'link show [o]ther'; do :; done`)
+		sh(t, "member", "run", "m2", "ip", "link", "delete", "group", "7")
+		running.exits(0)
+	}
+}
