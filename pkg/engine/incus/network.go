@@ -97,25 +97,11 @@ func (l lab) EnsureNetworks(ctx context.Context, layout model.Topology) error {
 		if !n.Mode.Managed() {
 			continue
 		}
-		if err := l.changeBridges(ctx, func(ctx context.Context) error { return l.ensureNetwork(ctx, n) }); err != nil {
+		if err := l.e.api.Do(ctx, "", func(ctx context.Context) error { return l.ensureNetwork(ctx, n) }); err != nil {
 			return fmt.Errorf("making the %s network: %w", cmp.Or(n.Name, "management"), err)
 		}
 	}
 	return nil
-}
-
-// changeBridges runs a change that makes or removes bridges, and that can take up its own unfinished work.
-// Incus 6.0 then lists all of a host's interfaces and reads each, and gives up if one has gone in between,
-// as when somebody else's container stops. That failure alone starts the change again.
-func (l lab) changeBridges(ctx context.Context, change func(context.Context) error) error {
-	const attempts = 10
-	for attempt := 1; ; attempt++ {
-		err := l.e.api.Do(ctx, "", change)
-		vanished := api.Says(err, "Failed to delete bridge children interfaces") && api.Says(err, "link show")
-		if !vanished || attempt == attempts {
-			return err
-		}
-	}
 }
 
 // allMembers returns the cluster's members, and fails if one is offline: Incus then makes and removes no network.
@@ -268,7 +254,7 @@ func (l lab) claim(ctx context.Context, n model.Network) error {
 }
 
 func (l lab) RemoveNetworks(ctx context.Context, keep ...model.Network) error {
-	if err := l.changeBridges(ctx, func(ctx context.Context) error { return l.removeNetworks(ctx, keep) }); err != nil {
+	if err := l.e.api.Do(ctx, "", func(ctx context.Context) error { return l.removeNetworks(ctx, keep) }); err != nil {
 		return fmt.Errorf("removing the lab's networks: %w", err)
 	}
 	if len(keep) > 0 {

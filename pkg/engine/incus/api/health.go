@@ -38,11 +38,16 @@ func (e *OfflineError) Error() string {
 // ErrSilent says that the daemon, or the database of its cluster, has stopped answering.
 var ErrSilent = errors.New("has not answered for " + longestSilence.String())
 
-// passing matches the failures that come of a member's death, a change of leader, or an operation
-// that an earlier command has left running.
+// To make or remove a bridge, Incus 6.0 lists all of a host's interfaces and reads each. It gives up
+// if one has gone in between, as when somebody else's container stops.
+const interfaceVanished = `failed to delete bridge children interfaces.*link show`
+
+// passing matches the failures that come of a member's death, a change of leader, an operation
+// that an earlier command has left running, or an interface that has vanished.
 var passing = regexp.MustCompile(`(?i)no available (dqlite|cowsql) leader|not leader|leadership lost|database is locked|bad connection|` +
 	`failed to begin transaction|transaction has already been|deadline exceeded|unable to connect to|missing event connection|` +
-	`connection re(set|fused)|closed network connection|broken pipe|i/o timeout|no route to host|\bEOF\b|is busy|instance.* already exists|isn't ready yet|daemon is (starting|shutting)|` + operationLost)
+	`connection re(set|fused)|closed network connection|broken pipe|i/o timeout|no route to host|\bEOF\b|is busy|instance.* already exists|isn't ready yet|daemon is (starting|shutting)|` +
+	operationLost + `|` + interfaceVanished)
 
 func mayPass(err error) bool {
 	if failure, answered := errors.AsType[*Error](err); answered {
